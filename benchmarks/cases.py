@@ -1,0 +1,104 @@
+"""The shapes that are timed, and the efficiency that each should reach on an H100 or an H200."""
+
+import math
+from typing import NamedTuple
+
+from numba_softmax._layout import dense_form, layout_of
+from numba_softmax._operations import OPERATIONS
+from numba_softmax._types import SIZES
+
+SHORT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
+F16, BF16, F32, F64 = SHORT_NAMES
+
+
+class Case(NamedTuple):
+    group: str
+    dtype: str
+    shape: tuple[int, ...]
+    axis: int = -1
+    target: float | None = None
+    operation: str = "softmax"
+
+    def __str__(self):
+        operation = "" if self.operation == "softmax" else f"{self.operation} "
+        axis = "" if self.axis == -1 else f" axis {self.axis}"
+        return f"{operation}{SHORT_NAMES[self.dtype]} {'x'.join(map(str, self.shape))}{axis}"
+
+    @property
+    def inputs(self):
+        return len(OPERATIONS[self.operation].inputs)
+
+    @property
+    def per_row(self):
+        return OPERATIONS[self.operation].per_row
+
+    @property
+    def array_bytes(self):
+        return math.prod(self.shape) * SIZES[self.dtype]
+
+    @property
+    def moved_bytes(self):
+        """What the operation cannot avoid reading and writing."""
+        return self.array_bytes * (self.inputs + (not self.per_row))
+
+    @property
+    def layout(self):
+        axis, shape = self.axis % len(self.shape), list(self.shape)
+        shape[axis] = 1 if self.per_row else shape[axis]
+        forms = [dense_form(self.shape, self.dtype)] * self.inputs
+        return layout_of(self.operation, [*forms, dense_form(tuple(shape), self.dtype)], [axis])
+
+
+def of_length(group, dtype, length, size, inner=1, operation="softmax"):
+    """Return the case with rows of `length` that comes nearest to `size` bytes."""
+    outer = max(round(size / (length * inner * SIZES[dtype])), 1)
+    if inner == 1:
+        return Case(group, dtype, (outer, length), operation=operation)
+    return Case(group, dtype, (outer, length, inner), 1, operation=operation)
+
+
+SOFTMAX = [
+    Case("aligned", F32, (32768, 128), target=0.95),
+    Case("aligned", F16, (4, 128, 2048), target=0.85),
+    Case("aligned", F32, (131072, 1024), target=0.95),
+    Case("aligned", F32, (32768, 4096), target=0.95),
+    Case("aligned", BF16, (32768, 4096), target=0.95),
+    Case("aligned", F64, (16384, 4096), target=0.80),
+    Case("long", BF16, (4096, 32768), target=0.92),
+    Case("long", F32, (1024, 131072), target=0.93),
+    Case("long", BF16, (1024, 131072), target=0.90),
+    Case("long", BF16, (512, 262144), target=0.85),
+    Case("odd", F32, (13421772, 10), target=0.92),
+    Case("odd", F16, (681308, 197), target=0.85),
+    Case("odd", F32, (2670, 50257), target=0.92),
+    Case("odd", BF16, (2670, 50257), target=0.85),
+    Case("few rows", F32, (1, 151936), target=0.45),
+    Case("few rows", F32, (8, 128256), target=0.65),
+    Case("few rows", F32, (64, 128256), target=0.82),
+    Case("few rows", F32, (1, 16777216), target=0.65),
+    Case("strided", F32, (24, 21, 512, 512), 1, target=0.93),
+    Case("strided", F32, (64, 1024, 2048), 1, target=0.90),
+    Case("strided", F32, (16384, 8192), 0, target=0.62),
+    Case("strided", F32, (4194304, 8), 0, target=0.62),
+]
+
+OTHER_OPERATIONS = [
+    Case("others", BF16, shape, target=target, operation=operation)
+    for operation, target in {"log_softmax": 0.88, "logsumexp": 0.80, "softmax_backward": 0.90}.items()
+    for shape in [(32768, 4096), (1024, 131072)]
+]
+
+# Each power of two, and an odd length between it and the next.
+LENGTHS = sorted({2**n for n in range(1, 21)} | {int(1.45 * 2**n) | 1 for n in range(1, 20)})
+SWEEP = [of_length("lengths", dtype, length, 2**28) for dtype in (F32, BF16) for length in LENGTHS]
+
+# Small enough for a CPU, which has no targets yet.
+HOST = [
+    Case("cpu", F32, (1024, 4096)),
+    Case("cpu", F64, (1024, 4096)),
+    Case("cpu", F32, (400000, 10)),
+    Case("cpu", F32, (1, 2**22)),
+    Case("cpu", F32, (4096, 1024), 0),
+    Case("cpu", F32, (1024, 4096), operation="log_softmax"),
+    Case("cpu", F32, (1024, 4096), operation="logsumexp"),
+]

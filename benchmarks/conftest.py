@@ -1,0 +1,32 @@
+"""Collects every case's times, prints the table of ratios, and saves them on request."""
+
+import json
+from importlib.metadata import distributions
+from pathlib import Path
+
+import pytest
+
+from . import report
+
+RECORDS = pytest.StashKey[list]()
+TOOLS = ("numba", "numba-cuda", "torch", "triton", "liger_kernel", "jax", "cupy", "nvidia-cudnn", "scipy")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--results", type=Path, help="write every case's times to this JSON file")
+
+
+@pytest.fixture
+def records(request):
+    return request.config.stash.setdefault(RECORDS, [])
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not (records := config.stash.get(RECORDS, None)):
+        return
+    terminalreporter.section(f"ratios on {records[0]['device']}")
+    terminalreporter.write_line(report.table(records))
+    if path := config.getoption("--results", None):
+        versions = {each.name: each.version for each in distributions() if each.name.startswith(TOOLS)}
+        lines = ",\n".join(map(json.dumps, records))
+        path.write_text(f'{{"versions": {json.dumps(versions)}, "cases": [\n{lines}\n]}}\n')

@@ -1,0 +1,75 @@
+"""One case on the GPU: ours, the ceiling and each peer, checked and then timed in turn."""
+
+import statistics
+import time
+
+import torch
+
+import numba_softmax as ns
+
+from . import peers
+from .timing import Buffers, Replay, ceilings
+
+ROUNDS = 7
+PEER_SLACK = 64  # Peers promise less accuracy. This only makes sure that they do the same job.
+PATIENCE = 2e-3  # A peer that takes longer than this is timed once, outside a graph.
+
+
+class Contest:
+    def __init__(self, case, peer_names):
+        self.case, self.buffers = case, Buffers(case)
+        self.timers, self.times, self.refusals = {}, {}, {}
+        function = getattr(ns, case.operation)
+        self._enter("ours", lambda *operands: function(*operands[:-1], case.axis, out=operands[-1]), 1)
+        for name, (call, share) in ceilings(case).items():
+            replay = Replay(call, self.buffers)
+            self.timers[name] = lambda replay=replay, share=share: replay.seconds() * share
+        for name in peer_names:
+            try:
+                if call := peers.INSTALLED[name](case):
+                    self._enter_jax(call) if name == "JAX" else self._enter(name, call, PEER_SLACK)
+            except Exception as error:  # A peer may refuse a shape in any way that it likes.
+                self.refusals[name] = f"{type(error).__name__}: {str(error)[:100]}"
+
+    def round(self):
+        """Time everyone once, and return our seconds."""
+        for name, timer in self.timers.items():
+            self.times.setdefault(name, []).append(timer())
+        return self.times["ours"][-1]
+
+    def medians(self):
+        times = {name: statistics.median(each) for name, each in self.times.items()}
+        return {"ceiling": min(times.pop(name) for name in ceilings(self.case)), **times}
+
+    def _enter(self, name, call, slack):
+        operands = self.buffers.sets[0]
+        operands[-1].fill_(torch.nan)
+        assert self.buffers.is_right(call(*operands), slack), f"{name} is wrong"
+        once = _by_the_clock(lambda: call(*operands), torch.cuda.synchronize)
+        if once > PATIENCE and name != "ours":
+            self.times[name] = [once]
+        else:
+            self.timers[name] = Replay(call, self.buffers).seconds
+
+    def _enter_jax(self, function):
+        import jax
+
+        inputs = [jax.numpy.array(jax.dlpack.from_dlpack(x)) for x, _ in self.buffers.sets[:64]]
+        inputs *= -(-32 // len(inputs))
+        result = torch.from_dlpack(function(inputs[0]).block_until_ready())
+        assert self.buffers.is_right(result, PEER_SLACK), "JAX is wrong"
+
+        def calls():
+            for x in inputs:
+                last = function(x)
+            last.block_until_ready()
+
+        self.timers["JAX"] = lambda: _by_the_clock(calls, torch.cuda.synchronize) / len(inputs)
+
+
+def _by_the_clock(call, wait):
+    wait()
+    start = time.perf_counter()
+    call()
+    wait()
+    return time.perf_counter() - start

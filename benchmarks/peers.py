@@ -1,0 +1,123 @@
+"""Other softmaxes. Each takes a case and returns a function of its operands, or None if it can't.
+
+A function is given the inputs and a buffer for the result, and returns the result.
+"""
+
+import ctypes
+import gc
+import sys
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+
+from numba_softmax._types import SIZES
+
+
+def _in_torch(case):
+    axis, dtype = case.axis, getattr(torch, case.dtype)
+    return {
+        "softmax": lambda x: torch.softmax(x, axis),
+        "log_softmax": lambda x: torch.log_softmax(x, axis),
+        "logsumexp": lambda x: torch.logsumexp(x, axis),
+        "softmax_backward": lambda dy, y: torch.ops.aten._softmax_backward_data(dy, y, axis, dtype),
+    }[case.operation]
+
+
+def eager(case):
+    function = _in_torch(case)
+    return lambda *operands: function(*operands[:-1])
+
+
+def compiled(case):
+    torch.compiler.reset()
+    function = torch.compile(_in_torch(case), dynamic=False)
+    return lambda *operands: function(*operands[:-1])
+
+
+def liger(case):
+    if case.operation != "softmax" or case.axis != -1 or case.dtype == "float64":
+        return None
+    from liger_kernel.ops.softmax import LigerSoftmaxFunction
+
+    return lambda x, out: LigerSoftmaxFunction.apply(x)
+
+
+@cache
+def _cudnn():
+    torch.backends.cudnn.version()  # PyTorch loads its own copy of the library, and we use that.
+    library, handle = ctypes.CDLL("libcudnn.so.9"), ctypes.c_void_p()
+    library.cudnnCreate(ctypes.byref(handle))
+    return library, handle
+
+
+def cudnn(case):
+    if case.per_row:
+        return None
+    (library, handle), layout, tensor = _cudnn(), case.layout, ctypes.c_void_p()
+    inner = layout.kept[0].size if layout.columns else 1
+    kind = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 9}[case.dtype]
+    library.cudnnCreateTensorDescriptor(ctypes.byref(tensor))
+    library.cudnnSetTensor4dDescriptor(tensor, 0, kind, layout.rows // inner, layout.length, inner, 1)
+    real = ctypes.c_double if SIZES[case.dtype] == 8 else ctypes.c_float
+    one, zero = ctypes.byref(real(1)), ctypes.byref(real(0))
+    algorithm, over_channels = 2 if case.operation == "log_softmax" else 1, 1
+    function = library.cudnnSoftmaxForward if case.inputs == 1 else library.cudnnSoftmaxBackward
+
+    def call(*operands):
+        *inputs, out = [(tensor, ctypes.c_void_p(operand.data_ptr())) for operand in operands]
+        library.cudnnSetStream(handle, ctypes.c_void_p(torch.cuda.current_stream().cuda_stream))
+        described = [each for pair in reversed(inputs) for each in pair]
+        if status := function(handle, algorithm, over_channels, one, *described, zero, *out):
+            raise RuntimeError(f"cuDNN status {status}")
+        return operands[-1]
+
+    return call
+
+
+def cupy_scipy(case):
+    if case.inputs == 2 or case.dtype == "bfloat16":
+        return None
+    import cupy
+    from cupyx.scipy import special
+
+    def call(x, out):
+        with cupy.cuda.Stream.from_external(torch.cuda.current_stream()):
+            result = getattr(special, case.operation)(cupy.asarray(_Unsynchronised(x)), axis=case.axis)
+        return torch.as_tensor(_Unsynchronised(result), device="cuda")
+
+    return call
+
+
+class _Unsynchronised:
+    """An array whose interface names no stream, so that importing it is allowed in a capture."""
+
+    def __init__(self, array):
+        self.array, self.__cuda_array_interface__ = array, {**array.__cuda_array_interface__, "stream": None}
+
+
+def jax_function(case):
+    """JAX cannot be captured from outside, so this takes and gives JAX arrays."""
+    import jax
+
+    if case.inputs == 2 or case.dtype == "float64":
+        return None
+    return jax.jit(lambda x: getattr(jax.nn, case.operation)(x, axis=case.axis))
+
+
+_PEERS = {
+    "torch": ("torch", eager),
+    "compile": ("triton", compiled),
+    "cuDNN": ("torch", cudnn),
+    "Liger": ("liger_kernel", liger),
+    "CuPy": ("cupy", cupy_scipy),
+    "JAX": ("jax", jax_function),
+}
+INSTALLED = {name: peer for name, (module, peer) in _PEERS.items() if find_spec(module)}
+
+
+def release_memory():
+    gc.collect()
+    torch.cuda.empty_cache()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()

@@ -1,0 +1,70 @@
+"""Device time of the public calls, beside the ceiling and every installed peer."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+import numba_softmax as ns
+from numba_softmax._cuda import presence
+
+from .cases import OTHER_OPERATIONS, SOFTMAX, SWEEP
+from .report import record
+
+if presence.SIMULATED or presence.obstacle():
+    pytest.skip("needs an NVIDIA GPU", allow_module_level=True)
+torch = pytest.importorskip("torch", reason="the GPU benchmarks time with PyTorch's CUDA graphs")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+from . import peers  # noqa: E402
+from .contest import ROUNDS, Contest  # noqa: E402
+
+
+class DeviceClock:
+    """A timer for pytest-benchmark that moves only by the GPU time of our calls."""
+
+    now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+CLOCK = DeviceClock()
+
+
+def warm_up(case):
+    """Compile for a case, ours and the peers', so that the timing process finds it on disk."""
+    x = torch.zeros(case.shape, dtype=getattr(torch, case.dtype), device="cuda")
+    getattr(ns, case.operation)(*[x] * case.inputs, case.axis)
+    for name in {"compile", "Liger"} & set(peers.INSTALLED):
+        with suppress(Exception):  # The contest reports a refusal.
+            peers.INSTALLED[name](case)(*[x] * (case.inputs + 1))
+    torch.cuda.empty_cache()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiled_on_every_core(request):
+    cases = [item.callspec.params["case"] for item in request.session.items if item.module is request.module]
+    workers = min(os.cpu_count(), 16, torch.cuda.mem_get_info()[0] // 2**32 + 1)
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(warm_up, cases))
+
+
+@pytest.mark.benchmark(timer=CLOCK)
+@pytest.mark.parametrize("case", SOFTMAX + OTHER_OPERATIONS + SWEEP, ids=lambda case: f"{case.group} {case}")
+def test_gpu(benchmark, records, case):
+    def one_round():
+        CLOCK.now += contest.round()
+
+    slow = ("CuPy", "JAX") if case.group == "lengths" else ()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        contest = Contest(case, [name for name in peers.INSTALLED if name not in slow])
+        benchmark.group = case.group
+        benchmark.pedantic(one_round, rounds=ROUNDS)
+    kernel = ns.explain(contest.buffers.sets[0][0], case.axis).kernel if case.operation == "softmax" else ""
+    records.append(record(case, torch.cuda.get_device_name(), kernel, contest.medians(), contest.refusals))
+    contest = None
+    peers.release_memory()

@@ -1,0 +1,1 @@
+"""The GPU path: kernels, and what compiles and launches them."""

@@ -1,0 +1,31 @@
+"""Whether this process has a GPU to use, found out without importing anything of CUDA's."""
+
+import ctypes
+import os
+import sys
+import warnings
+from functools import cache
+from importlib.util import find_spec
+
+SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+@cache
+def obstacle() -> str | None:
+    """Return why kernels cannot run on a GPU here and what to do about it, or None if they can."""
+    remedy = 'use device="cpu", or set NUMBA_ENABLE_CUDASIM=1 before Python starts to simulate one'
+    try:
+        driver = ctypes.CDLL(DRIVER)
+    except OSError:
+        return f"there is no NVIDIA driver; {remedy}"
+    if status := driver.cuInit(0):
+        return f"the NVIDIA driver found no usable GPU (CUDA error {status}); {remedy}"
+    if find_spec("numba_cuda") is None:
+        version = ctypes.c_int()
+        driver.cuDriverGetVersion(ctypes.byref(version))
+        extra = "cu13" if version.value >= 13000 else "cu12"
+        missing = f"there is an NVIDIA GPU, but numba_softmax was installed without its [{extra}] extra"
+        warnings.warn(f"{missing}, so it runs on the CPU", RuntimeWarning, stacklevel=2)
+        return f"{missing}; install it again with that"
+    return None

@@ -1,0 +1,100 @@
+"""From shapes, strides and axes to rows: the fewest dimensions that walk every operand alike."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ._operations import OPERATIONS
+from ._types import SIZES
+
+VECTOR_BYTES = 16  # The widest access a GPU thread can make.
+
+
+class Form(NamedTuple):
+    """All that a plan needs to know of an array."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # In bytes.
+    dtype: str
+    phase: int = 0  # The address, modulo VECTOR_BYTES.
+
+
+class Dimension(NamedTuple):
+    size: int
+    strides: tuple[int, ...]  # In bytes, for each operand.
+
+
+class Layout(NamedTuple):
+    """One call's operands, the inputs and then the result. Dimensions are innermost first."""
+
+    operation: str
+    types: tuple[str, ...]
+    phases: tuple[int, ...]
+    kept: tuple[Dimension, ...]
+    reduced: tuple[Dimension, ...]
+
+    @property
+    def rows(self) -> int:
+        return math.prod(dimension.size for dimension in self.kept)
+
+    @property
+    def length(self) -> int:
+        return math.prod(dimension.size for dimension in self.reduced)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Bytes per element of each operand that has a value for every element of a row."""
+        count = len(self.types) - OPERATIONS[self.operation].per_row
+        return tuple(SIZES[name] for name in self.types[:count])
+
+    @property
+    def guide(self) -> int:
+        """The operand whose order is followed: scattered stores cost more than scattered loads."""
+        return len(self.sizes) - 1
+
+    @property
+    def columns(self) -> bool:
+        """Whether neighbours in memory belong to different rows."""
+        across, along = self.kept[0], self.reduced[0]
+        return across.size > 1 and (
+            along.size == 1 or 0 < abs(across.strides[self.guide]) < abs(along.strides[self.guide])
+        )
+
+
+def layout_of(operation: str, forms: Sequence[Form], axes: Sequence[int]) -> Layout:
+    """Sort and merge dimensions. A per-row result comes with its reduced axes kept, as 1."""
+    shape = forms[0].shape
+    guide = 0 if OPERATIONS[operation].per_row else len(forms) - 1
+
+    def merged(group: Iterable[int]) -> tuple[Dimension, ...]:
+        dimensions: list[Dimension] = []
+        for axis in sorted(group, key=lambda axis: abs(forms[guide].strides[axis]) or math.inf):
+            if shape[axis] == 1:
+                continue
+            strides = tuple(form.strides[axis] * (form.shape[axis] > 1) for form in forms)
+            inner = dimensions[-1] if dimensions else None
+            if inner and strides == tuple(stride * inner.size for stride in inner.strides):
+                dimensions[-1] = Dimension(inner.size * shape[axis], inner.strides)
+            else:
+                dimensions.append(Dimension(shape[axis], strides))
+        return tuple(dimensions) or (Dimension(1, tuple(SIZES[form.dtype] for form in forms)),)
+
+    return Layout(
+        operation,
+        tuple(form.dtype for form in forms),
+        tuple(form.phase for form in forms),
+        merged(axis for axis in range(len(shape)) if axis not in axes),
+        merged(axes),
+    )
+
+
+def dense_form(shape: tuple[int, ...], dtype: str, like: Sequence[int] = ()) -> Form:
+    """Return the form of a new array: in the order of the strides `like`, else in C order."""
+    order = list(reversed(range(len(shape))))
+    if like and all(stride or size == 1 for stride, size in zip(like, shape, strict=True)):
+        order.sort(key=lambda axis: abs(like[axis]))
+    strides, step = [0] * len(shape), SIZES[dtype]
+    for axis in order:
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return Form(shape, tuple(strides), dtype)

@@ -1,0 +1,18 @@
+"""Planning: pure functions from a layout and a GPU's facts to kernel launches. No Numba here."""
+
+from .._layout import Layout
+from .build import Gpu, Plan, build
+from .tuning import KERNELS, choose
+
+__all__ = ["KERNELS", "Gpu", "Plan", "plan_for"]
+
+
+def plan_for(layout: Layout, gpu: Gpu, kernel: str | None = None) -> Plan:
+    """Return the best plan, or the best that uses `kernel`; a ValueError if it has none."""
+    if layout.rows == 0:
+        return Plan(kernel or "warp", "the result is empty, so nothing is launched")
+    try:
+        return build(layout, gpu, choose(layout, gpu, kernel))
+    except ValueError as limit:
+        who = f'kernel="{kernel}"' if kernel else "the GPU"
+        raise ValueError(f"{who} cannot serve {layout.rows} rows of {layout.length}: {limit}") from None

@@ -1,0 +1,26 @@
+"""Element types. The package passes them around by NumPy's name, which every library shares."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+INTEGERS = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+DTYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in FLOATS + INTEGERS
+}
+SIZES = {name: dtype.itemsize for name, dtype in DTYPES.items()}
+
+
+def promoted(types: Iterable[str]) -> str:
+    """Return the type of a result when the caller names none."""
+    floats = {name if name in FLOATS else "float64" for name in types}
+    return floats.pop() if len(floats) == 1 else compute_type(floats)
+
+
+def compute_type(types: Iterable[str]) -> str:
+    """Return the type that arithmetic on these operands is done in."""
+    narrow = ("float16", "bfloat16", "float32")
+    return "float32" if all(name in narrow for name in types) else "float64"

@@ -1,0 +1,1 @@
+"""The tests. `pytest` runs them all, on whatever this machine has."""

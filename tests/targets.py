@@ -1,0 +1,70 @@
+"""Where a test's call runs: on the CPU, or by a kernel on the GPU or in the simulator."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from numpy.lib.array_utils import byte_bounds
+
+import numba_softmax as ns
+from numba_softmax._cuda import presence
+
+from .reference import assert_right
+
+SIMULATED = presence.SIMULATED
+HAS_GPU = not SIMULATED and presence.obstacle() is None
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+
+
+class Mirror:
+    """A GPU copy of all the memory under a NumPy array, viewed with its strides and alignment."""
+
+    def __init__(self, array):
+        from numba_softmax._cuda import driver
+
+        self.array = array
+        low, high = byte_bounds(array)
+        self.low, self.size = low - low % 16, high - low + low % 16
+        self.buffer = driver.Buffer(self.size, 0, driver.LEGACY_STREAM)
+        self.buffer.upload(self.low, self.size)
+        self.__cuda_array_interface__ = {
+            "shape": array.shape,
+            "strides": array.strides,
+            "typestr": array.dtype.name,
+            "data": (self.buffer.address + array.ctypes.data - self.low, False),
+            "version": 3,
+        }
+
+    def copy_back(self):
+        self.buffer.download(self.low, self.size)
+        return self.array
+
+
+class Target(NamedTuple):
+    """The CPU path, the planner's choice ("auto") or one kernel, called on NumPy arrays."""
+
+    name: str
+
+    def call(self, function, *inputs, out=None, **options):
+        options["device"] = "cpu" if self.name == "cpu" else "cuda"
+        options["kernel"] = self.name if self.name in ns.KERNELS else None
+        if self.name == "cpu" or SIMULATED:
+            return getattr(ns, function)(*inputs, out=out, **options)
+        mirrors = {id(array): Mirror(array) for array in (*inputs, out) if array is not None}
+        result = getattr(ns, function)(*(mirrors[id(a)] for a in inputs), out=mirrors.get(id(out)), **options)
+        return result if out is None else result.copy_back()
+
+    def check(self, function, *inputs, out=None, dtype=None, **options):
+        """Make the call, compare it with the reference, and return its result."""
+        before = [array.copy() for array in inputs]
+        result = self.call(function, *inputs, out=out, dtype=dtype, **options)
+        assert_right(result, function, *before, **options)
+        return result
+
+    def serves(self, length):
+        """Whether the kernel takes float32 rows this long."""
+        return length <= {"warp": 1024, "block": 32768}.get(self.name, length)
+
+
+KERNEL_TARGETS = [Target(name) for name in ("auto", *ns.KERNELS) if HAS_GPU or SIMULATED]
+TARGETS = KERNEL_TARGETS if SIMULATED else [Target("cpu"), *KERNEL_TARGETS]

@@ -1,0 +1,176 @@
+"""Arguments, results and errors of the public functions, on host arrays."""
+
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import numba_softmax as ns
+from numba_softmax import _exp
+from numba_softmax._cpu import elements
+from numba_softmax._cuda import presence
+
+from .reference import assert_right, logits
+from .targets import HAS_GPU
+
+X = logits((3, 5))
+
+
+def test_importing_touches_neither_cuda_nor_numba():
+    script = "import sys, numba_softmax; print({'cuda', 'numba', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"set()"
+
+
+def unaligned(x):
+    return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("hold", [np.ndarray.tolist, np.matrix, lambda x: x.astype(">f4"), unaligned, memoryview])
+def test_other_ways_to_hold_an_array(hold):
+    y = ns.softmax(hold(X))
+    assert type(y) is np.ndarray
+    assert y.dtype.isnative
+    assert_right(y, "softmax", X)
+
+
+def test_a_read_only_memory_map(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    assert_right(ns.softmax(np.load(tmp_path / "x.npy", mmap_mode="r")), "softmax", X)
+
+
+def test_the_result_keeps_the_order_of_x():
+    assert ns.softmax(X.T).flags.f_contiguous
+    assert ns.softmax(np.broadcast_to(X[0], (3, 5))).flags.c_contiguous
+
+
+@pytest.mark.parametrize("dtype", ["float16", np.float16, np.dtype("float16"), "f2"])
+def test_spellings_of_dtype(dtype):
+    assert ns.softmax(X, dtype=dtype).dtype == np.float16
+
+
+def test_mixed_types_promote():
+    assert ns.softmax_backward(X.astype(np.float16), X).dtype == np.float32
+
+
+def test_a_big_endian_out():
+    out = np.zeros(X.shape, ">f4")
+    assert ns.softmax(X, out=out) is out
+    assert_right(out, "softmax", X)
+
+
+def test_an_out_that_overlaps_x_in_part():
+    x = logits((4, 700))
+    before = x.copy()
+    assert_right(ns.softmax(x[:-1], out=x[1:]), "softmax", before[:-1])
+    x[...] = before
+    assert_right(ns.logsumexp(x, out=x[::-1, 0]), "logsumexp", before)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"x": X.astype(complex)}, TypeError, "x must hold .* complex128"),
+        ({"x": [["a"] * 5] * 3}, TypeError, "x must hold"),
+        ({"x": None}, TypeError, "x must hold .* object"),
+        ({"x": [[1, 2], [3]]}, ValueError, "x cannot be made into an array"),
+        ({"x": np.ma.masked_less(X, 0)}, TypeError, "x is a masked array"),
+        ({"axis": 2}, np.exceptions.AxisError, "axis 2 is out of bounds"),
+        ({"axis": (1, -1)}, ValueError, "repeated axis"),
+        ({"axis": 1.0}, TypeError, "axis must be an integer"),
+        ({"dtype": np.int32}, TypeError, "dtype must be one of"),
+        ({"dtype": "nonsense"}, TypeError, "dtype must be one of"),
+        ({"dtype": np.float64}, TypeError, "dtype is float64, but out holds float32"),
+        ({"out": np.zeros((3, 5), int)}, TypeError, "out must hold"),
+        ({"out": np.zeros((5, 3))}, ValueError, r"out has shape \(5, 3\)"),
+        ({"out": [[0.0] * 5] * 3}, TypeError, "out must be an array"),
+        ({"out": np.broadcast_to(0.0, (3, 5))}, ValueError, "out is read-only"),
+        ({"out": np.ndarray((3, 5), strides=(0, 8))}, ValueError, "out is a broadcast view"),
+        ({"kernel": "fast"}, ValueError, "kernel must be None or one of warp"),
+        ({"kernel": "warp", "device": "cpu"}, ValueError, "device cannot be"),
+        ({"device": "gpu"}, ValueError, "device must be"),
+        ({"stream": "default"}, TypeError, "stream must be"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_writes_nothing(options, error, message):
+    out = np.zeros_like(X)
+    with pytest.raises(error, match=message):
+        ns.softmax(**{"x": X, "out": out, **options})
+    assert not out.any()
+
+
+def test_refusals_of_the_backward_functions():
+    with pytest.raises(ValueError, match=r"y has shape \(5,\), but dy has shape \(3, 5\)"):
+        ns.softmax_backward(X, X[0])
+    with pytest.raises(ValueError, match="scale must be finite"):
+        ns.log_softmax_backward(X, X, scale=np.inf)
+    for scale in ("2", 1j, np.ones(2)):
+        with pytest.raises(TypeError, match="scale must be a real number"):
+            ns.softmax_backward(X, X, scale=scale)
+
+
+@pytest.mark.skipif(HAS_GPU or presence.SIMULATED, reason="describes a machine with no GPU")
+def test_without_a_gpu():
+    assert ns.explain(X).kernel == "cpu"
+    for options in ({"device": "cuda"}, {"kernel": "block"}):
+        with pytest.raises(RuntimeError, match=r"needs a GPU.*NUMBA_ENABLE_CUDASIM=1"):
+            ns.softmax(X, **options)
+
+
+def test_a_driver_without_the_extra_warns(monkeypatch):
+    class Driver:
+        def cuInit(self, flags):
+            return 0
+
+        def cuDriverGetVersion(self, version):
+            version._obj.value = 12080
+
+    monkeypatch.setattr(presence.ctypes, "CDLL", lambda name: Driver())
+    monkeypatch.setattr(presence, "find_spec", lambda name: None)
+    with pytest.warns(RuntimeWarning, match=r"without its \[cu12\] extra"):
+        assert "[cu12]" in presence.obstacle.__wrapped__()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_torch_tensors_on_the_cpu(dtype):
+    torch = pytest.importorskip("torch")
+    x = torch.from_numpy(X).to(getattr(torch, dtype)).T
+    torch.testing.assert_close(ns.softmax(x, 0), x.softmax(0))
+    out = torch.empty(5, dtype=torch.float64)
+    assert ns.logsumexp(x, out=out, dtype=torch.float64) is out
+    torch.testing.assert_close(out, x.double().logsumexp(-1))
+
+    x.requires_grad_()
+    with pytest.raises(TypeError, match=r"x requires a gradient.*numba_softmax\.torch"):
+        ns.softmax(x)
+    with torch.no_grad():
+        torch.testing.assert_close(ns.softmax(x), x.softmax(-1))
+
+
+def test_jax_arrays_on_the_cpu():
+    jax = pytest.importorskip("jax")
+    y = ns.softmax(jax.device_put(X, jax.devices("cpu")[0]))
+    assert isinstance(y, jax.Array)
+    assert_right(np.asarray(y), "softmax", X)
+
+
+def test_the_float64_exponential():
+    x = np.concatenate([np.linspace(-708, 709, 20001), [-np.inf, -800, 800, np.inf, np.nan, 0]])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose([_exp.exp(each) for each in x], np.exp(x), rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_the_cpu_converts_halves_as_numpy_does(dtype):
+    read, write = elements.reader(np.dtype(dtype).name), elements.writer(np.dtype(dtype).name)
+    halves = np.arange(2**16, dtype=np.uint16).view(dtype)
+    addresses = range(halves.ctypes.data, halves.ctypes.data + halves.nbytes, 2)
+    with np.errstate(all="ignore"):
+        wide = halves.astype(np.float64)
+        np.testing.assert_array_equal([read(address) for address in addresses], wide)
+        for values in (wide, (wide + np.roll(wide, 1)) / 2):  # Each value, and each tie between two.
+            for address, value in zip(addresses, values, strict=True):
+                write(address, value)
+            np.testing.assert_array_equal(halves.astype(np.float64), values.astype(dtype).astype(np.float64))

@@ -1,0 +1,70 @@
+"""The disk cache never gives a wrong kernel and never raises."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from .test_plan import HOPPER, plan
+
+pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
+
+from numba_softmax._cuda import cache
+
+ONE, OTHER = (plan((9, length), gpu=HOPPER).launches[0].variant for length in (128, 4096))
+
+
+@pytest.fixture
+def compiled(monkeypatch, tmp_path):
+    """Stand in for the compiler, and return the list of what it has been asked for."""
+    variants = []
+    monkeypatch.setenv("NUMBA_SOFTMAX_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("numba_softmax._cuda.compiler.to_cubin", lambda v: variants.append(v) or repr(v).encode())
+    cache._store.cache_clear()
+    yield variants
+    cache._store.cache_clear()
+
+
+def entries(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def test_each_variant_is_compiled_once(compiled):
+    assert [cache.cubin_for(v) for v in (ONE, OTHER) * 2] == [repr(v).encode() for v in (ONE, OTHER) * 2]
+    assert compiled == [ONE, OTHER]
+
+
+def test_a_change_of_source_or_tools_compiles_again(compiled, monkeypatch):
+    cache.cubin_for(ONE)
+    monkeypatch.setattr(cache, "_fingerprint", lambda: b"edited")
+    cache.cubin_for(ONE)
+    assert compiled == [ONE, ONE]
+
+
+@pytest.mark.parametrize("damage", [lambda a, b: b"", lambda a, b: a[:-1], lambda a, b: a[:-1] + b"?", lambda a, b: b])
+def test_a_damaged_entry_is_replaced(compiled, tmp_path, damage):
+    cache.cubin_for(ONE)
+    (path,) = entries(tmp_path)
+    cache.cubin_for(OTHER)
+    (other,) = set(entries(tmp_path)) - {path}
+    path.write_bytes(damage(path.read_bytes(), other.read_bytes()))
+    assert [cache.cubin_for(ONE), cache.cubin_for(ONE)] == [repr(ONE).encode()] * 2
+    assert compiled == [ONE, OTHER, ONE]
+
+
+def test_a_folder_that_cannot_be_written(compiled, tmp_path):
+    (tmp_path / "cache").write_text("a file, where the folder should be")
+    assert cache.cubin_for(ONE) == repr(ONE).encode()
+
+
+def test_processes_that_share_it(tmp_path):
+    script = """
+import sys, types
+from numba_softmax._cuda import cache
+sys.modules["numba_softmax._cuda.compiler"] = types.SimpleNamespace(to_cubin=lambda v: bytes([v]) * 10**5)
+assert all(cache.cubin_for(v) == bytes([v]) * 10**5 for v in list(range(60)) * 2)
+"""
+    environment = {**os.environ, "NUMBA_SOFTMAX_CACHE_DIR": str(tmp_path)}
+    processes = [subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(3)]
+    assert [process.wait() for process in processes] == [0, 0, 0]
