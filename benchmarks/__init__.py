@@ -1,1 +1,1 @@
-"""Speed, as ratios within one run. `pytest benchmarks` compares; `python -m benchmarks.tune` tunes."""
+"""Speed, as ratios within one run. `pytest benchmarks` compares; `benchmarks.tune` tunes."""

@@ -84,7 +84,11 @@ SOFTMAX = [
 
 OTHER_OPERATIONS = [
     Case("others", BF16, shape, target=target, operation=operation)
-    for operation, target in {"log_softmax": 0.88, "logsumexp": 0.80, "softmax_backward": 0.90}.items()
+    for operation, target in {
+        "log_softmax": 0.88,
+        "logsumexp": 0.80,
+        "softmax_backward": 0.90,
+    }.items()
     for shape in [(32768, 4096), (1024, 131072)]
 ]
 

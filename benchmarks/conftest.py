@@ -1,6 +1,7 @@
 """Collects every case's times, prints the table of ratios, and saves them on request."""
 
 import json
+import re
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from . import report
 
 RECORDS = pytest.StashKey[list]()
-TOOLS = ("numba", "numba-cuda", "torch", "triton", "liger_kernel", "jax", "cupy", "nvidia-cudnn", "scipy")
+TOOLS = r"numba(-cuda)?|torch|triton|liger.kernel|jax|(cupy|nvidia-cudnn)-cu\w+|scipy"
 
 
 def pytest_addoption(parser):
@@ -27,6 +28,8 @@ def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.section(f"ratios on {records[0]['device']}")
     terminalreporter.write_line(report.table(records))
     if path := config.getoption("--results", None):
-        versions = {each.name: each.version for each in distributions() if each.name.startswith(TOOLS)}
+        versions = {
+            each.name: each.version for each in distributions() if re.fullmatch(TOOLS, each.name)
+        }
         lines = ",\n".join(map(json.dumps, records))
         path.write_text(f'{{"versions": {json.dumps(versions)}, "cases": [\n{lines}\n]}}\n')

@@ -20,7 +20,9 @@ class Contest:
         self.case, self.buffers = case, Buffers(case)
         self.timers, self.times, self.refusals = {}, {}, {}
         function = getattr(ns, case.operation)
-        self._enter("ours", lambda *operands: function(*operands[:-1], case.axis, out=operands[-1]), 1)
+        self._enter(
+            "ours", lambda *operands: function(*operands[:-1], case.axis, out=operands[-1]), 1
+        )
         for name, (call, share) in ceilings(case).items():
             replay = Replay(call, self.buffers)
             self.timers[name] = lambda replay=replay, share=share: replay.seconds() * share

@@ -49,17 +49,22 @@ def host_time():
             times[name].append((time.perf_counter() - start) / 500)
     medians = {name: statistics.median(each) for name, each in times.items()}
     for name, seconds in medians.items():
-        print(f"host time, {name}: {seconds * 1e6:.1f} us, {seconds / medians['torch.softmax']:.2f} x")
+        print(
+            f"host time, {name}: {seconds * 1e6:.1f} us, {seconds / medians['torch.softmax']:.2f} x"
+        )
 
 
 def first_calls():
     def first_call(folder, imports=""):
         command = [sys.executable, "-c", FIRST_CALL.format(imports=imports)]
-        return float(subprocess.check_output(command, env={**os.environ, "NUMBA_SOFTMAX_CACHE_DIR": folder}))
+        return float(
+            subprocess.check_output(command, env={**os.environ, "NUMBA_SOFTMAX_CACHE_DIR": folder})
+        )
 
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
         print(f"first call, importing Numba and compiling: {first_call(one):.2f} s")
-        print(f"first call, compiling: {first_call(other, 'import numba_softmax._cuda.compiler'):.2f} s")
+        seconds = first_call(other, "import numba_softmax._cuda.compiler")
+        print(f"first call, compiling: {seconds:.2f} s")
         print(f"first call, from the disk cache: {first_call(one):.3f} s")
 
 
@@ -71,7 +76,9 @@ def growth():
             ns.softmax(x)
             ns.softmax(x, kernel="cooperative")
         torch.cuda.synchronize()
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, -torch.cuda.mem_get_info()[0]
+        return resource.getrusage(
+            resource.RUSAGE_SELF
+        ).ru_maxrss * 1024, -torch.cuda.mem_get_info()[0]
 
     host, gpu = (late - early for early, late in zip(after(2000), after(100000), strict=True))
     print(f"growth over 100,000 calls: {host} bytes on the host, {gpu} on the GPU")
@@ -79,7 +86,13 @@ def growth():
 
 def dependent_launch():
     gpu = driver.facts(0)
-    shapes = [(F32, (32, 1024)), (F16, (4, 128, 2048)), (F32, (1, 151936)), (F32, (64, 128256)), (F32, (32768, 4096))]
+    shapes = [
+        (F32, (32, 1024)),
+        (F16, (4, 128, 2048)),
+        (F32, (1, 151936)),
+        (F32, (64, 128256)),
+        (F32, (32768, 4096)),
+    ]
     with torch.cuda.stream(torch.cuda.Stream()):
         for case in (Case("", *each) for each in shapes):
             tilings = [choose(case.layout, gpu, None)._replace(overlap=on) for on in (True, False)]

@@ -58,7 +58,9 @@ def cudnn(case):
     inner = layout.kept[0].size if layout.columns else 1
     kind = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 9}[case.dtype]
     library.cudnnCreateTensorDescriptor(ctypes.byref(tensor))
-    library.cudnnSetTensor4dDescriptor(tensor, 0, kind, layout.rows // inner, layout.length, inner, 1)
+    library.cudnnSetTensor4dDescriptor(
+        tensor, 0, kind, layout.rows // inner, layout.length, inner, 1
+    )
     real = ctypes.c_double if SIZES[case.dtype] == 8 else ctypes.c_float
     one, zero = ctypes.byref(real(1)), ctypes.byref(real(0))
     algorithm, over_channels = 2 if case.operation == "log_softmax" else 1, 1
@@ -83,7 +85,9 @@ def cupy_scipy(case):
 
     def call(x, out):
         with cupy.cuda.Stream.from_external(torch.cuda.current_stream()):
-            result = getattr(special, case.operation)(cupy.asarray(_Unsynchronised(x)), axis=case.axis)
+            result = getattr(special, case.operation)(
+                cupy.asarray(_Unsynchronised(x)), axis=case.axis
+            )
         return torch.as_tensor(_Unsynchronised(result), device="cuda")
 
     return call
@@ -93,7 +97,10 @@ class _Unsynchronised:
     """An array whose interface names no stream, so that importing it is allowed in a capture."""
 
     def __init__(self, array):
-        self.array, self.__cuda_array_interface__ = array, {**array.__cuda_array_interface__, "stream": None}
+        self.array, self.__cuda_array_interface__ = (
+            array,
+            {**array.__cuda_array_interface__, "stream": None},
+        )
 
 
 def jax_function(case):

@@ -1,4 +1,4 @@
-"""The table of ratios and the chart. `python -m benchmarks.report` redraws them from saved results."""
+"""The table of ratios and the chart. `python -m benchmarks.report` redraws saved results."""
 
 import json
 import statistics
@@ -15,13 +15,18 @@ def record(case, device, kernel, seconds, refusals=None):
 
 
 def peer_times(record):
-    return {name: time for name, time in record["microseconds"].items() if name not in ("ours", "ceiling")}
+    return {
+        name: time
+        for name, time in record["microseconds"].items()
+        if name not in ("ours", "ceiling")
+    }
 
 
 def table(records):
     """Return a Markdown table of the cases, and a line that sums up those with a target."""
     lines = [
-        "| Case | Kernel | Ceiling µs | Ours µs | Efficiency | Target | Best peer | Its time / ours | torch / ours |",
+        "| Case | Kernel | Ceiling µs | Ours µs | Efficiency | Target "
+        "| Best peer | Its time / ours | torch / ours |",
         "|---|---|--:|--:|--:|--:|---|--:|--:|",
     ]
     leads = []
@@ -29,9 +34,19 @@ def table(records):
         times, peers, target = each["microseconds"], peer_times(each), each["target"]
         ours, best = times["ours"], min(peers, key=peers.get)
         efficiency = times["ceiling"] / ours
-        cells = [each["name"], each["kernel"], f"{times['ceiling']:.1f}", f"{ours:.1f}", f"{efficiency:.2f}"]
+        cells = [
+            each["name"],
+            each["kernel"],
+            f"{times['ceiling']:.1f}",
+            f"{ours:.1f}",
+            f"{efficiency:.2f}",
+        ]
         cells += [f"{target:.2f}" + " missed" * (efficiency < target) if target else ""]
-        cells += [best, f"{peers[best] / ours:.2f}", f"{peers['torch'] / ours:.2f}" if "torch" in peers else ""]
+        cells += [
+            best,
+            f"{peers[best] / ours:.2f}",
+            f"{peers['torch'] / ours:.2f}" if "torch" in peers else "",
+        ]
         lines.append(f"| {' | '.join(cells)} |")
         if target and each["operation"] == "softmax":
             leads.append((peers[best] / ours, peers["torch"] / ours))
@@ -39,7 +54,8 @@ def table(records):
         over_best, over_torch = zip(*leads, strict=True)
         lines += [
             "",
-            f"Geometric mean over {len(leads)} softmax cases: {statistics.geometric_mean(over_best):.2f} "
+            f"Geometric mean over {len(leads)} softmax cases: "
+            f"{statistics.geometric_mean(over_best):.2f} "
             f"times as fast as each case's best peer (least: {min(over_best):.2f}), and "
             f"{statistics.geometric_mean(over_torch):.2f} times as fast as `torch.softmax`.",
         ]
@@ -50,23 +66,49 @@ def chart(records, path):
     import matplotlib.pyplot as plt
 
     labels = {"ours": "numba_softmax", "torch": "torch.softmax", "compile": "torch.compile"}
-    colours = {"ours": "#d1342f", "torch": "#3b6ea5", "compile": "#4c9a61", "cuDNN": "#8a6bb1", "Liger": "#c9962b"}
+    colours = {
+        "ours": "#d1342f",
+        "torch": "#3b6ea5",
+        "compile": "#4c9a61",
+        "cuDNN": "#8a6bb1",
+        "Liger": "#c9962b",
+    }
     figure, panels = plt.subplots(1, 2, figsize=(11, 4), sharey=True, layout="constrained")
     for panel, dtype in zip(panels, ("float32", "bfloat16"), strict=True):
         cases = [each for each in records if each["group"] == "lengths" and each["dtype"] == dtype]
         for name, colour in colours.items():
-            timed = [(each["shape"][-1], each["microseconds"]) for each in cases if name in each["microseconds"]]
-            lengths, speeds = [length for length, _ in timed], [t["ceiling"] / t[name] for _, t in timed]
+            timed = [
+                (each["shape"][-1], each["microseconds"])
+                for each in cases
+                if name in each["microseconds"]
+            ]
+            lengths, speeds = (
+                [length for length, _ in timed],
+                [t["ceiling"] / t[name] for _, t in timed],
+            )
             width, layer = (2.4, 3) if name == "ours" else (1.1, 2)
-            panel.plot(lengths, speeds, color=colour, linewidth=width, zorder=layer, label=labels.get(name, name))
+            panel.plot(
+                lengths,
+                speeds,
+                color=colour,
+                linewidth=width,
+                zorder=layer,
+                label=labels.get(name, name),
+            )
         panel.axhline(1, color="grey", linewidth=0.8, linestyle="--")
         panel.set_xscale("log", base=2)
-        panel.set_xticks([2**n for n in (1, 4, 7, 10, 13, 16, 20)], "2 16 128 1K 8K 64K 1M".split())
-        panel.set(title=dtype, xlabel="row length (powers of two, and odd lengths between)", ylim=(0, 1.1))
+        panel.set_xticks(
+            [2**n for n in (1, 4, 7, 10, 13, 16, 20)], ["2", "16", "128", "1K", "8K", "64K", "1M"]
+        )
+        panel.set(
+            title=dtype, xlabel="row length (powers of two, and odd lengths between)", ylim=(0, 1.1)
+        )
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("speed, as a share of a plain copy's")
     figure.suptitle(f"Softmax of 256 MiB on an {records[0]['device']}")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
+    )
     figure.savefig(path, dpi=130)
 
 

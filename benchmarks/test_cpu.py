@@ -32,4 +32,8 @@ def test_cpu(benchmark, records, case):
 
     benchmark.pedantic(lambda: ours(x, case.axis, device="cpu"), setup=time_the_others, rounds=7)
     medians = {name: statistics.median(each) for name, each in times.items()}
-    records.append(record(case, f"{platform.machine()} CPU", "cpu", {"ours": benchmark.stats["median"], **medians}))
+    records.append(
+        record(
+            case, f"{platform.machine()} CPU", "cpu", {"ours": benchmark.stats["median"], **medians}
+        )
+    )

@@ -47,14 +47,20 @@ def warm_up(case):
 
 @pytest.fixture(scope="module", autouse=True)
 def compiled_on_every_core(request):
-    cases = [item.callspec.params["case"] for item in request.session.items if item.module is request.module]
+    cases = [
+        item.callspec.params["case"]
+        for item in request.session.items
+        if item.module is request.module
+    ]
     workers = min(os.cpu_count(), 16, torch.cuda.mem_get_info()[0] // 2**32 + 1)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(warm_up, cases))
 
 
 @pytest.mark.benchmark(timer=CLOCK)
-@pytest.mark.parametrize("case", SOFTMAX + OTHER_OPERATIONS + SWEEP, ids=lambda case: f"{case.group} {case}")
+@pytest.mark.parametrize(
+    "case", SOFTMAX + OTHER_OPERATIONS + SWEEP, ids=lambda case: f"{case.group} {case}"
+)
 def test_gpu(benchmark, records, case):
     def one_round():
         CLOCK.now += contest.round()
@@ -64,7 +70,13 @@ def test_gpu(benchmark, records, case):
         contest = Contest(case, [name for name in peers.INSTALLED if name not in slow])
         benchmark.group = case.group
         benchmark.pedantic(one_round, rounds=ROUNDS)
-    kernel = ns.explain(contest.buffers.sets[0][0], case.axis).kernel if case.operation == "softmax" else ""
-    records.append(record(case, torch.cuda.get_device_name(), kernel, contest.medians(), contest.refusals))
+    kernel = (
+        ns.explain(contest.buffers.sets[0][0], case.axis).kernel
+        if case.operation == "softmax"
+        else ""
+    )
+    records.append(
+        record(case, torch.cuda.get_device_name(), kernel, contest.medians(), contest.refusals)
+    )
     contest = None
     peers.release_memory()

@@ -74,15 +74,29 @@ def _teams(layout, gpu, across, widest):
         vectors = next((count for count in COUNTS if count * lanes >= slots(1, True)), 0)
         if 0 < vectors * words <= 64 and lanes < 2 * slots(1, True):
             for threads in (64, 128, 256):
-                yield Tiling("registers", lanes, vectors, across, threads=threads, registers=registers(vectors)[-1])
+                yield Tiling(
+                    "registers",
+                    lanes,
+                    vectors,
+                    across,
+                    threads=threads,
+                    registers=registers(vectors)[-1],
+                )
     if slots(1) * side <= WARP:
         return
 
     splits = [(1, "cluster")]
     if slots(1) * side > 512:
-        splits += [(parts, "cluster") for parts in (2, 3, 4, 6, 8, 12, 16) if slots(parts) * side >= 128]
+        splits += [
+            (parts, "cluster") for parts in (2, 3, 4, 6, 8, 12, 16) if slots(parts) * side >= 128
+        ]
         fills = {int(gpu.processors * each / teams) for each in (0.25, 0.5, 1, 2, 3, 4, 8)}
-        splits += [(parts, meeting) for parts in fills if parts > 1 and slots(parts) * side >= 64 for meeting in ("grid", "launches")]
+        splits += [
+            (parts, meeting)
+            for parts in fills
+            if parts > 1 and slots(parts) * side >= 64
+            for meeting in ("grid", "launches")
+        ]
     for (parts, meeting), vectors in product(splits, POWERS):
         tiling = Tiling("registers", 0, vectors, across, parts, meeting, threads=0)
         if (8 if teams < 1024 and not across else 16) <= vectors * words <= 64:

@@ -30,7 +30,10 @@ class Buffers:
             forward = getattr(torch, case.operation.removesuffix("_backward"))
             inputs.append([forward(x.roll(1, case.axis), case.axis) for x in inputs[0]])
         if case.per_row:
-            outputs = [x.select(case.axis, 0).clone(memory_format=torch.contiguous_format) for x in inputs[0]]
+            outputs = [
+                x.select(case.axis, 0).clone(memory_format=torch.contiguous_format)
+                for x in inputs[0]
+            ]
         else:
             outputs = copies_of(torch.empty(shape, dtype=dtype, device="cuda"))
         self.sets = list(zip(*inputs, outputs, strict=True))

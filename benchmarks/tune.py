@@ -17,9 +17,31 @@ from .cases import BF16, F16, F32, F64, OTHER_OPERATIONS, SOFTMAX, Case, of_leng
 
 SIZE = 2**27
 LENGTHS = (2, 3, 4, 8, 10, 16, 21, 32, 50, 64, 99, 128, 197, 256, 384, 512, 777, 1024, 1501, 2048)
-LENGTHS += (3001, 4096, 8192, 12001, 16384, 24000, 32768, 65536, 100001, 200000, 400000, 2**19, 2**20)
+LENGTHS += (
+    3001,
+    4096,
+    8192,
+    12001,
+    16384,
+    24000,
+    32768,
+    65536,
+    100001,
+    200000,
+    400000,
+    2**19,
+    2**20,
+)
 FEW_ROWS = [(1, 4096), (1, 32768), (1, 2**20), (1, 2**22), (4, 2**20), (16, 50257), (32, 4096)]
-FEW_ROWS += [(32, 32768), (32, 128256), (128, 1024), (256, 32768), (1024, 128), (200, 128256), (8, 2**22)]
+FEW_ROWS += [
+    (32, 32768),
+    (32, 128256),
+    (128, 1024),
+    (256, 32768),
+    (1024, 128),
+    (200, 128256),
+    (8, 2**22),
+]
 COLUMNS = [(2, 4096), (8, 4096), (64, 1024), (256, 512), (4096, 256), (65536, 512), (1000, 8)]
 COLUMNS += [(10, 3), (100, 7), (1000, 3), (21, 1023), (512, 197), (2**20, 3)]
 CASES = [
@@ -30,7 +52,10 @@ CASES = [
     *(Case("few rows", F32, shape) for shape in FEW_ROWS),
     *(Case("few rows", F16, shape) for shape in [(1, 151936), (8, 128256), (64, 128256)]),
     *(of_length("strided", F32, length, SIZE, inner) for length, inner in COLUMNS),
-    *(of_length("strided", BF16, length, SIZE, inner) for length, inner in [(21, 4096), (1024, 2048), (512, 197)]),
+    *(
+        of_length("strided", BF16, length, SIZE, inner)
+        for length, inner in [(21, 4096), (1024, 2048), (512, 197)]
+    ),
     *(
         of_length("others", BF16, length, SIZE, operation=operation)
         for operation in ("logsumexp", "softmax_backward")
@@ -77,7 +102,9 @@ def main():
     from .timing import precompile
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", default=[""], help="cases whose group or name has this")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="cases whose group or name has this"
+    )
     parser.add_argument("--json", type=Path, help="where to write every time")
     options = parser.parse_args()
     cases = [case for case in CASES if any(text in f"{case.group} {case}" for text in options.only)]
@@ -90,7 +117,9 @@ def main():
     for case in cases:
         ceiling, times = measure(case, plans[case])
         best, chosen = min(times, key=times.get), next(iter(times))
-        print(f"{case!s:44}{ceiling / times[chosen]:5.2f} {ceiling / times[best]:5.2f}  {tuple(best)}")
+        print(
+            f"{case!s:44}{ceiling / times[chosen]:5.2f} {ceiling / times[best]:5.2f}  {tuple(best)}"
+        )
         records.append({"case": case, "ceiling": ceiling, "times": list(times.items())})
         if options.json:
             options.json.write_text(json.dumps(records))

@@ -23,9 +23,13 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog=PROGRAM, description="Run softmax, check it against float64, and time it.")
+    parser = _Parser(
+        prog=PROGRAM, description="Run softmax, check it against float64, and time it."
+    )
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("file", nargs="?", metavar="FILE.npy", help="logits; without it, random ones")
+    source.add_argument(
+        "file", nargs="?", metavar="FILE.npy", help="logits; without it, random ones"
+    )
     source.add_argument("--shape", type=_shape, help="of the random logits (default: 4,128,2048)")
     parser.add_argument("--axis", type=int, default=-1, help="the axis to normalise (default: -1)")
     parser.add_argument("--dtype", choices=FLOATS, help="of the result, and of random logits")

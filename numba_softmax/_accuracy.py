@@ -8,7 +8,7 @@ import numpy as np
 
 def worst_error(x: Any, y: Any, axis: int) -> tuple[float, float]:
     """Return the largest relative error in `y`, and the most that we promise for its type."""
-    info = ml_dtypes.finfo(y.dtype)
+    info = ml_dtypes.finfo(y.dtype)  # type: ignore[no-untyped-call]
     allowed = {"float32": 2e-5, "float64": 1e-12}.get(y.dtype.name, float(info.eps))
     # Below this an error counts in absolute terms: the floor, or the type's subnormal spacing.
     tiny = max((1e-300 if y.dtype == np.float64 else 1e-30) / allowed, float(info.smallest_normal))

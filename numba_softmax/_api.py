@@ -103,7 +103,7 @@ def log_softmax_backward(
     device: str | None = None,
     stream: Any = None,
 ) -> Array:
-    """Return `scale * (dy - exp(y) * sum(dy))`: the gradient of `y = log_softmax(scale * x)` in `x`.
+    """Return `scale * (dy - exp(y) * sum(dy))`: the gradient of `log_softmax(scale * x)` in `x`.
 
     `dy` and `y` have one shape and are on one device. Other arguments are `softmax`'s.
     """
@@ -123,7 +123,9 @@ def explain(
     return _on_gpu.explain(request, library, x) if library else _on_host.explain(request, x)
 
 
-def _run(request: Request, inputs: tuple[Array, ...], out: Array, stream: Any, scale: float = 1.0) -> Array:
+def _run(
+    request: Request, inputs: tuple[Array, ...], out: Array, stream: Any, scale: float = 1.0
+) -> Array:
     handle = None if stream is None else _arguments.stream(stream)
     library = gpu_library(inputs[0])
     if library:

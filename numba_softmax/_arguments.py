@@ -37,7 +37,9 @@ class Request(NamedTuple):
 _request = lru_cache(256)(Request)  # Finding one is quicker than making one.
 
 
-def request(operation: str, axis: Any, dtype: Any, kernel: Any, device: Any, keepdims: bool = False) -> Request:
+def request(
+    operation: str, axis: Any, dtype: Any, kernel: Any, device: Any, keepdims: bool = False
+) -> Request:
     if type(axis) is not int and axis is not None:
         axis = _axes(axis)
     if dtype is not None:
@@ -55,7 +57,9 @@ def request(operation: str, axis: Any, dtype: Any, kernel: Any, device: Any, kee
 def scale(value: Any) -> float:
     if value is None:
         return 1.0
-    if not (isinstance(value, numbers.Real) or np.ndim(value) == 0 and hasattr(value, "__float__")):
+    if not (
+        isinstance(value, numbers.Real) or (np.ndim(value) == 0 and hasattr(value, "__float__"))
+    ):
         raise TypeError(f"scale must be a real number; got {type(value).__name__}")
     if not math.isfinite(value):
         raise ValueError(f"scale must be finite; got {value}")
@@ -66,7 +70,9 @@ def stream(value: Any) -> int:
     if hasattr(value, "__cuda_stream__"):
         return int(value.__cuda_stream__()[1])
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 0:
-        raise TypeError(f"stream must be a CUDA stream's handle or have __cuda_stream__; got {value!r}")
+        raise TypeError(
+            f"stream must be a CUDA stream's handle or have __cuda_stream__; got {value!r}"
+        )
     return int(value)
 
 
@@ -74,10 +80,14 @@ def check_type(name: str, dtype: str) -> None:
     if name == "out" and dtype not in FLOATS:
         raise TypeError(f"out must hold one of {', '.join(FLOATS)}; it holds {dtype}")
     if dtype not in FLOATS + INTEGERS:
-        raise TypeError(f"{name} must hold {', '.join(FLOATS)}, integers or booleans; it holds {dtype}")
+        raise TypeError(
+            f"{name} must hold {', '.join(FLOATS)}, integers or booleans; it holds {dtype}"
+        )
 
 
-def result_form(request: Request, inputs: Sequence[Form], out: Form | None, c_order: bool = False) -> Form:
+def result_form(
+    request: Request, inputs: Sequence[Form], out: Form | None, c_order: bool = False
+) -> Form:
     """Return the form of the result, which is `out` or else follows the last input's order."""
     shape, names = inputs[0].shape, request.names
     for name, form in zip(names, [*inputs, *filter(None, [out])], strict=False):
@@ -98,7 +108,9 @@ def result_form(request: Request, inputs: Sequence[Form], out: Form | None, c_or
         raise TypeError(f"dtype is {request.dtype}, but out holds {out.dtype}")
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
-    if 0 not in shape and any(size > 1 and not stride for size, stride in zip(shape, out.strides, strict=True)):
+    if 0 not in shape and any(
+        size > 1 and not stride for size, stride in zip(shape, out.strides, strict=True)
+    ):
         raise ValueError("out is a broadcast view, so its elements share memory")
     return out
 

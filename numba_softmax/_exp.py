@@ -1,4 +1,4 @@
-"""A float64 exponential with no calls and no loops, so that compilers can share and vectorise it."""
+"""A float64 exponential with no calls or loops, so that compilers can share and vectorise it."""
 
 import math
 
@@ -18,6 +18,6 @@ def exp(x: float) -> float:
     r = x - n * _LN2_HIGH - n * _LN2_LOW
     series = _C6 + r * (_C7 + r * (_C8 + r * (_C9 + r * (_C10 + r * _C11))))
     series = 1.0 + r * (1.0 + r * (_C2 + r * (_C3 + r * (_C4 + r * (_C5 + r * series)))))
-    value = series * np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
+    value: float = series * np.int64(np.float64(rounded).view(np.int64) << 52).view(np.float64)
     value = 0.0 if x < -708.0 else value
     return math.inf if x > 709.0 else value

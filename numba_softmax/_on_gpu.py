@@ -27,13 +27,19 @@ class Prepared(NamedTuple):
 
 
 def run(
-    request: Request, library: Library, inputs: Sequence[Any], out: Any, stream: int | None, scale: float
+    request: Request,
+    library: Library,
+    inputs: Sequence[Any],
+    out: Any,
+    stream: int | None,
+    scale: float,
 ) -> Any:
     x, own_stream = inputs[0], stream is None
     if stream is None:
         stream = library.stream(x)
     address, description = library.describe(request, 0, x, stream)
-    addresses, descriptions = [address], (description,)
+    addresses = [address]
+    descriptions: tuple[Description, ...] = (description,)
     if out is not None or len(inputs) > 1:
         for operand, array in enumerate(inputs[1:] if out is None else (*inputs[1:], out), 1):
             address, description = _describe(request, operand, array, stream)
@@ -102,14 +108,21 @@ def _prepare(request: Request, library: Library, descriptions: tuple[Description
     launcher = Launcher(plan, device) if 0 not in forms[-1].shape else None
     extents = []
     for form in forms:
-        reaches = [(size - 1) * stride for size, stride in zip(form.shape, form.strides, strict=True)]
+        reaches = [
+            (size - 1) * stride for size, stride in zip(form.shape, form.strides, strict=True)
+        ]
         low, high = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
         extents.append((0, 0) if 0 in form.shape else (low, high + SIZES[form.dtype]))
-    return Prepared(launcher, plan.scratch_bytes, forms, forms[0][:3] == forms[-1][:3], tuple(extents))
+    return Prepared(
+        launcher, plan.scratch_bytes, forms, forms[0][:3] == forms[-1][:3], tuple(extents)
+    )
 
 
 def _check_overlap(
-    request: Request, addresses: list[int], forms: Sequence[Form], extents: Sequence[tuple[int, int]]
+    request: Request,
+    addresses: list[int],
+    forms: Sequence[Form],
+    extents: Sequence[tuple[int, int]],
 ) -> None:
     out, (out_low, out_high) = addresses[-1], extents[-1]
     for k in range(len(addresses) - 1):
@@ -119,7 +132,9 @@ def _check_overlap(
         if address == out and forms[k] == forms[-1]:
             continue
         try:
-            shared = np.shares_memory(_outline(address, forms[k]), _outline(out, forms[-1]), _OVERLAP_WORK)
+            shared = np.shares_memory(
+                _outline(address, forms[k]), _outline(out, forms[-1]), _OVERLAP_WORK
+            )
         except np.exceptions.TooHardError:
             shared = True
         if shared:
@@ -129,4 +144,6 @@ def _check_overlap(
 def _outline(address: int, form: Form) -> Any:
     """Return a NumPy array at a GPU address, to be measured and never read."""
     interface = {"shape": form.shape, "strides": form.strides, "typestr": f"|V{SIZES[form.dtype]}"}
-    return np.asarray(SimpleNamespace(__array_interface__={**interface, "data": (address, True), "version": 3}))
+    return np.asarray(
+        SimpleNamespace(__array_interface__={**interface, "data": (address, True), "version": 3})
+    )

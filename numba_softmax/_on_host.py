@@ -18,15 +18,20 @@ Array = np.ndarray[Any, Any]
 
 def run(request: Request, inputs: Sequence[Any], out: Any, stream: int | None, scale: float) -> Any:
     names = request.names
-    arrays = [_arrays.as_numpy(name, array, names[0]) for name, array in zip(names, inputs, strict=False)]
+    arrays = [
+        _arrays.as_numpy(name, array, names[0]) for name, array in zip(names, inputs, strict=False)
+    ]
     given = None if out is None else _arrays.as_writable_numpy(out, names[0])
-    form = _arguments.result_form(request, [*map(form_of, arrays)], None if given is None else form_of(given))
+    form = _arguments.result_form(
+        request, [*map(form_of, arrays)], None if given is None else form_of(given)
+    )
     where = _destination(request, stream)
 
     # A GPU takes whole blocks of memory; the other two walk any strides.
     arrays = [_readable(array, gapless=where == "cuda") for array in arrays]
     direct = given is not None and _is_plain(given, gapless=where == "cuda")
-    result = given if given is not None and direct else _empty(dense_form(form.shape, form.dtype, form.strides))
+    empty = simulator.empty if where == "simulator" else _empty
+    result: Any = given if direct else empty(dense_form(form.shape, form.dtype, form.strides))
     if direct and where != "cuda":
         arrays = [array.copy("K") if _overlaps_partly(array, result) else array for array in arrays]
 
@@ -79,7 +84,9 @@ def _destination(request: Request, stream: int | None) -> str:
     return "cpu" if obstacle else "cuda"
 
 
-def _compute(request: Request, where: str, arrays: list[Array], stream: int | None, scale: float) -> None:
+def _compute(
+    request: Request, where: str, arrays: list[Array], stream: int | None, scale: float
+) -> None:
     forms = tuple(map(form_of, arrays))
     if where == "cpu":
         from . import _cpu  # Each path loads its own slow imports, on first use.

@@ -26,10 +26,14 @@ def operands(name, shape, dtype=np.float32, axis=-1):
 @np.errstate(all="ignore")
 def exact(name, *inputs, axis=-1, scale=1.0, keepdims=False):
     """Return the result, and the size of the largest term that went into each element."""
-    first, last = (np.asarray(a).astype(np.float64).astype(np.longdouble) for a in (inputs[0], inputs[-1]))
+    first, last = (
+        np.asarray(a).astype(np.float64).astype(np.longdouble) for a in (inputs[0], inputs[-1])
+    )
     along = {"axis": axis if first.ndim else None, "keepdims": True}
     if name in BACKWARD:
-        terms, weight = (first * last, last) if name == "softmax_backward" else (first, np.exp(last))
+        terms, weight = (
+            (first * last, last) if name == "softmax_backward" else (first, np.exp(last))
+        )
         result = scale * (terms - weight * terms.sum(**along))
         largest = np.maximum(abs(terms), abs(weight) * abs(terms).max(**along, initial=0))
         return result, np.maximum(abs(result), abs(scale) * largest)
@@ -55,7 +59,9 @@ def assert_right(actual, name, *inputs, **options):
         exponent = np.floor(np.log2(np.maximum(size, float(info.smallest_normal))))
         allowed = np.maximum(np.exp2(exponent) * float(info.eps), 1e-30)
     else:
-        allowed = np.maximum(2e-5 * size, 1e-30) if info.bits == 32 else np.maximum(1e-12 * size, 1e-300)
+        allowed = (
+            np.maximum(2e-5 * size, 1e-30) if info.bits == 32 else np.maximum(1e-12 * size, 1e-300)
+        )
 
     rounded = np.asarray(expected).astype(np.float64).astype(actual.dtype).astype(np.float64)
     actual = actual.astype(np.float64)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
@@ -51,7 +50,9 @@ class Target(NamedTuple):
         if self.name == "cpu" or SIMULATED:
             return getattr(ns, function)(*inputs, out=out, **options)
         mirrors = {id(array): Mirror(array) for array in (*inputs, out) if array is not None}
-        result = getattr(ns, function)(*(mirrors[id(a)] for a in inputs), out=mirrors.get(id(out)), **options)
+        result = getattr(ns, function)(
+            *(mirrors[id(a)] for a in inputs), out=mirrors.get(id(out)), **options
+        )
         return result if out is None else result.copy_back()
 
     def check(self, function, *inputs, out=None, dtype=None, **options):

@@ -28,7 +28,9 @@ def unaligned(x):
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-@pytest.mark.parametrize("hold", [np.ndarray.tolist, np.matrix, lambda x: x.astype(">f4"), unaligned, memoryview])
+@pytest.mark.parametrize(
+    "hold", [np.ndarray.tolist, np.matrix, lambda x: x.astype(">f4"), unaligned, memoryview]
+)
 def test_other_ways_to_hold_an_array(hold):
     y = ns.softmax(hold(X))
     assert type(y) is np.ndarray
@@ -170,7 +172,12 @@ def test_the_cpu_converts_halves_as_numpy_does(dtype):
     with np.errstate(all="ignore"):
         wide = halves.astype(np.float64)
         np.testing.assert_array_equal([read(address) for address in addresses], wide)
-        for values in (wide, (wide + np.roll(wide, 1)) / 2):  # Each value, and each tie between two.
+        for values in (
+            wide,
+            (wide + np.roll(wide, 1)) / 2,
+        ):  # Each value, and each tie between two.
             for address, value in zip(addresses, values, strict=True):
                 write(address, value)
-            np.testing.assert_array_equal(halves.astype(np.float64), values.astype(dtype).astype(np.float64))
+            np.testing.assert_array_equal(
+                halves.astype(np.float64), values.astype(dtype).astype(np.float64)
+            )

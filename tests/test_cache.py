@@ -20,7 +20,9 @@ def compiled(monkeypatch, tmp_path):
     """Stand in for the compiler, and return the list of what it has been asked for."""
     variants = []
     monkeypatch.setenv("NUMBA_SOFTMAX_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr("numba_softmax._cuda.compiler.to_cubin", lambda v: variants.append(v) or repr(v).encode())
+    monkeypatch.setattr(
+        "numba_softmax._cuda.compiler.to_cubin", lambda v: variants.append(v) or repr(v).encode()
+    )
     cache._store.cache_clear()
     yield variants
     cache._store.cache_clear()
@@ -31,7 +33,9 @@ def entries(folder):
 
 
 def test_each_variant_is_compiled_once(compiled):
-    assert [cache.cubin_for(v) for v in (ONE, OTHER) * 2] == [repr(v).encode() for v in (ONE, OTHER) * 2]
+    assert [cache.cubin_for(v) for v in (ONE, OTHER) * 2] == [
+        repr(v).encode() for v in (ONE, OTHER) * 2
+    ]
     assert compiled == [ONE, OTHER]
 
 
@@ -42,7 +46,9 @@ def test_a_change_of_source_or_tools_compiles_again(compiled, monkeypatch):
     assert compiled == [ONE, ONE]
 
 
-@pytest.mark.parametrize("damage", [lambda a, b: b"", lambda a, b: a[:-1], lambda a, b: a[:-1] + b"?", lambda a, b: b])
+@pytest.mark.parametrize(
+    "damage", [lambda a, b: b"", lambda a, b: a[:-1], lambda a, b: a[:-1] + b"?", lambda a, b: b]
+)
 def test_a_damaged_entry_is_replaced(compiled, tmp_path, damage):
     cache.cubin_for(ONE)
     (path,) = entries(tmp_path)
@@ -62,9 +68,12 @@ def test_processes_that_share_it(tmp_path):
     script = """
 import sys, types
 from numba_softmax._cuda import cache
-sys.modules["numba_softmax._cuda.compiler"] = types.SimpleNamespace(to_cubin=lambda v: bytes([v]) * 10**5)
+compiler = types.SimpleNamespace(to_cubin=lambda v: bytes([v]) * 10**5)
+sys.modules["numba_softmax._cuda.compiler"] = compiler
 assert all(cache.cubin_for(v) == bytes([v]) * 10**5 for v in list(range(60)) * 2)
 """
     environment = {**os.environ, "NUMBA_SOFTMAX_CACHE_DIR": str(tmp_path)}
-    processes = [subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(3)]
+    processes = [
+        subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(3)
+    ]
     assert [process.wait() for process in processes] == [0, 0, 0]

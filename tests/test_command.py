@@ -21,21 +21,39 @@ def run(capsys, *arguments):
 def test_no_arguments(capsys):
     status, printed, _ = run(capsys)
     assert status == 0
-    assert [line.split()[0] for line in printed.splitlines()[:5]] == ["device", "input", "plan", "error", "time"]
+    assert [line.split()[0] for line in printed.splitlines()[:5]] == [
+        "device",
+        "input",
+        "plan",
+        "error",
+        "time",
+    ]
     assert "GB/s" in printed
 
 
 def test_a_file_in_and_a_file_out(capsys, tmp_path):
     x = logits((7, 30))
     np.save(tmp_path / "x.npy", x)
-    assert run(capsys, tmp_path / "x.npy", "--axis", 0, "--dtype", "float16", "-o", tmp_path / "y")[0] == 0
+    assert (
+        run(capsys, tmp_path / "x.npy", "--axis", 0, "--dtype", "float16", "-o", tmp_path / "y")[0]
+        == 0
+    )
     y = np.load(tmp_path / "y")
     assert y.dtype == np.float16
     assert_right(y, "softmax", x, axis=0)
 
 
 def test_a_forced_kernel_in_the_simulator():
-    arguments = "-m numba_softmax --shape 2,300 --dtype bfloat16 --kernel block".split()
+    arguments = [
+        "-m",
+        "numba_softmax",
+        "--shape",
+        "2,300",
+        "--dtype",
+        "bfloat16",
+        "--kernel",
+        "block",
+    ]
     printed = subprocess.check_output([sys.executable, *arguments], env=SIMULATOR, text=True)
     assert "CUDA simulator" in printed
     assert "plan    block" in printed

@@ -42,12 +42,16 @@ def test_the_choice_of_kernel(shape, axis, kernel):
     assert f"of {shape[axis]} float32" in repr(chosen)
 
 
-sizes = st.integers(0, 26).flatmap(lambda bits: st.integers(2**bits // 2 + 1, 2**bits) | st.just(2**bits))
+sizes = st.integers(0, 26).flatmap(
+    lambda bits: st.integers(2**bits // 2 + 1, 2**bits) | st.just(2**bits)
+)
 
 
 @settings(max_examples=3000)
 @given(
-    shape=st.tuples(sizes, sizes, st.just(1) | sizes).filter(lambda shape: shape[0] * shape[1] * shape[2] < 2**35),
+    shape=st.tuples(sizes, sizes, st.just(1) | sizes).filter(
+        lambda shape: shape[0] * shape[1] * shape[2] < 2**35
+    ),
     dtype=st.sampled_from([*FLOATS, "int8"]),
     operation=st.sampled_from(list(OPERATIONS)),
     kernel=st.sampled_from([None, None, *KERNELS]),

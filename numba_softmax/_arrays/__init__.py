@@ -13,17 +13,19 @@ _MODULES = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "nu
 
 def gpu_library(array: Any) -> Library | None:
     """Return the adapter for an array that is on a GPU, and None for anything else."""
-    library = _library_of(type(array))
+    library = _library_of(array.__class__)
     return library if library and library.on_gpu(array) else None
 
 
 def as_numpy(name: str, array: Any, first: str) -> Any:
     """Return the argument `name` as a NumPy array. The argument `first` is on the host."""
     if isinstance(array, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array, which is not supported; pass {name}.filled(-np.inf)")
+        raise TypeError(
+            f"{name} is a masked array, which is not supported; pass {name}.filled(-np.inf)"
+        )
     if gpu_library(array):
         raise ValueError(f"{name} is on a GPU, but {first} is not")
-    library = _library_of(type(array))
+    library = _library_of(array.__class__)
     try:
         return library.to_numpy(name, array) if library else np.asarray(array)
     except ValueError as error:
@@ -41,12 +43,12 @@ def as_writable_numpy(out: Any, first: str) -> Any:
 
 def like(array: Any, result: Any) -> Any:
     """Return the NumPy array `result` as an array of the host `array`'s library."""
-    library = _library_of(type(array))
+    library = _library_of(array.__class__)
     return library.from_numpy(result, array) if library else result
 
 
 def mark_written(out: Any) -> None:
-    if library := _library_of(type(out)):
+    if library := _library_of(out.__class__):
         library.mark_written(out)
 
 

@@ -23,21 +23,27 @@ class Jax(Other):
 
     def on_gpu(self, array: Any) -> bool:
         if isinstance(array, jax.core.Tracer):
-            raise TypeError("a JAX tracer has no values to read; call this outside jax.jit and jax.grad")
+            raise TypeError(
+                "a JAX tracer has no values to read; call this outside jax.jit and jax.grad"
+            )
         return any(device.platform == "gpu" for device in array.devices())
 
     def from_numpy(self, result: Any, like: Any) -> Any:
         with jax.enable_x64(True):
             return jax.device_put(result, next(iter(like.devices())))
 
-    def describe(self, request: Request, operand: int, array: Any, stream: int) -> tuple[int, Description]:
+    def describe(
+        self, request: Request, operand: int, array: Any, stream: int
+    ) -> tuple[int, Description]:
         if request.names[operand] == "out":
             raise ValueError("out is a JAX array, and those are read-only")
         if len(array.devices()) > 1:
             raise ValueError(f"{request.names[operand]} is sharded over several GPUs")
         return super().describe(request, operand, array, stream)
 
-    def empty(self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool) -> tuple[Any, int]:
+    def empty(
+        self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool
+    ) -> tuple[Any, int]:
         with jax.enable_x64(True):
             result = jax.numpy.empty(form.shape, DTYPES[form.dtype], device=like.device)
         return result, view(result, stream or 1).ptr

@@ -35,11 +35,15 @@ class Library(ABC):
         return 1  # The legacy default stream.
 
     @abstractmethod
-    def describe(self, request: Request, operand: int, array: Any, stream: int) -> tuple[int, Description]:
+    def describe(
+        self, request: Request, operand: int, array: Any, stream: int
+    ) -> tuple[int, Description]:
         """Return a GPU array's address and description, for use on `stream`."""
 
     @abstractmethod
-    def empty(self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool) -> tuple[Any, int]:
+    def empty(
+        self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool
+    ) -> tuple[Any, int]:
         """Return a new array on `like`'s GPU, and its address. `own_stream` is `self.stream`'s."""
 
     def scratch(self, like: Any, size: int, stream: int, own_stream: bool) -> tuple[Any, int]:

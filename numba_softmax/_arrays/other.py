@@ -27,16 +27,29 @@ class Other(Library):
 
         return device_of(array.__cuda_array_interface__["data"][0])
 
-    def describe(self, request: Request, operand: int, array: Any, stream: int) -> tuple[int, Description]:
+    def describe(
+        self, request: Request, operand: int, array: Any, stream: int
+    ) -> tuple[int, Description]:
         seen = view(array, stream or 1)
         if seen.readonly and request.names[operand] == "out":
             raise ValueError("out is read-only")
         shape, dtype = seen.shape, seen.dtype
         strides = seen.strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return seen.ptr, (self.device(array), shape, strides, dtype.itemsize, dtype, seen.ptr % VECTOR_BYTES)
+        return seen.ptr, (
+            self.device(array),
+            shape,
+            strides,
+            dtype.itemsize,
+            dtype,
+            seen.ptr % VECTOR_BYTES,
+        )
 
-    def empty(self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool) -> tuple[Any, int]:
-        buffer, address = self.scratch(like, math.prod(form.shape) * SIZES[form.dtype], stream, own_stream)
+    def empty(
+        self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool
+    ) -> tuple[Any, int]:
+        buffer, address = self.scratch(
+            like, math.prod(form.shape) * SIZES[form.dtype], stream, own_stream
+        )
         return (buffer, form), address
 
     def deliver(self, result: Any, inputs: Sequence[Any], stream: int) -> Any:

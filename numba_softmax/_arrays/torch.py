@@ -39,20 +39,33 @@ class Torch(Library):
         # The public `current_stream()` builds an object, and costs as much as our launch.
         return torch._C._cuda_getCurrentRawStream(array.get_device())
 
-    def describe(self, request: Request, operand: int, array: Any, stream: int) -> tuple[int, Description]:
+    def describe(
+        self, request: Request, operand: int, array: Any, stream: int
+    ) -> tuple[int, Description]:
         if array.requires_grad or array.layout is not torch.strided or array.is_neg():
             _check(request.names[operand], array)
         address, dtype = array.data_ptr(), array.dtype
         phase = address % VECTOR_BYTES
-        return address, (array.get_device(), array.shape, array.stride(), dtype.itemsize, dtype, phase)
+        return address, (
+            array.get_device(),
+            array.shape,
+            array.stride(),
+            dtype.itemsize,
+            dtype,
+            phase,
+        )
 
-    def empty(self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool) -> tuple[Any, int]:
+    def empty(
+        self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool
+    ) -> tuple[Any, int]:
         if same_form and own_stream:
             result = torch.empty_like(like)
         else:
             strides = [stride // SIZES[form.dtype] for stride in form.strides]
             with nullcontext() if own_stream else _allocating_on(stream, like.device):
-                result = like.new_empty_strided(form.shape, strides, dtype=getattr(torch, form.dtype))
+                result = like.new_empty_strided(
+                    form.shape, strides, dtype=getattr(torch, form.dtype)
+                )
         return result, result.data_ptr()
 
     def scratch(self, like: Any, size: int, stream: int, own_stream: bool) -> tuple[Any, int]:

@@ -63,7 +63,7 @@ def _to_bfloat16(value: float) -> Any:
 def _from_float16(bits: int) -> Any:
     # Moved to the same places in a float64, the fields are right but for the exponent's bias.
     size = np.int64(bits & 0x7FFF)
-    value = np.int64(size << 42).view(np.float64) * 2.0**1008
+    value: float = np.int64(size << 42).view(np.float64) * 2.0**1008
     if size >= 0x7C00:
         value = math.inf if size == 0x7C00 else math.nan
     return -value if bits & 0x8000 else value

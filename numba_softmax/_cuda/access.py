@@ -168,9 +168,15 @@ def _storers(variant: Variant, steps: Steps, places: Places) -> tuple[Function, 
     results = unrolled([element] * variant.width)
 
     @device
-    def store(v: int, problem: Problem, share: Share, chunk: int, values: Values, rules: Rules) -> None:
+    def store(
+        v: int, problem: Problem, share: Share, chunk: int, values: Values, rules: Rules
+    ) -> None:
         index, wanted = vector(share, chunk, v)
-        write(address(problem, share, index, 0), wanted, results(v, values, rules, real(problem.scale)))
+        write(
+            address(problem, share, index, 0),
+            wanted,
+            results(v, values, rules, real(problem.scale)),
+        )
 
     @device
     def store_edge(slot: int, problem: Problem, share: Share, values: Values, rules: Rules) -> None:

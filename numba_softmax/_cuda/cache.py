@@ -41,9 +41,16 @@ def _store() -> FileStreamProgramCache:
 
 @cache
 def _fingerprint() -> bytes:
-    """Return a digest of all that shapes a kernel besides its variant: our source, and the tools."""
+    """Return a digest of what shapes a kernel besides its variant: our source and the tools."""
     package = Path(__file__).parent.parent
-    sources = ("_operations.py", "_exp.py", "_types.py", "_layout.py", "_plan/variant.py", "_cuda/**/*.py")
+    sources = (
+        "_operations.py",
+        "_exp.py",
+        "_types.py",
+        "_layout.py",
+        "_plan/variant.py",
+        "_cuda/**/*.py",
+    )
     digest = hashlib.sha256()
     for path in sorted(path for pattern in sources for path in package.glob(pattern)):
         digest.update(path.read_bytes())

@@ -18,7 +18,9 @@ def checked(outcome: tuple[Any, ...]) -> Any:
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError("the GPU is out of memory; free some, or pass a smaller array")
     if status:
-        raise RuntimeError(f"CUDA failed with {status.name}: {cu.cuGetErrorString(status)[1].decode()}")
+        raise RuntimeError(
+            f"CUDA failed with {status.name}: {cu.cuGetErrorString(status)[1].decode()}"
+        )
     return values[0] if values else None
 
 

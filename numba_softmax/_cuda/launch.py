@@ -32,7 +32,12 @@ class Launcher(threading.local):
         for launch in plan.launches:
             with _loading:
                 config, function = _config(launch), int(_function(launch.variant, device))
-            kernels.append((config, (ctypes.c_void_p(config.getPtr()), ctypes.c_void_p(function), pointers, None)))
+            kernels.append(
+                (
+                    config,
+                    (ctypes.c_void_p(config.getPtr()), ctypes.c_void_p(function), pointers, None),
+                )
+            )
         fill = struct.Struct(f"{len(plan.problem.addresses) + 1}qd").pack_into
         self.scratch_bytes, self.device = plan.scratch_bytes, device
         # The one call that every launch makes goes through ctypes, which has less overhead.

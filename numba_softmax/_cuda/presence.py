@@ -25,7 +25,9 @@ def obstacle() -> str | None:
         version = ctypes.c_int()
         driver.cuDriverGetVersion(ctypes.byref(version))
         extra = "cu13" if version.value >= 13000 else "cu12"
-        missing = f"there is an NVIDIA GPU, but numba_softmax was installed without its [{extra}] extra"
+        missing = (
+            f"there is an NVIDIA GPU, but numba_softmax was installed without its [{extra}] extra"
+        )
         warnings.warn(f"{missing}, so it runs on the CPU", RuntimeWarning, stacklevel=2)
         return f"{missing}; install it again with that"
     return None

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from . import driver
-
 REPEATS = 50
 
 
@@ -18,7 +16,9 @@ def time_on_gpu(call: Callable[[Any, Any], object], *arrays: Any) -> float:
     def upload(array: Any) -> Any:
         native = np.array(array, array.dtype.newbyteorder("="), order="K", ndmin=1)
         memory = cuda.to_device(native.ravel("K").view(np.uint8)).gpu_data
-        return cuda.devicearray.DeviceNDArray(native.shape, native.strides, native.dtype, gpu_data=memory)
+        return cuda.devicearray.DeviceNDArray(
+            native.shape, native.strides, native.dtype, gpu_data=memory
+        )
 
     copies = [upload(array) for array in arrays]
     call(*copies)

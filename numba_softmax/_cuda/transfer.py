@@ -7,9 +7,7 @@ from . import driver
 from .launch import Launcher
 
 
-def run(
-    launcher: Launcher, arrays: Sequence[Any], scale: float, device: int, stream: int
-) -> None:
+def run(launcher: Launcher, arrays: Sequence[Any], scale: float, device: int, stream: int) -> None:
     """Compute the last of `arrays` from the others. None may have gaps or negative strides."""
     buffers = [driver.Buffer(array.nbytes, device, stream) for array in arrays]
     scratch = driver.Buffer(launcher.scratch_bytes, device, stream)

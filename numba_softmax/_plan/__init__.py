@@ -15,4 +15,6 @@ def plan_for(layout: Layout, gpu: Gpu, kernel: str | None = None) -> Plan:
         return build(layout, gpu, choose(layout, gpu, kernel))
     except ValueError as limit:
         who = f'kernel="{kernel}"' if kernel else "the GPU"
-        raise ValueError(f"{who} cannot serve {layout.rows} rows of {layout.length}: {limit}") from None
+        raise ValueError(
+            f"{who} cannot serve {layout.rows} rows of {layout.length}: {limit}"
+        ) from None

@@ -31,7 +31,9 @@ class Tiling(NamedTuple):
     parts: int = 1  # Blocks that share a row,
     meeting: Literal["cluster", "grid", "launches"] = "cluster"  # and how they meet.
     threads: int = 128  # In a block of teams that each fit in a warp; 0 gives each team a block.
-    room: int = 0  # Bytes of shared memory for a tile, or for the part of a row that does not spill.
+    room: int = (
+        0  # Bytes of shared memory for a tile, or for the part of a row that does not spill.
+    )
     widest: int = VECTOR_BYTES  # A limit on the elements in a vector.
     registers: int = 64
     overlap: bool = True  # Start while the stream's previous kernel drains, where the GPU can.
@@ -185,7 +187,9 @@ def _check(layout: Layout, gpu: Gpu, tiling: Tiling, launch: Launch, chunks: int
         raise ValueError(f"a block has {gpu.shared_bytes} bytes of shared memory")
     if chunks > 1 and variant.holding in ("registers", "tile"):
         raise ValueError("the row does not fit in the team's registers")
-    if variant.holding in ("shared", "spill") and not can_shelve(layout, variant.modes, variant.width):
+    if variant.holding in ("shared", "spill") and not can_shelve(
+        layout, variant.modes, variant.width
+    ):
         raise ValueError("shared memory takes whole aligned vectors of floats")
     if variant.scope == "cluster" and parts > gpu.cluster:
         raise ValueError(f"a cluster cannot have {parts} blocks")

@@ -1,4 +1,4 @@
-"""The sums that tuning needs: how many threads, slots and bytes a layout takes when cut some way."""
+"""The sums that tuning needs: the threads, slots and bytes that a layout takes, cut some way."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from .variant import WARP, Holding
 
 @dataclass(frozen=True)
 class Job:
-    """A layout seen as rows if `across` is 0, or else as columns in teams that many threads wide."""
+    """A layout seen as rows if `across` is 0, else as columns in teams that many threads wide."""
 
     layout: Layout
     gpu: Gpu
@@ -52,9 +52,9 @@ class Job:
         return self.inputs * SIZES[compute_type(self.layout.types)] // 4
 
     @property
-    def size(self) -> int:
-        """Bytes in the first input."""
-        return self.layout.rows * self.layout.length * self.layout.sizes[0]
+    def load(self) -> int:
+        """Bytes of the first input for each processor."""
+        return self.layout.rows * self.layout.length * self.layout.sizes[0] // self.gpu.processors
 
     @property
     def teams(self) -> int:
@@ -90,9 +90,16 @@ class Job:
 
     def in_blocks(self, holding: Holding, threads: int, vectors: int, **options: Any) -> Tiling:
         """Return a tiling with a block of `threads` for each team, or for each part of one."""
-        options = {"threads": 0, "widest": self.widest, "registers": self.registers(vectors), **options}
+        options = {
+            "threads": 0,
+            "widest": self.widest,
+            "registers": self.registers(vectors),
+            **options,
+        }
         return Tiling(holding, threads // self.side, vectors, self.across, **options)
 
     def in_registers(self, vectors: int, parts: int = 1, **options: Any) -> Tiling:
         """Return a tiling with blocks just large enough to hold their parts."""
-        return self.in_blocks("registers", self.threads(vectors, parts), vectors, parts=parts, **options)
+        return self.in_blocks(
+            "registers", self.threads(vectors, parts), vectors, parts=parts, **options
+        )

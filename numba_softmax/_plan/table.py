@@ -4,15 +4,14 @@ Entries that differ by type are keyed by an element's bytes. What is compiled in
 lists, so that all lengths share a few kernels; a block's threads are free to fit the row.
 """
 
-KIB, MIB = 2**10, 2**20
+KIB = 2**10
 
 # Elements of one input that a thread holds. float64's exponential needs many registers of its own.
 ELEMENTS = {2: 32, 4: 32, 8: 8}
 
-# An array this small is done in one wave, so latency counts: twice the threads, half as loaded.
-SMALL_BYTES = 4 * MIB
-# In a cluster, halves are better off packed in shared memory than widened in registers, from here.
-PACKED_BYTES = 16 * MIB
+# Bytes for each processor. A small array is done in one wave, so latency counts: it gets twice the
+# threads, half as loaded. A large one's halves are better off packed in shared memory than widened.
+SMALL_BYTES, PACKED_BYTES = 32 * KIB, 128 * KIB
 
 # Teams within a warp, smallest first: lanes, and elements for each.
 ROW_TEAMS = {

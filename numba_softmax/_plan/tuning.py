@@ -1,4 +1,4 @@
-"""The rules that turn the tuning table into a tiling: keep a row as close to its threads as it fits."""
+"""The rules that make a tiling from the tuning table: keep a row as near its threads as fits."""
 
 from dataclasses import replace
 
@@ -43,9 +43,15 @@ def _forced(job: Job, kernel: str) -> Tiling:
     if layout.length > most:
         raise ValueError(f"a {kernel} holds at most {most} elements of these types")
     if kernel == "block":
-        return job.in_registers(max(vectors, ceil_div(job.slots(), MOST_THREADS)))._replace(registers=64)
+        return job.in_registers(max(vectors, ceil_div(job.slots(), MOST_THREADS)))._replace(
+            registers=64
+        )
     tiled = None if layout.columns else _in_tile(job, table.TILE_TEAMS)
-    return tiled or _in_warp(job) or job.in_warps(WARP, round_up(ceil_div(job.slots(1, True), WARP), 4), 128)
+    return (
+        tiled
+        or _in_warp(job)
+        or job.in_warps(WARP, round_up(ceil_div(job.slots(1, True), WARP), 4), 128)
+    )
 
 
 def _vectors(job: Job, halved: bool = False) -> int:
@@ -61,8 +67,10 @@ def _in_tile(job: Job, teams: Teams) -> Tiling | None:
         return None
     for lanes, elements in teams:
         if lanes * elements >= layout.length and elements * job.element_words <= 32:
-            room = table.TILE_BYTES[job.itemsize] * (job.size > table.SMALL_BYTES)
-            return Tiling("tile", lanes, elements, threads=table.TILE_THREADS[job.itemsize], room=room)
+            room = table.TILE_BYTES[job.itemsize] * (job.load > table.SMALL_BYTES)
+            return Tiling(
+                "tile", lanes, elements, threads=table.TILE_THREADS[job.itemsize], room=room
+            )
     return None
 
 
@@ -71,16 +79,22 @@ def _in_warp(job: Job) -> Tiling | None:
     if job.per_row:  # With nothing to store, the meeting is most of the work: use the fewest lanes.
         counts = [(1, 2**n) for n in range(most.bit_length())] + [(2**n, most) for n in range(1, 6)]
     else:
-        counts = [(lanes, elements // job.width) for lanes, elements in table.ROW_TEAMS[job.itemsize]]
+        counts = [
+            (lanes, elements // job.width) for lanes, elements in table.ROW_TEAMS[job.itemsize]
+        ]
     for lanes, vectors in counts:
         if lanes * vectors >= slots and vectors <= most:
-            return job.in_warps(lanes, vectors, 256 if vectors == 1 else WARP if vectors >= 8 and lanes == WARP else 128)
+            return job.in_warps(
+                lanes,
+                vectors,
+                256 if vectors == 1 else WARP if vectors >= 8 and lanes == WARP else 128,
+            )
     return None
 
 
 def _on_chip(job: Job) -> Tiling | None:
     """In one block's registers, or in a cluster's registers or shared memory."""
-    small = job.size <= table.SMALL_BYTES
+    small = job.load <= table.SMALL_BYTES
     if job.per_row and not small:
         return _in_block(job, 128)
     most = table.BLOCK_THREADS[job.itemsize] if job.gpu.cluster > 1 and not small else 512
@@ -88,14 +102,14 @@ def _on_chip(job: Job) -> Tiling | None:
 
 
 def _in_block(job: Job, most_threads: int) -> Tiling | None:
-    vectors = _vectors(job, halved=job.size <= table.SMALL_BYTES)
+    vectors = _vectors(job, halved=job.load <= table.SMALL_BYTES)
     return job.in_registers(vectors) if job.threads(vectors) <= most_threads else None
 
 
 def _in_cluster(job: Job, fewest: int = 1) -> Tiling | None:
     """Split over as many blocks as keep each small. A GPU without clusters gets one block."""
     sizes = [parts for parts in table.CLUSTER_SIZES if fewest <= parts <= job.gpu.cluster]
-    if job.size <= table.SMALL_BYTES:
+    if job.load <= table.SMALL_BYTES:
         # Only a few clusters of 16 find a processor for each of their blocks.
         most = min(16 if job.teams <= 4 else 8, max(job.threads(_vectors(job)) // WARP, fewest))
         parts = max(parts for parts in sizes if parts <= most)
@@ -107,7 +121,7 @@ def _in_cluster(job: Job, fewest: int = 1) -> Tiling | None:
     vectors, aim = _vectors(job), table.CLUSTER_THREADS[job.itemsize]
     parts = next((parts for parts in sizes if job.threads(vectors, parts) <= aim), sizes[-1])
     threads, in_registers = job.threads(vectors, parts), job.in_registers(vectors, parts)
-    packed = job.across or (job.itemsize == 2 and job.size > table.PACKED_BYTES)
+    packed = job.across or (job.itemsize == 2 and job.load > table.PACKED_BYTES)
     if threads <= table.MOST_CLUSTER_THREADS and not (packed and job.shelvable):
         return in_registers
     if not job.shelvable:
@@ -131,7 +145,9 @@ def _off_chip(job: Job) -> Tiling:
     gpu, room = job.gpu, _room(job.gpu, blocks=2)
     fills_gpu = job.teams * gpu.cluster >= 2 * gpu.processors
     if job.shelvable and fills_gpu and not job.across and room > 0.3 * job.shelf_bytes(gpu.cluster):
-        return job.in_blocks("spill", table.STREAM_THREADS, _vectors(job), parts=gpu.cluster, room=room)
+        return job.in_blocks(
+            "spill", table.STREAM_THREADS, _vectors(job), parts=gpu.cluster, room=room
+        )
     return _streamed(job) if job.teams >= 4 * gpu.processors else _over_grid(job)
 
 
@@ -139,7 +155,9 @@ def _streamed(job: Job) -> Tiling:
     vectors = _vectors(job)
     whole = job.threads(vectors)
     if job.per_row and job.teams >= 4 * job.gpu.processors:
-        return job.in_blocks("stream", 64 if whole <= 512 else 128 if whole <= 2048 else 256, vectors)
+        return job.in_blocks(
+            "stream", 64 if whole <= 512 else 128 if whole <= 2048 else 256, vectors
+        )
     return job.in_blocks("stream", min(whole, table.STREAM_THREADS), vectors)
 
 
@@ -149,23 +167,42 @@ def _over_grid(job: Job) -> Tiling:
     for parts in (gpu.processors // job.teams, 2 * gpu.processors // job.teams):
         parts = min(parts, max(ceil_div(job.threads(vectors), 128), 2))
         needed = job.threads(vectors, max(parts, 2))
-        fits = parts > 1 and needed <= threads and job.teams * parts <= resident_blocks(gpu, needed, job.registers(vectors), BOARD_BYTES)
+        fits = (
+            parts > 1
+            and needed <= threads
+            and job.teams * parts
+            <= resident_blocks(gpu, needed, job.registers(vectors), BOARD_BYTES)
+        )
         if fits and not job.per_row:
             return job.in_registers(vectors, parts, meeting="grid")
 
     parts, room = gpu.processors // job.teams, _room(gpu, blocks=1) * 3 // 4
-    if job.shelvable and parts > 1 and job.teams * parts >= table.FULL_ENOUGH * gpu.processors:
-        if room >= table.WORTH_SHELVING * job.shelf_bytes(parts) and job.across < 4:
-            return job.in_blocks("spill", threads, vectors, parts=parts, meeting="grid", room=room, registers=128)
+    fills_gpu = parts > 1 and job.teams * parts >= table.FULL_ENOUGH * gpu.processors
+    if (
+        fills_gpu
+        and job.shelvable
+        and job.across < 4
+        and room >= table.WORTH_SHELVING * job.shelf_bytes(parts)
+    ):
+        return job.in_blocks(
+            "spill", threads, vectors, parts=parts, meeting="grid", room=room, registers=128
+        )
 
-    # With nothing to keep on the chip, two launches are faster than a sync, and need not fit at once.
+    # With nothing to keep on the chip, two launches beat a sync, and need not fit at once.
     wave = 2 * gpu.processors
     parts = wave // job.teams
     if job.teams * parts < table.FULL_ENOUGH * wave:
         parts = ceil_div(4 * wave, job.teams)
     parts = max(min(parts, job.threads(vectors) // 256), 2)
     threads = min(256, job.threads(vectors, parts))
-    return job.in_blocks("stream", threads, vectors, parts=parts, meeting="launches", registers=128 if job.across else 64)
+    return job.in_blocks(
+        "stream",
+        threads,
+        vectors,
+        parts=parts,
+        meeting="launches",
+        registers=128 if job.across else 64,
+    )
 
 
 def _columns(rows: Job) -> Tiling:
@@ -184,7 +221,11 @@ def _columns(rows: Job) -> Tiling:
     for lanes, vectors in table.ODD_COLUMN_TEAMS if odd else table.COLUMN_TEAMS:
         job = wide(WARP // lanes, widest=4)
         coalesced = job.across >= min(held.across, 16 if odd else 8)
-        if lanes * vectors >= layout.length and coalesced and vectors * job.width * job.element_words <= 64:
+        if (
+            lanes * vectors >= layout.length
+            and coalesced
+            and vectors * job.width * job.element_words <= 64
+        ):
             return job.in_warps(lanes, vectors, 256 if odd else 128)
     for across in (32, 16) if odd else (16, 8):
         if tiling := _in_block(wide(across, widest=4), 256):

@@ -87,7 +87,7 @@ def test_torch_refusals(torch):
         ns.softmax_backward(x.cpu(), x)
     with pytest.raises(ValueError, match="out overlaps x"):
         ns.softmax(x[1:], out=x[:-1])
-    with pytest.raises(TypeError, match="x must hold .* complex64"):
+    with pytest.raises(TypeError, match=r"x must hold .* complex64"):
         ns.softmax(x.to(torch.complex64))
     assert not x.any()
     ns.softmax(x[:, ::2], out=x[:, 1::2])  # Interleaved, but apart.
@@ -144,7 +144,11 @@ def test_numba():
     from numba_softmax._cuda.target import cuda
 
     x, stream = logits((6, 301)), cuda.stream()
-    for on_gpu, options in [(cuda.to_device(x), {}), (cuda.to_device(x, stream), {}), (cuda.to_device(x), {"stream": stream})]:
+    for on_gpu, options in [
+        (cuda.to_device(x), {}),
+        (cuda.to_device(x, stream), {}),
+        (cuda.to_device(x), {"stream": stream}),
+    ]:
         y = ns.softmax(on_gpu[1:, 3:], **options)
         assert isinstance(y, cuda.devicearray.DeviceNDArray)
         cuda.synchronize()

@@ -48,9 +48,13 @@ def test_large_shapes(shape, axis, dtype, function):
 def without_clusters(monkeypatch):
     from numba_softmax._cuda import driver
 
-    facts = driver.facts(0)._replace(cluster=1, shared_bytes=min(driver.facts(0).shared_bytes, 99 * 1024))
+    facts = driver.facts(0)._replace(
+        cluster=1, shared_bytes=min(driver.facts(0).shared_bytes, 99 * 1024)
+    )
     real_plan_for = _on_gpu.plan_for
-    monkeypatch.setattr(_on_gpu, "plan_for", lambda layout, _, kernel: real_plan_for(layout, facts, kernel))
+    monkeypatch.setattr(
+        _on_gpu, "plan_for", lambda layout, _, kernel: real_plan_for(layout, facts, kernel)
+    )
     _on_gpu._prepare.cache_clear()
     yield
     _on_gpu._prepare.cache_clear()
@@ -123,5 +127,7 @@ def test_running_out_of_memory_and_carrying_on():
 def test_a_later_process_does_not_compile(tmp_path):
     script = "import numba_softmax as n, sys; print(n.softmax([0., 0.]), 'numba' in sys.modules)"
     environment = {**os.environ, "NUMBA_SOFTMAX_CACHE_DIR": str(tmp_path)}
-    printed = [subprocess.check_output([sys.executable, "-c", script], env=environment) for _ in range(2)]
+    printed = [
+        subprocess.check_output([sys.executable, "-c", script], env=environment) for _ in range(2)
+    ]
     assert printed == [b"[0.5 0.5] True\n", b"[0.5 0.5] False\n"]

@@ -41,7 +41,11 @@ def test_axes(target, function, axis):
 
 
 def test_keepdims(target):
-    assert target.check("logsumexp", logits((2, 3, 2)), axis=(0, 2), keepdims=True).shape == (1, 3, 1)
+    assert target.check("logsumexp", logits((2, 3, 2)), axis=(0, 2), keepdims=True).shape == (
+        1,
+        3,
+        1,
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])
@@ -58,7 +62,9 @@ def test_a_misaligned_row_of_zeros(target):
 def test_gaps_in_out_are_untouched(target):
     buffer = np.full((2, 6), 7, np.float32)
     target.call("softmax", np.tile(np.arange(3, dtype=np.float32), (2, 1)), out=buffer[:, ::2])
-    np.testing.assert_allclose(buffer, [[0.09003057, 7, 0.24472847, 7, 0.66524096, 7]] * 2, rtol=2e-5)
+    np.testing.assert_allclose(
+        buffer, [[0.09003057, 7, 0.24472847, 7, 0.66524096, 7]] * 2, rtol=2e-5
+    )
 
 
 @pytest.mark.parametrize("function", ["softmax", "log_softmax", *BACKWARD])
@@ -80,7 +86,9 @@ def views(draw, shape):
     spare, skip = [draw(st.integers(0, 1)) for _ in shape], draw(st.integers(0, 3))
 
     def lay_out(array):
-        sizes = [size * abs(step) + more for size, step, more in zip(shape, steps, spare, strict=True)]
+        sizes = [
+            size * abs(step) + more for size, step, more in zip(shape, steps, spare, strict=True)
+        ]
         memory = misaligned(np.zeros([sizes[axis] for axis in order], array.dtype), skip)
         view = memory.transpose(np.argsort(order))[tuple(slice(None, None, step) for step in steps)]
         view = view[tuple(slice(size) for size in shape)]
@@ -95,7 +103,9 @@ def views(draw, shape):
 def test_any_shape_axes_and_layout(target, data):
     sizes = data.draw(st.lists(st.integers(1, 3), max_size=2))
     shape = tuple(data.draw(st.permutations([*sizes, data.draw(st.integers(1, 70))])))
-    axis = tuple(data.draw(st.sets(st.integers(0, len(shape) - 1), max_size=2)) | {int(np.argmax(shape))})
+    axis = tuple(
+        data.draw(st.sets(st.integers(0, len(shape) - 1), max_size=2)) | {int(np.argmax(shape))}
+    )
     function = data.draw(st.sampled_from(FORWARD + BACKWARD))
     inputs = [data.draw(views(shape))(a) for a in operands(function, shape, axis=axis)]
     gives_out = function != "logsumexp" and data.draw(st.booleans())

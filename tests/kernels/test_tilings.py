@@ -10,7 +10,9 @@ from ..reference import FLOATS, operands
 from ..targets import KERNEL_TARGETS, Target
 from .test_layouts import misaligned
 
-pytestmark = pytest.mark.skipif(not KERNEL_TARGETS, reason="runs on a GPU and in the simulator's process")
+pytestmark = pytest.mark.skipif(
+    not KERNEL_TARGETS, reason="runs on a GPU and in the simulator's process"
+)
 BFLOAT16 = FLOATS[1]
 
 # A tiling, and shapes at its boundaries. Three dimensions are reduced along the middle one.
@@ -51,9 +53,16 @@ def force(monkeypatch):
 
 @pytest.mark.parametrize(
     ("function", "dtype"),
-    [("softmax", np.float32), ("log_softmax", BFLOAT16), ("logsumexp", np.float32), ("softmax_backward", np.float32)],
+    [
+        ("softmax", np.float32),
+        ("log_softmax", BFLOAT16),
+        ("logsumexp", np.float32),
+        ("softmax_backward", np.float32),
+    ],
 )
-@pytest.mark.parametrize(("tiling", "shapes"), TILINGS, ids=["-".join(map(str, t[:6])) for t, _ in TILINGS])
+@pytest.mark.parametrize(
+    ("tiling", "shapes"), TILINGS, ids=["-".join(map(str, t[:6])) for t, _ in TILINGS]
+)
 def test_tiling(force, tiling, shapes, function, dtype):
     if tiling.holding in ("shared", "spill") and function == "logsumexp":
         function, dtype = "softmax", np.float64  # A row that is read once needs no shelf.

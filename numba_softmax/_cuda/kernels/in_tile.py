@@ -1,7 +1,7 @@
 """Rows too short or too odd for vectors travel together, as one tile of shared memory.
 
 The block copies a gapless stretch of rows in 16-byte vectors, whatever their length. A few lanes
-then take each row from the tile into registers and put its result in a second tile, to be copied out.
+then take each row from the tile into registers, and put its result in a second tile that goes out.
 """
 
 from typing import Any

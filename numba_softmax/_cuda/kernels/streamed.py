@@ -57,7 +57,9 @@ def passes(variant: Variant, access: Access, tracks: Tracks) -> tuple[Function, 
         return merge(summaries, summarise(values, body, end)) if end > body else summaries
 
     @device
-    def second_pass(problem: Problem, share: Share, first: int, values: Values, rules: Rules) -> None:
+    def second_pass(
+        problem: Problem, share: Share, first: int, values: Values, rules: Rules
+    ) -> None:
         for chunk in range(share.chunks - 1, first - 1, -1):  # The last read is still in cache.
             reload(problem, share, chunk, values)
             store(problem, share, chunk, values, rules)

@@ -8,12 +8,16 @@ from .emit import F32, F64, I16, I32, I64, Builder, Value, ptx
 _HALVES = {"float16": "f16", "bfloat16": "bf16"}
 
 
-def unpack(builder: Builder, words: list[Value], dtype: str, count: int, real: Value) -> list[Value]:
+def unpack(
+    builder: Builder, words: list[Value], dtype: str, count: int, real: Value
+) -> list[Value]:
     """Return the first `count` elements in `words`, as values of the LLVM type `real`."""
     return [_widen(builder, words, dtype, i, real) for i in range(count)]
 
 
-def pack(builder: Builder, values: list[Value], dtype: str, capability: tuple[int, int]) -> list[Value]:
+def pack(
+    builder: Builder, values: list[Value], dtype: str, capability: tuple[int, int]
+) -> list[Value]:
     """Return the words that hold `values` rounded to the float type `dtype`."""
     if dtype == "float64":
         bits = [builder.bitcast(value, I64) for value in values]

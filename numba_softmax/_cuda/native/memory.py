@@ -1,7 +1,7 @@
 """Loads, stores and copies of up to 16 bytes, at byte addresses in global or shared memory.
 
-Each takes a `wanted` flag and becomes one predicated instruction. With no branches between them, all
-of a thread's loads are in flight before it waits for the first.
+Each takes a `wanted` flag and becomes one predicated instruction. With no branches between them,
+all of a thread's loads are in flight before it waits for the first.
 """
 
 from functools import cache
@@ -128,7 +128,9 @@ def _load_shifted(
     if itemsize < 4:
         bits = builder.shl(builder.trunc(address, I32), I32(3))
         text = "shf.r.wrap.b32 $0, $1, $2, $3;"
-        words = [ptx(builder, text, *words[i : i + 2], bits, gives=I32, pure=True) for i in range(4)]
+        words = [
+            ptx(builder, text, *words[i : i + 2], bits, gives=I32, pure=True) for i in range(4)
+        ]
     return words[:4]
 
 

@@ -154,7 +154,8 @@ def mailer(real: str) -> Function:
 
 @primitive(types.int32, types.int64)
 def _mail_is_in(builder: Builder, barrier: Value) -> Value:
-    text = "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [$1], 0; selp.u32 $0, 1, 0, p; }"
+    test = "mbarrier.try_wait.parity.shared::cta.b64 p, [$1], 0;"
+    text = f"{{ .reg .pred p; {test} selp.u32 $0, 1, 0, p; }}"
     return ptx(builder, text, builder.trunc(barrier, I32), gives=I32)
 
 

@@ -26,7 +26,10 @@ class Board(NamedTuple):
 def board_in(space: str, variant: Variant, steps: Steps) -> Board:
     across, tracks, real = variant.across, variant.tracks, variant.real
     pair_bytes, empty, merge = 2 * SIZES[real], steps.empty, steps.merge
-    read, write = memory.reader(space, real, 2, real, 0.0), memory.writer(space, real, 2, real, variant.capability)
+    read, write = (
+        memory.reader(space, real, 2, real, 0.0),
+        memory.writer(space, real, 2, real, variant.capability),
+    )
     may_loop = space == "global" or variant.lanes < WARP  # Else there is a lane for every line.
 
     @device

@@ -13,7 +13,11 @@ divide, sync_grid = primitives.divide, primitives.sync_grid
 
 def across_grid(variant: Variant, steps: Steps, in_block: Function) -> Function:
     """Return `f(problem, summaries)`. Where there are two launches, the gap is the sync."""
-    (_, post, _, gather), across, line_bytes = board_in("global", variant, steps), variant.across, variant.line_bytes
+    (_, post, _, gather), across, line_bytes = (
+        board_in("global", variant, steps),
+        variant.across,
+        variant.line_bytes,
+    )
     posts, gathers = variant.phase != "second", variant.phase != "first"
 
     @device

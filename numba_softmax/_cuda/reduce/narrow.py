@@ -17,7 +17,11 @@ await_mail, await_open_mailboxes = primitives.await_mail, primitives.await_open_
 
 def across_block(variant: Variant, steps: Steps, in_warp: Function) -> Function:
     """Return `f(summaries, board)`."""
-    (_, post, _, gather), lanes, across = board_in("shared", variant, steps), variant.lanes, variant.across
+    (_, post, _, gather), lanes, across = (
+        board_in("shared", variant, steps),
+        variant.lanes,
+        variant.across,
+    )
 
     @device
     def in_block(summaries: Summaries, board: int) -> Any:
@@ -31,7 +35,11 @@ def across_block(variant: Variant, steps: Steps, in_warp: Function) -> Function:
 
 def across_cluster(variant: Variant, steps: Steps, in_warp: Function) -> Function:
     """Return `f(problem, summaries)`. Each block mails its summaries to all, itself included."""
-    (place, _, _, gather), lanes, across = board_in("shared", variant, steps), variant.lanes, variant.across
+    (place, _, _, gather), lanes, across = (
+        board_in("shared", variant, steps),
+        variant.lanes,
+        variant.across,
+    )
     in_block, mail = across_block(variant, steps, in_warp), primitives.mailer(variant.real)
 
     @device

@@ -43,7 +43,12 @@ def across_cluster(variant: Variant, steps: Steps, in_warp: Function) -> Functio
         board, mailbox = region(problem, 0), region(problem, 1)
         post_warps(summaries, board)
         await_open_mailboxes()
-        fold(board, divide(cuda.blockDim.x, WARP)[0], mailbox + cuda.blockIdx.y * line_bytes, problem.parts)
+        fold(
+            board,
+            divide(cuda.blockDim.x, WARP)[0],
+            mailbox + cuda.blockIdx.y * line_bytes,
+            problem.parts,
+        )
         await_mail(barrier())
         fold(mailbox, problem.parts, board, 0)
         cuda.syncthreads()
@@ -66,8 +71,15 @@ def _post_warps(variant: Variant, steps: Steps, in_warp: Function) -> Function:
 
 def _folder(variant: Variant, steps: Steps) -> Function:
     real, line_bytes, merge = variant.real, variant.line_bytes, steps.merge
-    pair_bytes, clustered, mail = 2 * SIZES[real], variant.scope == "cluster", primitives.mailer(real)
-    read, write = memory.reader("shared", real, 2, real, 0.0), memory.writer("shared", real, 2, real, variant.capability)
+    pair_bytes, clustered, mail = (
+        2 * SIZES[real],
+        variant.scope == "cluster",
+        primitives.mailer(real),
+    )
+    read, write = (
+        memory.reader("shared", real, 2, real, 0.0),
+        memory.writer("shared", real, 2, real, variant.capability),
+    )
 
     @device
     def fold(board: int, lines: int, to: int, recipients: int) -> None:

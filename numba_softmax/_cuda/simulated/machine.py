@@ -6,8 +6,10 @@ left its summaries; the second does the same work again and carries on.
 """
 
 import ctypes
+import itertools
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from queue import SimpleQueue
@@ -22,10 +24,10 @@ from ..._plan.variant import Problem
 
 cuda: Any = _cuda  # While a kernel runs, the simulator puts the running thread's view here.
 PATIENCE = 60  # Seconds to wait for a lane before deciding that it will never come.
-_one_at_a_time = threading.Lock()
+_one_at_a_time, _polls = threading.Lock(), itertools.count()
 
 
-class ReachedMeeting(Exception):  # noqa: N818
+class ReachedMeeting(Exception):
     """Ends a thread's part in the first of two launches."""
 
 
@@ -86,10 +88,16 @@ def simulate(kernel: Function, launch: Launch, problem: Problem, extents: Sequen
 
     meets = launch.variant.scope in ("cluster", "grid") and launch.variant.phase == "whole"
     with _one_at_a_time:
-        running, interval = Machine(launch, extents), sys.getswitchinterval()
-        sys.setswitchinterval(1e-4)  # The simulator's main thread polls, and starves the others.
+        running, profiler = Machine(launch, extents), sys.getprofile()
+        sys.setprofile(_pause_between_polls)
         try:
-            for running.everyone_has_posted in (False, True) if meets else (True,):  # noqa: B020
+            for running.everyone_has_posted in (False, True) if meets else (True,):
                 _cuda.jit(thread)[launch.grid, launch.threads]()
         finally:
-            sys.setswitchinterval(interval)
+            sys.setprofile(profiler)
+
+
+def _pause_between_polls(frame: Any, event: str, _: Any) -> None:
+    """The launching thread asks without rest whether the others are done, and would starve them."""
+    if event == "call" and frame.f_code.co_name == "is_alive" and next(_polls) % 32 == 0:
+        time.sleep(1e-4)
