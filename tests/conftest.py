@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from .targets import SIMULATED, TARGETS
+from .targets import SIMULATED, SIMULATOR, TARGETS
 
 settings.register_profile(
     "seeded",
@@ -26,9 +25,8 @@ def target(request):
 @pytest.fixture(scope="session")
 def simulator_process():
     command = [sys.executable, "-m", "pytest", "-q", "-n", "2", Path(__file__).with_name("kernels")]
-    environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, env=environment, **pipes) as process:
+    with subprocess.Popen(command, env=SIMULATOR, **pipes) as process:
         yield process
         process.terminate()
 

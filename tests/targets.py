@@ -1,5 +1,6 @@
 """Where a test's call runs: on the CPU, or by a kernel on the GPU or in the simulator."""
 
+import os
 from typing import NamedTuple
 
 import pytest
@@ -11,6 +12,7 @@ from numba_softmax._cuda import presence
 from .reference import assert_right
 
 SIMULATED = presence.SIMULATED
+SIMULATOR = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
 HAS_GPU = not SIMULATED and presence.obstacle() is None
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
 

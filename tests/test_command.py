@@ -7,7 +7,7 @@ import pytest
 from numba_softmax import __main__ as command
 
 from .reference import assert_right, logits
-from .test_simulator import SIMULATOR
+from .targets import SIMULATOR
 
 
 def run(capsys, *arguments):
