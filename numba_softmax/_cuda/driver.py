@@ -1,5 +1,6 @@
 """The little of the CUDA driver that we need: facts, contexts, memory and events."""
 
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -79,14 +80,10 @@ class Buffer:
     """GPU memory that lasts as long as this object, and then until its stream is done with it."""
 
     def __init__(self, size: int, device: int, stream: int) -> None:
-        self.address, self.device, self.stream = 0, device, stream
+        self.device, self.stream = device, stream
         with using(device):
             self.address = int(checked(cu.cuMemAllocAsync(max(size, 1), stream)))
-
-    def __del__(self) -> None:
-        if self.address:
-            with using(self.device):
-                cu.cuMemFreeAsync(self.address, self.stream)
+        weakref.finalize(self, using(device)(cu.cuMemFreeAsync), self.address, stream)
 
     def upload(self, host_address: int, size: int) -> None:
         with using(self.device):
@@ -107,9 +104,7 @@ class Event:
         with using(device):
             self.handle = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
             checked(cu.cuEventRecord(self.handle, stream))
-
-    def __del__(self) -> None:
-        cu.cuEventDestroy(self.handle)
+        weakref.finalize(self, cu.cuEventDestroy, self.handle)
 
     def has_passed(self) -> bool:
         return not cu.cuEventQuery(self.handle)[0]
