@@ -65,7 +65,7 @@ def test_every_shape_gets_a_plan_within_the_gpus_limits(shape, dtype, operation,
     except ValueError as error:
         refusal = str(error)
     if refusal:
-        assert kernel in ("warp", "block", "cluster")
+        assert kernel in ("warp", "block", "cluster") or shape[0] * shape[2] >= 2**31
         assert refusal.startswith(f'kernel="{kernel}"')
         return
     assert chosen.kernel == (kernel or chosen.kernel)

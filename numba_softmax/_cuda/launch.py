@@ -4,7 +4,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -16,6 +16,7 @@ from .cache import cubin_for
 from .driver import checked
 from .presence import DRIVER
 
+Pointer = ctypes.c_void_p
 _loading = threading.Lock()
 
 
@@ -27,33 +28,31 @@ class Launcher(threading.local):
         words = list(_flatten(plan.problem))
         argument = (ctypes.c_int64 * len(words))(*map(int, words))
         start = ctypes.addressof(argument)
-        pointers = (ctypes.c_void_p * len(words))(*range(start, start + 8 * len(words), 8))
-        kernels = []
-        for launch in plan.launches:
+        pointers = (Pointer * len(words))(*range(start, start + 8 * len(words), 8))
+        self.configs, kernels = [_config(launch) for launch in plan.launches], []
+        for launch, config in zip(plan.launches, self.configs, strict=True):
             with _loading:
-                config, function = _config(launch), int(_function(launch.variant, device))
-            kernels.append(
-                (
-                    config,
-                    (ctypes.c_void_p(config.getPtr()), ctypes.c_void_p(function), pointers, None),
-                )
-            )
+                function = Pointer(int(_function(launch.variant, device)))
+            stream_field = Pointer.from_address(config.hStream.getPtr())
+            kernels.append((stream_field, (Pointer(config.getPtr()), function, pointers, None)))
         fill = struct.Struct(f"{len(plan.problem.addresses) + 1}qd").pack_into
         self.scratch_bytes, self.device = plan.scratch_bytes, device
-        # The one call that every launch makes goes through ctypes, which has less overhead.
-        launch_kernel = ctypes.CDLL(DRIVER).cuLaunchKernelEx
+        # The two calls that every launch makes go through ctypes, which has less overhead.
+        library, current = ctypes.CDLL(DRIVER), Pointer()
+        calls = partial(library.cuCtxGetCurrent, ctypes.byref(current)), library.cuLaunchKernelEx
         # One attribute, because each lookup on a thread-local object costs as much as a call.
-        self.ready = launch_kernel, fill, argument, kernels, int(driver.context(device))
+        self.ready = *calls, fill, argument, kernels, current, int(driver.context(device))
 
     def start(self, addresses: Sequence[int], scratch: int, scale: float, stream: int) -> None:
-        launch_kernel, fill, argument, kernels, context = self.ready
-        if int(cu.cuCtxGetCurrent()[1]) != context:
+        update_current, launch_kernel, fill, argument, kernels, current, context = self.ready
+        update_current()
+        if current.value != context:
             with driver.using(self.device):
                 self.start(addresses, scratch, scale, stream)
             return
         fill(argument, 0, *addresses, scratch, scale)
-        for config, arguments in kernels:
-            config.hStream = stream
+        for stream_field, arguments in kernels:
+            stream_field.value = stream
             if status := launch_kernel(*arguments):
                 checked((cu.CUresult(status),))
 

@@ -12,7 +12,6 @@ from .variant import WARP
 KERNELS = ("warp", "block", "online", "strided", "cluster", "cooperative")
 LONGEST_IN_WARP, WORDS_IN_BLOCK = 1024, 32768
 BOARD_BYTES = 12 * table.KIB  # Shared memory to leave for the meeting, beside shelves.
-Teams = tuple[tuple[int, int], ...]
 
 
 def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
@@ -56,10 +55,11 @@ def _forced(job: Job, kernel: str) -> Tiling:
 
 def _vectors(job: Job, halved: bool = False) -> int:
     """Return how many vectors a thread should hold at once."""
-    return max(table.ELEMENTS[job.itemsize] // (job.inputs * job.width * (1 + halved)), 1)
+    elements = table.ODD_COLUMN_ELEMENTS if job.across and job.width == 1 else table.ELEMENTS
+    return max(elements[job.itemsize] // (job.inputs * job.width * (1 + halved)), 1)
 
 
-def _in_tile(job: Job, teams: Teams) -> Tiling | None:
+def _in_tile(job: Job, teams: table.Teams) -> Tiling | None:
     """Short rows, and narrow slabs of columns, that cannot be cut into whole 16-byte vectors."""
     layout, alignment = job.layout, align(job.layout, job.layout.columns)
     whole = alignment.width * max(layout.sizes) == VECTOR_BYTES and not alignment.ragged
@@ -97,8 +97,8 @@ def _on_chip(job: Job) -> Tiling | None:
     small = job.load <= table.SMALL_BYTES
     if job.per_row and not small:
         return _in_block(job, 128)
-    most = table.BLOCK_THREADS[job.itemsize] if job.gpu.cluster > 1 and not small else 512
-    return _in_block(job, most) or _in_cluster(job)
+    most = table.COLUMN_BLOCK_THREADS if job.across else table.BLOCK_THREADS[job.itemsize]
+    return _in_block(job, most if job.gpu.cluster > 1 and not small else 512) or _in_cluster(job)
 
 
 def _in_block(job: Job, most_threads: int) -> Tiling | None:
@@ -127,7 +127,7 @@ def _in_cluster(job: Job, fewest: int = 1) -> Tiling | None:
     if not job.shelvable:
         return in_registers if threads * in_registers.registers <= REGISTER_FILE else None
 
-    aim = table.COLUMN_SHELF if job.across else table.ROW_SHELF
+    aim = table.COLUMN_SHELF[job.itemsize] if job.across else table.ROW_SHELF
     parts = next((parts for parts in sizes if job.shelf_bytes(parts) <= 1.05 * aim), sizes[-1])
     if job.shelf_bytes(parts) > _room(job.gpu, blocks=2):
         return None
@@ -227,12 +227,12 @@ def _columns(rows: Job) -> Tiling:
             and vectors * job.width * job.element_words <= 64
         ):
             return job.in_warps(lanes, vectors, 256 if odd else 128)
-    for across in (32, 16) if odd else (16, 8):
-        if tiling := _in_block(wide(across, widest=4), 256):
+    for across in (32,) if odd else table.COLUMN_BLOCKS[rows.itemsize]:
+        if tiling := _in_block(wide(across, widest=4), table.COLUMN_BLOCK_THREADS):
             return tiling
-    for across, most in ((32, 16), (16, 16)) if odd else table.COLUMN_SPLITS:
+    for across, most in ((32, 16), (16, 16)) if odd else table.COLUMN_SPLITS[rows.itemsize]:
         job = wide(across) if wide(across).shelvable else wide(across, widest=4)
-        fits = job.shelf_bytes(min(most, gpu.cluster)) <= table.COLUMN_SHELF or odd
+        fits = job.shelf_bytes(min(most, gpu.cluster)) <= table.MOST_COLUMN_SHELF or odd
         if fits and (tiling := _on_chip(job)):
             return tiling
     return _off_chip(wide(32 if odd else 16, widest=4))
