@@ -15,7 +15,6 @@ from numba_softmax._plan.build import (
     span_of,
 )
 from numba_softmax._plan.variant import WARP
-from numba_softmax._types import compute_type
 
 POWERS = (1, 2, 4, 8, 16, 32)
 COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
@@ -46,7 +45,7 @@ def _acrosses(layout, widest):
 
 def _words(layout):
     """Registers that one element takes, over all inputs."""
-    return (len(layout.types) - 1) * (2 if compute_type(layout.types) == "float64" else 1)
+    return layout.inputs * (2 if layout.real == "float64" else 1)
 
 
 def _tiles(layout):

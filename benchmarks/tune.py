@@ -84,7 +84,7 @@ def measure(case, plans):
         launcher = Launcher(plan, 0)
 
         def call(*operands, start=launcher.start):
-            start([operand.data_ptr() for operand in operands], scratch.data_ptr(), 1.0, stream)
+            start([operand.data_ptr() for operand in operands], scratch.data_ptr(), (), stream)
 
         result.fill_(torch.nan)
         seconds = Replay(call, buffers).seconds()

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from . import _arguments, _on_gpu, _on_host
-from ._arguments import Axis, Request
+from . import _arguments, _loss, _on_gpu, _on_host, _options
+from ._arguments import Axis
 from ._arrays import gpu_library
+from ._dispatch import call
 from ._plan import Plan
 
 Array = Any  # Whatever library's array comes in, the same goes out.
@@ -14,18 +15,39 @@ def softmax(
     x: Array,
     axis: Axis = -1,
     *,
+    scale: float | None = None,
+    softcap: float | None = None,
+    bias: Array | None = None,
+    where: Array | None = None,
+    causal: bool = False,
+    temperature: Array | float | None = None,
+    sinks: Array | float | None = None,
+    alpha: float = 1.0,
+    beta: float = 0.0,
     dtype: Any = None,
     out: Array | None = None,
     kernel: str | None = None,
     device: str | None = None,
     stream: Any = None,
 ) -> Array:
-    """Return `exp(x) / sum(exp(x))` along `axis`.
+    """Return `exp(z) / sum(exp(z))` along `axis`, where `z` is `x` after the options.
+
+    The options apply as the kernel reads `x`, in this order, and make no array of its size:
+    `z = (softcap * tanh(x * scale / softcap) + bias) / temperature`, and -inf where hidden.
 
     Args:
         x: A NumPy array or anything like one, or a PyTorch, CuPy, JAX or Numba array. An array on
             a GPU is read where it is, and the call does not wait for the result.
         axis: An axis, a tuple of axes, or None for all of them.
+        scale: A finite number.
+        softcap: A finite number above 0.
+        bias: Numbers that broadcast to `x`.
+        where: Booleans that broadcast to `x`; False hides. So does the mask of an `np.ma` input.
+        causal: For `(..., queries, keys)`, hide the keys after `query + keys - queries`.
+        temperature: Above 0: a number, or an array that broadcasts to `x` with one for each row.
+        sinks: One more logit for each row, in the sum only. It broadcasts like `temperature`.
+        alpha: A factor on the result.
+        beta: Add this times what `out` held.
         dtype: The result's float type. By default `x`'s, or float64 for integers and booleans.
         out: Where to write the result, which may be `x` itself. It is returned.
         kernel: One of `KERNELS`, to use that kernel or get a ValueError.
@@ -35,40 +57,102 @@ def softmax(
     Returns:
         An array of `x`'s shape, from `x`'s library and on its device.
     """
-    return _run(_arguments.request("softmax", axis, dtype, kernel, device), (x,), out, stream)
+    options = _options.logits(scale, softcap, bias, where, causal, temperature, sinks)
+    if type(alpha) is not float or type(beta) is not float or alpha != 1.0 or beta:
+        options |= _options.blend(alpha, beta, out)
+    return call("softmax", (x, out), axis, options, (dtype, kernel, device, stream))[0]
 
 
 def log_softmax(
     x: Array,
     axis: Axis = -1,
     *,
+    scale: float | None = None,
+    softcap: float | None = None,
+    bias: Array | None = None,
+    where: Array | None = None,
+    causal: bool = False,
+    temperature: Array | float | None = None,
+    sinks: Array | float | None = None,
     dtype: Any = None,
     out: Array | None = None,
     kernel: str | None = None,
     device: str | None = None,
     stream: Any = None,
 ) -> Array:
-    """Return `x - logsumexp(x)` along `axis`, accurate near 0 too. Arguments are `softmax`'s."""
-    return _run(_arguments.request("log_softmax", axis, dtype, kernel, device), (x,), out, stream)
+    """Return `z - logsumexp(z)` along `axis`, accurate near 0 too. Arguments are `softmax`'s."""
+    options = _options.logits(scale, softcap, bias, where, causal, temperature, sinks)
+    return call("log_softmax", (x, out), axis, options, (dtype, kernel, device, stream))[0]
 
 
 def logsumexp(
     x: Array,
     axis: Axis = -1,
     *,
+    b: Array | float | None = None,
     keepdims: bool = False,
+    return_sign: bool = False,
+    scale: float | None = None,
+    softcap: float | None = None,
+    bias: Array | None = None,
+    where: Array | None = None,
+    causal: bool = False,
+    temperature: Array | float | None = None,
+    sinks: Array | float | None = None,
     dtype: Any = None,
     out: Array | None = None,
     kernel: str | None = None,
     device: str | None = None,
     stream: Any = None,
 ) -> Array:
-    """Return `log(sum(exp(x)))` along `axis`, in one read of `x`.
+    """Return `log(sum(b * exp(z)))` along `axis`, in one read of `x`.
 
-    With `keepdims` the reduced axes stay, with length 1. Other arguments are `softmax`'s.
+    `b` broadcasts against `x`, and a zero in it hides. A negative sum gives NaN, unless
+    `return_sign` asks for the pair of the logarithm of its size and its sign. With `keepdims` the
+    reduced axes stay, with length 1. Other arguments are `softmax`'s.
     """
-    request = _arguments.request("logsumexp", axis, dtype, kernel, device, bool(keepdims))
-    return _run(request, (x,), out, stream)
+    options = _options.logits(scale, softcap, bias, where, causal, temperature, sinks)
+    if b is not None:
+        options["b"] = _options.operand("b", b)
+    run, reports = (dtype, kernel, device, stream), ("sign",) * bool(return_sign)
+    results = call("logsumexp", (x, out), axis, options, run, bool(keepdims), reports)
+    return tuple(results) if return_sign else results[0]
+
+
+def cross_entropy(
+    x: Array,
+    targets: Array,
+    axis: int = -1,
+    *,
+    weight: Array | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+    softcap: float | None = None,
+    temperature: Array | float | None = None,
+    dtype: Any = None,
+    out: Array | None = None,
+    kernel: str | None = None,
+    device: str | None = None,
+    stream: Any = None,
+) -> Array:
+    """Return `-log_softmax(x)` at each row's target, in one read of `x`, as PyTorch defines it.
+
+    Args:
+        x: Logits, with the classes along `axis`.
+        targets: Integers, in `x`'s shape without `axis`. One that is out of range is a ValueError
+            on the host, and makes its row NaN on a GPU.
+        axis: One axis.
+        weight: A factor for each class.
+        ignore_index: A target whose rows have no loss, and do not count in a mean.
+        label_smoothing: The share of each target, from 0 to 1, that is spread over all classes.
+        reduction: "none" for each row's loss, "sum", or "mean": the sum over the targets' weights.
+
+    Other arguments are `softmax`'s.
+    """
+    options = _options.logits(None, softcap, None, None, False, temperature, None)
+    options |= _options.loss(targets, weight, ignore_index, label_smoothing)
+    return _loss.cross_entropy(x, out, axis, options, reduction, (dtype, kernel, device, stream))[0]
 
 
 def softmax_backward(
@@ -87,8 +171,8 @@ def softmax_backward(
 
     `dy` and `y` have one shape and are on one device. Other arguments are `softmax`'s.
     """
-    request = _arguments.request("softmax_backward", axis, dtype, kernel, device)
-    return _run(request, (dy, y), out, stream, _arguments.scale(scale))
+    options = {} if scale is None else {"scale": _options.number("scale", scale)}
+    return call("softmax_backward", (dy, y, out), axis, options, (dtype, kernel, device, stream))[0]
 
 
 def log_softmax_backward(
@@ -107,8 +191,10 @@ def log_softmax_backward(
 
     `dy` and `y` have one shape and are on one device. Other arguments are `softmax`'s.
     """
-    request = _arguments.request("log_softmax_backward", axis, dtype, kernel, device)
-    return _run(request, (dy, y), out, stream, _arguments.scale(scale))
+    options = {} if scale is None else {"scale": _options.number("scale", scale)}
+    return call(
+        "log_softmax_backward", (dy, y, out), axis, options, (dtype, kernel, device, stream)
+    )[0]
 
 
 def explain(
@@ -121,13 +207,3 @@ def explain(
     request = _arguments.request("softmax", axis, None, kernel, device)
     library = gpu_library(x)
     return _on_gpu.explain(request, library, x) if library else _on_host.explain(request, x)
-
-
-def _run(
-    request: Request, inputs: tuple[Array, ...], out: Array, stream: Any, scale: float = 1.0
-) -> Array:
-    handle = None if stream is None else _arguments.stream(stream)
-    library = gpu_library(inputs[0])
-    if library:
-        return _on_gpu.run(request, library, inputs, out, handle, scale)
-    return _on_host.run(request, inputs, out, handle, scale)

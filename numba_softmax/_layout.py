@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ._operations import OPERATIONS
-from ._types import SIZES
+from ._operations import OPERATIONS, PLAIN, Fusion
+from ._operations.fusion import ENTRIES
+from ._types import SIZES, compute_type
 
 VECTOR_BYTES = 16  # The widest access a GPU thread can make.
 
@@ -25,13 +26,23 @@ class Dimension(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """One call's operands, the inputs and then the result. Dimensions are innermost first."""
+    """One call's operands, in the order that `Fusion` gives. Dimensions are innermost first."""
 
     operation: str
     types: tuple[str, ...]
     phases: tuple[int, ...]
     kept: tuple[Dimension, ...]
     reduced: tuple[Dimension, ...]
+    fusion: Fusion
+    constants: tuple[int, ...]  # The addresses of the last operands, which have no memory.
+
+    @property
+    def inputs(self) -> int:
+        return len(OPERATIONS[self.operation].inputs)
+
+    @property
+    def real(self) -> str:
+        return compute_type(self.types[: self.inputs + 1])
 
     @property
     def rows(self) -> int:
@@ -43,14 +54,18 @@ class Layout(NamedTuple):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Bytes per element of each operand that has a value for every element of a row."""
-        count = len(self.types) - OPERATIONS[self.operation].per_row
+        """Bytes per element of the inputs, and of the result unless it has one for each row."""
+        count = self.inputs + 1 - OPERATIONS[self.operation].per_row
         return tuple(SIZES[name] for name in self.types[:count])
 
     @property
     def guide(self) -> int:
         """The operand whose order is followed: scattered stores cost more than scattered loads."""
         return len(self.sizes) - 1
+
+    def varies_along_rows(self, operand: int) -> bool:
+        option = operand - self.inputs - 1
+        return self.fusion.operands[option] in ENTRIES if option >= 0 else operand <= self.guide
 
     @property
     def columns(self) -> bool:
@@ -61,10 +76,15 @@ class Layout(NamedTuple):
         )
 
 
-def layout_of(operation: str, forms: Sequence[Form], axes: Sequence[int]) -> Layout:
-    """Sort and merge dimensions. A per-row result comes with its reduced axes kept, as 1."""
-    shape = forms[0].shape
-    guide = 0 if OPERATIONS[operation].per_row else len(forms) - 1
+def layout_of(
+    operation: str, forms: Sequence[Form], axes: Sequence[int], fusion: Fusion = PLAIN
+) -> Layout:
+    """Sort and merge dimensions. Every form has the first one's rank, and broadcasts to it."""
+    shape, constants = forms[0].shape, []
+    guide = 0 if OPERATIONS[operation].per_row else len(OPERATIONS[operation].inputs)
+    if fusion.causal:  # Each query sees one key more than the one before, and the last sees all.
+        forms = [*forms, Form(shape, (*[0] * (len(shape) - 2), 1, 0), "int8")]
+        constants.append(shape[-1] - shape[-2] + 1)
 
     def merged(group: Iterable[int]) -> tuple[Dimension, ...]:
         dimensions: list[Dimension] = []
@@ -85,6 +105,8 @@ def layout_of(operation: str, forms: Sequence[Form], axes: Sequence[int]) -> Lay
         tuple(form.phase for form in forms),
         merged(axis for axis in range(len(shape)) if axis not in axes),
         merged(axes),
+        fusion,
+        tuple(constants),
     )
 
 

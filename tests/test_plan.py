@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numba_softmax import KERNELS, _arguments
+from numba_softmax import KERNELS, _arguments, _forms
 from numba_softmax._layout import dense_form
 from numba_softmax._operations import OPERATIONS
 from numba_softmax._plan import Gpu, plan_for
@@ -20,8 +20,7 @@ DESKTOP = Gpu("RTX 5090", (12, 0), processors=170, shared_bytes=99 * 1024, clust
 def plan(shape, axis=-1, dtype="float32", operation="softmax", kernel=None, gpu=HOPPER, **changes):
     request = _arguments.request(operation, axis, None, kernel, None)
     inputs = [dense_form(shape, dtype)._replace(**changes)] * len(OPERATIONS[operation].inputs)
-    forms = [*inputs, _arguments.result_form(request, inputs, None)]
-    return plan_for(_arguments.layout(request, forms), gpu, kernel)
+    return plan_for(_forms.layout(request, _forms.operands(request, [*inputs, None])), gpu, kernel)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .._arguments import request
+from .._forms import check_type
 from .library import Library
 
 _MODULES = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "numba": "numba"}
@@ -19,10 +21,8 @@ def gpu_library(array: Any) -> Library | None:
 
 def as_numpy(name: str, array: Any, first: str) -> Any:
     """Return the argument `name` as a NumPy array. The argument `first` is on the host."""
-    if isinstance(array, np.ma.MaskedArray):
-        raise TypeError(
-            f"{name} is a masked array, which is not supported; pass {name}.filled(-np.inf)"
-        )
+    if np.ma.isMaskedArray(array) and array.mask.any():
+        raise TypeError(f"{name} has masked elements, which have no meaning there; fill them in")
     if gpu_library(array):
         raise ValueError(f"{name} is on a GPU, but {first} is not")
     library = _library_of(array.__class__)
@@ -39,6 +39,32 @@ def as_writable_numpy(out: Any, first: str) -> Any:
     if not array.flags.writeable:
         raise ValueError("out is read-only")
     return array
+
+
+def type_of(name: str, array: Any, x: Any, shape: tuple[int, ...] | None = None) -> str:
+    """Return the checked type of "x" or "out", which must be where `x` is and may need a shape."""
+    if library := gpu_library(x) and gpu_library(array):
+        named, stream = request("sum", None, None, None, None), library.stream(array)
+        _, (_, found, _, _, dtype, _) = library.describe(named, name == "out", array, stream)
+    elif gpu_library(x):
+        raise ValueError(f"{name} is not on a GPU, but x is")
+    else:
+        host = as_writable_numpy(array, "x") if name == "out" else as_numpy(name, unmasked(x), "x")
+        found, dtype = host.shape, host.dtype.name
+    dtype = str(dtype).removeprefix("torch.")
+    check_type(name, dtype)
+    if shape not in (None, tuple(found)):
+        raise ValueError(f"{name} has shape {tuple(found)}, but the result has shape {shape}")
+    return dtype
+
+
+def unmasked(array: Any) -> Any:
+    return array.data if np.ma.isMaskedArray(array) else array
+
+
+def unbroadcast(array: Any) -> Any:
+    """Return the smallest view of a NumPy array that broadcasts back to it."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
 def like(array: Any, result: Any) -> Any:

@@ -48,17 +48,16 @@ class Jax(Other):
             result = jax.numpy.empty(form.shape, DTYPES[form.dtype], device=like.device)
         return result, view(result, stream or 1).ptr
 
-    def retain(self, inputs: Sequence[Any], stream: int) -> None:
+    def retain(self, arrays: Sequence[Any], stream: int) -> None:
         from .._cuda.driver import Event
 
-        done = Event(self.device(inputs[0]), stream)
+        done = Event(self.device(arrays[0]), stream)
         with self._lock:
             while self._in_use and self._in_use[0][0].has_passed():
                 self._in_use.popleft()
-            self._in_use.append((done, inputs))
+            self._in_use.append((done, arrays))
 
-    def deliver(self, result: Any, inputs: Sequence[Any], stream: int) -> Any:
-        self.retain([*inputs, result], stream)
+    def deliver(self, result: Any, stream: int) -> Any:
         with jax.enable_x64(True):
             return jax.dlpack.from_dlpack(_Pending(result, self.device(result), stream))
 

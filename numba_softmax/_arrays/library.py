@@ -16,6 +16,7 @@ Description = tuple[int, Sequence[int], Sequence[int], int, Any, int]
 
 class Library(ABC):
     c_order = False  # Whether its arrays can be in no other order.
+    hands_over = False  # Whether it needs `retain` and `deliver`.
 
     def on_gpu(self, array: Any) -> bool:
         return True
@@ -57,9 +58,9 @@ class Library(ABC):
     def device(self, array: Any) -> int:
         """Return the number of the GPU that an array is on."""
 
-    def retain(self, inputs: Sequence[Any], stream: int) -> None:  # noqa: B027
-        """Keep inputs from being freed until `stream` is done, if the library would not."""
+    def retain(self, arrays: Sequence[Any], stream: int) -> None:  # noqa: B027
+        """Keep arrays from being freed until `stream` is done, if the library would not."""
 
-    def deliver(self, result: Any, inputs: Sequence[Any], stream: int) -> Any:
+    def deliver(self, result: Any, stream: int) -> Any:
         """Return what the caller gets for `empty`'s array, which `stream` is filling."""
         return result

@@ -1,7 +1,6 @@
 """Any other array with DLPack or the CUDA array interface. Its results are NumPy arrays."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,22 @@ from .library import Description, Library
 _DLPACK_GPUS = (2, 13)  # CUDA and CUDA managed memory.
 
 
+class Staged:
+    """A result in GPU memory of our own, on its way to the host or to a second kernel."""
+
+    def __init__(self, buffer: Any, form: Form) -> None:
+        self.buffer, self.form = buffer, form
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        shape, strides, dtype, _ = self.form
+        data = self.buffer.address, False
+        return {"shape": shape, "strides": strides, "typestr": dtype, "data": data, "version": 3}
+
+
 class Other(Library):
+    hands_over = True
+
     def on_gpu(self, array: Any) -> bool:
         if hasattr(array, "__dlpack_device__"):
             return array.__dlpack_device__()[0] in _DLPACK_GPUS
@@ -50,10 +64,10 @@ class Other(Library):
         buffer, address = self.scratch(
             like, math.prod(form.shape) * SIZES[form.dtype], stream, own_stream
         )
-        return (buffer, form), address
+        return Staged(buffer, form), address
 
-    def deliver(self, result: Any, inputs: Sequence[Any], stream: int) -> Any:
-        buffer, form = result
+    def deliver(self, result: Any, stream: int) -> Any:
+        buffer, form = result.buffer, result.form
         array = np.ndarray(form.shape, DTYPES[form.dtype], strides=form.strides)
         buffer.download(array.ctypes.data, array.nbytes)
         return array

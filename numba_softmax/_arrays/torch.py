@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from .._arguments import Request, check_type
+from .._arguments import Request
+from .._forms import check_type
 from .._layout import VECTOR_BYTES, Form
 from .._types import DTYPES, SIZES
 from .library import Description, Library
@@ -84,8 +85,8 @@ def _allocating_on(stream: int, device: Any) -> AbstractContextManager[Any]:
 def _check(name: str, tensor: Any) -> None:
     if tensor.requires_grad and torch.is_grad_enabled():
         raise TypeError(
-            f"{name} requires a gradient, which this function would lose. Pass {name}.detach(), or "
-            "use torch.no_grad(); autograd is for numba_softmax.torch, which is not released yet"
+            f"{name} requires a gradient, which this function would lose. Call "
+            f"numba_softmax.torch for autograd, or pass {name}.detach()"
         )
     if tensor.layout is not torch.strided:
         raise TypeError(f"{name} has the layout {tensor.layout}; pass a dense tensor")

@@ -1,6 +1,7 @@
 """The CPU path: the same operations as the kernels', compiled for the host. It works in float64."""
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -10,71 +11,124 @@ import numpy as np
 
 from .. import _exp
 from .._layout import Layout
-from .._operations import OPERATIONS, Function, Maths
-from .elements import jit, reader, writer
+from .._operations import OPERATIONS, Function, Fusion, Hook, Maths
+from .elements import jit
+from .operands import Operands, Site, offset
 
 CHUNK = 512  # Elements of a row that are summarised at once.
-_MATHS = Maths(jit, np.float64, jit(_exp.exp), jit(lambda x: 1.0 / x), math.log1p)
+_MATHS = Maths(
+    jit,
+    np.float64,
+    jit(_exp.exp),
+    jit(lambda x: 1.0 / x),
+    operator.mul,
+    math.log,
+    math.log1p,
+    math.tanh,
+)
 
 
-def run(layout: Layout, arrays: Sequence[Any], scale: float) -> None:
-    """Compute the last of `arrays` from the others."""
+def run(layout: Layout, arrays: Sequence[Any], scalars: Sequence[float]) -> None:
+    """Compute the results among `arrays`, which are the layout's operands, from the others."""
     kept, reduced = (
         np.array([(size, *strides) for size, strides in dimensions], np.int64)
         for dimensions in (layout.kept, layout.reduced)
     )
-    addresses = np.array([array.ctypes.data for array in arrays], np.int64)
-    _compiled(layout.operation, layout.types)(addresses, kept, reduced, scale)
-
-
-@jit
-def _offset(index: int, dimensions: Any, operand: int) -> Any:
-    """Return a flat index's byte offset. Each line of `dimensions` is a size and then strides."""
-    offset = 0
-    for d in range(len(dimensions) - 1):
-        index, position = divmod(index, dimensions[d, 0])
-        offset += position * dimensions[d, 1 + operand]
-    return offset + index * dimensions[-1, 1 + operand]
+    addresses = np.array([*(array.ctypes.data for array in arrays), *layout.constants], np.int64)
+    compiled = _compiled(layout.operation, layout.fusion, layout.types)
+    compiled(addresses, kept, reduced, np.array(scalars, np.float64))
 
 
 @cache
-def _compiled(name: str, types: tuple[str, ...]) -> Function:
+def _compiled(name: str, fusion: Fusion, types: tuple[str, ...]) -> Function:
     operation = OPERATIONS[name]
-    empty, summarise, _, finish, result, merge = operation.steps(_MATHS)
-    per_row, inputs = operation.per_row, len(operation.inputs)
-    read_first, read_last, write = reader(types[0]), reader(types[-2]), writer(types[-1])
-
-    @jit
-    def load(origins: Any, reduced: Any, start: int, count: int, values: Any) -> None:
-        for i in range(count):
-            values[0, 0, i] = read_first(origins[0] + _offset(start + i, reduced, 0))
-            if inputs > 1:
-                values[1, 0, i] = read_last(origins[1] + _offset(start + i, reduced, 1))
+    steps, operands = (
+        operation.steps(_MATHS, fusion),
+        Operands(len(operation.inputs), fusion, types),
+    )
+    (empty, summarise, _, merge), finish = steps.reduction, steps.finish
+    planes, per_row, read_row = operation.planes(fusion), operation.per_row, operands.row_reader()
+    load, store = _loader(operands, steps.prepare, planes), _storer(operands, steps.result)
+    pick, report = _picker(operands, steps.pick), jit(lambda site, rule, picked, row: None)
+    for each in ("out",) * per_row + fusion.reports:
+        report = _reporter(report, operands.writer(each), steps.reports[each])
 
     @numba.njit(nogil=True, error_model="numpy")
-    def rows(addresses: Any, kept: Any, reduced: Any, scale: float) -> None:
-        length = reduced[:, 0].prod()
-        values, origins = np.empty((inputs, 1, CHUNK)), np.empty_like(addresses)
-        for row in range(kept[:, 0].prod()):
-            for operand in range(inputs + 1):
-                origins[operand] = addresses[operand] + _offset(row, kept, operand)
-
-            summary = empty
+    def rows(addresses: Any, kept: Any, reduced: Any, scalars: Any) -> None:
+        length, values = reduced[:, 0].prod(), np.empty((planes, 1, CHUNK))
+        site = Site(np.empty_like(addresses), reduced, length, scalars)
+        for number in range(kept[:, 0].prod()):
+            for operand in range(len(addresses)):
+                site.origins[operand] = addresses[operand] + offset(number, kept, operand)
+            row, summary = read_row(site, 0), empty
             for start in range(0, length, CHUNK):
                 count = min(CHUNK, length - start)
-                load(origins, reduced, start, count, values)
-                summary = merge(summary, summarise(0, values, 0, count))
-            rule = finish(summary, summary)
+                load(site, row, start, count, values)
+                summary = merge(summary, summarise(0, values, 0, count, (row,)), row)
+            rule = finish(summary, summary, row)
 
-            if per_row:
-                write(origins[inputs], result(0, values, 0, rule, scale))
-                continue
-            for start in range(0, length, CHUNK):
+            report(site, rule, pick(site, row), row)
+            for start in range(0, 0 if per_row else length, CHUNK):
                 count = min(CHUNK, length - start)
                 if length > CHUNK:
-                    load(origins, reduced, start, count, values)
-                for i in range(count):
-                    address = origins[inputs] + _offset(start + i, reduced, inputs)
-                    write(address, result(0, values, i, rule, scale))
+                    load(site, row, start, count, values)
+                store(site, row, start, count, values, rule)
 
     return rows
+
+
+def _loader(operands: Operands, hook: Hook | None, planes: int) -> Function:
+    read_first, read_last = operands.reader(0), operands.reader(operands.inputs - 1)
+    prepare, fields = hook or Hook(jit(lambda x, inside, entry, row: (x, 1.0)))
+    read_entry, paired, weighted = operands.entry_reader(fields), operands.inputs > 1, planes > 1
+
+    def load(site: Site, row: Any, start: int, count: int, values: Any) -> None:
+        for i in range(count):
+            x, entry = read_first(site, start + i), read_entry(site, start + i)
+            values[0, 0, i], weight = prepare(x, True, entry, row)
+            if weighted:
+                values[1, 0, i] = read_last(site, start + i) if paired else weight
+
+    return jit(load)
+
+
+def _storer(operands: Operands, hook: Hook | None) -> Function:
+    if hook is None:
+        return jit(lambda site, row, start, count, values, rule: None)
+    result, read_entry, write = (
+        hook.function,
+        operands.entry_reader(hook.fields),
+        operands.writer("out"),
+    )
+
+    def store(site: Site, row: Any, start: int, count: int, values: Any, rule: Any) -> None:
+        for i in range(count):
+            write(site, start + i, result(0, values, i, rule, read_entry(site, start + i), row))
+
+    return jit(store)
+
+
+def _picker(operands: Operands, hook: Hook | None) -> Function:
+    if hook is None:
+        return jit(lambda site, row: None)
+    prepare, read, read_entry = (
+        hook.function,
+        operands.reader(0),
+        operands.entry_reader(hook.fields),
+    )
+
+    def pick(site: Site, row: Any) -> Any:
+        if not 0 <= row.targets < site.length:
+            return 0.0, 0.0
+        index = int(row.targets)
+        return prepare(read(site, index), True, read_entry(site, index), row)
+
+    return jit(pick)
+
+
+def _reporter(earlier: Function, write: Function, value: Function) -> Function:
+    def report(site: Site, rule: Any, picked: Any, row: Any) -> None:
+        earlier(site, rule, picked, row)
+        write(site, 0, value(rule, picked, row))
+
+    return jit(report)

@@ -44,7 +44,7 @@ def _fingerprint() -> bytes:
     """Return a digest of what shapes a kernel besides its variant: our source and the tools."""
     package = Path(__file__).parent.parent
     sources = (
-        "_operations.py",
+        "_operations/*.py",
         "_exp.py",
         "_types.py",
         "_layout.py",

@@ -35,7 +35,9 @@ class Launcher(threading.local):
                 function = Pointer(int(_function(launch.variant, device)))
             stream_field = Pointer.from_address(config.hStream.getPtr())
             kernels.append((stream_field, (Pointer(config.getPtr()), function, pointers, None)))
-        fill = struct.Struct(f"{len(plan.problem.addresses) + 1}qd").pack_into
+        fusion = plan.launches[0].variant.fusion
+        changing = len(plan.problem.addresses) - fusion.causal
+        fill = struct.Struct(f"q{len(fusion.scalars)}d{changing}q").pack_into
         self.scratch_bytes, self.device = plan.scratch_bytes, device
         # The two calls that every launch makes go through ctypes, which has less overhead.
         library, current = ctypes.CDLL(DRIVER), Pointer()
@@ -43,14 +45,16 @@ class Launcher(threading.local):
         # One attribute, because each lookup on a thread-local object costs as much as a call.
         self.ready = *calls, fill, argument, kernels, current, int(driver.context(device))
 
-    def start(self, addresses: Sequence[int], scratch: int, scale: float, stream: int) -> None:
+    def start(
+        self, addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
+    ) -> None:
         update_current, launch_kernel, fill, argument, kernels, current, context = self.ready
         update_current()
         if current.value != context:
             with driver.using(self.device):
-                self.start(addresses, scratch, scale, stream)
+                self.start(addresses, scratch, scalars, stream)
             return
-        fill(argument, 0, *addresses, scratch, scale)
+        fill(argument, 0, scratch, *scalars, *addresses)
         for stream_field, arguments in kernels:
             stream_field.value = stream
             if status := launch_kernel(*arguments):

@@ -9,9 +9,10 @@ unbroken piece. What is left at the two ends, the *edges*, is dealt out element 
 
 from typing import NamedTuple
 
-from .._operations import Function
+from .._operations import Function, Row
 from .._plan.variant import LINE, SHARED_HEADER, WARP, Nest, Problem, Variant
 from .._types import SIZES
+from .options import row_reader
 from .target import cuda, device, memory, primitives
 
 IDLE = WARP  # The rank of a thread with no row. It leads nothing and gets no edge.
@@ -22,6 +23,7 @@ class Share(NamedTuple):
     """One thread's place in its segment. Indices count elements along the row."""
 
     origins: tuple[int, ...]  # The address of the row in each operand.
+    rows: tuple[Row, ...]  # The options of each track's row.
     begin: int  # The segment's first index,
     body: int  # the first of its whole vectors,
     end: int  # and the index past its last.
@@ -66,7 +68,7 @@ def locator(variant: Variant) -> Function:
     lanes, across, tracks, along = variant.lanes, variant.across, variant.tracks, variant.along
     vectors, columns, ragged = variant.vectors, variant.columns, variant.edges > 0
     in_warp, split = variant.scope == "warp", variant.scope in ("cluster", "grid")
-    guide = len(variant.modes) - 1
+    guide, options_of = variant.guide, row_reader(variant)
     itemsize = SIZES[variant.types[guide]]
     # A shifted load reaches into the vectors on either side, which must be in the row too.
     margin = along if "shifted" in variant.modes else 0
@@ -87,10 +89,11 @@ def locator(variant: Variant) -> Function:
 
         begin = cuda.blockIdx.y * problem.span if split else 0
         size = max(min(problem.span, problem.length - begin), 0) if split else problem.length
+        busy = True
         if in_warp and row >= problem.rows:
-            size, rank = 0, IDLE
+            size, rank, busy = 0, IDLE, False
         if columns and _peel(row, problem.kept, 0)[1] >= problem.inner:
-            size, rank = 0, IDLE
+            size, rank, busy = 0, IDLE, False
 
         head, first = 0, warp * vectors * lanes + lane
         if ragged:
@@ -101,6 +104,7 @@ def locator(variant: Variant) -> Function:
         count = divide(max(size - head - margin, 0), along)[0]
         stride = warps * lanes * vectors
         chunks = problem.chunks - (first + (problem.chunks - 1) * stride >= count)
-        return Share(origins, begin, begin + head, begin + size, count, first, stride, chunks, rank)
+        rows, body, end = options_of(problem, origins, busy), begin + head, begin + size
+        return Share(origins, rows, begin, body, end, count, first, stride, chunks, rank)
 
     return locate

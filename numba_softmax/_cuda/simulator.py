@@ -23,14 +23,17 @@ def empty(form: Form) -> Any:
     return np.ndarray(form.shape, dtype, memory, -memory.ctypes.data % line, form.strides)
 
 
-def run(plan: Plan, arrays: Sequence[Any], scale: float) -> None:
+def run(plan: Plan, arrays: Sequence[Any], scalars: tuple[float, ...]) -> None:
     from .kernels import kernel_for  # These import Numba, which is slow to load.
     from .simulated.machine import simulate
 
     assert plan.problem is not None
     scratch = np.full(plan.scratch_bytes, 0xFF, np.uint8)
     addresses = tuple(array.ctypes.data for array in arrays)
-    problem = plan.problem._replace(addresses=addresses, scratch=scratch.ctypes.data, scale=scale)
+    addresses += plan.problem.addresses[len(arrays) :]
+    problem = plan.problem._replace(
+        scratch=scratch.ctypes.data, scalars=scalars, addresses=addresses
+    )
     extents = [range(*byte_bounds(array)) for array in (*arrays, scratch)]
     for launch in plan.launches:
         simulate(kernel_for(launch.variant), launch, problem, extents)

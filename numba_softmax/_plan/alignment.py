@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from .._layout import VECTOR_BYTES, Layout
+from .._types import SIZES
 from .variant import Mode
 
 
@@ -20,9 +21,10 @@ class Alignment(NamedTuple):
 
 def align(layout: Layout, columns: bool, widest: int = VECTOR_BYTES) -> Alignment:
     """Return the widest vectors, of at most `widest` elements, that the guide can be cut into."""
-    sizes, guide = layout.sizes, layout.guide
+    sizes, guide = [SIZES[name] for name in layout.types], layout.guide
     run, *others = layout.kept + layout.reduced if columns else layout.reduced + layout.kept
-    full = min(VECTOR_BYTES // max(sizes), widest) if run.strides[guide] == sizes[guide] else 1
+    gapless = run.strides[guide] == sizes[guide]
+    full = min(VECTOR_BYTES // max(layout.sizes), widest) if gapless else 1
     # Rows along one dimension may start anywhere: their ends are fetched one element at a time.
     may_be_ragged = not columns and len(layout.reduced) == 1 and run.size >= 4 * full
 
@@ -39,11 +41,12 @@ def align(layout: Layout, columns: bool, widest: int = VECTOR_BYTES) -> Alignmen
         width //= 2
 
     def mode(operand: int) -> Mode:
-        if run.strides[operand] != sizes[operand]:
+        if run.strides[operand] != sizes[operand] or not layout.varies_along_rows(operand):
             return "scalar"
         if offsets(operand, width) == offsets(guide, width):
             return "vector"
-        return "shifted" if may_be_ragged and width * sizes[operand] == VECTOR_BYTES else "scalar"
+        fills_vector = width * sizes[operand] == VECTOR_BYTES
+        return "shifted" if may_be_ragged and fills_vector else "scalar"
 
     modes = tuple(map(mode, range(len(sizes))))
     return Alignment(width, modes, ragged="shifted" in modes or not is_whole(width))

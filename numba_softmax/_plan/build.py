@@ -95,6 +95,7 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     chunks = ceil_div(pieces * lanes, tiling.lanes)
     variant = Variant(
         layout.operation,
+        layout.fusion,
         layout.types,
         (len(layout.kept), len(layout.reduced)),
         gpu.capability,
@@ -133,9 +134,9 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     launch = Launch(variant, (blocks, parts), threads, SHARED_HEADER + shared, overlap)
     _check(layout, gpu, tiling, launch, chunks)
     problem = Problem(
-        addresses=(0,) * len(layout.types),
         scratch=0,
-        scale=1.0,
+        scalars=(0.0,) * len(layout.fusion.scalars),
+        addresses=(0,) * (len(layout.types) - len(layout.constants)) + layout.constants,
         rows=teams * together,
         inner=inner.size,
         length=layout.length,

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._layout import VECTOR_BYTES, Layout
 from .._operations import OPERATIONS
-from .._types import SIZES, compute_type
+from .._types import SIZES
 from .alignment import Alignment, align
 from .build import Gpu, Tiling, can_shelve, ceil_div, round_up, slots_for, span_of
 from .variant import WARP, Holding
@@ -34,8 +34,8 @@ class Job:
         return max(self.across, 1)
 
     @property
-    def inputs(self) -> int:
-        return len(self.layout.types) - 1
+    def planes(self) -> int:
+        return OPERATIONS[self.layout.operation].planes(self.layout.fusion)
 
     @property
     def per_row(self) -> bool:
@@ -44,12 +44,12 @@ class Job:
     @property
     def itemsize(self) -> int:
         """Bytes in the widest element that is moved; 8 whenever the work is done in float64."""
-        return 8 if compute_type(self.layout.types) == "float64" else max(self.layout.sizes)
+        return 8 if self.layout.real == "float64" else max(self.layout.sizes)
 
     @property
     def element_words(self) -> int:
-        """Registers that one element takes, over all inputs."""
-        return self.inputs * SIZES[compute_type(self.layout.types)] // 4
+        """Registers that one element takes, over all planes."""
+        return self.planes * SIZES[self.layout.real] // 4
 
     @property
     def load(self) -> int:
@@ -71,7 +71,7 @@ class Job:
         return slots_for(span_of(self.layout.length, parts, along), along, self.alignment, in_warp)
 
     def shelf_bytes(self, parts: int = 1) -> int:
-        return self.slots(parts) * self.side * self.inputs * VECTOR_BYTES
+        return self.slots(parts) * self.side * self.layout.inputs * VECTOR_BYTES
 
     def threads(self, vectors: int, parts: int = 1) -> int:
         """Return the threads that hold one part with `vectors` each."""

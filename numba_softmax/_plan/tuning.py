@@ -56,7 +56,7 @@ def _forced(job: Job, kernel: str) -> Tiling:
 def _vectors(job: Job, halved: bool = False) -> int:
     """Return how many vectors a thread should hold at once."""
     elements = table.ODD_COLUMN_ELEMENTS if job.across and job.width == 1 else table.ELEMENTS
-    return max(elements[job.itemsize] // (job.inputs * job.width * (1 + halved)), 1)
+    return max(elements[job.itemsize] // (job.planes * job.width * (1 + halved)), 1)
 
 
 def _in_tile(job: Job, teams: table.Teams) -> Tiling | None:

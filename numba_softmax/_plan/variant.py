@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from .._layout import Dimension
-from .._operations import OPERATIONS
+from .._operations import OPERATIONS, Fusion
 from .._types import SIZES, compute_type
 
 WARP = 32
@@ -21,6 +21,7 @@ class Variant(NamedTuple):
     """Every constant of one compiled kernel. It holds no size, so that many shapes share it."""
 
     operation: str
+    fusion: Fusion
     types: tuple[str, ...]
     ranks: tuple[int, int]  # How many dimensions are kept, and how many reduced.
     capability: tuple[int, int]
@@ -43,11 +44,25 @@ class Variant(NamedTuple):
 
     @property
     def real(self) -> str:
-        return compute_type(self.types)
+        return compute_type(self.types[: self.inputs + 1])
 
     @property
     def inputs(self) -> int:
         return len(OPERATIONS[self.operation].inputs)
+
+    @property
+    def guide(self) -> int:
+        """The operand that vectors are aligned with."""
+        return self.inputs - OPERATIONS[self.operation].per_row
+
+    @property
+    def space(self) -> str:
+        """The memory that threads take the input from, and put the result in."""
+        return "shared" if self.holding == "tile" else "global"
+
+    def operand(self, name: str) -> int:
+        """Return the number of an option's array, or of a report's; "out" is the result."""
+        return self.inputs + ("out", *self.fusion.operands).index(name)
 
     @property
     def tracks(self) -> int:
@@ -66,20 +81,29 @@ class Variant(NamedTuple):
 
     @property
     def held(self) -> tuple[int, int, int]:
-        """The shape of a thread's values: operands, tracks, and the body followed by the edges."""
-        return self.inputs, self.tracks, self.body + self.edges
+        """The shape of a thread's values: planes, tracks, and the body followed by the edges."""
+        return OPERATIONS[self.operation].planes(self.fusion), self.tracks, self.body + self.edges
 
     @property
     def example(self) -> "Problem":
         """An argument of the type that the kernel takes."""
         operands = len(self.types)
         kept, axis = (Nest.of([Dimension(1, (0,) * operands)] * rank) for rank in self.ranks)
-        return Problem((0,) * operands, 0, 1.0, 0, 0, 0, 0, 0, 0, 0, 0, kept, axis)
+        scalars = (0.0,) * len(self.fusion.scalars)
+        return Problem(0, scalars, (0,) * operands, 0, 0, 0, 0, 0, 0, 0, 0, kept, axis)
+
+    @property
+    def summary_size(self) -> int:
+        return OPERATIONS[self.operation].summary_size(self.fusion)
+
+    @property
+    def summary_bytes(self) -> int:
+        return self.summary_size * SIZES[self.real]
 
     @property
     def line_bytes(self) -> int:
         """The size of one summary for each of a team's rows."""
-        return self.across * self.tracks * 2 * SIZES[self.real]
+        return self.across * self.tracks * self.summary_bytes
 
 
 class Nest(NamedTuple):
@@ -99,9 +123,9 @@ class Nest(NamedTuple):
 class Problem(NamedTuple):
     """A kernel's one argument. The first three fields change from call to call."""
 
-    addresses: tuple[int, ...]  # Of the inputs and then the result.
     scratch: int  # Where the blocks of a grid leave their summaries.
-    scale: float
+    scalars: tuple[float, ...]
+    addresses: tuple[int, ...]
     rows: int
     inner: int  # How many of `kept.shape[0]` exist; columns are padded to whole teams.
     length: int

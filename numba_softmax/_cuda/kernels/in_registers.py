@@ -12,8 +12,8 @@ from .toolkit import toolkit
 
 
 def kernel_for(variant: Variant) -> Function:
-    access, (_, summarise, _, finish), (enter, meet) = toolkit(variant)
-    (load, load_edges, store, store_rest, *_), locate = access, locator(variant)
+    loads, (_, summarise, _, finish), (enter, meet), (store, store_rest) = toolkit(variant)
+    load, load_edges, locate = loads.load, loads.load_edges, locator(variant)
     held, real = variant.held, DTYPES[variant.real].type
 
     def in_registers(problem: Problem) -> None:
@@ -23,8 +23,8 @@ def kernel_for(variant: Variant) -> Function:
         load(problem, share, 0, values)
         load_edges(problem, share, values)
 
-        own = summarise(values, 0, held[2])
-        rules = finish(own, meet(problem, own))
+        own = summarise(values, 0, held[2], share.rows)
+        rules = finish(own, meet(problem, own, share.rows), share.rows)
 
         store(problem, share, 0, values, rules)
         store_rest(problem, share, values, rules)

@@ -15,11 +15,11 @@ from .toolkit import toolkit
 
 
 def kernel_for(variant: Variant) -> Function:
-    access, tracks, (enter, meet) = toolkit(variant)
-    _, load_edges, store, store_rest, _, shelve, unshelve = access
+    loads, tracks, (enter, meet), (store, store_rest) = toolkit(variant)
+    load_edges, shelve, unshelve = loads.load_edges, loads.shelve, loads.unshelve
     (_, summarise, merge, finish), locate = tracks, locator(variant)
-    (first_pass, second_pass), spills = passes(variant, access, tracks), variant.holding == "spill"
-    await_copies = memory.copy_waiter(variant.capability)
+    first_pass, second_pass = passes(variant, loads, tracks, store)
+    await_copies, spills = memory.copy_waiter(variant.capability), variant.holding == "spill"
     held, body, real = variant.held, variant.body, DTYPES[variant.real].type
 
     def in_shared(problem: Problem) -> None:
@@ -34,13 +34,13 @@ def kernel_for(variant: Variant) -> Function:
         if spills:
             summaries = first_pass(problem, share, shelved, values)
         else:
-            summaries = summarise(values, body, held[2])
+            summaries = summarise(values, body, held[2], share.rows)
         await_copies()
         for chunk in range(shelved):
             unshelve(problem, share, chunk, values)
-            summaries = merge(summaries, summarise(values, 0, body))
-        summaries = meet(problem, summaries)
-        rules = finish(summaries, summaries)
+            summaries = merge(summaries, summarise(values, 0, body, share.rows), share.rows)
+        summaries = meet(problem, summaries, share.rows)
+        rules = finish(summaries, summaries, share.rows)
 
         store_rest(problem, share, values, rules)
         if spills:

@@ -10,6 +10,7 @@ from ..._layout import VECTOR_BYTES
 from ..._operations import Function
 from ..._plan.variant import Problem, Variant
 from ..._types import DTYPES, SIZES
+from ..options import row_reader
 from ..share import IDLE, Share, offset_of, region
 from ..target import cuda, device, memory, primitives
 from .toolkit import toolkit
@@ -18,7 +19,7 @@ divide, narrow, unrolled = primitives.divide, primitives.narrow, primitives.unro
 
 
 def kernel_for(variant: Variant) -> Function:
-    (load, _, store, store_rest, *_), (_, summarise, _, finish), (enter, meet) = toolkit(variant)
+    (load, *_), (_, summarise, _, finish), (enter, meet), (store, store_rest) = toolkit(variant)
     (copy_in, copy_out, locate), lanes = _tiles(variant), variant.lanes
     await_copies = memory.copy_waiter(variant.capability)
     held, real = variant.held, DTYPES[variant.real].type
@@ -35,8 +36,8 @@ def kernel_for(variant: Variant) -> Function:
         while done < rows:
             share = locate(problem, first, done, rows)
             load(problem, share, 0, values)
-            own = summarise(values, 0, held[2])
-            rules = finish(own, meet(problem, own))
+            own = summarise(values, 0, held[2], share.rows)
+            rules = finish(own, meet(problem, own, share.rows), share.rows)
             store(problem, share, 0, values, rules)
             store_rest(problem, share, values, rules)
             done += divide(cuda.blockDim.x, lanes)[0]
@@ -49,7 +50,7 @@ def kernel_for(variant: Variant) -> Function:
 
 def _tiles(variant: Variant) -> tuple[Function, Function, Function]:
     """Return `copy_in` and `copy_out`, of `(problem, first, rows)`, and `locate`."""
-    sizes, tiled = tuple(SIZES[name] for name in variant.types), len(variant.modes)
+    sizes, tiled = tuple(SIZES[name] for name in variant.types), variant.guide + 1
     lanes, inputs = variant.lanes, variant.inputs
 
     @device
@@ -77,13 +78,16 @@ def _tiles(variant: Variant) -> tuple[Function, Function, Function]:
             return ends(operand, problem, first)[1] + offset_of(row, problem.kept, operand)
         return problem.addresses[operand] + offset_of(first + row, problem.kept, operand)
 
-    origins_of = unrolled([origin] * len(sizes))
+    origins_of, options_of = unrolled([origin] * len(sizes)), row_reader(variant)
 
     @device
     def locate(problem: Problem, first: int, done: int, rows: int) -> Share:
         team, lane = divide(cuda.threadIdx.x, lanes)
-        size, rank = (narrow(problem.length), lane) if done + team < rows else (0, IDLE)
-        return Share(origins_of(problem, first, done + team), 0, 0, size, size, lane, 0, 1, rank)
+        origins, busy = origins_of(problem, first, done + team), done + team < rows
+        size, rank = (narrow(problem.length), lane) if busy else (0, IDLE)
+        return Share(
+            origins, options_of(problem, origins, busy), 0, 0, size, size, lane, 0, 1, rank
+        )
 
     return unrolled([copy_in] * inputs), unrolled([copy_out] * (tiled - inputs)), locate
 

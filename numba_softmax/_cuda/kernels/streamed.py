@@ -5,8 +5,9 @@ from typing import Any
 from ..._operations import OPERATIONS, Function, Values
 from ..._plan.variant import Problem, Variant
 from ..._types import DTYPES
-from ..access import Access, Rules
+from ..loads import Loads
 from ..share import Share, locator
+from ..stores import Rules
 from ..target import cuda, device
 from .toolkit import Tracks, toolkit
 
@@ -14,9 +15,9 @@ SHORTEST_STRETCH = 16
 
 
 def kernel_for(variant: Variant) -> Function:
-    access, tracks, (enter, meet) = toolkit(variant)
-    (first_pass, second_pass), locate = passes(variant, access, tracks), locator(variant)
-    (_, load_edges, _, store_rest, *_), (empty, _, _, finish) = access, tracks
+    loads, tracks, (enter, meet), (store, store_rest) = toolkit(variant)
+    (first_pass, second_pass), locate = passes(variant, loads, tracks, store), locator(variant)
+    load_edges, empty, finish = loads.load_edges, tracks.empty, tracks.finish
     held, real = variant.held, DTYPES[variant.real].type
     reads, writes = variant.phase != "second", variant.phase != "first"
     rereads = writes and not OPERATIONS[variant.operation].per_row
@@ -27,8 +28,9 @@ def kernel_for(variant: Variant) -> Function:
         values = cuda.local.array(held, real)
         load_edges(problem, share, values)
 
-        summaries = meet(problem, first_pass(problem, share, 0, values) if reads else empty)
-        rules = finish(summaries, summaries)
+        summaries = first_pass(problem, share, 0, values) if reads else empty
+        summaries = meet(problem, summaries, share.rows)
+        rules = finish(summaries, summaries, share.rows)
 
         if writes:
             store_rest(problem, share, values, rules)
@@ -38,23 +40,28 @@ def kernel_for(variant: Variant) -> Function:
     return streamed
 
 
-def passes(variant: Variant, access: Access, tracks: Tracks) -> tuple[Function, Function]:
+def passes(
+    variant: Variant, loads: Loads, tracks: Tracks, store: Function
+) -> tuple[Function, Function]:
     """Return the two passes over the chunks from `first` on. The first takes in the edges too."""
-    load, reload, store = access.load, access.reload, access.store
+    load, reload = loads.load, loads.reload
     (empty, summarise, merge, _), body, end = tracks, variant.body, variant.held[2]
+    has_edges = end > body
 
     @device
     def first_pass(problem: Problem, share: Share, first: int, values: Values) -> Any:
         # Rounding errors grow with the length of a chain of merges. Stretches that each grow by
         # one chunk keep every chain near the square root of the count.
-        summaries, stretch = empty, SHORTEST_STRETCH
+        summaries, stretch, rows = empty, SHORTEST_STRETCH, share.rows
         while first < share.chunks:
             recent = empty
             for chunk in range(first, min(first + stretch, share.chunks)):
                 load(problem, share, chunk, values)
-                recent = merge(recent, summarise(values, 0, body))
-            summaries, first, stretch = merge(summaries, recent), first + stretch, stretch + 1
-        return merge(summaries, summarise(values, body, end)) if end > body else summaries
+                recent = merge(recent, summarise(values, 0, body, rows), rows)
+            summaries, first, stretch = merge(summaries, recent, rows), first + stretch, stretch + 1
+        if has_edges:
+            return merge(summaries, summarise(values, body, end, rows), rows)
+        return summaries
 
     @device
     def second_pass(

@@ -54,7 +54,9 @@ def _widen(builder: Builder, words: list[Value], dtype: str, i: int, real: Value
         value = builder.bitcast(builder.shl(builder.lshr(word, shift), I32(16)), F32)
     else:
         value = builder.bitcast(bits, F64 if size == 8 else F32)
-    return value if value.type == real else builder.fpext(value, real)
+    if value.type == real:
+        return value
+    return builder.fpext(value, real) if real == F64 else builder.fptrunc(value, real)
 
 
 def _half(builder: Builder, value: Value, dtype: str) -> Value:

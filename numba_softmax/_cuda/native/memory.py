@@ -1,7 +1,7 @@
-"""Loads, stores and copies of up to 16 bytes, at byte addresses in global or shared memory.
+"""Loads, stores and copies, at byte addresses in global or shared memory.
 
-Each takes a `wanted` flag and becomes one predicated instruction. With no branches between them,
-all of a thread's loads are in flight before it waits for the first.
+Each takes a `wanted` flag and becomes one predicated instruction for every 16 bytes. With no
+branches between them, all of a thread's loads are in flight before it waits for the first.
 """
 
 from functools import cache
@@ -40,7 +40,7 @@ def reader(
     A shifted read takes any address. It loads the two aligned vectors that the address falls in.
     """
     kind, size = F32 if real == "float32" else F64, count * SIZES[dtype]
-    filler = np.full(VECTOR_BYTES, padding if dtype in FLOATS else 0, DTYPES[dtype]).view(np.int32)
+    filler = np.full(max(count, 4), padding if dtype in FLOATS else 0, DTYPES[dtype]).view(np.int32)
 
     @primitive(types.UniTuple(getattr(types, real), count), types.int64, types.boolean)
     def read(builder: Builder, address: Value, wanted: Value) -> list[Value]:
@@ -101,6 +101,10 @@ def copy_waiter(capability: Capability) -> Function:
 def _load(
     builder: Builder, space: str, size: int, address: Value, wanted: Value, words: list[Value]
 ) -> list[Value]:
+    if size > VECTOR_BYTES:
+        rest = size - VECTOR_BYTES, builder.add(address, I64(VECTOR_BYTES)), wanted, words[4:]
+        first = _load(builder, space, VECTOR_BYTES, address, wanted, words[:4])
+        return first + _load(builder, space, *rest)
     text = f"ld.{space}.{_SUFFIXES[size]} {_registers(0, len(words))}, [${len(words)}];"
     return ptx_if(builder, wanted, text, words, _pointer(builder, space, address))
 
@@ -108,6 +112,10 @@ def _load(
 def _store(
     builder: Builder, space: str, size: int, address: Value, wanted: Value, words: list[Value]
 ) -> None:
+    if size > VECTOR_BYTES:
+        rest = size - VECTOR_BYTES, builder.add(address, I64(VECTOR_BYTES)), wanted, words[4:]
+        _store(builder, space, *rest)
+        size, words = VECTOR_BYTES, words[:4]
     text = f"st.{space}.{_SUFFIXES[size]} [$0], {_registers(1, len(words))};"
     ptx_if(builder, wanted, text, [], _pointer(builder, space, address), *words)
 

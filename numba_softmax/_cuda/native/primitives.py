@@ -1,7 +1,8 @@
 """Unrolling, arithmetic and the ways that blocks wait for each other."""
 
 import math
-from collections.abc import Sequence
+from collections import namedtuple
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numba.cuda.extending import intrinsic
 
 from ... import _exp
 from ..._operations import Function, Maths
+from ..._types import SIZES
 from .emit import F32, I32, I64, Builder, Value, primitive, ptx
 
 cuda: Any = _cuda
@@ -45,6 +47,53 @@ def zipped(step: Function) -> Function:
         return _calls(typing_context, [step] * len(given[0]), given, elements, arguments)
 
     return intrinsic(typer)
+
+
+def records(fields: Mapping[str, Function], count: int) -> Function:
+    """Return `f(*args)`, which gives `count` named tuples.
+
+    Each field's function takes `args`, and gives a value for each tuple or one for them all.
+    """
+    record = namedtuple("Record", list(fields))  # type: ignore[misc]
+
+    def typer(typing_context: Any, *given: Any) -> Any:
+        signature, call = _calls(
+            typing_context, [*fields.values()], given, given, lambda builder, i, values: values
+        )
+        columns = signature.return_type
+        shared = [not isinstance(column, types.BaseTuple) for column in columns]
+        kinds = [column if one else column[0] for column, one in zip(columns, shared, strict=True)]
+        kind = types.BaseTuple.from_types(kinds, record)
+
+        def generate(context: Any, builder: Builder, *arguments: Any) -> Value:
+            table = call(context, builder, *arguments)
+            rows = [
+                [
+                    builder.extract_value(table, [k] if one else [k, i])
+                    for k, one in enumerate(shared)
+                ]
+                for i in range(count)
+            ]
+            made = [context.make_tuple(builder, kind, row) for row in rows]
+            return context.make_tuple(builder, types.UniTuple(kind, count), made)
+
+        return types.UniTuple(kind, count)(*signature.args), generate
+
+    return intrinsic(typer)
+
+
+@intrinsic
+def choose(typing_context: Any, items: Any, index: Any) -> Any:
+    """Return `items[index]` for an index that is known only at run time, with no branch."""
+
+    def generate(context: Any, builder: Builder, signature: Any, values: Any) -> Value:
+        chosen = builder.extract_value(values[0], 0)
+        for i in range(1, len(items)):
+            hit = builder.icmp_signed("==", values[1], I64(i))
+            chosen = builder.select(hit, builder.extract_value(values[0], i), chosen)
+        return chosen
+
+    return items[0](items, types.int64), generate
 
 
 def _calls(
@@ -106,9 +155,29 @@ def _reciprocal64(builder: Builder, x: Value) -> Value:
     return builder.fdiv(x.type(1), x)
 
 
+def _product(real: Any) -> Function:
+    @primitive(real, real, real)
+    def product(builder: Builder, a: Value, b: Value) -> Value:
+        return ptx(builder, f"mul.rn.f{real.bitwidth} $0, $1, $2;", a, b, gives=a.type, pure=True)
+
+    return product
+
+
 MATHS = {
-    "float32": Maths(device, np.float32, _exp32, _reciprocal32, math.log1p),
-    "float64": Maths(device, np.float64, device(_exp.exp), _reciprocal64, math.log1p),
+    name: Maths(
+        device,
+        getattr(np, name),
+        exp,
+        reciprocal,
+        _product(getattr(types, name)),
+        math.log,
+        math.log1p,
+        math.tanh,
+    )
+    for name, exp, reciprocal in [
+        ("float32", _exp32, _reciprocal32),
+        ("float64", device(_exp.exp), _reciprocal64),
+    ]
 }
 
 
@@ -136,18 +205,19 @@ def await_open_mailboxes(builder: Builder) -> None:
     ptx(builder, "barrier.cluster.wait;")
 
 
-def mailer(real: str) -> Function:
-    """Return `mail(part, address, barrier, pair)`, a store into another block's shared memory."""
-    pair_type = types.UniTuple(getattr(types, real), 2)
+def mailer(real: str, count: int) -> Function:
+    """Return `mail(part, address, barrier, values)`, a store into another block's shared memory."""
+    kind = types.UniTuple(getattr(types, real), count)
     store = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f" + real[-2:]
 
-    @primitive(types.void, types.int64, types.int64, types.int64, pair_type)
-    def mail(builder: Builder, part: Value, address: Value, barrier: Value, pair: Value) -> None:
+    @primitive(types.void, types.int64, types.int64, types.int64, kind)
+    def mail(builder: Builder, part: Value, address: Value, barrier: Value, values: Value) -> None:
         part, *local = (builder.trunc(number, I32) for number in (part, address, barrier))
         text = "mapa.shared::cluster.u32 $0, $1, $2;"
         remote = [ptx(builder, text, place, part, gives=I32, pure=True) for place in local]
-        values = [builder.extract_value(pair, i) for i in range(2)]
-        ptx(builder, store + " [$0], {$2, $3}, [$1];", *remote, *values)
+        for i in range(0, count, 2):
+            pair = [builder.extract_value(values, i + e) for e in range(2)]
+            ptx(builder, f"{store} [$0+{i * SIZES[real]}], {{$2, $3}}, [$1];", *remote, *pair)
 
     return mail
 

@@ -6,7 +6,7 @@ in a fixed order, so a result never depends on timing.
 
 from typing import NamedTuple
 
-from ..._operations import Function, Steps
+from ..._operations import Function, Reduction
 from ..._plan.variant import Problem, Variant
 from ..share import region
 from ..target import cuda, device, memory, primitives
@@ -19,10 +19,10 @@ WIDE = 4  # Threads side by side from which a team counts as wide.
 
 class Team(NamedTuple):
     enter: Function  # (problem): the first thing that a kernel does
-    meet: Function  # (problem, the thread's summaries) -> the rows'
+    meet: Function  # (problem, the thread's summaries, rows) -> the whole rows'
 
 
-def team(variant: Variant, steps: Steps) -> Team:
+def team(variant: Variant, reduction: Reduction) -> Team:
     follow, open_mailbox = primitives.follow_previous_kernel, primitives.open_mailbox
     clustered, overlaps = variant.scope == "cluster", variant.capability >= (9, 0)
     barrier, line_bytes = memory.shared_base, variant.line_bytes
@@ -34,12 +34,12 @@ def team(variant: Variant, steps: Steps) -> Team:
         if overlaps:
             follow()
 
-    in_warp, shape = across_warp(variant, steps), wide if variant.across >= WIDE else narrow
+    in_warp, shape = across_warp(variant, reduction), wide if variant.across >= WIDE else narrow
     if variant.scope == "warp":
-        return Team(enter, device(lambda problem, own: in_warp(own)))
+        return Team(enter, device(lambda problem, own, rows: in_warp(own, rows)))
     if variant.scope == "cluster":
-        return Team(enter, shape.across_cluster(variant, steps, in_warp))
-    in_block = shape.across_block(variant, steps, in_warp)
+        return Team(enter, shape.across_cluster(variant, reduction, in_warp))
+    in_block = shape.across_block(variant, reduction, in_warp)
     if variant.scope == "grid":
-        return Team(enter, across_grid(variant, steps, in_block))
-    return Team(enter, device(lambda problem, own: in_block(own, region(problem, 0))))
+        return Team(enter, across_grid(variant, reduction, in_block))
+    return Team(enter, device(lambda problem, own, rows: in_block(own, rows, region(problem, 0))))

@@ -5,12 +5,12 @@ It has a line for each of them, and on each line a place for every track of ever
 
 from typing import Any, NamedTuple
 
-from ..._operations import Function, Pair, Steps
+from ..._operations import Function, Reduction, Row, Summary
 from ..._plan.variant import WARP, Variant
-from ..._types import SIZES
 from ..target import cuda, device, memory, primitives
 
-Summaries = tuple[Pair, ...]
+Summaries = tuple[Summary, ...]
+Rows = tuple[Row, ...]
 divide, keep_rolled, unrolled = primitives.divide, primitives.keep_rolled, primitives.unrolled
 
 
@@ -20,22 +20,20 @@ class Board(NamedTuple):
     place: Function  # (board, line, track) -> address
     post: Function  # (summaries, board, line, wanted)
     fetch: Function  # (board, line, lines) -> that line's summaries; empty ones past the last
-    gather: Function  # (board, first, step, lines) -> every step-th line's summaries, merged
+    gather: Function  # (board, first, step, lines, rows) -> every step-th line's summaries, merged
 
 
-def board_in(space: str, variant: Variant, steps: Steps) -> Board:
+def board_in(space: str, variant: Variant, reduction: Reduction) -> Board:
     across, tracks, real = variant.across, variant.tracks, variant.real
-    pair_bytes, empty, merge = 2 * SIZES[real], steps.empty, steps.merge
-    read, write = (
-        memory.reader(space, real, 2, real, 0.0),
-        memory.writer(space, real, 2, real, variant.capability),
-    )
+    summary_bytes, empty, merge = variant.summary_bytes, reduction.empty, reduction.merge
+    read = memory.reader(space, real, len(empty), real, 0.0)
+    write = memory.writer(space, real, len(empty), real, variant.capability)
     may_loop = space == "global" or variant.lanes < WARP  # Else there is a lane for every line.
 
     @device
     def place(board: int, line: int, track: int) -> Any:
         column = divide(cuda.threadIdx.x, across)[1]
-        return board + ((line * tracks + track) * across + column) * pair_bytes
+        return board + ((line * tracks + track) * across + column) * summary_bytes
 
     @device
     def post_track(track: int, summaries: Summaries, board: int, line: int, wanted: bool) -> None:
@@ -49,11 +47,11 @@ def board_in(space: str, variant: Variant, steps: Steps) -> Board:
     fetch, merge_tracks = unrolled([fetch_track] * tracks), primitives.zipped(merge)
 
     @device
-    def gather(board: int, first: int, step: int, lines: int) -> Any:
+    def gather(board: int, first: int, step: int, lines: int, rows: Rows) -> Any:
         summaries, done = fetch(board, first, lines), step
         while may_loop and done < lines:
             keep_rolled()
-            summaries = merge_tracks(summaries, fetch(board, first + done, lines))
+            summaries = merge_tracks(summaries, fetch(board, first + done, lines), rows)
             done += step
         return summaries
 

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from numba import cuda as _cuda
 
+from ..._layout import VECTOR_BYTES
 from ..._operations import Function
 from ..._plan.build import Launch
 from ..._plan.variant import Problem
@@ -43,7 +44,9 @@ class Machine:
     def bytes_at(self, space: str, address: int, size: int, part: int | None = None) -> Any:
         """Return a view of memory, or fail as the GPU's memory checker would."""
         address = int(address)
-        assert address % size == 0, f"misaligned {size}-byte access to {space} memory"
+        assert address % min(size, VECTOR_BYTES) == 0, (
+            f"misaligned {size}-byte access to {space} memory"
+        )
         if space == "shared":
             block = self.shared[cuda.blockIdx.x, cuda.blockIdx.y if part is None else part]
             assert 0 <= address <= block.size - size, "access outside shared memory"

@@ -19,7 +19,7 @@ def reader(
 ) -> Function:
     def read(address: int, wanted: bool) -> Any:
         if not wanted:
-            return np.full(count, padding, real)
+            return (DTYPES[real].type(padding),) * count
         if shifted:
             skip = address % VECTOR_BYTES
             starts = (address - skip, address - skip + VECTOR_BYTES)
@@ -27,7 +27,7 @@ def reader(
             data = np.concatenate(both)[skip : skip + VECTOR_BYTES]
         else:
             data = machine.running.bytes_at(space, address, count * SIZES[dtype])
-        return data.view(DTYPES[dtype]).astype(real)
+        return tuple(data.view(DTYPES[dtype]).astype(real))
 
     return read
 

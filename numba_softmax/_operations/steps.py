@@ -1,0 +1,95 @@
+"""What an operation is made of.
+
+Every operation boils a row down to a *summary*: a peak, and totals that are relative to it. Pieces
+of a row merge by taking the highest peak, rebasing each one's totals on it and adding up, so a
+kernel may cut a row wherever it likes. A thread keeps its piece in `values[plane, track, i]`. A
+plane is an input, or the weights of the first; a track is one of the rows worked on side by side.
+
+Options reach the steps as two named tuples, which hold only those that the call has: `row`, with
+one value for a whole row, and `entry`, with one for each element.
+"""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from .fusion import Fusion
+
+Real = Any  # A float32 or a float64, as the target spells it.
+Summary = Any  # (peak, total), or a peak and three totals.
+Rule = Any  # What `result` and the reports need to know of a finished row.
+Values = Any
+Row = Any
+Entry = Any
+Function = Callable[..., Any]
+
+
+class Maths(NamedTuple):
+    """What a target lends to an operation."""
+
+    jit: Callable[[Function], Function]
+    real: Any
+    exp: Function
+    reciprocal: Function
+    product: Function  # Always rounded: never fused with an addition that follows.
+    log: Function
+    log1p: Function
+    tanh: Function
+
+
+class Reduction(NamedTuple):
+    empty: Summary  # That of no values.
+    summarise: Function  # (track, values, start, stop, rows) -> summary
+    rebase: Function  # (summary, peak, whether this is the one piece that leads, row) -> totals
+    merge: Function  # (summary, summary, row) -> summary
+
+
+class Hook(NamedTuple):
+    """A function of one element, and the fields that it wants in its `entry`."""
+
+    function: Function
+    fields: tuple[str, ...] = ()
+
+
+class Steps(NamedTuple):
+    """An operation with its options, compiled for one target."""
+
+    reduction: Reduction
+    finish: Function  # (the thread's own summary, the row's, row) -> rule
+    result: Hook | None = None  # (track, values, i, rule, entry, row) -> one element
+    reports: Mapping[str, Function] = MappingProxyType({})  # (rule, picked, row) -> a row's value
+    prepare: Hook | None = None  # (x, whether the row has it, entry, row) -> (logit, weight)
+    pick: Hook | None = None  # The same for the element at `row.targets`; it gives `picked`.
+
+
+class Operation(NamedTuple):
+    inputs: tuple[str, ...]
+    steps: Callable[[Maths, Fusion], Steps]
+    padding: float  # Stands in for values past the end of a row, and changes no summary.
+    per_row: bool = False  # The result is the report "out", and has no value for each element.
+    weighted_by: str = ""  # The option that adds a plane of weights.
+
+    def planes(self, fusion: Fusion) -> int:
+        return len(self.inputs) + fusion.has(self.weighted_by)
+
+    def summary_size(self, fusion: Fusion) -> int:
+        """Return the numbers in a summary: a weighted sum or mean needs more than one total."""
+        return 4 if self.per_row and self.planes(fusion) > 1 else 2
+
+
+def reduction(maths: Maths, empty: Summary, summarise: Function, rebase: Function) -> Reduction:
+    rebase, short = maths.jit(rebase), len(empty) == 2
+
+    def merge(a: Summary, b: Summary, row: Row) -> Summary:
+        peak, first_leads = max(a[0], b[0]), a[0] >= b[0]
+        x, y = rebase(a, peak, first_leads, row), rebase(b, peak, not first_leads, row)
+        if short:
+            return peak, x[0] + y[0]
+        return peak, x[0] + y[0], x[1] + y[1], x[2] + y[2]
+
+    return Reduction(empty, maths.jit(summarise), rebase, maths.jit(merge))
+
+
+def whole_summary(own: Summary, whole: Summary, row: Row) -> Rule:
+    """The `finish` of an operation whose rule is just the row's summary."""
+    return whole
