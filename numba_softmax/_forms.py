@@ -1,6 +1,7 @@
 """Checking that a call's arrays fit together, and working out the results that they ask for."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,8 @@ def check_type(name: str, dtype: str) -> None:
         raise TypeError(f"{name} must hold {wording}; it holds {dtype}")
 
 
-def operands(request: Request, given: Sequence[Form | None], c_order: bool = False) -> Operands:
+@lru_cache(256)
+def operands(request: Request, given: tuple[Form | None, ...], c_order: bool = False) -> Operands:
     """Check the forms that `request.names` names, of which `out`'s may be None."""
     names, count = request.names, request.names.index("out")
     named = {name: form for name, form in zip(names, given, strict=True) if form}
@@ -71,6 +73,7 @@ def operands(request: Request, given: Sequence[Form | None], c_order: bool = Fal
     return Operands(inputs, result, options, tuple(dense_form(row_shape, each) for each in types))
 
 
+@lru_cache(256)
 def layout(request: Request, forms: Operands) -> Layout:
     """Line the operands up with the input's axes, or raise a ValueError for one that cannot be."""
     shape, fusion = _full_shape(request, forms.inputs[0], forms.options), request.fusion

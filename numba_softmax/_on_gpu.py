@@ -118,7 +118,7 @@ def _plan(request: Request, library: Library, descriptions: Any) -> tuple[Plan, 
         return form
 
     given = [each and form_of(name, each) for name, each in zip(names, descriptions, strict=True)]
-    forms = _forms.operands(request, given, library.c_order)
+    forms = _forms.operands(request, tuple(given), library.c_order)
     plan = plan_for(_forms.layout(request, forms), driver.facts(device), request.kernel)
     return plan, forms, device
 

@@ -30,7 +30,7 @@ def run(
         if name != "out"
     }
     described = [target if name == "out" else arrays[name] for name in names]
-    forms = _forms.operands(request, [None if a is None else form_of(a) for a in described])
+    forms = _forms.operands(request, tuple(None if a is None else form_of(a) for a in described))
     layout = _forms.layout(request, forms)
     values = {**arrays, **dict(zip(request.fusion.scalars, scalars, strict=True))}
     _options.check_values(values, forms.inputs[0].shape, request.axis)
@@ -64,7 +64,7 @@ def run(
 def explain(request: Request, x: Any) -> Plan:
     array = _arrays.as_numpy("x", _arrays.unmasked(x), "x")
     form = form_of(array)
-    forms, where = _forms.operands(request, [form, None]), _destination(request, None)
+    forms, where = _forms.operands(request, (form, None)), _destination(request, None)
     if where == "cpu":
         reason = 'device="cpu" asks for it' if request.device else presence.obstacle()
         return Plan("cpu", str(reason))

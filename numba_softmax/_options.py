@@ -113,9 +113,9 @@ def split(options: Options, reports: tuple[str, ...]) -> tuple[Fusion, list[Any]
 
 def check_values(options: Options, shape: tuple[int, ...], axis: Any) -> None:
     """Check what the options of a call on the host hold. `shape` is the input's."""
-    temperature = np.asarray(options.get("temperature", 1.0))
-    for extreme in (temperature.min(initial=1), temperature.max(initial=1)):
-        _positive("temperature", float(extreme))
+    if "temperature" in options:
+        for extreme in (np.min, np.max):
+            _positive("temperature", float(extreme(options["temperature"], initial=1)))
     if "targets" in options:
         targets, classes = np.asarray(options["targets"]), shape[reduced_axes(axis, len(shape))[0]]
         wrong = ((targets < 0) | (targets >= classes)) & (targets != options["ignore_index"])

@@ -23,31 +23,91 @@ def operands(name, shape, dtype=np.float32, axis=-1):
     return logits(shape, dtype, seed=1), y.astype(np.float64).astype(dtype)
 
 
-@np.errstate(all="ignore")
-def exact(name, *inputs, axis=-1, scale=1.0, keepdims=False):
-    """Return the result, and the size of the largest term that went into each element."""
-    first, last = (
-        np.asarray(a).astype(np.float64).astype(np.longdouble) for a in (inputs[0], inputs[-1])
-    )
-    along = {"axis": axis if first.ndim else None, "keepdims": True}
-    if name in BACKWARD:
-        terms, weight = (
-            (first * last, last) if name == "softmax_backward" else (first, np.exp(last))
-        )
-        result = scale * (terms - weight * terms.sum(**along))
-        largest = np.maximum(abs(terms), abs(weight) * abs(terms).max(**along, initial=0))
-        return result, np.maximum(abs(result), abs(scale) * largest)
+def extended(array):
+    return np.asarray(array).astype(np.float64).astype(np.longdouble)
 
-    peak = first.max(**along, initial=-np.inf)
-    is_peak = first == peak
-    others = np.where(is_peak, 0, np.exp(first - peak)).sum(**along) + (is_peak.sum(**along) - 1)
+
+@np.errstate(all="ignore")
+def exact_logits(x, scale=1, softcap=None, bias=0, where=True, causal=False, temperature=1):
+    z, visible = extended(x) * scale, np.asarray(where) & ~np.ma.getmaskarray(x)
+    if softcap:
+        z = softcap * np.tanh(z / softcap)
+    if causal:
+        queries, keys = z.shape[-2:]
+        visible = visible & np.tri(queries, keys, keys - queries, bool)
+    return np.where(visible, (z + extended(bias)) / extended(temperature), -np.inf)
+
+
+@np.errstate(all="ignore")
+def exact(name, *inputs, axis=-1, keepdims=False, **options):
+    """Return the result, and the size of the largest term that went into each element."""
+    along = {"axis": axis if np.ndim(inputs[0]) else None, "keepdims": True}
+    if name in BACKWARD:
+        return _gradient(name, *map(extended, inputs), along, **options)
+    if name == "cross_entropy":
+        return _cross_entropy(*inputs, axis, **options)
+    hides = np.ma.isMaskedArray(inputs[0]) or {"where", "causal", "bias", "sinks"} & set(options)
+    sinks, b = extended(options.pop("sinks", -np.inf)), extended(options.pop("b", 1))
+    z = np.where(b == 0, -np.inf, exact_logits(inputs[0], **options))
+
+    peak = np.maximum(z.max(**along, initial=-np.inf), sinks)
+    on_top = (b * (z == peak)).sum(**along) + (sinks == peak)
+    terms = np.where(z == peak, 0, b * np.exp(z - peak))
+    others = terms.sum(**along) + np.where(sinks == peak, 0, np.exp(sinks - peak))
+    logarithm = np.where(on_top == 1, np.log1p(others), np.log(on_top + others))
     if name == "logsumexp":
-        result = peak + np.log1p(others)
-        sizes = result, np.maximum(abs(result), np.where(peak < 0, -peak, 0))
-        return sizes if keepdims else tuple(size.squeeze(along["axis"]) for size in sizes)
-    result = np.where(np.isfinite(peak), first - peak - np.log1p(others), np.nan)
+        result = np.where(peak == -np.inf, peak, peak + logarithm)
+        size = np.maximum(abs(result), np.where(peak < 0, -peak, 0))
+        if (b != 1).any():  # The sum's error counts against its largest term.
+            largest = abs(b * np.exp(z - peak)).max(**along)
+            size = np.fmax(
+                size, np.where(on_top == 1, 0, 1) + (b < 0).any() * largest / (on_top + others)
+            )
+        return (
+            (result, size)
+            if keepdims
+            else (result.squeeze(along["axis"]), size.squeeze(along["axis"]))
+        )
+    result = np.where(np.isfinite(peak), z - peak - logarithm, np.nan)
+    result = np.where(bool(hides) & (peak == -np.inf), -np.inf, result)
     result = np.exp(result) if name == "softmax" else result
     return result, abs(result)
+
+
+def _gradient(name, dy, y, along, scale=1):
+    terms, weight = (dy * y, y) if name == "softmax_backward" else (dy, np.exp(y))
+    result = scale * (terms - weight * terms.sum(**along))
+    largest = np.maximum(abs(terms), abs(weight) * abs(terms).max(**along, initial=0))
+    return result, np.maximum(abs(result), abs(scale) * largest)
+
+
+def _cross_entropy(
+    x, targets, axis, weight=None, ignore_index=-100, label_smoothing=0, reduction="mean", **options
+):
+    costs = -np.moveaxis(exact("log_softmax", x, axis=axis, **options)[0], axis, -1)
+    classes, counts = costs.shape[-1], np.asarray(targets) != ignore_index
+    weight, at = (
+        extended(np.ones(classes) if weight is None else weight),
+        np.where(counts, targets, 0),
+    )
+    losses = (1 - label_smoothing) * np.take_along_axis(weight * costs, at[..., None], -1)[..., 0]
+    if label_smoothing:
+        losses = losses + label_smoothing * (weight * costs).mean(-1)
+    losses = np.where(counts, losses, 0)
+    if reduction != "none":
+        losses = losses.sum() / ((weight[at] * counts).sum() if reduction == "mean" else 1)
+    return losses, abs(losses)
+
+
+def _rounding_of_logits(x, result_type, options):
+    """Return how far the logits themselves may be off, when options have to compute them."""
+    if not {"softcap", "bias", "sinks", "scale"} & set(options):
+        return 0
+    names = ("scale", "softcap", "bias", "where", "causal", "temperature")
+    z = exact_logits(x, **{name: options[name] for name in names if name in options})
+    sizes = abs(np.append(z, extended(options.get("sinks", 0))))
+    eps = np.finfo(np.float64 if np.float64 in (x.dtype, result_type) else np.float32).eps
+    return 4 * eps * sizes[np.isfinite(sizes)].max(initial=0)
 
 
 @np.errstate(all="ignore")
@@ -62,6 +122,9 @@ def assert_right(actual, name, *inputs, **options):
         allowed = (
             np.maximum(2e-5 * size, 1e-30) if info.bits == 32 else np.maximum(1e-12 * size, 1e-300)
         )
+    if name not in BACKWARD:
+        rounding = _rounding_of_logits(inputs[0], actual.dtype, options)
+        allowed = allowed + rounding * (size if name == "softmax" else 1)
 
     rounded = np.asarray(expected).astype(np.float64).astype(actual.dtype).astype(np.float64)
     actual = actual.astype(np.float64)

@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
@@ -49,9 +50,11 @@ class Target(NamedTuple):
     def call(self, function, *inputs, out=None, **options):
         options["device"] = "cpu" if self.name == "cpu" else "cuda"
         options["kernel"] = self.name if self.name in ns.KERNELS else None
-        if self.name == "cpu" or SIMULATED:
+        if self.name == "cpu" or SIMULATED or np.ma.isMaskedArray(inputs[0]):
             return getattr(ns, function)(*inputs, out=out, **options)
-        mirrors = {id(array): Mirror(array) for array in (*inputs, out) if array is not None}
+        given = (*inputs, out, *options.values())
+        mirrors = {id(array): Mirror(array) for array in given if isinstance(array, np.ndarray)}
+        options = {name: mirrors.get(id(value), value) for name, value in options.items()}
         result = getattr(ns, function)(
             *(mirrors[id(a)] for a in inputs), out=mirrors.get(id(out)), **options
         )

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import ml_dtypes
+import numba
 import numpy as np
 import pytest
 
@@ -78,7 +79,6 @@ def test_an_out_that_overlaps_x_in_part():
         ({"x": [["a"] * 5] * 3}, TypeError, "x must hold"),
         ({"x": None}, TypeError, "x must hold .* object"),
         ({"x": [[1, 2], [3]]}, ValueError, "x cannot be made into an array"),
-        ({"x": np.ma.masked_less(X, 0)}, TypeError, "x is a masked array"),
         ({"axis": 2}, np.exceptions.AxisError, "axis 2 is out of bounds"),
         ({"axis": (1, -1)}, ValueError, "repeated axis"),
         ({"axis": 1.0}, TypeError, "axis must be an integer"),
@@ -166,7 +166,8 @@ def test_the_float64_exponential():
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_the_cpu_converts_halves_as_numpy_does(dtype):
-    read, write = elements.reader(np.dtype(dtype).name), elements.writer(np.dtype(dtype).name)
+    reader, writer = elements.reader(np.dtype(dtype).name), elements.writer(np.dtype(dtype).name)
+    read, write = numba.njit(lambda at: reader(at)), numba.njit(lambda at, value: writer(at, value))
     halves = np.arange(2**16, dtype=np.uint16).view(dtype)
     addresses = range(halves.ctypes.data, halves.ctypes.data + halves.nbytes, 2)
     with np.errstate(all="ignore"):

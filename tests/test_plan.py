@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numba_softmax import KERNELS, _arguments, _forms
+from numba_softmax import KERNELS, _arguments, _forms, _options
 from numba_softmax._layout import dense_form
 from numba_softmax._operations import OPERATIONS
 from numba_softmax._plan import Gpu, plan_for
@@ -17,10 +17,24 @@ BLACKWELL = Gpu("B200", (10, 0), processors=148, shared_bytes=227 * 1024, cluste
 DESKTOP = Gpu("RTX 5090", (12, 0), processors=170, shared_bytes=99 * 1024, cluster=8)
 
 
-def plan(shape, axis=-1, dtype="float32", operation="softmax", kernel=None, gpu=HOPPER, **changes):
-    request = _arguments.request(operation, axis, None, kernel, None)
+def plan(
+    shape,
+    axis=-1,
+    dtype="float32",
+    operation="softmax",
+    kernel=None,
+    gpu=HOPPER,
+    options=None,
+    reports=(),
+    **changes,
+):
+    """Return a plan. Of the `options`, those that are arrays are given as their forms."""
+    fusion, arrays, _ = _options.split(options or {}, reports)
+    request = _arguments.request(operation, axis, None, kernel, None, fusion=fusion)
     inputs = [dense_form(shape, dtype)._replace(**changes)] * len(OPERATIONS[operation].inputs)
-    return plan_for(_forms.layout(request, _forms.operands(request, [*inputs, None])), gpu, kernel)
+    return plan_for(
+        _forms.layout(request, _forms.operands(request, (*inputs, None, *arrays))), gpu, kernel
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,11 +70,19 @@ sizes = st.integers(0, 26).flatmap(
     kernel=st.sampled_from([None, None, *KERNELS]),
     gpu=st.sampled_from([TURING, AMPERE, HOPPER, DESKTOP]),
     skip=st.integers(0, 1),
+    bias=st.sampled_from([None, None, *FLOATS[1:]]),
 )
-def test_every_shape_gets_a_plan_within_the_gpus_limits(shape, dtype, operation, kernel, gpu, skip):
-    refusal = None
+def test_every_shape_gets_a_plan_within_the_gpus_limits(
+    shape, dtype, operation, kernel, gpu, skip, bias
+):
+    refusal, options = None, {}
+    if bias:
+        options = {
+            "bias": dense_form(shape[1:], bias),
+            OPERATIONS[operation].weighted_by or "scale": 0.5,
+        }
     try:
-        chosen = plan(shape, 1, dtype, operation, kernel, gpu, phase=skip * SIZES[dtype])
+        chosen = plan(shape, 1, dtype, operation, kernel, gpu, options, phase=skip * SIZES[dtype])
     except ValueError as error:
         refusal = str(error)
     if refusal:

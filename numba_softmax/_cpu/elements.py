@@ -12,8 +12,12 @@ from .._operations import Function
 
 
 def jit(function: Function) -> Function:
-    """Compile a helper. Dividing by zero gives infinity in it, as on the GPU."""
-    return numba.njit(error_model="numpy", forceinline=True)(function)
+    """Compile a helper. Dividing by zero gives infinity in it, as on the GPU.
+
+    Python never calls it and it allocates nothing, so it does without wrappers or reference counts.
+    """
+    lean = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(error_model="numpy", forceinline=True, **lean)(function)
 
 
 @cache

@@ -6,7 +6,7 @@ import pytest
 from numba_softmax import _on_gpu, _plan
 from numba_softmax._plan.build import Tiling
 
-from ..reference import FLOATS, operands
+from ..reference import FLOATS, logits, operands
 from ..targets import KERNEL_TARGETS, Target
 from .test_layouts import misaligned
 
@@ -69,6 +69,25 @@ def test_tiling(force, tiling, shapes, function, dtype):
     force(tiling)
     for shape in shapes:
         Target("auto").check(function, *operands(function, shape, dtype, axis=1), axis=1)
+
+
+@pytest.mark.parametrize(
+    ("tiling", "shapes"), TILINGS, ids=["-".join(map(str, t[:6])) for t, _ in TILINGS]
+)
+def test_tiling_with_options(force, tiling, shapes):
+    """Options for each element and for each row, and then a summary with three totals."""
+    force(tiling)
+    x, rng = logits(shapes[-1]), np.random.default_rng(0)
+    per_row, causal = x[:, :1].shape, {"causal": True} if x.ndim == 2 else {}
+    temperature = rng.uniform(0.3, 2, per_row).astype(np.float32)
+    options = {"where": rng.random(x.shape[1:]) < 0.8, "sinks": logits(per_row, seed=1), **causal}
+    Target("auto").check("softmax", x, axis=1, scale=-1.5, temperature=temperature, **options)
+    if tiling.holding not in ("shared", "spill"):
+        targets, weight = rng.integers(0, x.shape[1], x[:, 0].shape), rng.random(x.shape[1])
+        options = {"weight": weight, "label_smoothing": 0.3, "reduction": "none"}
+        Target("auto").check(
+            "cross_entropy", x, targets, axis=1, temperature=temperature, **options
+        )
 
 
 @pytest.mark.parametrize("skip", [1, 3])

@@ -1,0 +1,57 @@
+"""Cross entropy against the reference, which `test_torch` holds to PyTorch's."""
+
+import numpy as np
+import pytest
+
+from ..reference import FLOATS, logits
+from ..targets import SIMULATED
+from .test_values import INF, f32, longest
+
+WEIGHT = 0.1 + abs(logits(45, seed=1))
+TARGETS = np.array([[0, 44], [-100, 17]])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        (FLOATS[1], {}),
+        (FLOATS[2], {"reduction": "sum", "weight": WEIGHT, "softcap": 2.0}),
+        (FLOATS[2], {"reduction": "none", "label_smoothing": 1.0, "temperature": 0.4}),
+        (FLOATS[3], {"weight": WEIGHT, "label_smoothing": 0.2}),
+    ],
+)
+@pytest.mark.parametrize("axis", [1, 2])
+def test_options(target, dtype, options, axis):
+    x = np.ascontiguousarray(np.moveaxis(logits((2, 2, 45), dtype), -1, axis))
+    assert target.check("cross_entropy", x, TARGETS, axis=axis, **options).dtype == dtype
+
+
+def test_a_long_row(target):
+    x = logits((2, longest(target, 9001)))
+    target.check("cross_entropy", x, np.array([0, x.shape[1] - 1]), reduction="none")
+
+
+def test_special_values(target):
+    x = f32([[0, -30], [0, -INF], [0, -INF], [np.nan, 0]])
+    losses = target.call("cross_entropy", x, np.array([0, 0, 1, -100]), reduction="none")
+    np.testing.assert_allclose(losses, [9.357623e-14, 0, INF, 0], rtol=2e-5)
+
+
+def test_a_mean_of_nothing_is_nan(target):
+    x = logits((2, 2, 45), FLOATS[1])
+    assert np.isnan(target.call("cross_entropy", x, np.full((2, 2), 3), ignore_index=3))
+    assert np.isnan(target.call("cross_entropy", x[:0], TARGETS[:0]))
+
+
+def test_the_loss_goes_to_out(target):
+    out = np.zeros((), np.float64)
+    assert target.check("cross_entropy", logits((2, 2, 45)), TARGETS, out=out) is out
+
+
+def test_values_that_a_gpu_cannot_check_spoil_their_row(target, monkeypatch):
+    if target.name == "cpu" or SIMULATED:
+        monkeypatch.setattr("numba_softmax._options.check_values", lambda *_: None)
+    x, targets = logits((6, 45)), np.array([45, -1, 2**62, 1, 1, 1])
+    temperature = f32([1, 1, 1, 0, -1, 1])[:, None]
+    losses = target.call("cross_entropy", x, targets, temperature=temperature, reduction="none")
+    assert np.isnan(losses).tolist() == [True] * 5 + [False]
