@@ -106,10 +106,12 @@ def _calls(
 
     def generate(context: Any, builder: Builder, _: Any, packed: Any) -> Value:
         values = [builder.extract_value(packed[0], i) for i in range(len(given))]
-        results = [
-            context.get_function(callee, signature)(builder, arguments(builder, i, values))
-            for i, (callee, signature) in enumerate(zip(callees, signatures, strict=True))
-        ]
+        results = []
+        for i, (callee, signature) in enumerate(zip(callees, signatures, strict=True)):
+            passed = arguments(builder, i, values)
+            if isinstance(signature.args[0], types.StarArgTuple | types.StarArgUniTuple):
+                passed = [context.make_tuple(builder, signature.args[0], passed)]  # One of ours.
+            results.append(context.get_function(callee, signature)(builder, passed))
         return context.make_tuple(builder, result, results)
 
     return result(types.StarArgTuple.from_types(given)), generate
