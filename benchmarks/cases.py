@@ -18,11 +18,18 @@ class Case(NamedTuple):
     axis: int = -1
     target: float | None = None
     operation: str = "softmax"
+    options: tuple[str, ...] = ()
 
     def __str__(self):
         operation = "" if self.operation == "softmax" else f"{self.operation} "
         axis = "" if self.axis == -1 else f" axis {self.axis}"
-        return f"{operation}{SHORT_NAMES[self.dtype]} {'x'.join(map(str, self.shape))}{axis}"
+        shape, options = "x".join(map(str, self.shape)), "".join(f" +{o}" for o in self.options)
+        return f"{operation}{SHORT_NAMES[self.dtype]} {shape}{axis}{options}"
+
+    @property
+    def is_fused(self):
+        """Whether it takes more than the arrays that every softmax library does."""
+        return bool(self.options) or self.operation == "cross_entropy"
 
     @property
     def inputs(self):
@@ -90,6 +97,19 @@ OTHER_OPERATIONS = [
         "softmax_backward": 0.90,
     }.items()
     for shape in [(32768, 4096), (1024, 131072)]
+]
+
+_SCORES, _ATTENTION = (1, 32, 2048, 2048), ("scale", "causal", "sinks")
+FUSED = [
+    Case("fused", BF16, (32768, 4096), target=0.80, operation="cross_entropy"),
+    Case("fused", BF16, (1024, 131072), target=0.80, operation="cross_entropy"),
+    Case("fused", BF16, _SCORES, target=0.90, options=_ATTENTION),
+    Case("fused", BF16, _SCORES, target=0.80, options=(*_ATTENTION, "where")),
+    Case("fused", BF16, _SCORES, target=0.80, options=(*_ATTENTION, "bias")),
+    Case("fused", BF16, _SCORES, target=0.80, options=("scale", "where")),
+    Case("fused", BF16, _SCORES, target=0.80, options=("scale", "bias")),
+    Case("fused", BF16, _SCORES, options=("scale", "softcap")),
+    Case("fused", F32, (64, 128256), options=("temperature",)),
 ]
 
 # Each power of two, and an odd length between it and the next.

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from functools import partial
 
 import torch
 
@@ -19,16 +20,14 @@ class Contest:
     def __init__(self, case, peer_names):
         self.case, self.buffers = case, Buffers(case)
         self.timers, self.times, self.refusals = {}, {}, {}
-        function = getattr(ns, case.operation)
-        self._enter(
-            "ours", lambda *operands: function(*operands[:-1], case.axis, out=operands[-1]), 1
-        )
+        function = partial(getattr(ns, case.operation), axis=case.axis, **self.buffers.options)
+        self._enter("ours", lambda *operands: function(*operands[:-1], out=operands[-1]), 1)
         for name, (call, share) in ceilings(case).items():
             replay = Replay(call, self.buffers)
             self.timers[name] = lambda replay=replay, share=share: replay.seconds() * share
         for name in peer_names:
             try:
-                if call := peers.INSTALLED[name](case):
+                if call := peers.peer(name, case, self.buffers.options):
                     self._enter_jax(call) if name == "JAX" else self._enter(name, call, PEER_SLACK)
             except Exception as error:  # A peer may refuse a shape in any way that it likes.
                 self.refusals[name] = f"{type(error).__name__}: {str(error)[:100]}"

@@ -13,25 +13,17 @@ import torch
 
 from numba_softmax._types import SIZES
 
-
-def _in_torch(case):
-    axis, dtype = case.axis, getattr(torch, case.dtype)
-    return {
-        "softmax": lambda x: torch.softmax(x, axis),
-        "log_softmax": lambda x: torch.log_softmax(x, axis),
-        "logsumexp": lambda x: torch.logsumexp(x, axis),
-        "softmax_backward": lambda dy, y: torch.ops.aten._softmax_backward_data(dy, y, axis, dtype),
-    }[case.operation]
+from .formulas import in_torch
 
 
-def eager(case):
-    function = _in_torch(case)
+def eager(case, options=None):
+    function = in_torch(case, options)
     return lambda *operands: function(*operands[:-1])
 
 
-def compiled(case):
+def compiled(case, options=None):
     torch.compiler.reset()
-    function = torch.compile(_in_torch(case), dynamic=False)
+    function = torch.compile(in_torch(case, options), dynamic=False)
     return lambda *operands: function(*operands[:-1])
 
 
@@ -120,7 +112,14 @@ _PEERS = {
     "CuPy": ("cupy", cupy_scipy),
     "JAX": ("jax", jax_function),
 }
-INSTALLED = {name: peer for name, (module, peer) in _PEERS.items() if find_spec(module)}
+INSTALLED = {name: make for name, (module, make) in _PEERS.items() if find_spec(module)}
+
+
+def peer(name, case, options):
+    """Return an installed peer's function, or None. Only PyTorch can spell out the options."""
+    if not case.is_fused:
+        return INSTALLED[name](case)
+    return INSTALLED[name](case, options) if name in ("torch", "compile") else None
 
 
 def release_memory():

@@ -48,7 +48,7 @@ def table(records):
             f"{peers['torch'] / ours:.2f}" if "torch" in peers else "",
         ]
         lines.append(f"| {' | '.join(cells)} |")
-        if target and each["operation"] == "softmax":
+        if target and each["operation"] == "softmax" and not each["options"]:
             leads.append((peers[best] / ours, peers["torch"] / ours))
     if leads:
         over_best, over_torch = zip(*leads, strict=True)

@@ -1,5 +1,6 @@
 """Device time of the public calls, beside the ceiling and every installed peer."""
 
+import gc
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 import numba_softmax as ns
 from numba_softmax._cuda import presence
 
-from .cases import OTHER_OPERATIONS, SOFTMAX, SWEEP
+from .cases import FUSED, OTHER_OPERATIONS, SOFTMAX, SWEEP
 from .report import record
 
 if presence.SIMULATED or presence.obstacle():
@@ -21,6 +22,7 @@ os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
 from . import peers  # noqa: E402
 from .contest import ROUNDS, Contest  # noqa: E402
+from .formulas import options_of  # noqa: E402
 
 
 class DeviceClock:
@@ -38,10 +40,11 @@ CLOCK = DeviceClock()
 def warm_up(case):
     """Compile for a case, ours and the peers', so that the timing process finds it on disk."""
     x = torch.zeros(case.shape, dtype=getattr(torch, case.dtype), device="cuda")
-    getattr(ns, case.operation)(*[x] * case.inputs, case.axis)
+    options = options_of(case)
+    getattr(ns, case.operation)(*[x] * case.inputs, axis=case.axis, **options)
     for name in {"compile", "Liger"} & set(peers.INSTALLED):
         with suppress(Exception):  # The contest reports a refusal.
-            peers.INSTALLED[name](case)(*[x] * (case.inputs + 1))
+            peers.peer(name, case, options)(*[x] * (case.inputs + 1))
     torch.cuda.empty_cache()
 
 
@@ -59,7 +62,7 @@ def compiled_on_every_core(request):
 
 @pytest.mark.benchmark(timer=CLOCK)
 @pytest.mark.parametrize(
-    "case", SOFTMAX + OTHER_OPERATIONS + SWEEP, ids=lambda case: f"{case.group} {case}"
+    "case", SOFTMAX + OTHER_OPERATIONS + FUSED + SWEEP, ids=lambda case: f"{case.group} {case}"
 )
 def test_gpu(benchmark, records, case):
     def one_round():
@@ -72,7 +75,7 @@ def test_gpu(benchmark, records, case):
         benchmark.pedantic(one_round, rounds=ROUNDS)
     kernel = (
         ns.explain(contest.buffers.sets[0][0], case.axis).kernel
-        if case.operation == "softmax"
+        if case.operation == "softmax" and not case.options
         else ""
     )
     records.append(
@@ -80,3 +83,4 @@ def test_gpu(benchmark, records, case):
     )
     contest = None
     peers.release_memory()
+    gc.freeze()  # What is left is mostly the compilers', and slow to go through after every case.

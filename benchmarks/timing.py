@@ -9,6 +9,8 @@ import torch
 
 from numba_softmax._cuda.cache import cubin_for
 
+from .formulas import in_torch, options_of
+
 ROTATED_BYTES = 200e6
 FEWEST_CALLS, MOST_CALLS = 4, 2048  # In one graph.
 
@@ -29,7 +31,9 @@ class Buffers:
         if case.inputs == 2:
             forward = getattr(torch, case.operation.removesuffix("_backward"))
             inputs.append([forward(x.roll(1, case.axis), case.axis) for x in inputs[0]])
-        if case.per_row:
+        if case.operation == "cross_entropy":
+            outputs = [x.new_empty(()) for x in inputs[0]]
+        elif case.per_row:
             outputs = [
                 x.select(case.axis, 0).clone(memory_format=torch.contiguous_format)
                 for x in inputs[0]
@@ -38,7 +42,8 @@ class Buffers:
             outputs = copies_of(torch.empty(shape, dtype=dtype, device="cuda"))
         self.sets = list(zip(*inputs, outputs, strict=True))
         self.calls = self.sets * math.ceil(FEWEST_CALLS / copies)
-        self.expected, self.allowed = _reference(case, *self.sets[0][:-1])
+        self.options = options_of(case)
+        self.expected, self.allowed = _reference(case, self.options, *self.sets[0][:-1])
 
     def is_right(self, result, slack=1):
         """Whether `result` is right for the first set of inputs."""
@@ -46,9 +51,12 @@ class Buffers:
         return bool((error <= (self.allowed if slack == 1 else slack * self.allowed)).all())
 
 
-def _reference(case, *inputs):
+def _reference(case, options, *inputs):
     wide = [x.double() for x in inputs]
-    if case.inputs == 1:  # Spelled out, because PyTorch's own kernels take seconds on some shapes.
+    if case.is_fused:
+        expected = in_torch(case, options)(*wide)
+        size = expected.abs()
+    elif case.inputs == 1:  # Spelled out: PyTorch's own kernels take seconds on some shapes.
         peak = wide[0].amax(case.axis, keepdim=True)
         total = (wide[0] - peak).exp_().sum(case.axis, keepdim=True).log_()
         if case.per_row:

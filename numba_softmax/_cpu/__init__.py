@@ -22,6 +22,7 @@ _MATHS = Maths(
     jit(_exp.exp),
     jit(lambda x: 1.0 / x),
     operator.mul,
+    jit(lambda a, b: a / b),
     math.log,
     math.log1p,
     math.tanh,

@@ -24,7 +24,7 @@ class Thermal(NamedTuple):
 
 
 def thermal(maths: Maths, fusion: Fusion) -> Thermal:
-    jit, real, exp = maths.jit, maths.real, maths.exp
+    jit, real, exp, quotient = maths.jit, maths.real, maths.exp, maths.quotient
     tempered, unchecked = fusion.has("temperature"), "temperature" in fusion.arrays
     tiny, huge = real(np.finfo(real).tiny), real(np.finfo(real).max)
     zero, one, infinity, nan = real(0), real(1), real(math.inf), real(math.nan)
@@ -32,9 +32,11 @@ def thermal(maths: Maths, fusion: Fusion) -> Thermal:
     @jit
     def cool(gap: Real, row: Row) -> Real:
         if tempered:
-            coldness = min(max(one / row.temperature, tiny), huge)
+            coldness = min(max(quotient(one, row.temperature), tiny), huge)
             if unchecked:
-                coldness = coldness if zero < row.temperature < infinity else nan
+                coldness = (
+                    coldness if (row.temperature > zero) & (row.temperature < infinity) else nan
+                )
             return gap * coldness
         return gap
 
@@ -104,9 +106,9 @@ def chain(maths: Maths, fusion: Fusion) -> Hook:
 
 
 def _squasher(maths: Maths, fusion: Fusion) -> Function:
-    scaled, one, tanh = fusion.has("scale"), maths.real(1), maths.tanh
+    scaled, one, tanh, quotient = fusion.has("scale"), maths.real(1), maths.tanh, maths.quotient
 
     def squash(x: Real, row: Row) -> Real:
-        return tanh(x * ((row.scale if scaled else one) / row.softcap))
+        return tanh(x * quotient(row.scale if scaled else one, row.softcap))
 
     return maths.jit(squash)

@@ -32,6 +32,7 @@ class Maths(NamedTuple):
     exp: Function
     reciprocal: Function
     product: Function  # Always rounded: never fused with an addition that follows.
+    quotient: Function  # Worked out once, however many elements ask for the same one.
     log: Function
     log1p: Function
     tanh: Function

@@ -50,7 +50,7 @@ def reader(
         else:
             words = _load(builder, space, size, address, wanted, words)
         values = unpack(builder, words, dtype, count, kind)
-        if dtype in FLOATS:
+        if dtype in FLOATS or not padding:
             return values
         return [builder.select(wanted, value, kind(padding)) for value in values]
 

@@ -157,12 +157,15 @@ def _reciprocal64(builder: Builder, x: Value) -> Value:
     return builder.fdiv(x.type(1), x)
 
 
-def _product(real: Any) -> Function:
-    @primitive(real, real, real)
-    def product(builder: Builder, a: Value, b: Value) -> Value:
-        return ptx(builder, f"mul.rn.f{real.bitwidth} $0, $1, $2;", a, b, gives=a.type, pure=True)
+def _rounded(instruction: str, name: str) -> Function:
+    """Return one instruction on two reals, which is neither fused with others nor repeated."""
+    real, text = getattr(types, name), f"{instruction}.rn.f{name[-2:]} $0, $1, $2;"
 
-    return product
+    @primitive(real, real, real)
+    def rounded(builder: Builder, a: Value, b: Value) -> Value:
+        return ptx(builder, text, a, b, gives=a.type, pure=True)
+
+    return rounded
 
 
 MATHS = {
@@ -171,7 +174,8 @@ MATHS = {
         getattr(np, name),
         exp,
         reciprocal,
-        _product(getattr(types, name)),
+        _rounded("mul", name),
+        _rounded("div", name),
         math.log,
         math.log1p,
         math.tanh,

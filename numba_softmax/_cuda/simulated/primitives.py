@@ -46,7 +46,9 @@ def high_product(a: int, b: int) -> int:
 
 _EXPONENTIALS: dict[Any, Function] = {np.float32: np.exp, np.float64: _exp.exp}
 MATHS = {
-    real.__name__: Maths(device, real, exp, np.reciprocal, operator.mul, np.log, np.log1p, np.tanh)
+    real.__name__: Maths(
+        device, real, exp, np.reciprocal, operator.mul, np.divide, np.log, np.log1p, np.tanh
+    )
     for real, exp in _EXPONENTIALS.items()
 }
 
