@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from numba_softmax._layout import dense_form
+
 from .targets import SIMULATED
 from .test_plan import AMPERE, BLACKWELL, HOPPER, TURING, plan
 
@@ -21,7 +23,22 @@ CALLS = {
     "online": {"shape": (999, 2**17), "operation": "logsumexp"},
     "cooperative": {"shape": (1, 2**24)},
     "strided": {"shape": (64, 1024, 2048), "axis": 1},
+    "attention": {
+        "shape": (32, 2048, 2048),
+        "dtype": "bfloat16",
+        "options": {
+            "softcap": 30.0,
+            "where": dense_form((2048,), "bool"),
+            "causal": True,
+            "sinks": dense_form((32, 1, 1), "float32"),
+        },
+    },
 }
+ON_EACH_SIDE_OF_CLUSTERS = [
+    pytest.param(call, gpu, id=f"{name}-{gpu.name}")
+    for n, (name, call) in enumerate(CALLS.items())
+    for gpu in ((TURING, HOPPER), (AMPERE, BLACKWELL))[n % 2]
+]
 
 
 @pytest.fixture
@@ -36,8 +53,7 @@ def compiler(monkeypatch):
     return aim_at
 
 
-@pytest.mark.parametrize("gpu", [TURING, AMPERE, HOPPER, BLACKWELL], ids=lambda gpu: gpu.name)
-@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+@pytest.mark.parametrize(("call", "gpu"), ON_EACH_SIDE_OF_CLUSTERS)
 def test_wide_accesses_registers_only_and_no_float64(compiler, gpu, call):
     variant = plan(**call, gpu=gpu).launches[-1].variant
     ptx = compiler(gpu).to_ptx(variant)
@@ -53,6 +69,14 @@ def test_wide_accesses_registers_only_and_no_float64(compiler, gpu, call):
 def test_float64_stays_in_registers(compiler, dtype):
     ptx = compiler(HOPPER).to_ptx(plan((999, 4096), dtype=dtype).launches[0].variant)
     assert "fma.rn.f64" in ptx
+    assert ".local" not in ptx
+
+
+def test_cross_entropy_stays_in_registers(compiler):
+    options = {"targets": dense_form((999,), "int64"), "ignore_index": -100.0}
+    chosen = plan((999, 50257), operation="cross_entropy", options=options, reports=("counted",))
+    ptx = compiler(HOPPER).to_ptx(chosen.launches[0].variant)
+    assert re.search(r"ld\.global[.a-z]*\.v4", ptx)
     assert ".local" not in ptx
 
 

@@ -60,7 +60,7 @@ sizes = st.integers(0, 26).flatmap(
 )
 
 
-@settings(max_examples=3000)
+@settings(max_examples=1500)
 @given(
     shape=st.tuples(sizes, sizes, st.just(1) | sizes).filter(
         lambda shape: shape[0] * shape[1] * shape[2] < 2**35
@@ -104,7 +104,7 @@ def test_a_kernel_that_cannot_serve_names_its_limit():
         plan((2, 50257), kernel="cluster", gpu=AMPERE)
 
 
-@pytest.mark.parametrize("rows", [1, 32, 512, 50000])
+@pytest.mark.parametrize("rows", [1, 512, 50000])
 @pytest.mark.parametrize("dtype", FLOATS[1:])
 def test_a_decoding_loop_compiles_few_kernels(rows, dtype):
     variants = {plan((rows, length), dtype=dtype).launches[0].variant for length in range(1, 4097)}

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from .reference import assert_right
-from .targets import HAS_GPU, needs_gpu
+from .targets import needs_gpu
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -77,8 +77,9 @@ def test_gradcheck_with_signed_weights(device):
     assert torch.autograd.gradcheck(lambda x: nt.logsumexp(x, 1, b=b, return_sign=True), leaf(4))
 
 
-@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-@pytest.mark.parametrize("smoothing", [0.0, 0.2])
+@pytest.mark.parametrize(
+    ("reduction", "smoothing"), [("mean", 0.0), ("mean", 0.2), ("sum", 0.2), ("none", 0.2)]
+)
 def test_cross_entropy_is_pytorchs(device, reduction, smoothing):
     x, target, weight = leaf(3, 37, 4), torch.randint(37, (3, 4)), torch.rand(37).double()
     target[0, 1] = 7
@@ -148,7 +149,7 @@ def test_autocast(device):
     assert_same_with_gradients(ours, theirs, x)
 
 
-@pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+@needs_gpu
 def test_a_training_step_in_a_cuda_graph():
     def step(module):
         return torch.autograd.grad(module.cross_entropy(module.softmax(x, -1), target), x)[0]

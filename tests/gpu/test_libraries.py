@@ -155,6 +155,27 @@ def test_numba():
         assert_right(y.copy_to_host(), "softmax", x[1:, 3:])
 
 
+@pytest.mark.parametrize("library", ["torch", "cupy", "jax.numpy", "numba.cuda"])
+def test_options_and_cross_entropy_in_each_library(library):
+    module = pytest.importorskip(library)
+    upload, download = {
+        "torch": (lambda a: module.from_numpy(a).cuda(), lambda a: a.cpu().numpy()),
+        "cupy": (lambda a: module.asarray(a), lambda a: a.get()),
+        "jax.numpy": (lambda a: module.asarray(a), np.asarray),
+        "numba.cuda": (lambda a: module.to_device(a), lambda a: a.copy_to_host()),
+    }[library]
+    x, targets = logits((6, 301)), np.arange(6, dtype=np.int32)
+    options = {"where": x[0] > -1, "sinks": logits((6, 1), seed=1)}
+    y = ns.softmax(upload(x), **{name: upload(array) for name, array in options.items()})
+    assert_right(download(y), "softmax", x, **options)
+    loss = ns.cross_entropy(upload(x), upload(targets))
+    assert_right(np.asarray(download(loss)), "cross_entropy", x, targets)
+    with pytest.raises(ValueError, match="bias is not on a GPU, but x is"):
+        ns.softmax(upload(x), bias=x)
+    with pytest.raises(ValueError, match="targets is on a GPU, but x is not"):
+        ns.cross_entropy(x, upload(targets))
+
+
 def test_any_other_gpu_array_gives_numpy():
     x = logits((6, 301))
     assert_right(ns.softmax(Mirror(x)), "softmax", x)

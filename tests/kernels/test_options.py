@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ..reference import FLOATS, FORWARD, logits
+from ..targets import TARGETS
 from .test_layouts import misaligned
 from .test_values import INF, NAN, f32, longest
 
@@ -19,15 +20,20 @@ OPTIONS = {
     "temperature": f32([[0.3], [1.7]]),
     "sinks": f32([[[4]], [[-1]]]),
 }
-PAIRS = [(FORWARD[n % 3], pair) for n, pair in enumerate(combinations(OPTIONS, 2))]
+# Every pair compiles anew, and its maths is the same everywhere, so each target takes a third.
+PAIRS = [
+    pytest.param(target, FORWARD[n // 3 % 3], pair, id="-".join((target.name, *pair)))
+    for n, pair in enumerate(combinations(OPTIONS, 2))
+    for target in TARGETS[n % 3 :: 3]
+]
 
 
-@pytest.mark.parametrize(("function", "pair"), PAIRS, ids=lambda each: str(each).replace("'", ""))
+@pytest.mark.parametrize(("target", "function", "pair"), PAIRS)
 def test_pairs(target, function, pair):
     target.check(function, logits(SHAPE), **{name: OPTIONS[name] for name in pair})
 
 
-@pytest.mark.parametrize(("function", "dtype"), zip(FORWARD, FLOATS[1:], strict=True))
+@pytest.mark.parametrize(("function", "dtype"), [*zip(FORWARD, FLOATS[1:], strict=True)])
 def test_all_at_once_on_odd_misaligned_rows(target, function, dtype):
     options = {**OPTIONS, "bias": misaligned(logits((2, 203), dtype, seed=1), 3)}
     options["where"] = logits(203, seed=2) > -1
@@ -59,7 +65,7 @@ def test_what_is_hidden_has_no_effect(target):
     np.testing.assert_allclose(y, expected, rtol=2e-5)
 
 
-@pytest.mark.parametrize(("function", "value"), zip(FORWARD, [0, -INF, -INF], strict=True))
+@pytest.mark.parametrize(("function", "value"), [*zip(FORWARD, [0, -INF, -INF], strict=True)])
 def test_rows_with_nothing_to_see(target, function, value):
     x, where = np.full((4, 70), -INF, np.float32), np.ones((4, 70), bool)
     x[1], where[1], x[2, 50], x[3] = NAN, False, NAN, 0

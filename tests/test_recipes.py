@@ -1,0 +1,68 @@
+"""The manual's recipes run, and compute what their headings say."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from .reference import assert_right, exact
+
+PAGE = Path(__file__).parent.parent / "docs" / "recipes.md"
+
+
+def follow(heading):
+    """Run the page's first block and then the one under `heading`, and return their variables."""
+    start, *sections = PAGE.read_text().split("\n## ")
+    (section,) = (each for each in sections if each.startswith(heading))
+    variables = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", start + section, re.DOTALL)), variables)
+    return variables
+
+
+def test_attention():
+    made = follow("Causal attention")
+    options = {"scale": 1 / 8, "where": np.tri(6, 10, 4, bool), "sinks": made["sinks"]}
+    assert_right(made["attention"], "softmax", made["scores"], **options)
+
+
+def test_alibi():
+    made = follow("ALiBi")
+    offsets = np.arange(10) - np.arange(4, 10)[:, None]
+    bias = np.where(offsets > 0, -np.inf, 0.25 ** np.arange(1, 5)[:, None, None] * offsets)
+    assert_right(made["alibi"], "softmax", made["scores"], scale=1 / 8, bias=bias)
+
+
+def test_padding():
+    made = follow("Padding")
+    padded, scores = made["padded"], made["scores"]
+    assert_right(padded[0, ..., :7], "softmax", scores[0, ..., :7])
+    assert np.count_nonzero(padded) == scores[0, ..., :7].size
+
+
+def test_sampling():
+    made = follow("Sampling")
+    warm, cold = made["logits"][:, -1]
+    assert_right(made["chances"][0], "softmax", warm, temperature=0.8)
+    assert made["next_tokens"][1] == cold.argmax()
+
+
+def test_log_probabilities():
+    made = follow("Token")
+    expected = exact("log_softmax", made["logits"][1, 2])[0][made["tokens"][1, 3]]
+    assert made["log_probabilities"][1, 2] == pytest.approx(float(expected), rel=2e-5)
+
+
+def test_pixels():
+    made = follow("Per-pixel")
+    maps, labels = made["maps"], made["labels"]
+    assert_right(made["classes"], "softmax", maps, axis=1)
+    assert_right(made["pixel_loss"], "cross_entropy", maps[:, :, 1:], labels[:, 1:], axis=1)
+
+
+def test_training():
+    pytest.importorskip("torch")
+    made = follow("Training")
+    seen = made["weights"].detach().sum(-1).numpy()
+    expected = (-seen * (1 - seen)).sum((0, 2))
+    np.testing.assert_allclose(made["learned_sinks"].grad.ravel(), expected, rtol=2e-5)
