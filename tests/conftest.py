@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # Compiling and simulating make short-lived objects by the million.
 
 
 @pytest.fixture(params=TARGETS, ids=lambda target: target.name)

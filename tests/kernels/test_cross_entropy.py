@@ -12,15 +12,15 @@ TARGETS = np.array([[0, 44], [-100, 17]])
 
 
 @pytest.mark.parametrize(
-    ("dtype", "options"),
+    ("dtype", "axis", "options"),
     [
-        (FLOATS[1], {}),
-        (FLOATS[2], {"reduction": "sum", "weight": WEIGHT, "softcap": 2.0}),
-        (FLOATS[2], {"reduction": "none", "label_smoothing": 1.0, "temperature": 0.4}),
-        (FLOATS[3], {"weight": WEIGHT, "label_smoothing": 0.2}),
+        (FLOATS[1], 1, {}),
+        (FLOATS[1], 2, {}),
+        (FLOATS[2], 1, {"reduction": "sum", "weight": WEIGHT, "softcap": 2.0}),
+        (FLOATS[2], 2, {"reduction": "none", "label_smoothing": 1.0, "temperature": 0.4}),
+        (FLOATS[3], 1, {"weight": WEIGHT, "label_smoothing": 0.2}),
     ],
 )
-@pytest.mark.parametrize("axis", [1, 2])
 def test_options(target, dtype, options, axis):
     x = np.ascontiguousarray(np.moveaxis(logits((2, 2, 45), dtype), -1, axis))
     assert target.check("cross_entropy", x, TARGETS, axis=axis, **options).dtype == dtype

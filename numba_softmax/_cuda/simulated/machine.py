@@ -103,4 +103,4 @@ def simulate(kernel: Function, launch: Launch, problem: Problem, extents: Sequen
 def _pause_between_polls(frame: Any, event: str, _: Any) -> None:
     """The launching thread asks without rest whether the others are done, and would starve them."""
     if event == "call" and frame.f_code.co_name == "is_alive" and next(_polls) % 32 == 0:
-        time.sleep(1e-4)
+        time.sleep(1e-3)
