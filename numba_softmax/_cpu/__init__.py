@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _exp
 from .._layout import Layout
-from .._operations import OPERATIONS, Function, Fusion, Hook, Maths
+from .._operations import OPERATIONS, Function, Fusion, Hook, Maths, Steps
 from .elements import jit
 from .operands import Operands, Site, offset
 
@@ -27,6 +27,11 @@ _MATHS = Maths(
     math.log1p,
     math.tanh,
 )
+# Stand-ins for the steps that an operation lacks.
+_AS_IT_IS = Hook(jit(lambda x, inside, entry, row: (x, 1.0)))
+_NO_STORE = jit(lambda site, row, start, count, values, rule: None)
+_NO_PICK = jit(lambda site, row: None)
+_NO_REPORT = jit(lambda site, rule, picked, row: None)
 
 
 def run(layout: Layout, arrays: Sequence[Any], scalars: Sequence[float]) -> None:
@@ -37,28 +42,32 @@ def run(layout: Layout, arrays: Sequence[Any], scalars: Sequence[float]) -> None
     )
     addresses = np.array([*(array.ctypes.data for array in arrays), *layout.constants], np.int64)
     compiled = _compiled(layout.operation, layout.fusion, layout.types)
-    compiled(addresses, kept, reduced, np.array(scalars, np.float64))
+    site = Site(np.empty_like(addresses), reduced, layout.length, np.array(scalars, np.float64))
+    values = np.empty((OPERATIONS[layout.operation].planes(layout.fusion), 1, CHUNK))
+    compiled(addresses, kept, layout.rows, site, values)
+
+
+@cache
+def _steps(name: str, fusion: Fusion) -> Steps:
+    """All types are worked on as float64, so they share the compiled steps."""
+    return OPERATIONS[name].steps(_MATHS, fusion)
 
 
 @cache
 def _compiled(name: str, fusion: Fusion, types: tuple[str, ...]) -> Function:
     operation = OPERATIONS[name]
-    steps, operands = (
-        operation.steps(_MATHS, fusion),
-        Operands(len(operation.inputs), fusion, types),
-    )
+    steps, operands = _steps(name, fusion), Operands(len(operation.inputs), fusion, types)
     (empty, summarise, _, merge), finish = steps.reduction, steps.finish
     planes, per_row, read_row = operation.planes(fusion), operation.per_row, operands.row_reader()
     load, store = _loader(operands, steps.prepare, planes), _storer(operands, steps.result)
-    pick, report = _picker(operands, steps.pick), jit(lambda site, rule, picked, row: None)
+    pick, report = _picker(operands, steps.pick), _NO_REPORT
     for each in ("out",) * per_row + fusion.reports:
         report = _reporter(report, operands.writer(each), steps.reports[each])
 
-    @numba.njit(nogil=True, error_model="numpy")
-    def rows(addresses: Any, kept: Any, reduced: Any, scalars: Any) -> None:
-        length, values = reduced[:, 0].prod(), np.empty((planes, 1, CHUNK))
-        site = Site(np.empty_like(addresses), reduced, length, scalars)
-        for number in range(kept[:, 0].prod()):
+    @numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+    def rows(addresses: Any, kept: Any, total: int, site: Site, values: Any) -> None:
+        length = site.length
+        for number in range(total):
             for operand in range(len(addresses)):
                 site.origins[operand] = addresses[operand] + offset(number, kept, operand)
             row, summary = read_row(site, 0), empty
@@ -80,7 +89,7 @@ def _compiled(name: str, fusion: Fusion, types: tuple[str, ...]) -> Function:
 
 def _loader(operands: Operands, hook: Hook | None, planes: int) -> Function:
     read_first, read_last = operands.reader(0), operands.reader(operands.inputs - 1)
-    prepare, fields = hook or Hook(jit(lambda x, inside, entry, row: (x, 1.0)))
+    prepare, fields = hook or _AS_IT_IS
     read_entry, paired, weighted = operands.entry_reader(fields), operands.inputs > 1, planes > 1
 
     def load(site: Site, row: Any, start: int, count: int, values: Any) -> None:
@@ -95,12 +104,9 @@ def _loader(operands: Operands, hook: Hook | None, planes: int) -> Function:
 
 def _storer(operands: Operands, hook: Hook | None) -> Function:
     if hook is None:
-        return jit(lambda site, row, start, count, values, rule: None)
-    result, read_entry, write = (
-        hook.function,
-        operands.entry_reader(hook.fields),
-        operands.writer("out"),
-    )
+        return _NO_STORE
+    result, read_entry = hook.function, operands.entry_reader(hook.fields)
+    write = operands.writer("out")
 
     def store(site: Site, row: Any, start: int, count: int, values: Any, rule: Any) -> None:
         for i in range(count):
@@ -111,12 +117,9 @@ def _storer(operands: Operands, hook: Hook | None) -> Function:
 
 def _picker(operands: Operands, hook: Hook | None) -> Function:
     if hook is None:
-        return jit(lambda site, row: None)
-    prepare, read, read_entry = (
-        hook.function,
-        operands.reader(0),
-        operands.entry_reader(hook.fields),
-    )
+        return _NO_PICK
+    prepare, read_entry = hook.function, operands.entry_reader(hook.fields)
+    read = operands.reader(0)
 
     def pick(site: Site, row: Any) -> Any:
         if not 0 <= row.targets < site.length:

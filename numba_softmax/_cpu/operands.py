@@ -1,7 +1,7 @@
 """Finding a row's elements, and its options, in the operands of a call on the CPU."""
 
 from collections import namedtuple
-from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from .._operations import Function, Fusion
@@ -29,55 +29,79 @@ def offset(index: int, dimensions: Any, operand: int) -> Any:
 
 
 class Operands(NamedTuple):
-    """Makes compiled functions of a Site and an index along its row."""
+    """Gives compiled functions of a Site and an index along its row. Calls share what they can."""
 
     inputs: int
     fusion: Fusion
     types: tuple[str, ...]
 
     def reader(self, k: int) -> Function:
-        read = elements.reader(self.types[k])
-        return jit(lambda site, index: read(site.origins[k] + offset(index, site.reduced, k)))
+        return _reader(k, self.types[k])
 
     def writer(self, name: str) -> Function:
         k = self._number(name)
-        write = elements.writer(self.types[k])
-        return jit(
-            lambda site, index, y: write(site.origins[k] + offset(index, site.reduced, k), y)
-        )
+        return _writer(k, self.types[k])
 
     def row_reader(self) -> Function:
-        return _record({name: self._option(name) for name in self.fusion.row_fields})
+        names = self.fusion.row_fields
+        return _record(names, tuple(map(self._option, names)))
 
-    def entry_reader(self, fields: tuple[str, ...]) -> Function:
-        return _record({name: self._entry(name) for name in fields})
+    def entry_reader(self, names: tuple[str, ...]) -> Function:
+        return _record(names, tuple(map(self._entry, names)))
 
     def _entry(self, name: str) -> Function:
         if name == "causal":
-            return jit(lambda site, index: index < site.origins[-1])
+            return _is_seen
         read = self._option(name)
         return jit(lambda site, index: index == read(site, 0)) if name == "targets" else read
 
     def _option(self, name: str) -> Function:
         if name == "classes":
-            return jit(lambda site, index: site.length)
+            return _length
         if name in self.fusion.scalars:
-            slot = self.fusion.scalars.index(name)
-            return jit(lambda site, index: site.scalars[slot])
+            return _scalar(self.fusion.scalars.index(name))
         return self.reader(self._number(name))
 
     def _number(self, name: str) -> int:
         return self.inputs + ("out", *self.fusion.operands).index(name)
 
 
-def _record(fields: Mapping[str, Function]) -> Function:
+_is_seen = jit(lambda site, index: index < site.origins[-1])
+_length = jit(lambda site, index: site.length)
+
+
+@cache
+def _scalar(slot: int) -> Function:
+    return jit(lambda site, index: site.scalars[slot])
+
+
+@cache
+def _reader(k: int, dtype: str) -> Function:
+    read = elements.reader(dtype)
+    return jit(lambda site, index: read(site.origins[k] + offset(index, site.reduced, k)))
+
+
+@cache
+def _writer(k: int, dtype: str) -> Function:
+    write = elements.writer(dtype)
+    return jit(lambda site, index, y: write(site.origins[k] + offset(index, site.reduced, k), y))
+
+
+@cache
+def _record(names: tuple[str, ...], fields: tuple[Function, ...]) -> Function:
     """Return a function that gives each field's value, in a named tuple."""
-    record = namedtuple("Record", list(fields))  # type: ignore[misc]
+    record, values = _record_type(names), _values(fields)
+    return jit(lambda site, index: record(*values(site, index))) if fields else values
 
-    def extended(earlier: Function, field: Function) -> Function:
-        return jit(lambda site, index: (*earlier(site, index), field(site, index)))
 
-    values = nothing = jit(lambda site, index: ())
-    for field in fields.values():
-        values = extended(values, field)
-    return jit(lambda site, index: record(*values(site, index))) if fields else nothing
+@cache
+def _record_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Record", names)
+
+
+@cache
+def _values(fields: tuple[Function, ...]) -> Function:
+    if not fields:
+        return jit(lambda site, index: ())
+    earlier, last = _values(fields[:-1]), fields[-1]
+    return jit(lambda site, index: (*earlier(site, index), last(site, index)))
