@@ -43,11 +43,8 @@ def _loader(variant: Variant, places: Places, k: int, source: str) -> Function:
     """Return the step that loads one vector of input `k`, from its shelf or from a memory space."""
     width, vectors, tracks, along = variant.width, variant.vectors, variant.tracks, variant.along
     (vector, seen, _, shelf), address, mode = places, addresser(variant, k), variant.modes[k]
-    shelved, run, causal = (
-        source == "shelf",
-        1 if mode == "scalar" else width,
-        variant.fusion.causal,
-    )
+    shelved, causal = source == "shelf", variant.fusion.causal
+    run = 1 if mode == "scalar" else width
     space, padding = "shared" if shelved else source, OPERATIONS[variant.operation].padding
     read = memory.reader(space, variant.types[k], run, variant.real, padding, mode == "shifted")
 

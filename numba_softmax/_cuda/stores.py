@@ -70,28 +70,26 @@ def _reporter(variant: Variant, steps: Steps, name: str, first_step: int) -> Fun
 
     @device
     def store_row(step: int, problem: Problem, share: Share, values: Values, rules: Rules) -> None:
-        track, leads = step - first_step, (share.rank == 0) & (share.begin == 0)
-        picked = pick(track, problem, share, leads) if picks else None  # type: ignore[misc]
-        value = report(rules[track], picked, share.rows[track])
-        write(share.origins[k] + track * problem.kept.strides[k][0], leads, (value,))
+        if (share.rank == 0) & (share.begin == 0):  # A branch spares the other warps a logarithm.
+            track = step - first_step
+            picked = pick(track, problem, share) if picks else None  # type: ignore[misc]
+            value = report(rules[track], picked, share.rows[track])
+            write(share.origins[k] + track * problem.kept.strides[k][0], True, (value,))
 
     return store_row
 
 
 def _picker(variant: Variant, hook: Hook) -> Function:
     """Return a function that fetches the logit and the weight at a row's target, if it has one."""
-    address, read_entry, prepare = (
-        addresser(variant, 0),
-        entry_reader(variant, hook, 1),
-        hook.function,
-    )
+    address, prepare = addresser(variant, 0), hook.function
+    read_entry = entry_reader(variant, hook, 1)
     read = memory.reader(variant.space, variant.types[0], 1, variant.real, 0.0)
 
     @device
-    def pick(track: int, problem: Problem, share: Share, wanted: bool) -> Any:
+    def pick(track: int, problem: Problem, share: Share) -> Any:
         row = share.rows[track]
         index = int(row.targets)
-        wanted &= (index >= 0) & (index < problem.length)
+        wanted = (index >= 0) & (index < problem.length)
         x = read(address(problem, share, index, track), wanted)[0]
         return prepare(x, wanted, read_entry(problem, share, (index, track), wanted)[0], row)
 

@@ -99,10 +99,8 @@ def cross_entropy(
         raise TypeError("target must hold class indices; probabilities are not supported")
     dtype = _type(input, dtype, widens_on=("cuda", "cpu"))
     settings = _tensor("weight", weight, input), ignore_index, label_smoothing
-    heat = logits.temperature, logits.temperatures
-    return _cross_entropy.cross_entropy(input, target, dtype, reduction, *settings, softcap, *heat)[
-        0
-    ]
+    options = softcap, logits.temperature, logits.temperatures
+    return _cross_entropy.cross_entropy(input, target, dtype, reduction, *settings, *options)[0]
 
 
 def _logits(
