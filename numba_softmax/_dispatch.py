@@ -25,7 +25,15 @@ def call(
 ) -> list[Any]:
     """Return the result and the reports. `given` is the inputs and then `out`, or None for it."""
     (dtype, kernel, device, stream), library = run, gpu_library(given[0])
-    if not library and np.ma.isMaskedArray(given[0]) and OPERATIONS[operation].inputs == ("x",):
+    if library:
+        is_plain = given[1] is dtype is kernel is device is stream is None and len(given) == 2
+        if (
+            is_plain
+            and type(axis) is int
+            and not (options or reports or keepdims or library.hands_over)
+        ):
+            return _on_gpu.run_plain(operation, axis, library, given[0])
+    elif np.ma.isMaskedArray(given[0]) and OPERATIONS[operation].inputs == ("x",):
         x, mask = given[0].data, given[0].mask
         given, options = (x, *given[1:]), {**options, "mask": _options.operand("mask", mask)}
 

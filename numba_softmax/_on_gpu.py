@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _forms
+from . import _arguments, _forms
 from ._arguments import Request
 from ._arrays import gpu_library
 from ._arrays.library import Description, Library
@@ -18,6 +18,7 @@ from ._types import SIZES
 
 _OVERLAP_WORK = 10**5  # How hard NumPy may try to prove that two interleaved arrays are apart.
 Descriptions = tuple[Description | None, ...]  # Of what a request names; `out` may have none.
+_ONE_INPUT = _arguments.request("softmax", -1, None, None, None)  # It lends its names to errors.
 
 
 class Prepared(NamedTuple):
@@ -43,10 +44,19 @@ def run(
     if stream is None:
         stream = library.stream(x)
     address, description = library.describe(request, 0, x, stream)
-    addresses = [address, 0]
-    descriptions: Descriptions = (description, None)
-    if len(given) > 2 or given[1] is not None:
-        addresses, descriptions = _describe_rest(request, given, stream, address, description)
+    addresses, owners = [address], [library]
+    descriptions: Descriptions = (description,)
+    for array in given[1:]:
+        operand, owner = len(addresses), gpu_library(array)
+        if owner:
+            address, description = owner.describe(request, operand, array, stream)
+            descriptions += (description,)
+        elif array is None and request.names[operand] == "out":
+            descriptions += (None,)
+        else:
+            raise ValueError(f"{request.names[operand]} is not on a GPU, but {request.names[0]} is")
+        addresses.append(address)
+        owners.append(owner or library)
     launcher, scratch_bytes, slot, forms, reports, same_form, extents = _prepare(
         request, library, descriptions
     )
@@ -68,7 +78,7 @@ def run(
         launcher.start(addresses, address, scalars, stream)
 
     if out is not None:
-        (gpu_library(out) or library).mark_written(out)
+        owners[slot].mark_written(out)
     if library.hands_over:
         library.retain([*given, *results], stream)
         for k in range(out is not None, len(results) * final):
@@ -76,27 +86,21 @@ def run(
     return results
 
 
+def run_plain(operation: str, axis: int, library: Library, x: Any) -> list[Any]:
+    """`run` for the commonest call, whose every other argument is at its default, in less time."""
+    stream = library.stream(x)
+    address, description = library.describe(_ONE_INPUT, 0, x, stream)
+    request, start, form, same_form = _prepare_plain(operation, axis, library, description)
+    if start is None:
+        return run(request, library, (x, None), (), None)
+    result, to = library.empty(x, form, same_form, stream, True)
+    start((address, to), 0, (), stream)
+    return [result]
+
+
 def explain(request: Request, library: Library, x: Any) -> Plan:
     description = library.describe(request, 0, x, library.stream(x))[1]
     return _plan(request, library, (description, None))[0]
-
-
-def _describe_rest(
-    request: Request, given: Sequence[Any], stream: int, address: int, first: Description
-) -> tuple[list[int], Descriptions]:
-    addresses, names = [address], request.names
-    descriptions: Descriptions = (first,)
-    for operand in range(1, len(given)):
-        array = given[operand]
-        if library := gpu_library(array):
-            address, description = library.describe(request, operand, array, stream)
-            descriptions += (description,)
-        elif array is None and names[operand] == "out":
-            descriptions += (None,)
-        else:
-            raise ValueError(f"{names[operand]} is not on a GPU, but {names[0]} is")
-        addresses.append(address)
-    return addresses, descriptions
 
 
 def _plan(request: Request, library: Library, descriptions: Any) -> tuple[Plan, Operands, int]:
@@ -142,6 +146,17 @@ def _prepare(request: Request, library: Library, descriptions: Descriptions) -> 
     )
 
 
+@lru_cache(4096)
+def _prepare_plain(
+    operation: str, axis: int, library: Library, description: Description
+) -> tuple[Request, Any, Form, bool]:
+    """The second item starts the kernel. It is None if there is more to the call than that."""
+    request = _arguments.request(operation, axis, None, None, None)
+    ready = _prepare(request, library, (description, None))
+    simple = ready.launcher and not ready.scratch_bytes
+    return request, ready.launcher.start if simple else None, ready.forms[1], ready.same_form
+
+
 def _check_overlap(
     request: Request,
     slot: int,
@@ -151,10 +166,8 @@ def _check_overlap(
 ) -> None:
     out, (out_low, out_high) = addresses[slot], extents[slot]
     for k, address in enumerate(addresses):
-        if k == slot:
-            continue
         low, high = extents[k]
-        if address + high <= out + out_low or out + out_high <= address + low:
+        if k == slot or address + high <= out + out_low or out + out_high <= address + low:
             continue
         if address == out and forms[k] == forms[slot]:
             continue
