@@ -16,7 +16,7 @@ from ._layout import Form
 from ._plan import Plan, plan_for
 from ._types import SIZES
 
-_OVERLAP_WORK = 10**5  # How hard NumPy may try to prove that two interleaved arrays are apart.
+_OVERLAP_WORK: Any = 10**5  # How hard NumPy may try to prove that interleaved arrays are apart.
 Descriptions = tuple[Description | None, ...]  # Of what a request names; `out` may have none.
 _ONE_INPUT = _arguments.request("softmax", -1, None, None, None)  # It lends its names to errors.
 

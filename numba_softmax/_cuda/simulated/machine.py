@@ -53,7 +53,7 @@ class Machine:
             return block[address : address + size]
         inside = any(address in each and address + size <= each.stop for each in self.extents)
         assert inside, "access outside the operands"
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+        return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
 
     def shuffle(self, value: Any, lane_mask: int) -> Any:
         block, thread = (cuda.blockIdx.x, cuda.blockIdx.y), cuda.threadIdx.x
