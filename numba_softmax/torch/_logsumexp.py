@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .._dispatch import call
@@ -10,6 +9,8 @@ from ._operator import (
     LOGITS,
     NO_GRADIENTS,
     Logits,
+    Pair,
+    allocate_with_sinks,
     beside,
     gradient_type,
     operator,
@@ -18,10 +19,8 @@ from ._operator import (
     save,
     saved,
     unbroadcast,
-    work_type,
 )
 
-Pair = tuple[Tensor, Tensor]
 _FORWARD = "Tensor x, int[] dims, ScalarType dtype, bool keepdim, Tensor? b, bool signed"
 _BACKWARD = "Tensor upstream, Tensor x, int[] dims, ScalarType dtype, Tensor? b, bool for_bias"
 
@@ -47,8 +46,7 @@ def _allocate_gradient(
     upstream: Tensor, x: Tensor, dims: list[int], dtype: Any, b: Any, for_bias: bool, *logits: Any
 ) -> Pair:
     """The gradients of the input, or else of the bias, and of each row's sink."""
-    shape = [0] if Logits(*logits).sinks is None else row_shape(x, dims)
-    return torch.empty_like(x, dtype=dtype), x.new_empty(shape, dtype=work_type(x.dtype, dtype))
+    return allocate_with_sinks(x, dims, dtype, *logits)
 
 
 @operator("logsumexp_backward", f"({_BACKWARD}, {LOGITS}) -> (Tensor, Tensor)", _allocate_gradient)

@@ -11,6 +11,7 @@ from .._dispatch import Run, call
 from .._forms import reduced_axes
 from .._operations import Function
 
+Pair = tuple[Tensor, Tensor]
 LOGITS = (
     "float? scale, float? softcap, Tensor? bias, Tensor? where, bool causal, "
     "float? temperature, Tensor? temperatures, Tensor? sinks"
@@ -87,6 +88,12 @@ def work_type(*dtypes: torch.dtype) -> torch.dtype:
     """Return the type of the reports of a call on operands of these types."""
     narrow = all(each.is_floating_point and each != torch.float64 for each in dtypes)
     return torch.float32 if narrow else torch.float64
+
+
+def allocate_with_sinks(x: Tensor, dims: list[int], dtype: Any, *logits: Any) -> Pair:
+    """Return a tensor like `x`, and one for each row's sink, which is empty if there are none."""
+    shape = [0] if Logits(*logits).sinks is None else row_shape(x, dims)
+    return torch.empty_like(x, dtype=dtype), x.new_empty(shape, dtype=work_type(x.dtype, dtype))
 
 
 def _allocate_sum(x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:

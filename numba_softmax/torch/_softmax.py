@@ -11,24 +11,17 @@ from ._operator import (
     LOGITS,
     NO_GRADIENTS,
     Logits,
+    Pair,
+    allocate_with_sinks,
     beside,
     gradient_type,
     operator,
     refuse_gradients,
-    row_shape,
     save,
     saved,
     unbroadcast,
     work_type,
 )
-
-Pair = tuple[Tensor, Tensor]
-
-
-def _allocate(x: Tensor, dims: list[int], dtype: Any, *logits: Any) -> Pair:
-    """The result, and the share of each row that its sink takes."""
-    shape = [0] if Logits(*logits).sinks is None else row_shape(x, dims)
-    return torch.empty_like(x, dtype=dtype), x.new_empty(shape, dtype=work_type(x.dtype, dtype))
 
 
 def _allocate_gradient(
@@ -43,9 +36,12 @@ def _register(name: str, hidden: float) -> Any:
     """Return the operator `name`, which gives the value `hidden` to a hidden entry."""
 
     @operator(
-        name, f"(Tensor x, int[] dims, ScalarType dtype, {LOGITS}) -> (Tensor, Tensor)", _allocate
+        name,
+        f"(Tensor x, int[] dims, ScalarType dtype, {LOGITS}) -> (Tensor, Tensor)",
+        allocate_with_sinks,
     )
     def forward(x: Tensor, dims: list[int], dtype: Any, *logits: Any) -> Pair:
+        """The result, and the share of each row that its sink takes."""
         y, options = torch.empty_like(x, dtype=dtype), Logits(*logits).options()
         reports = ("share",) * ("sinks" in options)
         _, *share = call(name, (x, y), dims, options, beside(x), True, reports)
