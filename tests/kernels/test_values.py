@@ -50,9 +50,8 @@ def test_small_rows(target, function, x, expected):
     np.testing.assert_allclose(target.call(function, f32(x)), f32(expected), rtol=2e-5, strict=True)
 
 
-@pytest.mark.parametrize(
-    ("function", "dtype"), [*((name, np.float32) for name in FORWARD), ("softmax", np.float64)]
-)
+@pytest.mark.parametrize("function", FORWARD)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_special_values_spoil_their_own_row_only(target, function, dtype):
     x = np.zeros((6, 300), dtype)
     x[0, 170] = x[1, 0] = NAN
