@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ._arguments import Axis, Request
-from ._layout import Form, Layout, dense_form, layout_of
+from ._layout import VECTOR_BYTES, Form, Layout, dense_form, layout_of
 from ._operations import OPERATIONS
 from ._operations.fusion import ENTRIES
 from ._types import FLOATS, INTEGERS, compute_type, promoted
@@ -21,6 +21,11 @@ class Operands(NamedTuple):
     result: Form
     options: tuple[Form, ...]
     reports: tuple[Form, ...]
+
+
+def form_of(array: Any) -> Form:
+    """Return a NumPy array's form."""
+    return Form(array.shape, array.strides, array.dtype.name, array.ctypes.data % VECTOR_BYTES)
 
 
 def check_type(name: str, dtype: str) -> None:
@@ -75,7 +80,11 @@ def operands(request: Request, given: tuple[Form | None, ...], c_order: bool = F
 
 @lru_cache(256)
 def layout(request: Request, forms: Operands) -> Layout:
-    """Line the operands up with the input's axes, or raise a ValueError for one that cannot be."""
+    return layout_of(request.operation, *line_up(request, forms), request.fusion)
+
+
+def line_up(request: Request, forms: Operands) -> tuple[list[Form], tuple[int, ...]]:
+    """Give every operand the input's axes, or raise a ValueError. Return the reduced axes too."""
     shape, fusion = _full_shape(request, forms.inputs[0], forms.options), request.fusion
     axes = reduced_axes(request.axis, len(shape))
     if fusion.has("targets") and not shape:
@@ -93,7 +102,7 @@ def layout(request: Request, forms: Operands) -> Layout:
     ]
     if "targets" in fusion.scalars and len(shape) > 1:
         _option("targets", dense_form((), "int64"), shape, axes)
-    return layout_of(request.operation, lined_up, axes, fusion)
+    return lined_up, axes
 
 
 def reduced_axes(axis: Axis, rank: int) -> tuple[int, ...]:

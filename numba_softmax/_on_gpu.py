@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _arguments, _forms
 from ._arguments import Request
-from ._arrays import gpu_library
+from ._arrays import gpu_library, outline
 from ._arrays.library import Description, Library
 from ._forms import Operands
 from ._layout import Form
@@ -173,17 +172,9 @@ def _check_overlap(
             continue
         try:
             shared = np.shares_memory(
-                _outline(address, forms[k]), _outline(out, forms[slot]), _OVERLAP_WORK
+                outline(address, forms[k]), outline(out, forms[slot]), _OVERLAP_WORK
             )
         except np.exceptions.TooHardError:
             shared = True
         if shared:
             raise ValueError(f"out overlaps {request.names[k]} without being the same array")
-
-
-def _outline(address: int, form: Form) -> Any:
-    """Return a NumPy array at a GPU address, to be measured and never read."""
-    interface = {"shape": form.shape, "strides": form.strides, "typestr": f"|V{SIZES[form.dtype]}"}
-    return np.asarray(
-        SimpleNamespace(__array_interface__={**interface, "data": (address, True), "version": 3})
-    )

@@ -28,7 +28,8 @@ class Mirror:
         low, high = byte_bounds(array)
         self.low, self.size = low - low % 16, high - low + low % 16
         self.buffer = driver.Buffer(self.size, 0, driver.LEGACY_STREAM)
-        self.buffer.upload(self.low, self.size)
+        with driver.using(0):
+            driver.checked(driver.cu.cuMemcpyHtoD(self.buffer.address, self.low, self.size))
         self.__cuda_array_interface__ = {
             "shape": array.shape,
             "strides": array.strides,

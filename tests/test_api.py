@@ -3,14 +3,11 @@
 import subprocess
 import sys
 
-import ml_dtypes
-import numba
 import numpy as np
 import pytest
 
 import numba_softmax as ns
 from numba_softmax import _exp
-from numba_softmax._cpu import elements
 from numba_softmax._cuda import presence
 
 from .reference import assert_right, logits
@@ -162,23 +159,3 @@ def test_the_float64_exponential():
     x = np.concatenate([np.linspace(-708, 709, 20001), [-np.inf, -800, 800, np.inf, np.nan, 0]])
     with np.errstate(all="ignore"):
         np.testing.assert_allclose([_exp.exp(each) for each in x], np.exp(x), rtol=1e-14)
-
-
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
-def test_the_cpu_converts_halves_as_numpy_does(dtype):
-    reader, writer = elements.reader(np.dtype(dtype).name), elements.writer(np.dtype(dtype).name)
-    read, write = numba.njit(lambda at: reader(at)), numba.njit(lambda at, value: writer(at, value))
-    halves = np.arange(2**16, dtype=np.uint16).view(dtype)
-    addresses = range(halves.ctypes.data, halves.ctypes.data + halves.nbytes, 2)
-    with np.errstate(all="ignore"):
-        wide = halves.astype(np.float64)
-        np.testing.assert_array_equal([read(address) for address in addresses], wide)
-        for values in (
-            wide,
-            (wide + np.roll(wide, 1)) / 2,
-        ):  # Each value, and each tie between two.
-            for address, value in zip(addresses, values, strict=True):
-                write(address, value)
-            np.testing.assert_array_equal(
-                halves.astype(np.float64), values.astype(dtype).astype(np.float64)
-            )

@@ -3,14 +3,16 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+
+from numba_softmax import _cache
+from numba_softmax._cuda import cache
 
 from .test_plan import HOPPER, plan
 
 pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
-
-from numba_softmax._cuda import cache
 
 ONE, OTHER = (plan((9, length), gpu=HOPPER).launches[0].variant for length in (128, 4096))
 
@@ -20,12 +22,9 @@ def compiled(monkeypatch, tmp_path):
     """Stand in for the compiler, and return the list of what it has been asked for."""
     variants = []
     monkeypatch.setenv("NUMBA_SOFTMAX_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(
-        "numba_softmax._cuda.compiler.to_cubin", lambda v: variants.append(v) or repr(v).encode()
-    )
-    cache._store.cache_clear()
-    yield variants
-    cache._store.cache_clear()
+    compiler = SimpleNamespace(to_cubin=lambda v: variants.append(v) or repr(v).encode())
+    monkeypatch.setitem(sys.modules, "numba_softmax._cuda.compiler", compiler)
+    return variants
 
 
 def entries(folder):
@@ -62,6 +61,16 @@ def test_a_damaged_entry_is_replaced(compiled, tmp_path, damage):
 def test_a_folder_that_cannot_be_written(compiled, tmp_path):
     (tmp_path / "cache").write_text("a file, where the folder should be")
     assert cache.cubin_for(ONE) == repr(ONE).encode()
+
+
+def test_the_oldest_entries_make_room(compiled, tmp_path, monkeypatch):
+    cache.cubin_for(ONE)
+    (oldest,) = entries(tmp_path)
+    os.utime(oldest, (0, 0))
+    (notes := oldest.with_name("notes.code")).write_bytes(bytes(10**4))
+    monkeypatch.setattr(_cache, "MOST_BYTES", oldest.stat().st_size * 3 // 2)
+    assert cache.cubin_for(OTHER) == cache.cubin_for(OTHER)
+    assert (compiled, oldest.exists(), notes.exists()) == ([ONE, OTHER], False, True)
 
 
 def test_processes_that_share_it(tmp_path):

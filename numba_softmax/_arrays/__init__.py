@@ -2,12 +2,15 @@
 
 from functools import cache
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .._arguments import request
 from .._forms import check_type
+from .._layout import Form
+from .._types import DTYPES, SIZES
 from .library import Library
 
 _MODULES = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "numba": "numba"}
@@ -17,6 +20,11 @@ def gpu_library(array: Any) -> Library | None:
     """Return the adapter for an array that is on a GPU, and None for anything else."""
     library = _library_of(array.__class__)
     return library if library and library.on_gpu(array) else None
+
+
+def home(array: Any) -> str | None:
+    """Return the `device` argument that computes where an array lives."""
+    return None if gpu_library(array) else "cpu"
 
 
 def as_numpy(name: str, array: Any, first: str) -> Any:
@@ -65,6 +73,15 @@ def unmasked(array: Any) -> Any:
 def unbroadcast(array: Any) -> Any:
     """Return the smallest view of a NumPy array that broadcasts back to it."""
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def outline(address: int, form: Form) -> Any:
+    """Return a NumPy array at any address, a GPU's too, to be measured and never read."""
+    interface = {"shape": form.shape, "strides": form.strides, "typestr": f"|V{SIZES[form.dtype]}"}
+    memory = SimpleNamespace(
+        __array_interface__={**interface, "data": (address, True), "version": 3}
+    )
+    return np.asarray(memory).view(DTYPES[form.dtype])
 
 
 def like(array: Any, result: Any) -> Any:

@@ -1,138 +1,147 @@
-"""The CPU path: the same operations as the kernels', compiled for the host. It works in float64."""
+"""The CPU path: the kernels' own operations, in vector instructions and on several threads."""
 
+import ctypes
 import math
-import operator
+import struct
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 
-from .. import _exp
+from .. import _threads
 from .._layout import Layout
-from .._operations import OPERATIONS, Function, Fusion, Hook, Maths, Steps
-from .elements import jit
-from .operands import Operands, Site, offset
+from .._operations import OPERATIONS
+from .._operations.fusion import ENTRIES
+from .._plan.build import ceil_div, round_up
+from .._types import SIZES
+from . import desk
+from .code import address_of
+from .desk import DESK, Mover, Stages, Walk
+from .tiling import Cut, Tiling, tile
 
-CHUNK = 512  # Elements of a row that are summarised at once.
-_MATHS = Maths(
-    jit,
-    np.float64,
-    jit(_exp.exp),
-    jit(lambda x: 1.0 / x),
-    operator.mul,
-    jit(lambda a, b: a / b),
-    math.log,
-    math.log1p,
-    math.tanh,
-)
-# Stand-ins for the steps that an operation lacks.
-_AS_IT_IS = Hook(jit(lambda x, inside, entry, row: (x, 1.0)))
-_NO_STORE = jit(lambda site, row, start, count, values, rule: None)
-_NO_PICK = jit(lambda site, row: None)
-_NO_REPORT = jit(lambda site, rule, picked, row: None)
+CACHE_LINE = 64
+# Numba's calling convention puts places for a result and for an exception before the arguments.
+_WALK = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * Walk().arguments)
+_UNREAD = ctypes.c_void_p()
 
 
-def run(layout: Layout, arrays: Sequence[Any], scalars: Sequence[float]) -> None:
-    """Compute the results among `arrays`, which are the layout's operands, from the others."""
-    kept, reduced = (
-        np.array([(size, *strides) for size, strides in dimensions], np.int64)
-        for dimensions in (layout.kept, layout.reduced)
-    )
-    addresses = np.array([*(array.ctypes.data for array in arrays), *layout.constants], np.int64)
-    compiled = _compiled(layout.operation, layout.fusion, layout.types)
-    site = Site(np.empty_like(addresses), reduced, layout.length, np.array(scalars, np.float64))
-    values = np.empty((OPERATIONS[layout.operation].planes(layout.fusion), 1, CHUNK))
-    compiled(addresses, kept, layout.rows, site, values)
+class Program:
+    """A call with all but its addresses and scalars worked out."""
+
+    def __init__(self, layout: Layout, swapped: tuple[bool, ...], in_place: bool) -> None:
+        self.threads = _threads.available()
+        tiling = tile(layout, self.threads)
+        self.nests = _nest(tiling.teams), _nest(tiling.tiles)
+        plan, self.desk_bytes = _desk(layout, tiling, swapped, in_place)
+        plan["kept"], plan["reduced"] = (nest.ctypes.data for nest in self.nests)
+        self.teams, self.parts, self.batch = int(plan["teams"]), tiling.parts, tiling.batch
+        self.writes, self.summarises = bool(plan["writes"]), bool(plan["summarises"])
+        self.post_bytes = int(plan["summary"] * plan["most_tracks"] * plan["itemsize"])
+
+        head = struct.Struct(f"{len(layout.types)}q{len(layout.fusion.scalars) + 1}d")
+        self.fill = struct.Struct(f"{head.format}{DESK.itemsize - head.size}s").pack_into
+        self.constants, self.tail = layout.constants, (layout.length, plan.tobytes()[head.size :])
+        self.walk, self.unread = _WALK(address_of(Walk())), ctypes.addressof(_UNREAD)
+
+    def run(self, arrays: Sequence[Any], scalars: Sequence[float]) -> None:
+        """Compute the results among `arrays`, which are the layout's operands, from the others."""
+        given = (*[array.ctypes.data for array in arrays], *self.constants, *scalars, *self.tail)
+        tasks = self.teams * self.parts
+        if self.parts == 1 or not self.summarises:
+            self._share(given, 0, desk.WHOLE, tasks)
+            return
+        board = np.empty(tasks * self.post_bytes, np.uint8)
+        self._share(given, board.ctypes.data, desk.FIRST, tasks)
+        self._walk(given, board.ctypes.data, desk.MIDDLE, 0, self.teams)
+        if self.writes:
+            self._share(given, board.ctypes.data, desk.LAST, tasks)
+
+    def _share(self, given: tuple[Any, ...], board: int, phase: int, tasks: int) -> None:
+        batch = self.batch
+        if tasks <= batch:
+            self._walk(given, board, phase, 0, tasks)
+            return
+        _threads.share(
+            lambda n: self._walk(given, board, phase, n * batch, min((n + 1) * batch, tasks)),
+            ceil_div(tasks, batch),
+            self.threads,
+        )
+
+    def _walk(self, given: tuple[Any, ...], board: int, phase: int, first: int, last: int) -> None:
+        memory = np.empty(self.desk_bytes + CACHE_LINE, np.uint8)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        skip = -address % CACHE_LINE
+        self.fill(memory, skip, *given)
+        self.walk(self.unread, self.unread, address + skip, board, phase, first, last)
 
 
-@cache
-def _steps(name: str, fusion: Fusion) -> Steps:
-    """All types are worked on as float64, so they share the compiled steps."""
-    return OPERATIONS[name].steps(_MATHS, fusion)
+def _desk(
+    layout: Layout, tiling: Tiling, swapped: tuple[bool, ...], in_place: bool
+) -> tuple[Any, int]:
+    """Return what every desk of the call starts with, and the size of a desk."""
+    operation, fusion, real = OPERATIONS[layout.operation], layout.fusion, layout.real
+    stages = Stages(layout.operation, fusion, real, tiling.along)
+    names, tracks, plan = stages.names, tiling.teams.step, np.zeros((), DESK)
+    types = [">" * other + name for name, other in zip(layout.types, swapped, strict=False)]
+    types += ["address"] * fusion.causal
+
+    free = round_up(DESK.itemsize, CACHE_LINE)
+    for k, name in enumerate(names):
+        role, held, has_memory = _role(stages, name), stages.type_of(name), k < len(types)
+        stored = types[k] if has_memory else "float64"
+        across, along = (cut.run.strides[k] if has_memory else 0 for cut in tiling[1:3])
+        is_tile = role not in (desk.ROW, desk.REPORT)
+        inner_stride = along if tiling.along and is_tile else across
+        plan["role"][k], plan["is_scalar"][k], plan["size"][k] = role, not has_memory, SIZES[held]
+        plan["track_stride"][k], plan["element_stride"][k] = across, along
+        # A loop that reads and writes the same memory would fall back to one element at a time.
+        plan["direct"][k] = (stored, inner_stride) == (held, SIZES[held]) and not (
+            in_place and name == "out"
+        )
+        if role != desk.PLANE:
+            ends = (held, stored) if role in (desk.RESULT, desk.REPORT) else (stored, held)
+            plan["mover"][k] = address_of(Mover(*ends))
+        plan["buffer"][k] = free
+        free += round_up(tracks * (tiling.tiles.step if is_tile else 1) * SIZES[held], CACHE_LINE)
+
+    summary, tiles = operation.summary_size(fusion), math.prod(tiling.tiles.counts)
+    numbers = {
+        "operands": len(names),
+        "lines": free,
+        "stages": address_of(stages),
+        "copy": address_of(Mover(real, real)) if tiling.parts > 1 else 0,
+        "itemsize": SIZES[real],
+        "summary": summary,
+        "along": tiling.along,
+        "summarises": "peak" not in fusion.arrays,
+        "writes": not operation.per_row,
+        "targets": names.index("targets") if operation.per_row and "targets" in names else 0,
+        "length": layout.length,
+        "teams": math.prod(tiling.teams.counts),
+        "most_tracks": tracks,
+        "tiles": tiles,
+        "parts": tiling.parts,
+        "span": tiling.span,
+    }
+    for name, value in numbers.items():
+        plan[name] = value
+    return plan, free + (desk.STACK + summary * (tiles.bit_length() + 1)) * desk.LINE * SIZES[real]
 
 
-@cache
-def _compiled(name: str, fusion: Fusion, types: tuple[str, ...]) -> Function:
-    operation = OPERATIONS[name]
-    steps, operands = _steps(name, fusion), Operands(len(operation.inputs), fusion, types)
-    (empty, summarise, _, merge), finish = steps.reduction, steps.finish
-    planes, per_row, read_row = operation.planes(fusion), operation.per_row, operands.row_reader()
-    load, store = _loader(operands, steps.prepare, planes), _storer(operands, steps.result)
-    pick, report = _picker(operands, steps.pick), _NO_REPORT
-    for each in ("out",) * per_row + fusion.reports:
-        report = _reporter(report, operands.writer(each), steps.reports[each])
-
-    @numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
-    def rows(addresses: Any, kept: Any, total: int, site: Site, values: Any) -> None:
-        length = site.length
-        for number in range(total):
-            for operand in range(len(addresses)):
-                site.origins[operand] = addresses[operand] + offset(number, kept, operand)
-            row, summary = read_row(site, 0), empty
-            for start in range(0, length, CHUNK):
-                count = min(CHUNK, length - start)
-                load(site, row, start, count, values)
-                summary = merge(summary, summarise(0, values, 0, count, (row,)), row)
-            rule = finish(summary, summary, row)
-
-            report(site, rule, pick(site, row), row)
-            for start in range(0, 0 if per_row else length, CHUNK):
-                count = min(CHUNK, length - start)
-                if length > CHUNK:
-                    load(site, row, start, count, values)
-                store(site, row, start, count, values, rule)
-
-    return rows
+def _role(stages: Stages, name: str) -> int:
+    if name == "out":
+        return desk.REPORT if OPERATIONS[stages.operation].per_row else desk.RESULT
+    if name in stages.names[-2:]:
+        return desk.PLANE
+    if name in stages.fusion.reports:
+        return desk.REPORT
+    return desk.ENTRY if name in ENTRIES or name.startswith("input") else desk.ROW
 
 
-def _loader(operands: Operands, hook: Hook | None, planes: int) -> Function:
-    read_first, read_last = operands.reader(0), operands.reader(operands.inputs - 1)
-    prepare, fields = hook or _AS_IT_IS
-    read_entry, paired, weighted = operands.entry_reader(fields), operands.inputs > 1, planes > 1
-
-    def load(site: Site, row: Any, start: int, count: int, values: Any) -> None:
-        for i in range(count):
-            x, entry = read_first(site, start + i), read_entry(site, start + i)
-            values[0, 0, i], weight = prepare(x, True, entry, row)
-            if weighted:
-                values[1, 0, i] = read_last(site, start + i) if paired else weight
-
-    return jit(load)
-
-
-def _storer(operands: Operands, hook: Hook | None) -> Function:
-    if hook is None:
-        return _NO_STORE
-    result, read_entry = hook.function, operands.entry_reader(hook.fields)
-    write = operands.writer("out")
-
-    def store(site: Site, row: Any, start: int, count: int, values: Any, rule: Any) -> None:
-        for i in range(count):
-            write(site, start + i, result(0, values, i, rule, read_entry(site, start + i), row))
-
-    return jit(store)
-
-
-def _picker(operands: Operands, hook: Hook | None) -> Function:
-    if hook is None:
-        return _NO_PICK
-    prepare, read_entry = hook.function, operands.entry_reader(hook.fields)
-    read = operands.reader(0)
-
-    def pick(site: Site, row: Any) -> Any:
-        if not 0 <= row.targets < site.length:
-            return 0.0, 0.0
-        index = int(row.targets)
-        return prepare(read(site, index), True, read_entry(site, index), row)
-
-    return jit(pick)
-
-
-def _reporter(earlier: Function, write: Function, value: Function) -> Function:
-    def report(site: Site, rule: Any, picked: Any, row: Any) -> None:
-        earlier(site, rule, picked, row)
-        write(site, 0, value(rule, picked, row))
-
-    return jit(report)
+def _nest(cut: Cut) -> Any:
+    """Return the table that `compiled.walk.locate` reads."""
+    table = np.zeros((1 + len(cut.dimensions), 1 + desk.MOST_OPERANDS), np.int64)
+    table[0, :4] = len(cut.dimensions), cut.chosen, cut.step, cut.run.size
+    for d, (count, (_, strides)) in enumerate(zip(cut.counts, cut.dimensions, strict=True)):
+        table[1 + d, : 1 + len(strides)] = count, *strides
+    return table

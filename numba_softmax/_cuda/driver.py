@@ -85,10 +85,6 @@ class Buffer:
             self.address = int(checked(cu.cuMemAllocAsync(max(size, 1), stream)))
         weakref.finalize(self, using(device)(cu.cuMemFreeAsync), self.address, stream)
 
-    def upload(self, host_address: int, size: int) -> None:
-        with using(self.device):
-            checked(cu.cuMemcpyHtoDAsync(self.address, host_address, size, self.stream))
-
     def download(self, host_address: int, size: int) -> None:
         """Copy to the host, and wait until the copy is there."""
         with using(self.device):

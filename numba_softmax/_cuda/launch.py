@@ -36,7 +36,7 @@ class Launcher(threading.local):
             stream_field = Pointer.from_address(config.hStream.getPtr())
             kernels.append((stream_field, (Pointer(config.getPtr()), function, pointers, None)))
         fusion = plan.launches[0].variant.fusion
-        changing = len(plan.problem.addresses) - fusion.causal
+        changing = len(plan.problem.addresses) - plan.constants
         fill = struct.Struct(f"q{len(fusion.scalars)}d{changing}q").pack_into
         self.scratch_bytes, self.device = plan.scratch_bytes, device
         # The two calls that every launch makes go through ctypes, which has less overhead.

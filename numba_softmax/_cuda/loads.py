@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from .._layout import VECTOR_BYTES
-from .._operations import OPERATIONS, Function, Hook, Values
+from .._operations import OPERATIONS, Function, Hook
 from .._plan.variant import Problem, Variant
 from .entries import entry_reader
 from .places import Places, addresser
-from .share import Share
+from .share import Share, Values
 from .target import device, memory, primitives
 
 divide, unrolled = primitives.divide, primitives.unrolled
@@ -45,7 +45,7 @@ def _loader(variant: Variant, places: Places, k: int, source: str) -> Function:
     (vector, seen, _, shelf), address, mode = places, addresser(variant, k), variant.modes[k]
     shelved, causal = source == "shelf", variant.fusion.causal
     run = 1 if mode == "scalar" else width
-    space, padding = "shared" if shelved else source, OPERATIONS[variant.operation].padding
+    space, padding = "shared" if shelved else source, _padding(variant, k)
     read = memory.reader(space, variant.types[k], run, variant.real, padding, mode == "shifted")
 
     @device
@@ -68,8 +68,7 @@ def _loader(variant: Variant, places: Places, k: int, source: str) -> Function:
 
 def _edge_loader(variant: Variant, places: Places, k: int) -> Function:
     edges, body, edge, address = variant.edges, variant.body, places.edge, addresser(variant, k)
-    padding = OPERATIONS[variant.operation].padding
-    read = memory.reader("global", variant.types[k], 1, variant.real, padding)
+    read = memory.reader("global", variant.types[k], 1, variant.real, _padding(variant, k))
 
     @device
     def load_edge(step: int, problem: Problem, share: Share, values: Values) -> None:
@@ -78,6 +77,10 @@ def _edge_loader(variant: Variant, places: Places, k: int) -> Function:
         values[k, 0, body + slot] = read(address(problem, share, index, 0), wanted)[0]
 
     return load_edge
+
+
+def _padding(variant: Variant, k: int) -> float:
+    return 0.0 if k else OPERATIONS[variant.operation].padding
 
 
 def _shelver(variant: Variant, places: Places, k: int) -> Function:

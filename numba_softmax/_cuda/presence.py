@@ -4,14 +4,15 @@ import ctypes
 import os
 import sys
 import warnings
-from functools import cache
 from importlib.util import find_spec
+
+from .. import _forks
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
-@cache
+@_forks.cache  # A child of a process that uses the GPU cannot, so it gets the CPU.
 def obstacle() -> str | None:
     """Return why kernels cannot run on a GPU here and what to do about it, or None if they can."""
     remedy = 'use device="cpu", or set NUMBA_ENABLE_CUDASIM=1 before Python starts to simulate one'

@@ -7,7 +7,7 @@ unbroken piece. What is left at the two ends, the *edges*, is dealt out element 
     edge |  warp 0: v0 v0 .. v1 v1 ..  |  warp 1: v0 v0 .. v1 v1 ..  | next chunk ... | edge
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._operations import Function, Row
 from .._plan.variant import LINE, SHARED_HEADER, WARP, Nest, Problem, Variant
@@ -17,6 +17,10 @@ from .target import cuda, device, memory, primitives
 
 IDLE = WARP  # The rank of a thread with no row. It leads nothing and gets no edge.
 divide, high_product, shared_base = primitives.divide, primitives.high_product, memory.shared_base
+
+# A thread's elements, as `values[plane, track, i]`. A plane is an input, or the first one's
+# weights; a track is one of the rows that the thread works on side by side.
+Values = Any
 
 
 class Share(NamedTuple):

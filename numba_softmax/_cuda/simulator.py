@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .._layout import VECTOR_BYTES, Form
-from .._plan.build import Gpu, Plan
+from .. import _pipeline
+from .._layout import VECTOR_BYTES, Form, Layout, dense_form
+from .._pipeline import chunks
+from .._pipeline.work import Work
+from .._plan import Gpu, Plan, plan_for
 from .._plan.variant import LINE
 from .._types import DTYPES
 
@@ -23,17 +27,69 @@ def empty(form: Form) -> Any:
     return np.ndarray(form.shape, dtype, memory, -memory.ctypes.data % line, form.strides)
 
 
-def run(plan: Plan, arrays: Sequence[Any], scalars: tuple[float, ...]) -> None:
+def run(work: Work, kernel: str | None) -> None:
+    if _can_be_in_place(work):
+        extents = [range(*byte_bounds(array)) for array in work.arrays]
+        _launch(work.layout(), kernel, [a.ctypes.data for a in work.arrays], work.scalars, extents)
+    else:
+        _pipeline.run(work, Lanes(), kernel)
+
+
+def explain(work: Work, kernel: str | None) -> Plan:
+    if 0 in work.shape or _can_be_in_place(work):
+        return plan_for(work.layout(), GPU, kernel)
+    return _pipeline.explain(work, GPU, kernel)
+
+
+class Lanes:
+    """Stands in for a GPU's lanes, and for one of them."""
+
+    gpu = GPU
+
+    def __init__(self) -> None:
+        self.memory = empty(dense_form((chunks.LANE_BYTES + chunks.SPARE_BYTES,), "uint8"))
+
+    def borrow(self) -> AbstractContextManager["Lanes"]:
+        return nullcontext(Lanes())
+
+    def run(
+        self,
+        layout: Layout,
+        kernel: str | None,
+        offsets: Sequence[int],
+        scalars: Sequence[float],
+        written: range,
+    ) -> None:
+        start = self.memory.ctypes.data
+        addresses = [start + offset for offset in offsets]
+        _launch(layout, kernel, addresses, scalars, [range(start, start + written.stop)])
+
+
+def _can_be_in_place(work: Work) -> bool:
+    """Then the kernels meet the arrays' own strides and alignment, as they would a GPU array's."""
+    is_plain = all(array.dtype.isnative and array.flags.aligned for array in work.arrays)
+    return is_plain and chunks.chunks_of(work).total == 1
+
+
+def _launch(
+    layout: Layout,
+    kernel: str | None,
+    addresses: Sequence[int],
+    scalars: Sequence[float],
+    extents: Sequence[range],
+) -> None:
     from .kernels import kernel_for  # These import Numba, which is slow to load.
     from .simulated.machine import simulate
 
+    plan = plan_for(layout, GPU, kernel)
     assert plan.problem is not None
     scratch = np.full(plan.scratch_bytes, 0xFF, np.uint8)
-    addresses = tuple(array.ctypes.data for array in arrays)
-    addresses += plan.problem.addresses[len(arrays) :]
     problem = plan.problem._replace(
-        scratch=scratch.ctypes.data, scalars=scalars, addresses=addresses
+        scratch=scratch.ctypes.data,
+        scalars=tuple(scalars),
+        addresses=(*addresses, *layout.constants),
     )
-    extents = [range(*byte_bounds(array)) for array in (*arrays, scratch)]
     for launch in plan.launches:
-        simulate(kernel_for(launch.variant), launch, problem, extents)
+        simulate(
+            kernel_for(launch.variant), launch, problem, [*extents, range(*byte_bounds(scratch))]
+        )

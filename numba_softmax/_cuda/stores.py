@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from .._operations import OPERATIONS, Function, Hook, Real, Steps, Values
+from .._operations import OPERATIONS, Function, Hook, Real, Steps
 from .._plan.variant import Problem, Variant
 from .entries import entry_reader
 from .loads import LAST_USE
 from .places import Places, addresser
-from .share import Share
+from .share import Share, Values
 from .target import device, memory, primitives
 
 divide, unrolled = primitives.divide, primitives.unrolled
@@ -31,6 +31,7 @@ def _storers(variant: Variant, places: Places, hook: Hook) -> tuple[list[Functio
     tracks, along, body, k = variant.tracks, variant.along, variant.body, variant.inputs
     (vector, _, edge, _), address, result = places, addresser(variant, k), hook.function
     read_entries, read_entry = (entry_reader(variant, hook, n) for n in (variant.width, 1))
+    last = variant.held[0] - 1
     # Results must not push out of the cache what a second pass has yet to read.
     space = LAST_USE if variant.holding in ("stream", "spill") else variant.space
     write = memory.writer(space, variant.types[k], variant.width, variant.real, variant.capability)
@@ -39,7 +40,8 @@ def _storers(variant: Variant, places: Places, hook: Hook) -> tuple[list[Functio
     @device
     def element(e: int, v: int, values: Values, rules: Rules, entries: Any, rows: Any) -> Real:
         i, track = divide(e, tracks)
-        return result(track, values, v * along + i, rules[track], entries[e], rows[track])
+        held = values[0, track, v * along + i], values[last, track, v * along + i]
+        return result(held, rules[track], entries[e], rows[track])
 
     results = unrolled([element] * variant.width)
 
@@ -56,7 +58,8 @@ def _storers(variant: Variant, places: Places, hook: Hook) -> tuple[list[Functio
     def store_edge(slot: int, problem: Problem, share: Share, values: Values, rules: Rules) -> None:
         index, wanted = edge(share, slot)
         entry = read_entry(problem, share, (index, 0), wanted)[0]
-        value = result(0, values, body + slot, rules[0], entry, share.rows[0])
+        held = values[0, 0, body + slot], values[last, 0, body + slot]
+        value = result(held, rules[0], entry, share.rows[0])
         write_edge(address(problem, share, index, 0), wanted, (value,))
 
     return [store] * variant.vectors, [store_edge] * variant.edges

@@ -5,6 +5,7 @@ import math
 from .fusion import Fusion
 from .logits import on_load, thermal
 from .steps import (
+    Element,
     Entry,
     Hook,
     Maths,
@@ -14,8 +15,10 @@ from .steps import (
     Rule,
     Steps,
     Summary,
-    Values,
+    Sums,
+    Tally,
     reduction,
+    sums_as_totals,
     whole_summary,
 )
 
@@ -25,24 +28,22 @@ def peak_and_rest(maths: Maths, fusion: Fusion) -> Reduction:
     real, weigh = maths.real, thermal(maths, fusion).weigh
     bottom, zero, one = real(-math.inf), real(0), real(1)
 
-    def summarise(track: int, values: Values, start: int, stop: int, rows: Row) -> Summary:
-        peak, below, ties, row = bottom, zero, -one, rows[track]
-        for i in range(start, stop):
-            peak = max(peak, values[0, track, i])
-        for i in range(start, stop):
-            term = weigh(values[0, track, i] - peak, row)
-            if values[0, track, i] == peak:
-                ties += one
-            else:
-                below += term
-        return peak, below + ties
+    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
+        below, ties = sums
+        term = weigh(element[0] - peak, row)
+        if element[0] == peak:
+            ties += one
+        else:
+            below += term
+        return below, ties
 
     def rebase(summary: Summary, peak: Real, leads: bool, row: Row) -> tuple[Real]:
         own, rest = summary
         weight = weigh(zero if own == peak else own - peak, row)  # Infinities may tie.
         return (rest if leads else rest * weight + weight,)
 
-    return reduction(maths, (bottom, zero), summarise, rebase)
+    close = maths.jit(lambda peak, sums: (peak, sums[0] + sums[1]))
+    return reduction(maths, (bottom, zero), Tally((zero, -one), maths.jit(add), close), rebase, 1)
 
 
 def log_softmax(maths: Maths, fusion: Fusion) -> Steps:
@@ -64,8 +65,8 @@ def log_softmax(maths: Maths, fusion: Fusion) -> Steps:
         # An infinite maximum makes the whole row NaN. The last number is the sink's share.
         return peak, offset + (peak - peak), one / (one + (one + rest) * exp(-gap))
 
-    def result(track: int, values: Values, i: int, rule: Rule, entry: Entry, row: Row) -> Real:
-        return cool(values[0, track, i] - rule[0], row) - rule[1]
+    def result(element: Element, rule: Rule, entry: Entry, row: Row) -> Real:
+        return cool(element[0] - rule[0], row) - rule[1]
 
     return Steps(
         peak_and_rest(maths, fusion),
@@ -108,17 +109,14 @@ def _weighted_logsumexp(maths: Maths, fusion: Fusion) -> Steps:
     bottom, zero, one, nan = real(-math.inf), real(0), real(1), real(math.nan)
     signed = fusion.has("sign")
 
-    def summarise(track: int, values: Values, start: int, stop: int, rows: Row) -> Summary:
-        peak, on_top, below, row = bottom, zero, zero, rows[track]
-        for i in range(start, stop):
-            peak = max(peak, values[0, track, i])
-        for i in range(start, stop):
-            term = values[1, track, i] * weigh(values[0, track, i] - peak, row)
-            if values[0, track, i] == peak:
-                on_top += values[1, track, i]
-            else:
-                below += term
-        return peak, on_top, below, zero
+    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
+        (on_top, below, _), (x, weight) = sums, element
+        term = weight * weigh(x - peak, row)
+        if x == peak:
+            on_top += weight
+        else:
+            below += term
+        return on_top, below, zero
 
     def rebase(summary: Summary, peak: Real, leads: bool, row: Row) -> tuple[Real, Real, Real]:
         own, on_top, below, _ = summary
@@ -149,7 +147,7 @@ def _weighted_logsumexp(maths: Maths, fusion: Fusion) -> Steps:
         return rule[0] if signed or rule[1] >= zero else nan
 
     return Steps(
-        reduction(maths, (bottom, zero, zero, zero), summarise, rebase),
+        reduction(maths, (bottom, zero, zero, zero), sums_as_totals(maths, 3, add), rebase),
         jit(finish),
         reports={"out": jit(out), "sign": jit(lambda rule, picked, row: rule[1])},
         prepare=on_load(maths, fusion),

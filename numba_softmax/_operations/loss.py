@@ -11,7 +11,21 @@ from .fusion import Fusion
 from .logarithms import peak_and_rest
 from .logits import chain, on_load, preparer, thermal
 from .softmax import probabilities
-from .steps import Entry, Hook, Maths, Real, Reduction, Row, Rule, Steps, Summary, Values, reduction
+from .steps import (
+    Element,
+    Entry,
+    Hook,
+    Maths,
+    Real,
+    Reduction,
+    Row,
+    Rule,
+    Steps,
+    Summary,
+    Sums,
+    Tally,
+    reduction,
+)
 
 
 def cross_entropy(maths: Maths, fusion: Fusion) -> Steps:
@@ -60,14 +74,14 @@ def cross_entropy_backward(maths: Maths, fusion: Fusion) -> Steps:
     smoothed, has_weight, averaged = map(fusion.has, ("label_smoothing", "weight", "divisor"))
     real, zero, one = maths.real, maths.real(0), maths.real(1)
 
-    def result(track: int, values: Values, i: int, rule: Rule, entry: Entry, row: Row) -> Real:
+    def result(element: Element, rule: Rule, entry: Entry, row: Row) -> Real:
         factor = row.counted if entry.targets else zero
         if smoothed:
             each = row.label_smoothing / real(row.classes)
             factor *= one - row.label_smoothing
             factor += each * entry.weight if has_weight else each
         gain = row.upstream / row.divisor if averaged else row.upstream
-        gradient = gain * (row.mass * probability(track, values, i, rule, entry, row) - factor)
+        gradient = gain * (row.mass * probability(element, rule, entry, row) - factor)
         return zero if row.targets == row.ignore_index else back(gradient, entry, row)
 
     fields += ("targets", *["weight"] * (smoothed and has_weight))
@@ -76,22 +90,25 @@ def cross_entropy_backward(maths: Maths, fusion: Fusion) -> Steps:
 
 def _with_spread(maths: Maths, fusion: Fusion) -> Reduction:
     """Add two totals to `peak_and_rest`: `sum(w * (peak - x))` and `sum(w)`."""
-    (empty, summarise_pair, rebase_pair, _), zero = peak_and_rest(maths, fusion), maths.real(0)
+    pair, zero = peak_and_rest(maths, fusion), maths.real(0)
+    (start, add_pair, close_pair), rebase_pair = pair.tally, pair.rebase
 
     @maths.jit
     def drop(weight: Real, peak: Real, below: Real) -> Real:
         return zero if weight == zero or below == peak else weight * (peak - below)
 
-    def summarise(track: int, values: Values, start: int, stop: int, rows: Row) -> Summary:
-        (peak, rest), spread, weights = summarise_pair(track, values, start, stop, rows), zero, zero
-        for i in range(start, stop):
-            spread += drop(values[1, track, i], peak, values[0, track, i])
-            weights += values[1, track, i]
-        return peak, rest, spread, weights
+    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
+        (below, ties, spread, weights), (x, weight) = sums, element
+        below, ties = add_pair((below, ties), element, peak, row)
+        return below, ties, spread + drop(weight, peak, x), weights + weight
+
+    def close(peak: Real, sums: Sums) -> Summary:
+        return *close_pair(peak, (sums[0], sums[1])), sums[2], sums[3]
 
     def rebase(summary: Summary, peak: Real, leads: bool, row: Row) -> tuple[Real, Real, Real]:
         own, rest, spread, weights = summary
         (rest,) = rebase_pair((own, rest), peak, leads, row)
         return rest, spread + drop(weights, peak, own), weights
 
-    return reduction(maths, (*empty, zero, zero), summarise, rebase)
+    tally = Tally((*start, zero, zero), maths.jit(add), maths.jit(close))
+    return reduction(maths, (*pair.empty, zero, zero), tally, rebase, pair.omitted)

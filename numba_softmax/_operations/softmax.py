@@ -6,7 +6,21 @@ import numpy as np
 
 from .fusion import Fusion
 from .logits import chain, on_load, thermal
-from .steps import Entry, Function, Hook, Maths, Real, Row, Rule, Steps, Summary, Values, reduction
+from .steps import (
+    Element,
+    Entry,
+    Function,
+    Hook,
+    Maths,
+    Real,
+    Row,
+    Rule,
+    Steps,
+    Summary,
+    Sums,
+    reduction,
+    sums_as_totals,
+)
 
 
 def softmax(maths: Maths, fusion: Fusion) -> Steps:
@@ -17,14 +31,9 @@ def softmax(maths: Maths, fusion: Fusion) -> Steps:
     # A finite floor keeps `x - peak` from being NaN in a piece that is all -inf.
     lowest, zero, one = real(np.finfo(real).min), real(0), real(1)
 
-    def summarise(track: int, values: Values, start: int, stop: int, rows: Row) -> Summary:
-        peak, total, row = lowest, zero, rows[track]
-        for i in range(start, stop):
-            peak = max(peak, values[0, track, i])
-        for i in range(start, stop):
-            term = weigh(values[0, track, i] - peak, row)
-            total += term * values[1, track, i] if weighted else term
-        return peak, total
+    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
+        term = weigh(element[0] - peak, row)
+        return (sums[0] + (term * element[1] if weighted else term),)
 
     def rebase(summary: Summary, peak: Real, leads: bool, row: Row) -> tuple[Real]:
         return (summary[1] * weigh(summary[0] - peak, row),)
@@ -38,11 +47,11 @@ def softmax(maths: Maths, fusion: Fusion) -> Steps:
             factor = zero if total == zero else factor
         return own[0], factor, peak, total
 
-    def result(track: int, values: Values, i: int, rule: Rule, entry: Entry, row: Row) -> Real:
-        # The very term that `summarise` added up, so a thread that holds it does not redo it.
-        y = weigh(values[0, track, i] - rule[0], row) * rule[1]
+    def result(element: Element, rule: Rule, entry: Entry, row: Row) -> Real:
+        # The very term that `add` added up, so a thread that holds it does not redo it.
+        y = weigh(element[0] - rule[0], row) * rule[1]
         if weighted:
-            y *= values[1, track, i]
+            y *= element[1]
         if has_alpha:
             y *= row.alpha
         if has_beta:
@@ -57,7 +66,7 @@ def softmax(maths: Maths, fusion: Fusion) -> Steps:
         return reciprocal(one + total * exp(-lead(peak, row)))
 
     return Steps(
-        reduction(maths, (lowest, zero), summarise, rebase),
+        reduction(maths, (lowest, zero), sums_as_totals(maths, 1, add), rebase),
         jit(finish),
         Hook(jit(result), fusion.among("previous")),
         {"share": jit(share)},
@@ -87,9 +96,9 @@ def _spread_upstream(maths: Maths, fusion: Fusion, through: Hook) -> Steps:
     (steps, probability), back = probabilities(maths, fusion), through.function
     share, bottom, zero = steps.reports["share"], maths.real(-math.inf), maths.real(0)
 
-    def result(track: int, values: Values, i: int, rule: Rule, entry: Entry, row: Row) -> Real:
-        gradient = back(row.upstream * probability(track, values, i, rule, entry, row), entry, row)
-        return zero if values[0, track, i] == bottom else gradient
+    def result(element: Element, rule: Rule, entry: Entry, row: Row) -> Real:
+        gradient = back(row.upstream * probability(element, rule, entry, row), entry, row)
+        return zero if element[0] == bottom else gradient
 
     def dsinks(rule: Rule, picked: None, row: Row) -> Real:
         return row.upstream * share(rule, picked, row)

@@ -3,6 +3,7 @@
 from .fusion import Fusion
 from .logits import chain
 from .steps import (
+    Element,
     Entry,
     Function,
     Hook,
@@ -13,8 +14,9 @@ from .steps import (
     Rule,
     Steps,
     Summary,
-    Values,
+    Sums,
     reduction,
+    sums_as_totals,
     whole_summary,
 )
 
@@ -22,8 +24,8 @@ from .steps import (
 def softmax_backward(maths: Maths, fusion: Fusion) -> Steps:
     zero, hides = maths.real(0), fusion.has("hidden")
 
-    def term(track: int, values: Values, i: int) -> Real:
-        dy, y = values[0, track, i], values[1, track, i]
+    def term(element: Element) -> Real:
+        dy, y = element
         return zero if hides and y == zero else dy * y
 
     return _gradient(maths, fusion, term, lambda dy, y, total: y * (dy - total))
@@ -43,15 +45,11 @@ def mean(maths: Maths, fusion: Fusion) -> Steps:
     """The sum of the first input over the sum of the second, which is reported as `divisor`."""
     jit, zero = maths.jit, maths.real(0)
 
-    def summarise(track: int, values: Values, start: int, stop: int, rows: Row) -> Summary:
-        above, below = zero, zero
-        for i in range(start, stop):
-            above += values[0, track, i]
-            below += values[1, track, i]
-        return zero, above, below, zero
+    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
+        return sums[0] + element[0], sums[1] + element[1], zero
 
     return Steps(
-        reduction(maths, (zero,) * 4, summarise, _unchanged),
+        reduction(maths, (zero,) * 4, sums_as_totals(maths, 3, add), _unchanged),
         jit(whole_summary),
         reports={
             "out": jit(lambda rule, picked, row: rule[1] / rule[2]),
@@ -65,9 +63,9 @@ def _gradient(maths: Maths, fusion: Fusion, term: Function, formula: Function) -
     jit, zero, hides = maths.jit, maths.real(0), fusion.has("hidden")
     (back, fields), formula = chain(maths, fusion), jit(formula)
 
-    def result(track: int, values: Values, i: int, rule: Rule, entry: Entry, row: Row) -> Real:
-        y = values[1, track, i]
-        gradient = back(formula(values[0, track, i], y, rule[1]), entry, row)
+    def result(element: Element, rule: Rule, entry: Entry, row: Row) -> Real:
+        dy, y = element
+        gradient = back(formula(dy, y, rule[1]), entry, row)
         if hides:
             return zero if y == row.hidden else gradient
         return gradient
@@ -83,17 +81,14 @@ def _gradient(maths: Maths, fusion: Fusion, term: Function, formula: Function) -
 def _sum_of(maths: Maths, term: Function) -> Reduction:
     zero, term = maths.real(0), maths.jit(term)
 
-    def summarise(track: int, values: Values, start: int, stop: int, rows: Row) -> Summary:
-        total = zero
-        for i in range(start, stop):
-            total += term(track, values, i)
-        return zero, total
+    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
+        return (sums[0] + term(element),)
 
-    return reduction(maths, (zero, zero), summarise, _unchanged)
+    return reduction(maths, (zero, zero), sums_as_totals(maths, 1, add), _unchanged)
 
 
-def _first_input(track: int, values: Values, i: int) -> Real:
-    return values[0, track, i]
+def _first_input(element: Element) -> Real:
+    return element[0]
 
 
 def _unchanged(summary: Summary, peak: Real, leads: bool, row: Row) -> Summary:

@@ -56,6 +56,7 @@ class Plan:
     launches: tuple[Launch, ...] = ()
     problem: Problem | None = None
     scratch_bytes: int = 0
+    constants: int = 0  # How many of the problem's addresses are the same in every call.
 
     def __repr__(self) -> str:
         return f"Plan({self.kernel}: {self.reason})"
@@ -150,7 +151,8 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     )
     scratch = blocks * parts * variant.line_bytes if scope == "grid" else 0
     launches = _launches(launch, tiling)
-    return Plan(_name(layout, variant), _reason(layout, launches), launches, problem, scratch)
+    name, reason = _name(layout, variant), _reason(layout, launches)
+    return Plan(name, reason, launches, problem, scratch, len(layout.constants))
 
 
 def resident_blocks(gpu: Gpu, threads: int, registers: int, shared_bytes: int = 0) -> int:

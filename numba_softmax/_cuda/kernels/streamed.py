@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ..._operations import OPERATIONS, Function, Values
+from ..._operations import OPERATIONS, Function
 from ..._plan.variant import Problem, Variant
 from ..._types import DTYPES
 from ..loads import Loads
-from ..share import Share, locator
+from ..share import Share, Values, locator
 from ..stores import Rules
 from ..target import cuda, device
 from .toolkit import Tracks, toolkit
