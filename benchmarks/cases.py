@@ -116,13 +116,16 @@ FUSED = [
 LENGTHS = sorted({2**n for n in range(1, 21)} | {int(1.45 * 2**n) | 1 for n in range(1, 20)})
 SWEEP = [of_length("lengths", dtype, length, 2**28) for dtype in (F32, BF16) for length in LENGTHS]
 
-# Small enough for a CPU, which has no targets yet.
+# Here a target is SciPy's time over the CPU path's.
 HOST = [
-    Case("cpu", F32, (1024, 4096)),
-    Case("cpu", F64, (1024, 4096)),
-    Case("cpu", F32, (400000, 10)),
-    Case("cpu", F32, (1, 2**22)),
-    Case("cpu", F32, (4096, 1024), 0),
-    Case("cpu", F32, (1024, 4096), operation="log_softmax"),
-    Case("cpu", F32, (1024, 4096), operation="logsumexp"),
+    Case("host", F32, (8192, 4096), target=4),
+    Case("host", F32, (8192, 4096), 0, target=3),
+    Case("host", F32, (3000000, 10), target=3),
+    Case("host", F32, (1, 2**25), target=3),
+    Case("host", F32, (8192, 4096), target=8, operation="logsumexp"),
+    Case("host", F32, (8192, 4096), operation="log_softmax"),
+    Case("host", F64, (8192, 4096), target=2),
+    Case("host", F16, (8192, 4096)),
+    Case("host", F32, (10,), target=0.5),
+    *(Case("host", F32, (rows, 4096)) for rows in (16, 256, 1638, 16384)),
 ]

@@ -25,8 +25,8 @@ def records(request):
 def pytest_terminal_summary(terminalreporter, config):
     if not (records := config.stash.get(RECORDS, None)):
         return
-    terminalreporter.section(f"ratios on {records[0]['device']}")
-    terminalreporter.write_line(report.table(records))
+    terminalreporter.section("ratios")
+    terminalreporter.write_line(report.tables(records))
     if path := config.getoption("--results", None):
         versions = {
             each.name: each.version for each in distributions() if re.fullmatch(TOOLS, each.name)

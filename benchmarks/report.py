@@ -62,6 +62,35 @@ def table(records):
     return "\n".join(lines)
 
 
+def host_table(records):
+    """Return a Markdown table of the cases on NumPy arrays."""
+    ratios = [("SciPy", "cpu"), ("torch", "cpu"), ("round trip", "cuda")]
+    lines = [
+        "| Case | `cpu` ms | `cuda` ms | SciPy / `cpu` | PyTorch / `cpu` "
+        "| PyTorch's round trip / `cuda` | Target for SciPy / `cpu` | KiB beyond the result |",
+        "|---" + "|--:" * 7 + "|",
+    ]
+    for each in records:
+        times, target = each["microseconds"], each["target"]
+        cells = [f"{times[name] / 1e3:.3g}" if name in times else "" for name in ("cpu", "cuda")]
+        cells += [f"{times[a] / times[b]:.2f}" if a in times else "" for a, b in ratios]
+        cells += [
+            f"{target}" + " missed" * (times["SciPy"] < target * times["cpu"]) if target else ""
+        ]
+        lines.append(
+            f"| {' | '.join([each['name'], *cells])} | {each['bytes beyond'] / 1024:.0f} |"
+        )
+    return "\n".join(lines)
+
+
+def tables(records):
+    """Return the table of each kind of case among the records, under its hardware."""
+    kinds = {}
+    for each in records:
+        kinds.setdefault(host_table if each["group"] == "host" else table, []).append(each)
+    return "\n\n".join(f"{some[0]['device']}\n\n{draw(some)}" for draw, some in kinds.items())
+
+
 def chart(records, path):
     import matplotlib.pyplot as plt
 
@@ -114,5 +143,5 @@ def chart(records, path):
 
 if __name__ == "__main__":
     saved = json.loads(RESULTS.read_text())["cases"]
-    print(table([each for each in saved if each["group"] != "lengths"]))
+    print(tables([each for each in saved if each["group"] != "lengths"]))
     chart(saved, CHART)

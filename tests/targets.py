@@ -1,6 +1,7 @@
 """Where a test's call runs: on the CPU, or by a kernel on the GPU or in the simulator."""
 
 import os
+import tracemalloc
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,17 @@ SIMULATED = presence.SIMULATED
 SIMULATOR = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
 HAS_GPU = not SIMULATED and presence.obstacle() is None
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+
+
+def extra_memory(call):
+    """Return the most host memory that a call holds at once, after one call to warm up."""
+    call()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 class Mirror:

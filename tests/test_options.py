@@ -1,7 +1,5 @@
 """How options may be given, and the errors for those that cannot work."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.special
@@ -9,6 +7,7 @@ import scipy.special
 import numba_softmax as ns
 
 from .reference import assert_right, logits
+from .targets import extra_memory
 
 X, KEEP = logits((3, 5)), np.array([True, False, True, True, True])
 
@@ -101,13 +100,9 @@ def test_the_sink_of_an_empty_row():
     assert ns.logsumexp(X[:2, :0], sinks=X[:2, :1]).tolist() == X[:2, 0].tolist()
 
 
-def test_a_broadcast_option_is_not_expanded():
+def test_a_broadcast_option_is_not_expanded(monkeypatch):
+    monkeypatch.setattr("numba_softmax._threads.available", lambda: 1)  # Others would need desks.
     x, out = np.zeros((2, 1000, 1000), np.float32)
     bias = np.broadcast_to(np.arange(1000, dtype=">f4") % 7, x.shape)
-    ns.softmax(x, bias=bias, out=out)
-    tracemalloc.start()
-    ns.softmax(x, bias=bias, out=out)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < x.nbytes / 20
+    assert extra_memory(lambda: ns.softmax(x, bias=bias, out=out)) < x.nbytes / 20
     assert_right(out[-1], "softmax", x[-1], bias=bias[-1])

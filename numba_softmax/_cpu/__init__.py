@@ -3,6 +3,7 @@
 import ctypes
 import math
 import struct
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +17,9 @@ from .._plan.build import ceil_div, round_up
 from .._types import SIZES
 from . import desk
 from .code import address_of
-from .desk import DESK, Mover, Stages, Walk
+from .desk import CACHE_LINE, DESK, Mover, Stages, Walk
 from .tiling import Cut, Tiling, tile
 
-CACHE_LINE = 64
 # Numba's calling convention puts places for a result and for an exception before the arguments.
 _WALK = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * Walk().arguments)
 _UNREAD = ctypes.c_void_p()
@@ -68,11 +68,24 @@ class Program:
         )
 
     def _walk(self, given: tuple[Any, ...], board: int, phase: int, first: int, last: int) -> None:
-        memory = np.empty(self.desk_bytes + CACHE_LINE, np.uint8)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        skip = -address % CACHE_LINE
-        self.fill(memory, skip, *given)
-        self.walk(self.unread, self.unread, address + skip, board, phase, first, last)
+        if _own.size < self.desk_bytes:
+            _own.grow(self.desk_bytes)
+        self.fill(_own.memory, 0, *given)
+        self.walk(self.unread, self.unread, _own.address, board, phase, first, last)
+
+
+class _DeskMemory(threading.local):
+    """Each thread keeps its own from call to call."""
+
+    size = 0
+
+    def grow(self, size: int) -> None:
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        memory = memory[-memory.ctypes.data % CACHE_LINE :]
+        self.memory, self.address, self.size = memory, memory.ctypes.data, size
+
+
+_own = _DeskMemory()
 
 
 def _desk(

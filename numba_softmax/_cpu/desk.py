@@ -17,7 +17,8 @@ from .._operations import OPERATIONS, Fusion
 from .._operations.fusion import EXACT
 
 MOST_OPERANDS = 28
-MOST_TRACKS = 1024
+MOST_TRACKS = 4096
+CACHE_LINE = 64
 # A line has a number for each track. It is padded, or all lines would share the same cache sets.
 LINE = MOST_TRACKS + 16
 PEAK, SUMS, RULE, STACK = 0, 1, 5, 10  # The first line of each. The stack is of summaries.

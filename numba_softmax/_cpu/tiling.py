@@ -8,12 +8,12 @@ from .._plan.build import ceil_div
 from .desk import MOST_TRACKS
 
 VECTOR = 16  # Elements in the widest one. An inner loop that is shorter runs one at a time.
-SHORT_ROW = 48  # Shorter rows are turned on their side, so that each lane of a vector has one.
+SHORT_ROW = 32  # Shorter rows are turned on their side, so that each lane of a vector has one.
 TILE = 4096  # Elements, so that a tile stays in the nearest cache.
 DEEPEST_COLUMN = 32  # Elements of one track in a tile. Longer running sums lose accuracy.
 SMALLEST_TASK, LARGEST_TASK = 2**17, 2**22  # Worth waking a thread; soon over after Ctrl-C.
 TASKS_PER_THREAD = 4
-MOST_POSTS = 1024  # Summaries of parts, over all teams.
+MOST_POSTS = 512  # Summaries of parts, over all teams.
 
 
 class Cut(NamedTuple):
@@ -57,7 +57,7 @@ def tile(layout: Layout, threads: int) -> Tiling:
         depth, tracks = min(length, TILE // min(rows, VECTOR)), VECTOR
     else:
         depth = min(length, TILE)
-        tracks = min(TILE // depth, MOST_TRACKS)
+        tracks = min(TILE // depth, TILE // 4)
         tracks -= 0 if along else tracks % VECTOR
     teams, tiles = teams._replace(step=min(tracks, rows)), tiles._replace(step=depth)
 

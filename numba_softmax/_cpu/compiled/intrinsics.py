@@ -104,6 +104,20 @@ def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    """Start to bring a cache line near. Any address is harmless."""
+
+    def generate(context: Any, builder: Builder, _: Any, values: Any) -> Any:
+        for_reading, into_l2, as_data = map(ir.IntType(32), (0, 2, 1))
+        passed = [builder.inttoptr(values[0], _POINTER), for_reading, into_l2, as_data]
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in passed])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [_POINTER], kind), passed)
+        return context.get_dummy_value()
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
 def desk_at(typing: Any, address: Any) -> Any:
     record = numba.from_dtype(DESK)
 

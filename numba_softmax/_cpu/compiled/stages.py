@@ -1,4 +1,4 @@
-"""An operation's steps, as loops over a tile that the compiler turns into vector instructions."""
+"""An operation's steps, applied to a tile: the unit that is compiled for each set of options."""
 
 from functools import cache
 from typing import Any
@@ -7,7 +7,8 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from ..._operations import OPERATIONS, Function, Fusion, Hook, Reduction, Row, Steps
 from ..desk import FINISH, MERGE, PEAK, PREPARE, RULE, STACK, SUMMARISE, SUMS, Stages
-from .intrinsics import add_in_any_order, desk_at, get, jit, put, raise_peak
+from .intrinsics import desk_at, get, jit, put, raise_peak
+from .loops import sweep, total
 from .maths import maths_for
 from .windows import Tile, Windows
 
@@ -29,7 +30,9 @@ def stages_for(unit: Stages) -> Function:
     def stages(address: int, which: int) -> None:
         desk = desk_at(address)
         places, pitches = to_fixed_tuple(desk.window, count), to_fixed_tuple(desk.pitch, count)
-        tile = Tile(places, pitches, address + desk.lines, desk.tracks, desk.elements, desk.begin)
+        tile = Tile(
+            places, pitches, address + desk.lines, desk.tracks, desk.elements, desk.begin, address
+        )
         if which == PREPARE:
             prepare(tile, (), ())
         elif which == SUMMARISE:
@@ -42,32 +45,6 @@ def stages_for(unit: Stages) -> Function:
             write(tile)
 
     return stages
-
-
-def sweep(windows: Windows, step: Function, given: int = 0, changed: int = 0) -> Function:
-    """Return `f(tile, given, state)`, which runs `step` on every element of the tile.
-
-    Each track has two tuples in the lines, from line `given` and from line `changed`. The step
-    reads the first and returns the second anew. The arguments only show the tuples' types.
-    """
-    read_row = windows.row()
-
-    def along(tile: Tile, like_given: Any, like_state: Any) -> None:
-        for t in range(tile.tracks):
-            row, facts = read_row(tile, t, 0), get(like_given, tile.lines, given, t)
-            state = get(like_state, tile.lines, changed, t)
-            for i in range(tile.elements):
-                state = step(state, facts, tile, t, i, row)
-            put(state, tile.lines, changed, t)
-
-    def across(tile: Tile, like_given: Any, like_state: Any) -> None:
-        for i in range(tile.elements):
-            for t in range(tile.tracks):
-                row, facts = read_row(tile, t, 0), get(like_given, tile.lines, given, t)
-                state = get(like_state, tile.lines, changed, t)
-                put(step(state, facts, tile, t, i, row), tile.lines, changed, t)
-
-    return jit(along if windows.unit.along else across)
 
 
 @cache
@@ -99,13 +76,10 @@ def _summariser(windows: Windows, reduction: Reduction, element: Function) -> Fu
     def rise(peak: Any, facts: Any, tile: Tile, t: int, i: int, row: Row) -> Any:
         return (raise_peak(peak[0], element(tile, t, i)[0], floor),)
 
-    def gain(sums: Any, peak: Any, tile: Tile, t: int, i: int, row: Row) -> Any:
-        return add_in_any_order(sums, add(zeros, element(tile, t, i), peak[0], row))
+    def terms(peak: Any, tile: Tile, t: int, i: int, row: Row) -> Any:
+        return add(zeros, element(tile, t, i), peak[0], row)
 
-    find_peaks, add_up = (
-        sweep(windows, jit(rise), changed=PEAK),
-        sweep(windows, jit(gain), PEAK, SUMS),
-    )
+    find_peaks, add_up = sweep(windows, jit(rise), changed=PEAK), total(windows, jit(terms), zeros)
 
     def summarise(tile: Tile, line: int) -> None:
         for t in range(tile.tracks):

@@ -18,6 +18,7 @@ class Tile(NamedTuple):
     tracks: int
     elements: int
     begin: int  # The first element's index in its row.
+    desk: int
 
 
 class Windows(NamedTuple):

@@ -1,0 +1,71 @@
+"""Host arrays through the GPU's real lanes."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import numba_softmax as ns
+
+from ..reference import logits
+from ..targets import needs_gpu
+
+pytestmark = needs_gpu
+
+
+@pytest.mark.parametrize("function", ["softmax", "log_softmax", "logsumexp"])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3001, 4096), 1), ((3, 4000001), 1), ((4000, 3001), 0), ((40001, 300), 0)]
+)
+def test_many_chunks_agree_with_the_cpu(function, shape, axis):
+    x, call = logits(shape), getattr(ns, function)
+    expected = call(x, axis, dtype=np.float64, device="cpu")
+    np.testing.assert_allclose(call(x, axis, device="cuda"), expected, rtol=2e-5)
+
+
+def test_more_callers_than_lanes():
+    from numba_softmax._cuda import lanes
+
+    def is_right(seed):
+        x = logits((700, 4096), seed=seed)
+        return np.allclose(ns.softmax(x, device="cuda"), ns.softmax(x, device="cpu"), 2e-5, 0)
+
+    with ThreadPoolExecutor(24) as pool:
+        assert all(pool.map(is_right, range(24)))
+    assert 1 < len(lanes.current().idle) <= 8
+
+
+def test_a_stream_is_waited_for():
+    torch = pytest.importorskip("torch")
+    x, stream = torch.zeros(2, 1000).pin_memory(), torch.cuda.Stream()
+    source = torch.randn(2, 1000, device="cuda")
+    ns.softmax(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10**8)
+        x.copy_(source, non_blocking=True)
+    torch.testing.assert_close(ns.softmax(x, stream=stream.cuda_stream), source.softmax(-1).cpu())
+
+
+@pytest.mark.parametrize("axis", [1, 0, None])
+def test_a_memory_map_passes_through_bounded_gpu_memory(tmp_path, axis):
+    from numba_softmax._cuda import lanes
+
+    x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float16, (2**16, 2**13))
+    x[-1, -1] = peak = 8 if axis is not None else 20
+    ns.softmax(x, axis, out=x, device="cuda")
+    length = x.size if axis is None else x.shape[axis]
+    assert x[-1, -1] == pytest.approx(1 / (1 + (length - 1) * np.exp(-peak)), rel=1e-3)
+    assert sum(lane.memory.nbytes for lane in lanes.current().idle) < 129 * 2**20
+
+
+def test_a_forked_worker_of_a_process_that_uses_the_gpu_gets_the_cpu():
+    script = """
+import multiprocessing, numba_softmax as ns
+def where(x): return ns.explain(x).kernel, ns.softmax(x).tolist()
+print(where([0., 0.]), multiprocessing.get_context("fork").Pool(1).apply(where, ([0., 0.],)))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=200)
+    assert printed == "('warp', [0.5, 0.5]) ('cpu', [0.5, 0.5])\n"

@@ -1,0 +1,84 @@
+"""Host arrays that go to the GPU in several chunks, here of a few hundred bytes."""
+
+import numpy as np
+import pytest
+
+import numba_softmax as ns
+from numba_softmax._pipeline import chunks
+
+from ..reference import assert_right, logits, operands
+from ..targets import KERNEL_TARGETS
+from .test_options import OPTIONS
+from .test_values import INF, NAN, f32
+
+pytestmark = pytest.mark.skipif(
+    not KERNEL_TARGETS, reason="runs on a GPU and in the simulator's process"
+)
+
+
+@pytest.fixture(autouse=True)
+def tiny_lanes(monkeypatch):
+    monkeypatch.setattr(chunks, "SPARE_BYTES", chunks.SPARE_BYTES + chunks.LANE_BYTES - 400)
+    for name, value in {"LANE_BYTES": 400, "NARROWEST": 2, "WIDE": 2}.items():
+        monkeypatch.setattr(chunks, name, value)
+
+
+def check(function, *inputs, out=None, kernel=None, **options):
+    before = [array.copy() for array in inputs]
+    result = getattr(ns, function)(*inputs, out=out, kernel=kernel, device="cuda", **options)
+    assert_right(result, function, *before, **options)
+    return result
+
+
+@pytest.mark.parametrize("function", ["softmax", "logsumexp", "softmax_backward"])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((7, 20), 1), ((2, 150), 1), ((70, 3), 0), ((3, 2, 40), (0, 2))]
+)
+def test_whole_rows_and_split_ones(function, shape, axis):
+    check(function, *operands(function, shape, axis=axis), axis=axis)
+
+
+def test_explain_says_how_the_array_is_cut():
+    assert "one of 4 chunks, which each go to the GPU once" in repr(ns.explain(logits((7, 20))))
+    assert "twice, as rows span them" in repr(ns.explain(logits(150)))
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 44), (2, 2, 8)])
+def test_all_options(shape):
+    keys = shape[-1]
+    options = {**OPTIONS, "bias": OPTIONS["bias"][..., :keys], "where": OPTIONS["where"][:, :keys]}
+    check("log_softmax", logits(shape), **options)
+
+
+def test_causal_limits_follow_the_chunk():
+    check("softmax", logits((16, 9)), causal=True)
+    check("softmax", logits((3, 51)), causal=True)
+
+
+@pytest.mark.parametrize("function", ["softmax", "logsumexp"])
+def test_special_values_in_split_rows(function):
+    x = np.full((5, 120), -INF, np.float32)
+    x[0, 3], x[1, [0, -1]], x[2, [0, -1]], x[3, [0, -1]] = NAN, (0, -30), INF, 3e9
+    check(function, x)
+
+
+def test_summaries_of_three_totals():
+    x, weights = logits((2, 90)), 0.1 + abs(logits(90, seed=1))
+    check("logsumexp", x, b=weights)
+    options = {"weight": weights, "label_smoothing": 0.2, "temperature": 0.5, "reduction": "none"}
+    check("cross_entropy", x, np.array([89, 1]), **options)
+
+
+def test_in_place_on_a_gapped_big_endian_array():
+    memory = logits((2, 120), ">f4")
+    gaps, x = memory[:, 1::2].copy(), memory[:, ::2]
+    y = check("softmax", x, out=x).astype(np.float32)
+    np.testing.assert_array_equal(memory[:, 1::2], gaps)
+    ns.softmax(f32(np.zeros(x.shape)), beta=2, out=x, device="cuda")
+    np.testing.assert_allclose(x, 2 * y + 1 / 60, rtol=2e-5)
+
+
+def test_a_forced_kernel_has_the_limits_of_the_whole_row():
+    check("softmax", logits(100), kernel="block")
+    with pytest.raises(ValueError, match='kernel="warp" cannot serve 1 rows of 2000'):
+        ns.softmax(logits(2000), kernel="warp")

@@ -1,0 +1,184 @@
+"""What is particular to the CPU path: its tilings, threads, arithmetic and machine code."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import pytest
+
+import numba_softmax as ns
+from numba_softmax import _on_host, _threads
+from numba_softmax._cpu import compiled, desk, tiling
+from numba_softmax._cpu.compiled.maths import maths_for
+from numba_softmax._dispatch import call
+from numba_softmax._operations import Fusion
+
+from .reference import FLOATS, assert_right, logits, operands
+from .targets import Target, extra_memory
+
+CPU = Target("cpu")
+SHAPES = {
+    "short rows": ((1501, 10), 1),
+    "several rows in a tile": ((77, 197), 1),
+    "rows in parts": ((3, 41000), 1),
+    "wide columns": ((70, 4200), 0),
+    "narrow columns": ((9001, 3), 0),
+    "slabs": ((40, 21, 17), 1),
+    "slabs of three": ((300, 10, 3), 1),
+    "axes apart": ((50, 3, 90), (0, 2)),
+}
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    """Return a function that sets the thread count. Small arrays are shared out like large ones."""
+
+    def use(count):
+        monkeypatch.setattr(_threads, "available", lambda: count)
+        _on_host._program.cache_clear()
+
+    monkeypatch.setattr(tiling, "SMALLEST_TASK", 1)
+    use(3)
+    yield use
+    _on_host._program.cache_clear()
+
+
+@pytest.mark.parametrize("function", ["softmax", "logsumexp", "softmax_backward"])
+@pytest.mark.parametrize(("shape", "axis"), SHAPES.values(), ids=SHAPES)
+def test_every_tiling_gives_the_same_bits_on_any_number_of_threads(threads, shape, axis, function):
+    inputs = operands(function, shape, axis=axis)
+    result = CPU.check(function, *inputs, axis=axis)
+    threads(1)
+    assert CPU.call(function, *inputs, axis=axis).tobytes() == result.tobytes()
+
+
+@pytest.mark.parametrize(("shape", "axis"), SHAPES.values(), ids=SHAPES)
+def test_every_tiling_in_place_on_gapped_big_endian_halves(threads, shape, axis):
+    x = logits((*shape, 2), ">f2")[..., 0]
+    CPU.check("softmax", x, axis=axis, out=x)
+
+
+@pytest.mark.parametrize("shape", [(2, 700, 20), (2, 2, 9000)])
+def test_all_options_across_rows_and_along_parts(threads, shape):
+    options = {"scale": -0.7, "softcap": 3.0, "bias": logits(shape[1:], seed=1)}
+    options |= {"where": logits(shape[2], seed=2) > -1, "causal": True}
+    options |= {"temperature": 0.3 + abs(logits((shape[1], 1))), "sinks": logits((2, 1, 1))}
+    CPU.check("log_softmax", logits(shape), **options)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((700, 20), 1), ((300, 50), 0), ((2, 9000), 1)])
+def test_cross_entropy_across_rows_and_along_parts(threads, shape, axis):
+    classes = shape[axis]
+    targets = np.random.default_rng(0).integers(classes, size=shape[1 - axis])
+    options = {"weight": 0.1 + abs(logits(classes, seed=1)), "label_smoothing": 0.2}
+    CPU.check("cross_entropy", logits(shape, np.float64), targets, axis=axis, **options)
+
+
+@pytest.mark.parametrize("columns", [1, 16])
+def test_small_terms_survive_in_very_long_rows(threads, columns):
+    x = np.full((2**22 // columns, columns), -17, np.float32)
+    x[0] = 0
+    expected = 1 / (1 + (len(x) - 1) * np.exp(-17))
+    np.testing.assert_allclose(CPU.call("softmax", x, axis=0)[0], expected, rtol=2e-5)
+
+
+@pytest.mark.parametrize("function", ["softmax", "logsumexp"])
+def test_special_values_in_vector_lanes_and_parts(threads, function):
+    x = np.zeros((100, 32), np.float32)
+    x[70, 0] = x[0, 1] = np.nan
+    x[1:, 1] = x[:, 2] = x[:-1, 3] = -np.inf
+    x[[7, 99], 4], x[:, 5] = np.inf, np.finfo(np.float32).min
+    CPU.check(function, x, axis=0)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+@np.errstate(all="ignore")
+def test_halves_convert_as_numpy_does(dtype):
+    def convert(array, to):
+        return call("sum", (array, None), (), {}, (to, None, "cpu", None))[0].astype(np.float32)
+
+    halves = np.arange(2**16, dtype=np.uint16).view(dtype)
+    wide = halves.astype(np.float32)
+    np.testing.assert_array_equal(convert(halves, np.float32), wide)
+    ties = wide / 2 + np.roll(wide, 1) / 2
+    for values in (wide, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), wide * 1.001):
+        expected = values.astype(dtype).astype(np.float32)
+        np.testing.assert_array_equal(convert(values, dtype), expected)
+
+
+@pytest.mark.parametrize(("real", "allowed"), [("float32", 2e-6), ("float64", 2e-14)])
+@np.errstate(all="ignore")
+def test_elementary_functions(real, allowed):
+    maths, info = maths_for(real), np.finfo(real)
+    exp, log, log1p, tanh = maths.exp, maths.log, maths.log1p, maths.tanh
+    each = numba.njit(lambda x: (exp(x), log(x), log1p(x), tanh(x)))
+    sizes = [*np.geomspace(1e-30, 80, 999), *np.linspace(0, 3, 999), info.smallest_subnormal]
+    x = np.array([*sizes, *np.negative(sizes), -1, 1e4, -1e4, np.inf, -np.inf, np.nan], real)
+    wide = x.astype(np.longdouble)
+    expected = np.array([np.exp(wide), np.log(wide), np.log1p(wide), np.tanh(wide)]).T.astype(real)
+    np.testing.assert_allclose([each(value) for value in x], expected, rtol=allowed)
+
+
+@pytest.mark.parametrize("along", [True, False])
+def test_the_stages_are_vectorised_and_call_no_library(along):
+    fusion = Fusion(("softcap",), ("where",))
+    module = compiled.to_module(desk.Stages("log_softmax", fusion, "float32", along))
+    called = [function.name for function in module.functions if function.is_declaration]
+    assert all(name.startswith("llvm.") for name in called)
+    for wanted in ("fmuladd", "maxnum", "fabs"):  # Those of the sums, the peaks and the soft cap.
+        assert any(name.startswith(f"llvm.{wanted}.v") for name in called)
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_halves_need_no_widened_copy(threads, axis):
+    x = np.zeros((4096, 4096), np.float16)
+    threads(1)
+    assert extra_memory(lambda: ns.softmax(x, axis, out=x, device="cpu")) < x.nbytes / 100
+
+
+def test_callers_on_many_threads(threads):
+    arrays = [logits((3 + seed % 2, 9000), seed=seed) for seed in range(32)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda x: ns.softmax(x, device="cpu"), arrays))
+    for x, y in zip(arrays, results, strict=True):
+        assert_right(y, "softmax", x)
+
+
+WORKERS = """
+import atexit, multiprocessing, sys, threading
+import numpy as np, numba_softmax as ns
+
+def total(rows):
+    return round(float(ns.softmax(np.zeros((rows, 4096), "f4"), device="cpu").sum()))
+
+if __name__ == "__main__":
+    print(total(200), threading.active_count() > 1, "numba" in sys.modules)
+    for method in multiprocessing.get_all_start_methods():
+        with multiprocessing.get_context(method).Pool(2) as pool:
+            assert pool.map_async(total, [300, 400]).get(60) == [300, 400]
+    atexit.register(lambda: print(total(500)))
+"""
+
+
+def test_a_later_process_and_its_workers_use_threads_and_do_not_compile(tmp_path):
+    ns.softmax(np.zeros((200, 4096), np.float32), device="cpu")
+    (script := tmp_path / "script.py").write_text(WORKERS)
+    environment = {**os.environ, "NUMBA_NUM_THREADS": "3", "PYTHONPATH": os.pathsep.join(sys.path)}
+    printed = subprocess.check_output([sys.executable, script], env=environment, text=True)
+    assert printed.split() == ["200", "True", "False", "500"]
+
+
+def test_an_error_in_any_thread_ends_the_call():
+    done = []
+    with pytest.raises(ZeroDivisionError):
+        _threads.share(lambda n: done.append(1 / (n - 5)), 10**8, 3)
+    assert len(done) < 10**7
+
+
+def test_a_bad_thread_count(monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "all")
+    with pytest.raises(ValueError, match="NUMBA_NUM_THREADS must be a whole number above 0"):
+        _threads.available.__wrapped__()

@@ -1,0 +1,71 @@
+"""How host arrays of any size are cut into chunks, and stopping a long call."""
+
+import _thread
+import math
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
+
+import numba_softmax as ns
+from numba_softmax._arrays import outline, unbroadcast
+from numba_softmax._layout import dense_form
+from numba_softmax._operations import Fusion
+from numba_softmax._pipeline import chunks
+from numba_softmax._pipeline.work import Work
+
+from .reference import FLOATS, assert_right, logits
+from .targets import needs_gpu
+
+
+@settings(max_examples=300)
+@given(data=st.data())
+def test_chunks_fit_in_a_lane_and_cover_the_array(data):
+    sizes = st.sampled_from([1, 3, 17, 128, 1000, 4097, 50257, 2**21])
+    shape = tuple(data.draw(st.lists(sizes, min_size=1, max_size=3)))[
+        : 2 + data.draw(st.booleans())
+    ]
+    shape = shape if math.prod(shape) < 2**50 else shape[:2]
+    axes = tuple(data.draw(st.sets(st.integers(0, len(shape) - 1))))
+    order = data.draw(st.permutations(range(1, len(shape) + 1)))
+    x = outline(4096, dense_form(shape, np.dtype(data.draw(st.sampled_from(FLOATS))).name, order))
+    bias = outline(
+        4096, dense_form(tuple(data.draw(st.sampled_from([1, n])) for n in shape), "int64")
+    )
+    work = Work("softmax", Fusion((), ("bias",)), (x, x, np.broadcast_to(bias, shape)), axes, ())
+
+    cut = chunks.chunks_of(work)
+    first, last = (work.chunk(cut.slices(n)) for n in (0, cut.total - 1))
+    assert sum(unbroadcast(array).nbytes for array in first.arrays) <= chunks.LANE_BYTES
+    ends = zip(cut.slices(cut.total - 1), last.shape, strict=True)
+    assert tuple(part.start + size for part, size in ends) == shape
+    assert 0 not in last.shape
+    if cut.splits_rows:
+        assert math.prod(n for a, n in enumerate(cut.shape) if a not in axes) <= chunks.WIDE
+    if cut.total > 1:  # Nor are they needlessly small.
+        assert 2 * first.arrays[0].nbytes > chunks.SMALLEST_SHARE / 16
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_ctrl_c_stops_a_long_call_and_the_next_one_works(device):
+    x = sliding_window_view(logits(2**21), 2**20)  # Four terabytes, in eight megabytes.
+    out, small = np.full(len(x), np.nan, np.float32), x[:9]
+    ns.logsumexp(small, device=device)
+
+    def interrupt_once_under_way():
+        while np.isnan(out[:64]).all() and not ended.wait(0.01):
+            pass
+        _thread.interrupt_main()
+
+    ended = threading.Event()
+    threading.Thread(target=interrupt_once_under_way, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        ns.logsumexp(x, out=out, device=device)
+    ended.set()
+    stopped = out.copy()
+    assert_right(ns.logsumexp(small, device=device)[:1], "logsumexp", small[:1])
+    np.testing.assert_array_equal(out, stopped)
+    assert np.isnan(out).mean() > 0.9
