@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _arrays, _forms, _options, _pipeline
 from ._arguments import Request
+from ._arrays import Descriptions, describe
 from ._cuda import presence, simulator
 from ._forms import Operands, form_of
 from ._layout import Form, Layout
@@ -15,9 +16,6 @@ from ._operations import PLAIN
 from ._pipeline.work import Array, Work
 from ._plan import Plan
 from ._types import DTYPES
-
-# The shape, strides and dtype of each array that a request names; `out` may have none.
-Descriptions = tuple[tuple[tuple[int, ...], tuple[int, ...], Any] | None, ...]
 
 
 class Prepared(NamedTuple):
@@ -37,7 +35,7 @@ def run(
             arrays[k] = array if array is None else _arrays.as_writable_numpy(array, names[0])
         elif type(array) is not np.ndarray:
             arrays[k] = _arrays.as_numpy(names[k], array, names[0])
-    described = _describe(arrays)
+    described = describe(arrays)
     forms, layout, slot, is_empty = _prepare(request, described)
     if request.fusion is not PLAIN:
         values = dict(zip(names + request.fusion.scalars, (*arrays, *scalars), strict=True))
@@ -49,7 +47,7 @@ def run(
     if out is None:
         arrays[slot] = empty(forms.result)
     else:
-        described = _describe(arrays)
+        described = describe(arrays)
     arrays += map(empty, forms.reports)
 
     if is_empty:
@@ -74,7 +72,7 @@ def run(
 
 def explain(request: Request, x: Any) -> Plan:
     array = _arrays.as_numpy("x", _arrays.unmasked(x), "x")
-    forms, where = _prepare(request, _describe([array, None])).forms, _destination(request, None)
+    forms, where = _prepare(request, describe([array, None])).forms, _destination(request, None)
     if where == "cpu":
         reason = 'device="cpu" asks for it' if request.device else presence.obstacle()
         return Plan("cpu", str(reason))
@@ -84,10 +82,6 @@ def explain(request: Request, x: Any) -> Plan:
     from ._cuda import lanes
 
     return _pipeline.explain(work, lanes.current().gpu, request.kernel)
-
-
-def _describe(arrays: Sequence[Any]) -> Descriptions:
-    return tuple([None if a is None else (a.shape, a.strides, a.dtype) for a in arrays])
 
 
 @lru_cache(1024)

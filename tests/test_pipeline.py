@@ -51,20 +51,22 @@ def test_chunks_fit_in_a_lane_and_cover_the_array(data):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_ctrl_c_stops_a_long_call_and_the_next_one_works(device):
-    x = sliding_window_view(logits(2**21), 2**20)  # Four terabytes, in eight megabytes.
+    x = sliding_window_view(logits(2**20 + 2**16), 2**20)  # 256 GiB, made of 4 MiB.
     out, small = np.full(len(x), np.nan, np.float32), x[:9]
     ns.logsumexp(small, device=device)
 
     def interrupt_once_under_way():
-        while np.isnan(out[:64]).all() and not ended.wait(0.01):
-            pass
-        _thread.interrupt_main()
+        while not ended.wait(0.01):
+            if not np.isnan(out[:64]).all():
+                return _thread.interrupt_main()
 
     ended = threading.Event()
-    threading.Thread(target=interrupt_once_under_way, daemon=True).start()
-    with pytest.raises(KeyboardInterrupt):
-        ns.logsumexp(x, out=out, device=device)
-    ended.set()
+    threading.Thread(target=interrupt_once_under_way).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ns.logsumexp(x, out=out, device=device)
+    finally:
+        ended.set()
     stopped = out.copy()
     assert_right(ns.logsumexp(small, device=device)[:1], "logsumexp", small[:1])
     np.testing.assert_array_equal(out, stopped)

@@ -1,5 +1,6 @@
 """Other libraries' arrays. A library is imported only once one of its arrays has been seen."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from .._layout import Form
 from .._types import DTYPES, SIZES
 from .library import Library
 
+Descriptions = tuple[Any, ...]  # Each NumPy array's shape, strides and dtype, or None for none.
 _MODULES = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "numba": "numba"}
 
 
@@ -38,6 +40,10 @@ def as_numpy(name: str, array: Any, first: str) -> Any:
         return library.to_numpy(name, array) if library else np.asarray(array)
     except ValueError as error:
         raise ValueError(f"{name} cannot be made into an array: {error}") from None
+
+
+def describe(arrays: Sequence[Any]) -> Descriptions:
+    return tuple([None if a is None else (a.shape, a.strides, a.dtype) for a in arrays])
 
 
 def as_writable_numpy(out: Any, first: str) -> Any:

@@ -11,8 +11,8 @@ VECTOR = 16  # Elements in the widest one. An inner loop that is shorter runs on
 SHORT_ROW = 32  # Shorter rows are turned on their side, so that each lane of a vector has one.
 TILE = 4096  # Elements, so that a tile stays in the nearest cache.
 DEEPEST_COLUMN = 32  # Elements of one track in a tile. Longer running sums lose accuracy.
-SMALLEST_TASK, LARGEST_TASK = 2**17, 2**22  # Worth waking a thread; soon over after Ctrl-C.
-TASKS_PER_THREAD = 4
+SMALLEST_TASK, LARGEST_TASK = 2**18, 2**22  # Worth waking a thread; soon over after Ctrl-C.
+TASKS_PER_THREAD = 2
 MOST_POSTS = 512  # Summaries of parts, over all teams.
 
 
@@ -65,7 +65,7 @@ def tile(layout: Layout, threads: int) -> Tiling:
     task = min(max(work // (TASKS_PER_THREAD * threads), SMALLEST_TASK), LARGEST_TASK)
     # Columns side by side share pages, and it is slow for two threads to touch a new page at once.
     size = depth * (rows if columns else teams.step)
-    span = max(task // size, ceil_div(count * team_count, MOST_POSTS))
+    span = max(task // size, ceil_div(count, max(MOST_POSTS // team_count, 1)))
     span = min(1 << (span - 1).bit_length(), count)
     return Tiling(
         along, teams, tiles, ceil_div(count, span), span, ceil_div(task, span * depth * teams.step)

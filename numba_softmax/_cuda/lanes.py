@@ -11,6 +11,7 @@ from cuda.bindings import driver as cu
 
 from .._layout import Layout
 from .._pipeline import chunks
+from .._pipeline.packing import Packing
 from .._plan import plan_for
 from . import driver
 from .driver import checked
@@ -29,15 +30,13 @@ class Lane:
 
     def run(
         self,
-        layout: Layout,
+        packing: Packing,
         kernel: str | None,
-        offsets: Sequence[int],
         scalars: Sequence[float],
-        written: range,
+        constants: Sequence[int],
     ) -> None:
-        # A causal limit differs from chunk to chunk, so it travels like an address.
-        launcher = _launcher(layout._replace(constants=()), kernel, self.device)
-        addresses = [*(self.on_gpu + offset for offset in offsets), *layout.constants]
+        launcher, written = _launcher(packing.layout, kernel, self.device), packing.written
+        addresses = [*(self.on_gpu + offset for offset in packing.offsets), *constants]
         size, stream = launcher.scratch_bytes, self.stream
         scratch = driver.Buffer(size, self.device, stream) if size else None
         try:

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from .. import _pipeline
 from .._layout import VECTOR_BYTES, Form, Layout, dense_form
 from .._pipeline import chunks
+from .._pipeline.packing import Packing
 from .._pipeline.work import Work
 from .._plan import Gpu, Plan, plan_for
 from .._plan.variant import LINE
@@ -54,15 +55,14 @@ class Lanes:
 
     def run(
         self,
-        layout: Layout,
+        packing: Packing,
         kernel: str | None,
-        offsets: Sequence[int],
         scalars: Sequence[float],
-        written: range,
+        constants: Sequence[int],
     ) -> None:
-        start = self.memory.ctypes.data
-        addresses = [start + offset for offset in offsets]
-        _launch(layout, kernel, addresses, scalars, [range(start, start + written.stop)])
+        start, layout = self.memory.ctypes.data, packing.layout._replace(constants=tuple(constants))
+        addresses = [start + offset for offset in packing.offsets]
+        _launch(layout, kernel, addresses, scalars, [range(start, start + packing.written.stop)])
 
 
 def _can_be_in_place(work: Work) -> bool:

@@ -6,30 +6,22 @@ five overlap. The copies also make any layout and byte order plain.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-import numpy as np
-
 from .. import _threads
-from .._arrays import unbroadcast
-from .._layout import Form, dense_form
 from .._plan import Gpu, Plan, plan_for
-from .._plan.build import round_up
-from .._types import DTYPES
 from . import split
 from .chunks import LANES, chunks_of
+from .packing import pack
 from .work import Work
-
-ALIGNMENT = 256  # Of each operand in a lane, as of a GPU's own allocations.
 
 
 class Lanes(Protocol):
     """A GPU's lanes, or the simulator's.
 
-    A lane has `memory`, an array of bytes, and `run(layout, kernel, offsets, scalars, written)`.
-    The operands are at those offsets, and the results fill the range of bytes `written`.
+    A lane has `memory`, an array of bytes, and `run(packing, kernel, scalars, constants)`.
     """
 
     gpu: Gpu
@@ -66,35 +58,14 @@ def explain(work: Work, gpu: Gpu, kernel: str | None) -> Plan:
 
 
 def _plan(work: Work, gpu: Gpu, kernel: str | None) -> Plan:
-    return plan_for(work.layout(_packed(work.arrays)), gpu, kernel)
-
-
-def _packed(arrays: Sequence[Any]) -> list[Form]:
-    """Return the forms of gapless copies. What is broadcast stays so."""
-    forms = []
-    for array in arrays:
-        core = unbroadcast(array)
-        shape, strides, dtype, _ = dense_form(core.shape, core.dtype.name, core.strides)
-        each = zip(strides, shape, array.shape, strict=True)
-        forms.append(Form(array.shape, tuple(s * (size == full) for s, size, full in each), dtype))
-    return forms
+    return plan_for(pack(work).layout, gpu, kernel)
 
 
 def _compute(work: Work, lanes: Lanes, kernel: str | None) -> None:
-    forms, cores = _packed(work.arrays), [unbroadcast(array) for array in work.arrays]
-    results = [k for k in range(len(cores)) if work.is_written(k)]
-    sources = [k for k in range(len(cores)) if k not in results]
-    offsets, end = [0] * len(cores), 0
-    for k in sources + results:
-        offsets[k], end = end, end + round_up(cores[k].nbytes, ALIGNMENT)
-
+    packing = pack(work)
     with lanes.borrow() as lane:
-        copies = [
-            np.ndarray(core.shape, DTYPES[form.dtype], lane.memory, offset, form.strides)
-            for core, form, offset in zip(cores, forms, offsets, strict=True)
-        ]
-        for k in sources:
-            copies[k][...] = cores[k]
-        lane.run(work.layout(forms), kernel, offsets, work.scalars, range(offsets[results[0]], end))
-        for k in results:
-            cores[k][...] = copies[k]
+        for k, core, place in packing.sources:
+            place.within(lane.memory)[...] = work.arrays[k][core]
+        lane.run(packing, kernel, work.scalars, work.constants)
+        for k, core, place in packing.results:
+            work.arrays[k][core] = place.within(lane.memory)

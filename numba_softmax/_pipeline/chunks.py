@@ -10,10 +10,10 @@ from .._operations import OPERATIONS
 from .._plan.build import ceil_div, round_up
 from .work import Index, Work
 
-LANES = 8
+LANES = 16
 LANE_BYTES = 16 * 2**20  # For a chunk's operands together, pinned and again on the GPU.
 SPARE_BYTES = 2**16  # Beyond that, for their alignment and for the summaries of a chunk's rows.
-SMALLEST_SHARE = 2 * 2**20  # A smaller chunk gains less from its own lane than it costs.
+SMALLEST_SHARE = 4 * 2**20  # A smaller chunk gains less from its own lane than it costs.
 # Columns that a chunk takes side by side: at least this many, or copying it is slow,
 NARROWEST = 128
 WIDE = 1024  # and this many if it cannot have all of their length anyway.
@@ -41,7 +41,8 @@ def chunks_of(work: Work) -> Chunks:
     """Keep rows whole if they fit, and copy long runs of memory."""
     shape, cores = work.shape, [unbroadcast(array) for array in work.arrays]
     guide = work.arrays[0 if OPERATIONS[work.operation].per_row else work.inputs]
-    order = sorted(range(len(shape)), key=lambda axis: abs(guide.strides[axis]) or math.inf)
+    steps = [(abs(s) or math.inf, axis not in work.axes) for axis, s in enumerate(guide.strides)]
+    order = sorted(range(len(shape)), key=steps.__getitem__)
     reduced = [axis for axis in order if axis in work.axes and shape[axis] > 1]
     kept = [axis for axis in order if axis not in work.axes]
     beside = [axis for axis in kept if reduced and order.index(axis) < order.index(reduced[-1])]
@@ -71,7 +72,7 @@ def chunks_of(work: Work) -> Chunks:
     if any(chunk[axis] < shape[axis] for axis in reduced):
         chunk = along_rows(WIDE)
     else:
-        share = min(max(size_of(list(shape)) // (2 * LANES), SMALLEST_SHARE), LANE_BYTES)
+        share = min(max(size_of(list(shape)) // LANES, SMALLEST_SHARE), LANE_BYTES)
         for axis in kept:
             grow(chunk, axis, share)
     counts = tuple(map(ceil_div, shape, chunk))

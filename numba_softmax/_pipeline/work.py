@@ -9,7 +9,7 @@ import numpy as np
 from .. import _forms
 from .._arguments import Request
 from .._forms import Operands, form_of
-from .._layout import Form, Layout, layout_of
+from .._layout import Layout, layout_of
 from .._operations import OPERATIONS, Fusion
 
 Array = np.ndarray[Any, Any]
@@ -22,7 +22,7 @@ class Work(NamedTuple):
     arrays: tuple[Array, ...]  # A layout's operands. Each has the first one's rank.
     axes: tuple[int, ...]
     scalars: Sequence[float]
-    seen: int = 0  # With `causal`, the keys that the first query sees.
+    constants: tuple[int, ...] = ()  # With `causal`, the keys that the first query sees.
 
     @classmethod
     def of(
@@ -35,8 +35,8 @@ class Work(NamedTuple):
             else np.broadcast_to(array, shape)
             for array, (shape, *_) in zip(arrays, lined_up, strict=True)
         )
-        seen = sum(_forms.layout(request, forms).constants)
-        return cls(request.operation, request.fusion, views, axes, scalars, seen)
+        constants = _forms.layout(request, forms).constants
+        return cls(request.operation, request.fusion, views, axes, scalars, constants)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,19 +46,15 @@ class Work(NamedTuple):
     def inputs(self) -> int:
         return len(OPERATIONS[self.operation].inputs)
 
-    def is_written(self, k: int) -> bool:
-        return k == self.inputs or k > self.inputs + len(self.fusion.arrays)
-
     def chunk(self, index: Index) -> "Work":
-        views = tuple(cut(array, index) for array in self.arrays)
-        moved = index[-2].start - index[-1].start if self.fusion.causal else 0
-        return self._replace(arrays=views, seen=self.seen + moved)
+        views = tuple([cut(array, index) for array in self.arrays])
+        constants = tuple(seen + index[-2].start - index[-1].start for seen in self.constants)
+        return self._replace(arrays=views, constants=constants)
 
-    def layout(self, forms: Sequence[Form] = ()) -> Layout:
-        """Return the layout of the arrays, or of copies with these forms."""
-        forms = forms or [form_of(array) for array in self.arrays]
+    def layout(self) -> Layout:
+        forms = [form_of(array) for array in self.arrays]
         layout = layout_of(self.operation, forms, self.axes, self.fusion)
-        return layout._replace(constants=(self.seen,) * self.fusion.causal)
+        return layout._replace(constants=self.constants)
 
 
 def cut(array: Any, index: Index) -> Array:

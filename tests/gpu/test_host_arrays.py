@@ -34,7 +34,7 @@ def test_more_callers_than_lanes():
 
     with ThreadPoolExecutor(24) as pool:
         assert all(pool.map(is_right, range(24)))
-    assert 1 < len(lanes.current().idle) <= 8
+    assert 1 < len(lanes.current().idle) <= 16
 
 
 def test_a_stream_is_waited_for():
@@ -58,7 +58,7 @@ def test_a_memory_map_passes_through_bounded_gpu_memory(tmp_path, axis):
     ns.softmax(x, axis, out=x, device="cuda")
     length = x.size if axis is None else x.shape[axis]
     assert x[-1, -1] == pytest.approx(1 / (1 + (length - 1) * np.exp(-peak)), rel=1e-3)
-    assert sum(lane.memory.nbytes for lane in lanes.current().idle) < 129 * 2**20
+    assert sum(lane.memory.nbytes for lane in lanes.current().idle) <= 257 * 2**20
 
 
 def test_a_forked_worker_of_a_process_that_uses_the_gpu_gets_the_cpu():

@@ -1,6 +1,6 @@
 """What a CPU can do and Numba has no word for: raw addresses, and sums in any order."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numba
@@ -23,6 +23,10 @@ def jit(function: Function, **options: Any) -> Any:
     """
     lean = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return numba.njit(error_model="numpy", **{"forceinline": True, **lean, **options})(function)
+
+
+# For a helper with one caller: compiled on its own, its loops would be optimised twice.
+inlined = partial(jit, inline="always")
 
 
 @cache

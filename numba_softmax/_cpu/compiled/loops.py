@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._operations import Function
 from ..desk import CACHE_LINE, PEAK, SUMS
-from .intrinsics import add_in_any_order, desk_at, get, jit, prefetch, put
+from .intrinsics import add_in_any_order, desk_at, get, inlined, jit, prefetch, put
 from .windows import Tile, Windows
 
 # Elements in the inner loop of a sum. Longer running sums lose accuracy where vectors are narrow.
@@ -37,7 +37,7 @@ def sweep(windows: Windows, step: Function, given: int = 0, changed: int = 0) ->
                 state = get(like_state, tile.lines, changed, t)
                 put(step(state, facts, tile, t, i, row), tile.lines, changed, t)
 
-    return jit(along if windows.unit.along else across)
+    return inlined(along if windows.unit.along else across)
 
 
 def total(windows: Windows, terms: Function, zeros: Any) -> Function:
@@ -66,7 +66,7 @@ def total(windows: Windows, terms: Function, zeros: Any) -> Function:
                     sums = get(like_sums, tile.lines, SUMS, t)
                     put(add_in_any_order(sums, terms(peak, tile, t, i, row)), tile.lines, SUMS, t)
 
-    return jit(along if windows.unit.along else across)
+    return inlined(along if windows.unit.along else across)
 
 
 @jit

@@ -7,7 +7,7 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from ..._operations import OPERATIONS, Function, Fusion, Hook, Reduction, Row, Steps
 from ..desk import FINISH, MERGE, PEAK, PREPARE, RULE, STACK, SUMMARISE, SUMS, Stages
-from .intrinsics import desk_at, get, jit, put, raise_peak
+from .intrinsics import desk_at, get, inlined, jit, put, raise_peak
 from .loops import sweep, total
 from .maths import maths_for
 from .windows import Tile, Windows
@@ -66,7 +66,7 @@ def _preparer(windows: Windows, hook: Hook, planes: tuple[str, ...]) -> Function
             write_weight(tile, t, i, weight)
         return state
 
-    return sweep(windows, jit(step))
+    return sweep(windows, inlined(step))
 
 
 def _summariser(windows: Windows, reduction: Reduction, element: Function) -> Function:
@@ -79,7 +79,10 @@ def _summariser(windows: Windows, reduction: Reduction, element: Function) -> Fu
     def terms(peak: Any, tile: Tile, t: int, i: int, row: Row) -> Any:
         return add(zeros, element(tile, t, i), peak[0], row)
 
-    find_peaks, add_up = sweep(windows, jit(rise), changed=PEAK), total(windows, jit(terms), zeros)
+    find_peaks, add_up = (
+        sweep(windows, inlined(rise), changed=PEAK),
+        total(windows, inlined(terms), zeros),
+    )
 
     def summarise(tile: Tile, line: int) -> None:
         for t in range(tile.tracks):
@@ -91,7 +94,7 @@ def _summariser(windows: Windows, reduction: Reduction, element: Function) -> Fu
             (peak,), sums = get((floor,), tile.lines, PEAK, t), get(nothing, tile.lines, SUMS, t)
             put(close(peak, sums), tile.lines, line, t)
 
-    return jit(summarise)
+    return inlined(summarise)
 
 
 def _merger(windows: Windows, reduction: Reduction) -> Function:
@@ -107,7 +110,7 @@ def _merger(windows: Windows, reduction: Reduction) -> Function:
             a, b = get(empty, tile.lines, line, t), get(empty, tile.lines, line + size, t)
             put(merge(a, b, read_row(tile, t, 0)), tile.lines, line, t)
 
-    return jit(merge_with_next)
+    return inlined(merge_with_next)
 
 
 def _finisher(windows: Windows, steps: Steps) -> Function:
@@ -124,13 +127,15 @@ def _finisher(windows: Windows, steps: Steps) -> Function:
             put(rule, tile.lines, RULE, t)
             report(tile, t, rule, pick(tile, t, row), row)
 
-    return jit(finish_rows)
+    return inlined(finish_rows)
 
 
 def _picker(windows: Windows, hook: Hook) -> Function:
     """The walk has made a tile of the elements at the targets."""
     read, read_entry, prepare = windows.reader("input 0"), windows.entry(hook.fields), hook.function
-    return jit(lambda tile, t, row: prepare(read(tile, t, 0), True, read_entry(tile, t, 0), row))
+    return inlined(
+        lambda tile, t, row: prepare(read(tile, t, 0), True, read_entry(tile, t, 0), row)
+    )
 
 
 def _reporter(earlier: Function, write: Function, value: Function) -> Function:
@@ -138,7 +143,7 @@ def _reporter(earlier: Function, write: Function, value: Function) -> Function:
         earlier(tile, t, rule, picked, row)
         write(tile, t, 0, value(rule, picked, row))
 
-    return jit(report)
+    return inlined(report)
 
 
 def _writer(windows: Windows, steps: Steps, element: Function) -> Function:
@@ -155,5 +160,5 @@ def _writer(windows: Windows, steps: Steps, element: Function) -> Function:
         write(tile, t, i, result(element(tile, t, i), rule, read_entry(tile, t, i), row))
         return state
 
-    write_all = sweep(windows, jit(step), given=RULE)
-    return jit(lambda tile: write_all(tile, finish(empty, empty, read_row(tile, 0, 0)), ()))
+    write_all = sweep(windows, inlined(step), given=RULE)
+    return inlined(lambda tile: write_all(tile, finish(empty, empty, read_row(tile, 0, 0)), ()))
