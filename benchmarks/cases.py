@@ -112,6 +112,8 @@ FUSED = [
     Case("fused", F32, (64, 128256), options=("temperature",)),
 ]
 
+LADDER = Case("ladder", F32, (32768, 128))
+
 # Each power of two, and an odd length between it and the next.
 LENGTHS = sorted({2**n for n in range(1, 21)} | {int(1.45 * 2**n) | 1 for n in range(1, 20)})
 SWEEP = [of_length("lengths", dtype, length, 2**28) for dtype in (F32, BF16) for length in LENGTHS]

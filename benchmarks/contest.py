@@ -8,7 +8,8 @@ import torch
 
 import numba_softmax as ns
 
-from . import peers
+from . import peers, variants
+from .report import record
 from .timing import Buffers, Replay, ceilings
 
 ROUNDS = 7
@@ -16,8 +17,19 @@ PEER_SLACK = 64  # Peers promise less accuracy. This only makes sure that they d
 PATIENCE = 2e-3  # A peer that takes longer than this is timed once, outside a graph.
 
 
+def measure(case):
+    """Return a case's record, for use outside pytest."""
+    with torch.cuda.stream(torch.cuda.Stream()):
+        contest = Contest(case)
+        for _ in range(ROUNDS):
+            contest.round()
+    made, contest = contest.record(), None
+    peers.release_memory()
+    return made
+
+
 class Contest:
-    def __init__(self, case, peer_names):
+    def __init__(self, case):
         self.case, self.buffers = case, Buffers(case)
         self.timers, self.times, self.refusals = {}, {}, {}
         function = partial(getattr(ns, case.operation), axis=case.axis, **self.buffers.options)
@@ -25,7 +37,11 @@ class Contest:
         for name, (call, share) in ceilings(case).items():
             replay = Replay(call, self.buffers)
             self.timers[name] = lambda replay=replay, share=share: replay.seconds() * share
-        for name in peer_names:
+        self.variants = variants.of(case, self.buffers.sets[0][0])
+        for name, call in self.variants.items():
+            self._enter(name, call, 1)
+        slow = ("CuPy", "JAX") if case.group in ("lengths", "ladder") else ()
+        for name in (name for name in peers.INSTALLED if name not in slow):
             try:
                 if call := peers.peer(name, case, self.buffers.options):
                     self._enter_jax(call) if name == "JAX" else self._enter(name, call, PEER_SLACK)
@@ -38,9 +54,14 @@ class Contest:
             self.times.setdefault(name, []).append(timer())
         return self.times["ours"][-1]
 
-    def medians(self):
-        times = {name: statistics.median(each) for name, each in self.times.items()}
-        return {"ceiling": min(times.pop(name) for name in ceilings(self.case)), **times}
+    def record(self):
+        case, times = self.case, {name: statistics.median(t) for name, t in self.times.items()}
+        ceiling = min(times.pop(name) for name in ceilings(case))
+        ours = {name: round(times.pop(name) * 1e6, 2) for name in self.variants}
+        is_plain = case.operation == "softmax" and not case.options
+        kernel = ns.explain(self.buffers.sets[0][0], case.axis).kernel if is_plain else ""
+        made = record(case, torch.cuda.get_device_name(), kernel, {"ceiling": ceiling, **times})
+        return {**made, "variants": ours, "refusals": self.refusals}
 
     def _enter(self, name, call, slack):
         operands = self.buffers.sets[0]

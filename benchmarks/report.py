@@ -8,10 +8,16 @@ RESULTS = Path(__file__).with_name("results.json")
 CHART = Path(__file__).parent.parent / "docs" / "lengths.png"
 
 
-def record(case, device, kernel, seconds, refusals=None):
+def record(case, device, kernel, seconds):
     microseconds = {name: round(value * 1e6, 2) for name, value in seconds.items()}
     facts = {**case._asdict(), "name": str(case), "device": device, "kernel": kernel}
-    return {**facts, "microseconds": microseconds, "refusals": refusals or {}}
+    return {**facts, "microseconds": microseconds}
+
+
+def saved(group=None):
+    """Return the stored records of one group, or all of them."""
+    records = json.loads(RESULTS.read_text())["cases"]
+    return [each for each in records if group in (None, each["group"])]
 
 
 def peer_times(record):
@@ -83,11 +89,21 @@ def host_table(records):
     return "\n".join(lines)
 
 
+def ladder_table(records):
+    (ladder,) = records
+    times = {**ladder["variants"], "the tuned kernel": ladder["microseconds"]["ours"]}
+    lines = ["| Step | µs | Gain | Efficiency |", "|---|--:|--:|--:|"]
+    for name, time in times.items():
+        gain, efficiency = times["thread_per_row"] / time, ladder["microseconds"]["ceiling"] / time
+        lines.append(f"| {name} | {time:.1f} | {gain:.1f} | {efficiency:.2f} |")
+    return "\n".join(lines)
+
+
 def tables(records):
     """Return the table of each kind of case among the records, under its hardware."""
-    kinds = {}
+    kinds, special = {}, {"host": host_table, "ladder": ladder_table}
     for each in records:
-        kinds.setdefault(host_table if each["group"] == "host" else table, []).append(each)
+        kinds.setdefault(special.get(each["group"], table), []).append(each)
     return "\n\n".join(f"{some[0]['device']}\n\n{draw(some)}" for draw, some in kinds.items())
 
 
@@ -142,6 +158,5 @@ def chart(records, path):
 
 
 if __name__ == "__main__":
-    saved = json.loads(RESULTS.read_text())["cases"]
-    print(tables([each for each in saved if each["group"] != "lengths"]))
-    chart(saved, CHART)
+    print(tables([each for each in saved() if each["group"] != "lengths"]))
+    chart(saved(), CHART)

@@ -11,8 +11,7 @@ import pytest
 import numba_softmax as ns
 from numba_softmax._cuda import presence
 
-from .cases import FUSED, OTHER_OPERATIONS, SOFTMAX, SWEEP
-from .report import record
+from .cases import FUSED, LADDER, OTHER_OPERATIONS, SOFTMAX, SWEEP
 
 if presence.SIMULATED or presence.obstacle():
     pytest.skip("needs an NVIDIA GPU", allow_module_level=True)
@@ -20,7 +19,7 @@ torch = pytest.importorskip("torch", reason="the GPU benchmarks time with PyTorc
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
-from . import peers  # noqa: E402
+from . import peers, variants  # noqa: E402
 from .contest import ROUNDS, Contest  # noqa: E402
 from .formulas import options_of  # noqa: E402
 
@@ -42,6 +41,8 @@ def warm_up(case):
     x = torch.zeros(case.shape, dtype=getattr(torch, case.dtype), device="cuda")
     options = options_of(case)
     getattr(ns, case.operation)(*[x] * case.inputs, axis=case.axis, **options)
+    for call in variants.of(case, x).values():
+        call(x, x)
     for name in {"compile", "Liger"} & set(peers.INSTALLED):
         with suppress(Exception):  # The contest reports a refusal.
             peers.peer(name, case, options)(*[x] * (case.inputs + 1))
@@ -62,25 +63,19 @@ def compiled_on_every_core(request):
 
 @pytest.mark.benchmark(timer=CLOCK)
 @pytest.mark.parametrize(
-    "case", SOFTMAX + OTHER_OPERATIONS + FUSED + SWEEP, ids=lambda case: f"{case.group} {case}"
+    "case",
+    SOFTMAX + OTHER_OPERATIONS + FUSED + [LADDER] + SWEEP,
+    ids=lambda case: f"{case.group} {case}",
 )
 def test_gpu(benchmark, records, case):
     def one_round():
         CLOCK.now += contest.round()
 
-    slow = ("CuPy", "JAX") if case.group == "lengths" else ()
     with torch.cuda.stream(torch.cuda.Stream()):
-        contest = Contest(case, [name for name in peers.INSTALLED if name not in slow])
+        contest = Contest(case)
         benchmark.group = case.group
         benchmark.pedantic(one_round, rounds=ROUNDS)
-    kernel = (
-        ns.explain(contest.buffers.sets[0][0], case.axis).kernel
-        if case.operation == "softmax" and not case.options
-        else ""
-    )
-    records.append(
-        record(case, torch.cuda.get_device_name(), kernel, contest.medians(), contest.refusals)
-    )
+    records.append(contest.record())
     contest = None
     peers.release_memory()
     gc.freeze()  # What is left is mostly the compilers', and slow to go through after every case.

@@ -109,11 +109,10 @@ def _destination(request: Request, stream: int | None) -> str:
         return "cpu"
     if presence.SIMULATED:
         return "simulator"
-    obstacle = presence.obstacle()
-    if obstacle and (request.device or request.kernel):
+    if request.device or request.kernel:
         asked = f'kernel="{request.kernel}"' if request.kernel else 'device="cuda"'
-        raise RuntimeError(f"{asked} needs a GPU, but {obstacle}")
-    return "cpu" if obstacle else "cuda"
+        presence.require(asked, "leave that out, or ")
+    return "cpu" if presence.obstacle() else "cuda"
 
 
 def _keep_apart(arrays: list[Array], slot: int) -> bool:

@@ -1,4 +1,5 @@
 import gc
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # Compiling and simulating make short-lived objects by the million.
+if SIMULATED and hasattr(os, "nice"):
+    os.nice(5)  # The main process has the longer queue of tests.
 
 
 @pytest.fixture(params=TARGETS, ids=lambda target: target.name)

@@ -80,5 +80,19 @@ def test_cross_entropy_stays_in_registers(compiler):
     assert ".local" not in ptx
 
 
+def test_the_ladder_is_in_float32_and_its_last_step_in_registers(compiler):
+    from numba import float32
+
+    from numba_softmax.ladder import _kernels
+
+    cuda, matrix = compiler(HOPPER).cuda, float32[:, ::1]
+    for kernel in (_kernels.shared_memory, _kernels.warps_per_block, _kernels.rows_per_warp(16)):
+        ptx, _ = cuda.compile(
+            kernel.py_func, (matrix, matrix), device=False, cc=(9, 0), abi="numba"
+        )
+        assert ".f64" not in ptx
+        assert ".local" not in ptx
+
+
 def test_numpy_is_left_as_it_was_found(compiler):
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")

@@ -14,14 +14,13 @@ DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 @_forks.cache  # A child of a process that uses the GPU cannot, so it gets the CPU.
 def obstacle() -> str | None:
-    """Return why kernels cannot run on a GPU here and what to do about it, or None if they can."""
-    remedy = 'use device="cpu", or set NUMBA_ENABLE_CUDASIM=1 before Python starts to simulate one'
+    """Return why kernels cannot run on a GPU here, or None if they can."""
     try:
         driver = ctypes.CDLL(DRIVER)
     except OSError:
-        return f"there is no NVIDIA driver; {remedy}"
+        return "there is no NVIDIA driver"
     if status := driver.cuInit(0):
-        return f"the NVIDIA driver found no usable GPU (CUDA error {status}); {remedy}"
+        return f"the NVIDIA driver found no usable GPU (CUDA error {status})"
     if find_spec("numba_cuda") is None:
         version = ctypes.c_int()
         driver.cuDriverGetVersion(ctypes.byref(version))
@@ -30,5 +29,12 @@ def obstacle() -> str | None:
             f"there is an NVIDIA GPU, but numba_softmax was installed without its [{extra}] extra"
         )
         warnings.warn(f"{missing}, so it runs on the CPU", RuntimeWarning, stacklevel=2)
-        return f"{missing}; install it again with that"
+        return missing
     return None
+
+
+def require(who: str, alternative: str = "") -> None:
+    """Raise a RuntimeError unless there is a GPU, or the simulator."""
+    if not SIMULATED and (cause := obstacle()):
+        remedy = f"{alternative}set NUMBA_ENABLE_CUDASIM=1 before Python starts to simulate one"
+        raise RuntimeError(f"{who} needs a GPU, but {cause}. To go on without, {remedy}")

@@ -12,6 +12,8 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -35,10 +37,10 @@ class ReachedMeeting(Exception):
 class Machine:
     """The state of the launch in progress."""
 
-    def __init__(self, launch: Launch, extents: Sequence[range]) -> None:
+    def __init__(self, shared: tuple[int, ...] = (), extents: Sequence[range] = ()) -> None:
         self.extents, self.everyone_has_posted = extents, False
         # All ones reads as NaN, which shows up any use of memory that nothing wrote.
-        self.shared = np.full((*launch.grid, launch.shared_bytes), 0xFF, np.uint8)
+        self.shared = np.full(shared, 0xFF, np.uint8)
         self.channels: dict[Any, SimpleQueue[Any]] = defaultdict(SimpleQueue)
 
     def bytes_at(self, space: str, address: int, size: int, part: int | None = None) -> Any:
@@ -56,7 +58,7 @@ class Machine:
         return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
 
     def shuffle(self, value: Any, lane_mask: int) -> Any:
-        block, thread = (cuda.blockIdx.x, cuda.blockIdx.y), cuda.threadIdx.x
+        block, thread = (cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.y), cuda.threadIdx.x
         self.channels[block, thread, thread ^ lane_mask].put(value)
         return self.channels[block, thread ^ lane_mask, thread].get(timeout=PATIENCE)
 
@@ -74,28 +76,35 @@ class Cuda:
     def __getattr__(self, name: str) -> Any:
         return getattr(cuda, name)
 
+    def jit(self, function: Any = None, device: bool = False) -> Any:
+        """Kernels and device functions stay plain functions, for `run_threads` to run."""
+        return function or self.jit
+
     def shfl_xor_sync(self, lanes: int, value: Any, lane_mask: int) -> Any:
         return running.shuffle(value, lane_mask)
 
 
 def simulate(kernel: Function, launch: Launch, problem: Problem, extents: Sequence[range]) -> None:
     """Run a launch on host memory. The kernel may touch only the addresses in `extents`."""
+    machine = Machine((*launch.grid, launch.shared_bytes), extents)
+    meets = launch.variant.scope in ("cluster", "grid") and launch.variant.phase == "whole"
+    for machine.everyone_has_posted in (False, True) if meets else (True,):
+        run_threads(partial(kernel, problem), launch.grid, launch.threads, machine)
+
+
+def run_threads(kernel: Function, grid: Any, block: Any, machine: Machine | None = None) -> None:
+    """Run a function of no arguments once for each thread of a grid."""
     global running
 
     def thread() -> None:
-        with np.errstate(all="ignore"):
-            try:
-                kernel(problem)
-            except ReachedMeeting:
-                return
+        with np.errstate(all="ignore"), suppress(ReachedMeeting):
+            kernel()
 
-    meets = launch.variant.scope in ("cluster", "grid") and launch.variant.phase == "whole"
     with _one_at_a_time:
-        running, profiler = Machine(launch, extents), sys.getprofile()
+        running, profiler = machine or Machine(), sys.getprofile()
         sys.setprofile(_pause_between_polls)
         try:
-            for running.everyone_has_posted in (False, True) if meets else (True,):
-                _cuda.jit(thread)[launch.grid, launch.threads]()
+            _cuda.jit(thread)[grid, block]()
         finally:
             sys.setprofile(profiler)
 

@@ -1,0 +1,34 @@
+"""Our own other ways through a case: each kernel when it is forced, and the teaching ladder."""
+
+from contextlib import suppress
+from functools import partial
+
+import torch
+
+import numba_softmax as ns
+from numba_softmax import ladder
+
+
+def of(case, x):
+    """Return functions of an input and a buffer for the result, by name."""
+    if case.group == "ladder":
+        return {name: partial(_step, name) for name in ladder.STEPS}
+    forced = {}
+    for kernel in ns.KERNELS if (case.group, case.dtype) == ("lengths", "float32") else ():
+        with suppress(ValueError):  # It cannot serve the length.
+            ns.explain(x, kernel=kernel)
+            forced[kernel] = partial(_forced, kernel)
+    return forced
+
+
+def _forced(kernel, x, out):
+    return ns.softmax(x, out=out, kernel=kernel)
+
+
+def _step(name, x, out):
+    from numba_softmax._cuda.target import cuda
+
+    kernel, blocks, threads = ladder._launch(name, x.shape)
+    stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
+    kernel[blocks, threads, stream](*(cuda.as_cuda_array(each, sync=False) for each in (x, out)))
+    return out

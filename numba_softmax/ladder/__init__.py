@@ -1,0 +1,93 @@
+"""Five teaching kernels, from the plainest softmax towards the tuned one. See `_kernels.py`.
+
+`STEPS[name](x)` is the softmax of each row of a matrix, in float32. It needs a GPU, or
+`NUMBA_ENABLE_CUDASIM=1`. A GPU array gives a Numba array, and any other a NumPy array.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _arrays
+from .._cuda import presence
+from .._forms import check_type
+from .._plan.build import ceil_div
+
+__all__ = ["STEPS"]
+
+_NAMES = ("thread_per_row", "shared_memory", "warp_shuffle", "warps_per_block", "rows_per_warp")
+_MOST_BLOCKS, _LONGEST_IN_REGISTERS = 1024, 512
+
+
+class _Launch(NamedTuple):
+    kernel: Any
+    blocks: int
+    threads: int | tuple[int, int]
+
+
+def _launch(name: str, shape: tuple[int, ...]) -> _Launch:
+    if len(shape) != 2:
+        raise ValueError(f"x must have two axes, rows and their elements; it has shape {shape}")
+    rows, length = shape
+    if name == "rows_per_warp" and length > _LONGEST_IN_REGISTERS:
+        raise ValueError(
+            f"x has rows of {length}, but {name} holds at most {_LONGEST_IN_REGISTERS} in registers"
+        )
+    presence.require(name)
+    from . import _kernels as k
+
+    warps = k.BLOCK // k.WARP
+    match name:
+        case "thread_per_row":
+            return _Launch(k.thread_per_row, min(ceil_div(rows, k.BLOCK), _MOST_BLOCKS), k.BLOCK)
+        case "shared_memory":
+            return _Launch(k.shared_memory, rows, k.BLOCK)
+        case "warp_shuffle":
+            return _Launch(k.warp_shuffle, rows, k.WARP)
+        case "warps_per_block":
+            return _Launch(k.warps_per_block, ceil_div(rows, warps), (k.WARP, warps))
+    kernel = k.rows_per_warp(ceil_div(length, k.WARP))
+    return _Launch(kernel, ceil_div(rows, warps * k.ROWS_PER_WARP), (k.WARP, warps))
+
+
+def _step(name: str, x: Any) -> Any:
+    on_gpu = _arrays.gpu_library(x)
+    x = _gpu_matrix(x) if on_gpu else _host_matrix(x)
+    kernel, blocks, threads = _launch(name, x.shape)
+    if presence.SIMULATED:
+        from .._cuda.simulated.machine import run_threads
+
+        y = np.empty_like(x)
+        if x.size:
+            run_threads(partial(kernel, x, y), blocks, threads)
+        return y
+    from .._cuda.target import cuda
+
+    y = cuda.device_array(x.shape, np.float32)
+    if x.size:
+        with warnings.catch_warnings(action="ignore"):  # Numba finds fault with small grids.
+            kernel[blocks, threads](x if on_gpu else cuda.to_device(x), y)
+    return y if on_gpu else y.copy_to_host()
+
+
+def _host_matrix(x: Any) -> Any:
+    matrix = _arrays.as_numpy("x", _arrays.unmasked(x), "x")
+    check_type("x", matrix.dtype.name)
+    matrix = matrix.astype(np.float32, "C")
+    if np.ma.isMaskedArray(x):
+        matrix[np.ma.getmaskarray(x)] = -np.inf
+    return matrix
+
+
+def _gpu_matrix(x: Any) -> Any:
+    from .._cuda.target import cuda
+
+    if (dtype := _arrays.type_of("x", x, x)) != "float32":
+        raise TypeError(f"x must hold float32 if it is on a GPU; it holds {dtype}")
+    return cuda.as_cuda_array(x)
+
+
+STEPS: dict[str, Callable[[Any], Any]] = {name: partial(_step, name) for name in _NAMES}
