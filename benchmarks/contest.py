@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import warnings
 from functools import partial
 
 import torch
@@ -18,8 +19,8 @@ PATIENCE = 2e-3  # A peer that takes longer than this is timed once, outside a g
 
 
 def measure(case):
-    """Return a case's record, for use outside pytest."""
-    with torch.cuda.stream(torch.cuda.Stream()):
+    """Return a case's record, for use outside pytest. The peers' compilers are kept quiet."""
+    with torch.cuda.stream(torch.cuda.Stream()), warnings.catch_warnings(action="ignore"):
         contest = Contest(case)
         for _ in range(ROUNDS):
             contest.round()

@@ -1,4 +1,7 @@
-"""Our own other ways through a case: each kernel when it is forced, and the teaching ladder."""
+"""Our own other ways through a case: each kernel when it is forced, and the teaching ladder.
+
+`python -m benchmarks.variants` runs each step of the ladder once, for a profiler.
+"""
 
 from contextlib import suppress
 from functools import partial
@@ -7,6 +10,8 @@ import torch
 
 import numba_softmax as ns
 from numba_softmax import ladder
+
+from .cases import LADDER
 
 
 def of(case, x):
@@ -32,3 +37,10 @@ def _step(name, x, out):
     stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)
     kernel[blocks, threads, stream](*(cuda.as_cuda_array(each, sync=False) for each in (x, out)))
     return out
+
+
+if __name__ == "__main__":
+    logits, result = torch.randn(2, *LADDER.shape, device="cuda")
+    for call in (*of(LADDER, logits).values(), partial(_forced, None)):
+        call(logits, result)
+    torch.cuda.synchronize()

@@ -150,7 +150,7 @@ def cross_entropy(
 
     Other arguments are `softmax`'s.
     """
-    options = _options.logits(None, softcap, None, None, False, temperature, None)
+    options = _options.logits(softcap=softcap, temperature=temperature)
     options |= _options.loss(targets, weight, ignore_index, label_smoothing)
     return _loss.cross_entropy(x, out, axis, options, reduction, (dtype, kernel, device, stream))[0]
 

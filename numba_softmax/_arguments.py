@@ -10,7 +10,7 @@ import numpy as np
 
 from ._operations import OPERATIONS, PLAIN, Fusion
 from ._plan import KERNELS
-from ._types import FLOATS
+from ._types import FLOATS, name_of
 
 Axis = int | tuple[int, ...] | None
 
@@ -78,7 +78,7 @@ def _axes(axis: Any) -> tuple[int, ...]:
 
 def float_type(dtype: Any) -> str:
     """Return the name of a float type, given NumPy's, PyTorch's or JAX's object for it."""
-    name = str(dtype).removeprefix("torch.")
+    name = name_of(dtype)
     if name not in FLOATS:
         try:
             name = np.dtype(dtype).name

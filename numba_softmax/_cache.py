@@ -11,6 +11,8 @@ from pathlib import Path
 MOST_BYTES = 256 * 2**20
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _SHARED_SOURCES = ("_operations/*.py", "_exp.py", "_types.py", "_layout.py")
+# Numba's variables that change its code. One run for debugging must not slow all later ones.
+_SETTINGS = ("OPT", "LOOP_VECTORIZE", "CPU_NAME", "CPU_FEATURES", "BOUNDSCHECK", "CUDA_DEBUGINFO")
 
 
 def cached(key: bytes, build: Callable[[], bytes]) -> bytes:
@@ -33,7 +35,7 @@ def cached(key: bytes, build: Callable[[], bytes]) -> bytes:
 
 
 def fingerprint(sources: Iterable[str], tools: Iterable[str]) -> bytes:
-    """Return a digest of the maths, of the files that match `sources`, and of tools' versions."""
+    """Return a digest of the maths, the files that match `sources`, and the tools as set up."""
     package, digest = Path(__file__).parent, hashlib.sha256()
     for path in sorted(
         p for pattern in (*_SHARED_SOURCES, *sources) for p in package.glob(pattern)
@@ -41,6 +43,7 @@ def fingerprint(sources: Iterable[str], tools: Iterable[str]) -> bytes:
         digest.update(path.read_bytes())
     for tool in tools:
         digest.update(version(tool).encode())
+    digest.update(repr([os.environ.get(f"NUMBA_{name}") for name in _SETTINGS]).encode())
     return digest.digest()
 
 
@@ -50,10 +53,8 @@ def _folder() -> Path:
 
 
 def _drop_the_oldest(folder: Path) -> None:
-    entries, room = (
-        {path: path.stat() for path in folder.glob("[0-9a-f]" * 32 + "*.code")},
-        MOST_BYTES,
-    )
+    entries = {path: path.stat() for path in folder.glob("[0-9a-f]" * 32 + "*.code")}
+    room = MOST_BYTES
     for path in sorted(entries, key=lambda path: -entries[path].st_mtime_ns):
         if (room := room - entries[path].st_size) < 0:
             path.unlink()

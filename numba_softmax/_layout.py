@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ._operations import OPERATIONS, PLAIN, Fusion
 from ._operations.fusion import ENTRIES
-from ._types import SIZES, compute_type
+from ._types import DTYPES, SIZES, compute_type
 
 VECTOR_BYTES = 16  # The widest access a GPU thread can make.
 
@@ -18,6 +20,10 @@ class Form(NamedTuple):
     strides: tuple[int, ...]  # In bytes.
     dtype: str
     phase: int = 0  # The address, modulo VECTOR_BYTES.
+
+    def array(self, memory: Any = None, offset: int = 0) -> np.ndarray[Any, Any]:
+        """Return a NumPy array of this form, in new memory or in that given."""
+        return np.ndarray(self.shape, DTYPES[self.dtype], memory, offset, self.strides)
 
 
 class Dimension(NamedTuple):
@@ -60,8 +66,12 @@ class Layout(NamedTuple):
 
     @property
     def guide(self) -> int:
-        """The operand whose order is followed: scattered stores cost more than scattered loads."""
-        return len(self.sizes) - 1
+        return OPERATIONS[self.operation].guide
+
+    def moves_with_result(self, operand: int) -> bool:
+        """Whether each element serves only the result's element at the same offset."""
+        dimensions = (each for each in self.kept + self.reduced if each.size > 1)
+        return all(strides[operand] == strides[self.inputs] for _, strides in dimensions)
 
     def varies_along_rows(self, operand: int) -> bool:
         option = operand - self.inputs - 1
@@ -81,7 +91,7 @@ def layout_of(
 ) -> Layout:
     """Sort and merge dimensions. Every form has the first one's rank, and broadcasts to it."""
     shape, constants = forms[0].shape, []
-    guide = 0 if OPERATIONS[operation].per_row else len(OPERATIONS[operation].inputs)
+    guide = OPERATIONS[operation].guide
     if fusion.causal:  # Each query sees one key more than the one before, and the last sees all.
         forms = [*forms, Form(shape, (*[0] * (len(shape) - 2), 1, 0), "int8")]
         constants.append(shape[-1] - shape[-2] + 1)
@@ -108,6 +118,14 @@ def layout_of(
         fusion,
         tuple(constants),
     )
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return ceil_div(a, b) * b
 
 
 def dense_form(shape: tuple[int, ...], dtype: str, like: Sequence[int] = ()) -> Form:

@@ -13,7 +13,7 @@ from ._arrays.library import Description, Library
 from ._forms import Operands
 from ._layout import Form
 from ._plan import Plan, plan_for
-from ._types import SIZES
+from ._types import SIZES, name_of
 
 _OVERLAP_WORK: Any = 10**5  # How hard NumPy may try to prove that interleaved arrays are apart.
 Descriptions = tuple[Description | None, ...]  # Of what a request names; `out` may have none.
@@ -28,6 +28,7 @@ class Prepared(NamedTuple):
     reports: tuple[Form, ...]
     same_form: bool  # The result has the first input's form, so its library can copy that.
     extents: tuple[tuple[int, int], ...]  # Each one's bytes, counted from its address.
+    twins: tuple[bool, ...]  # Whether each may be the result itself.
 
 
 def run(
@@ -56,7 +57,7 @@ def run(
             raise ValueError(f"{request.names[operand]} is not on a GPU, but {request.names[0]} is")
         addresses.append(address)
         owners.append(owner or library)
-    launcher, scratch_bytes, slot, forms, reports, same_form, extents = _prepare(
+    launcher, scratch_bytes, slot, forms, reports, same_form, extents, twins = _prepare(
         request, library, descriptions
     )
 
@@ -64,17 +65,18 @@ def run(
     if out is None:
         result, addresses[slot] = library.empty(x, forms[slot], same_form, stream, own_stream)
     else:
-        _check_overlap(request, slot, addresses, forms, extents)
+        _check_overlap(request, slot, addresses, forms, extents, twins)
     results = [result]
     for form in reports:
         report, address = library.empty(x, form, False, stream, own_stream)
         results.append(report)
         addresses.append(address)
+    scratch = 0
     if scratch_bytes:
         # Freed on return, but an allocator reuses it only for later work on the same stream.
-        _scratch, address = library.scratch(x, scratch_bytes, stream, own_stream)
+        _memory, scratch = library.scratch(x, scratch_bytes, stream, own_stream)
     if launcher:
-        launcher.start(addresses, address, scalars, stream)
+        launcher.start(addresses, scratch, scalars, stream)
 
     if out is not None:
         owners[slot].mark_written(out)
@@ -111,7 +113,7 @@ def _plan(request: Request, library: Library, descriptions: Any) -> tuple[Plan, 
 
     def form_of(name: str, description: Description) -> Form:
         where, shape, strides, unit, dtype, phase = description
-        dtype = str(dtype).removeprefix("torch.")
+        dtype = name_of(dtype)
         _forms.check_type(name, dtype)
         form = Form(tuple(shape), tuple(stride * unit for stride in strides), dtype, phase)
         if where != device:
@@ -130,7 +132,8 @@ def _plan(request: Request, library: Library, descriptions: Any) -> tuple[Plan, 
 def _prepare(request: Request, library: Library, descriptions: Descriptions) -> Prepared:
     from ._cuda.launch import Launcher
 
-    plan, (inputs, result, options, reports), device = _plan(request, library, descriptions)
+    plan, operands, device = _plan(request, library, descriptions)
+    inputs, result, options, reports = operands
     is_empty = all(0 in form.shape for form in (result, *reports))
     forms, extents = (*inputs, result, *options), []
     for form in forms:
@@ -140,8 +143,10 @@ def _prepare(request: Request, library: Library, descriptions: Descriptions) -> 
         low, high = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
         extents.append((0, 0) if 0 in form.shape else (low, high + SIZES[form.dtype]))
     launcher, same_form = None if is_empty else Launcher(plan, device), forms[0][:3] == result[:3]
+    layout = _forms.layout(request, operands)
+    twins = tuple(form == result and layout.moves_with_result(k) for k, form in enumerate(forms))
     return Prepared(
-        launcher, plan.scratch_bytes, len(inputs), forms, reports, same_form, tuple(extents)
+        launcher, plan.scratch_bytes, len(inputs), forms, reports, same_form, tuple(extents), twins
     )
 
 
@@ -162,13 +167,14 @@ def _check_overlap(
     addresses: list[int],
     forms: Sequence[Form],
     extents: Sequence[tuple[int, int]],
+    twins: Sequence[bool],
 ) -> None:
     out, (out_low, out_high) = addresses[slot], extents[slot]
     for k, address in enumerate(addresses):
         low, high = extents[k]
         if k == slot or address + high <= out + out_low or out + out_high <= address + low:
             continue
-        if address == out and forms[k] == forms[slot]:
+        if address == out and twins[k]:
             continue
         try:
             shared = np.shares_memory(
@@ -177,4 +183,4 @@ def _check_overlap(
         except np.exceptions.TooHardError:
             shared = True
         if shared:
-            raise ValueError(f"out overlaps {request.names[k]} without being the same array")
+            raise ValueError(f"out overlaps {request.names[k]} other than element for element")

@@ -15,7 +15,6 @@ from ._layout import Form, Layout
 from ._operations import PLAIN
 from ._pipeline.work import Array, Work
 from ._plan import Plan
-from ._types import DTYPES
 
 
 class Prepared(NamedTuple):
@@ -42,8 +41,8 @@ def run(
         _options.check_values(values, forms.inputs[0].shape, request.axis)
     where = _destination(request, stream)
 
-    out, empty = given[slot], simulator.empty if where == "simulator" else _empty
-    in_place = out is not None and _keep_apart(arrays, slot)
+    out, empty = given[slot], simulator.empty if where == "simulator" else Form.array
+    in_place = out is not None and _keep_apart(arrays, layout)
     if out is None:
         arrays[slot] = empty(forms.result)
     else:
@@ -115,20 +114,17 @@ def _destination(request: Request, stream: int | None) -> str:
     return "cpu" if presence.obstacle() else "cuda"
 
 
-def _keep_apart(arrays: list[Array], slot: int) -> bool:
+def _keep_apart(arrays: list[Array], layout: Layout) -> bool:
     """Copy the operands that overlap the result in part. Return whether any is the result itself.
 
     Each element is read before it is written, so an exact overlap is harmless.
     """
-    result, in_place = arrays[slot], False
+    result, in_place = arrays[layout.inputs], False
     for k, array in enumerate(arrays):
-        if k != slot and np.may_share_memory(array, result):
-            if (array.ctypes.data, form_of(array)) == (result.ctypes.data, form_of(result)):
+        if k != layout.inputs and np.may_share_memory(array, result):
+            same = (array.ctypes.data, form_of(array)) == (result.ctypes.data, form_of(result))
+            if same and layout.moves_with_result(k):
                 in_place = True
             else:
                 arrays[k] = np.broadcast_to(_arrays.unbroadcast(array).copy("K"), array.shape)
     return in_place
-
-
-def _empty(form: Form) -> Array:
-    return np.ndarray(form.shape, DTYPES[form.dtype], None, 0, form.strides)

@@ -21,7 +21,13 @@ _MASKED = {"where": False, "bias": -math.inf, "sinks": -math.inf, "b": 0}
 
 
 def logits(
-    scale: Any, softcap: Any, bias: Any, where: Any, causal: Any, temperature: Any, sinks: Any
+    scale: Any = None,
+    softcap: Any = None,
+    bias: Any = None,
+    where: Any = None,
+    causal: Any = False,
+    temperature: Any = None,
+    sinks: Any = None,
 ) -> Options:
     options: Options = {}
     if scale is not None:

@@ -6,8 +6,9 @@ serve.
 """
 
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 
@@ -30,27 +31,45 @@ def share(task: Callable[[int], object], count: int, threads: int) -> None:
     If one raises, Ctrl-C included, no more are started, and the error leaves this function once
     those under way have ended. So no thread touches the caller's arrays afterwards.
     """
-    numbers, helpers, stopped = iter(range(count)), [], False
+    numbers, errors = iter(range(count)), []
+    busy = [threading.Lock() for _ in range(min(threads, count) - 1)]
+    tasks: list[Callable[[int], object]] = [
+        task
+    ]  # Emptied to stop, so a late helper holds nothing.
 
     def work() -> None:
-        nonlocal stopped
-        try:
-            while not stopped and (number := next(numbers, None)) is not None:
-                task(number)
-        finally:
-            stopped = True
+        while (to_do := tasks[:1]) and (number := next(numbers, None)) is not None:
+            to_do[0](number)
+
+    def help_out(lock: threading.Lock) -> None:
+        with lock:
+            try:
+                work()
+            except BaseException as error:
+                errors.append(error)
+                tasks.clear()
 
     try:
         with suppress(RuntimeError):  # Once Python starts to shut down, this thread works alone.
-            for _ in range(min(threads, count) - 1):
-                helpers.append(_pool().submit(work))
+            for lock in busy:
+                _pool().submit(help_out, lock)
         work()
     finally:
-        stopped = True
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        tasks.clear()
+        _outlast(busy)
+    if errors:
+        raise errors[0]
+
+
+def _outlast(busy: list[threading.Lock]) -> None:
+    """Wait until each lock has been free, however often Ctrl-C is pressed meanwhile."""
+    try:
+        for lock in busy:
+            with lock:
+                pass
+    except KeyboardInterrupt:
+        _outlast(busy)
+        raise
 
 
 @_forks.cache

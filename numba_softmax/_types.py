@@ -14,6 +14,11 @@ DTYPES: dict[str, np.dtype[Any]] = {
 SIZES = {name: dtype.itemsize for name, dtype in DTYPES.items()}
 
 
+def name_of(dtype: Any) -> str:
+    """Return the name of a NumPy, CuPy, JAX or PyTorch array's `dtype`."""
+    return str(dtype).removeprefix("torch.")
+
+
 def promoted(types: Iterable[str]) -> str:
     """Return the type of a result when the caller names none."""
     floats = {name if name in FLOATS else "float64" for name in types}

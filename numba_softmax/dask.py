@@ -52,13 +52,11 @@ def _apply(
 ) -> Array:
     x, request = da.asanyarray(x), _arguments.request(operation, axis, dtype, None, None)
     _forms.check_type("x", x.dtype.name)
-    axes, dtype = (
-        _forms.reduced_axes(request.axis, x.ndim),
-        request.dtype or promoted([x.dtype.name]),
-    )
+    axes = _forms.reduced_axes(request.axis, x.ndim)
+    dtype = request.dtype or promoted([x.dtype.name])
     if temperature is not None:
         temperature = _options.number("temperature", temperature)
-    options = _options.logits(None, None, None, None, False, temperature, None)
+    options = _options.logits(temperature=temperature)
 
     def step(name: str, result: str, *arrays: Array, per_row: bool = True) -> Array:
         sizes = enumerate(arrays[0].chunks)
@@ -99,6 +97,5 @@ def _compute(
 ) -> Array:
     if summary is not None:
         options = {**options, "peak": summary.real, "total": summary.imag}
-    return call(name, (chunk, None), axes, options, (dtype, None, _arrays.home(chunk), None), True)[
-        0
-    ]
+    run = dtype, None, _arrays.home(chunk), None
+    return call(name, (chunk, None), axes, options, run, True)[0]

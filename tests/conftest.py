@@ -29,7 +29,15 @@ def target(request):
 
 @pytest.fixture(scope="session")
 def simulator_process():
-    command = [sys.executable, "-m", "pytest", "-q", "-n", "2", Path(__file__).with_name("kernels")]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-n",
+        "auto",
+        Path(__file__).with_name("kernels"),
+    ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, env=SIMULATOR, **pipes) as process:
         yield process

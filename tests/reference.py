@@ -59,7 +59,7 @@ def exact(name, *inputs, axis=-1, keepdims=False, **options):
         result = np.where(peak == -np.inf, peak, peak + logarithm)
         size = np.maximum(abs(result), np.where(peak < 0, -peak, 0))
         if (b != 1).any():  # The sum's error counts against its largest term.
-            largest = abs(b * np.exp(z - peak)).max(**along)
+            largest = abs(b * np.exp(z - peak)).max(**along, initial=0)
             size = np.fmax(
                 size, np.where(on_top == 1, 0, 1) + (b < 0).any() * largest / (on_top + others)
             )

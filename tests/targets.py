@@ -9,6 +9,7 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 import numba_softmax as ns
+from numba_softmax._arrays.library import LEGACY_STREAM
 from numba_softmax._cuda import presence
 
 from .reference import assert_right
@@ -39,7 +40,7 @@ class Mirror:
         self.array = array
         low, high = byte_bounds(array)
         self.low, self.size = low - low % 16, high - low + low % 16
-        self.buffer = driver.Buffer(self.size, 0, driver.LEGACY_STREAM)
+        self.buffer = driver.Buffer(self.size, 0, LEGACY_STREAM)
         with driver.using(0):
             driver.checked(driver.cu.cuMemcpyHtoD(self.buffer.address, self.low, self.size))
         self.__cuda_array_interface__ = {

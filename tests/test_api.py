@@ -69,6 +69,12 @@ def test_an_out_that_overlaps_x_in_part():
     assert_right(ns.logsumexp(x, out=x[::-1, 0]), "logsumexp", before)
 
 
+def test_an_out_that_is_also_a_bias_along_the_rows():
+    x, bias = logits((700, 700)), logits(700, seed=1)
+    before = bias.copy()
+    assert_right(ns.logsumexp(x, bias=bias, out=bias), "logsumexp", x, bias=before)
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

@@ -45,6 +45,12 @@ def test_a_change_of_source_or_tools_compiles_again(compiled, monkeypatch):
     assert compiled == [ONE, ONE]
 
 
+def test_a_run_for_debugging_has_entries_of_its_own(monkeypatch):
+    usual = _cache.fingerprint((), ())
+    monkeypatch.setenv("NUMBA_OPT", "0")
+    assert _cache.fingerprint((), ()) != usual
+
+
 @pytest.mark.parametrize(
     "damage", [lambda a, b: b"", lambda a, b: a[:-1], lambda a, b: a[:-1] + b"?", lambda a, b: b]
 )

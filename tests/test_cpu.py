@@ -1,8 +1,11 @@
 """What is particular to the CPU path: its tilings, threads, arithmetic and machine code."""
 
 import os
+import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -11,7 +14,7 @@ import pytest
 
 import numba_softmax as ns
 from numba_softmax import _on_host, _threads
-from numba_softmax._cpu import compiled, desk, tiling
+from numba_softmax._cpu import code, compiled, desk, tiling
 from numba_softmax._cpu.compiled.maths import maths_for
 from numba_softmax._dispatch import call
 from numba_softmax._operations import Fusion
@@ -176,6 +179,30 @@ def test_an_error_in_any_thread_ends_the_call():
     with pytest.raises(ZeroDivisionError):
         _threads.share(lambda n: done.append(1 / (n - 5)), 10**8, 3)
     assert len(done) < 10**7
+
+
+def test_ctrl_c_while_waiting_for_a_helper_still_waits():
+    caller, started, ended = threading.get_ident(), threading.Event(), threading.Event()
+
+    def task(number):
+        if threading.get_ident() == caller:
+            started.wait(60)
+            return
+        started.set()
+        time.sleep(0.1)
+        signal.pthread_kill(caller, signal.SIGINT)
+        time.sleep(0.1)
+        ended.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        _threads.share(task, 2, 2)
+    assert ended.is_set()
+
+
+def test_with_numbas_compiler_switched_off(monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT is set"):
+        code.address_of(desk.Mover("int8", ">float16"))
 
 
 def test_a_bad_thread_count(monkeypatch):

@@ -11,7 +11,7 @@ import numpy as np
 from .._arguments import request
 from .._forms import check_type
 from .._layout import Form
-from .._types import DTYPES, SIZES
+from .._types import DTYPES, SIZES, name_of
 from .library import Library
 
 Descriptions = tuple[Any, ...]  # Each NumPy array's shape, strides and dtype, or None for none.
@@ -63,9 +63,11 @@ def type_of(name: str, array: Any, x: Any, shape: tuple[int, ...] | None = None)
     elif gpu_library(x):
         raise ValueError(f"{name} is not on a GPU, but x is")
     else:
-        host = as_writable_numpy(array, "x") if name == "out" else as_numpy(name, unmasked(x), "x")
+        host = (
+            as_writable_numpy(array, "x") if name == "out" else as_numpy(name, unmasked(array), "x")
+        )
         found, dtype = host.shape, host.dtype.name
-    dtype = str(dtype).removeprefix("torch.")
+    dtype = name_of(dtype)
     check_type(name, dtype)
     if shape not in (None, tuple(found)):
         raise ValueError(f"{name} has shape {tuple(found)}, but the result has shape {shape}")

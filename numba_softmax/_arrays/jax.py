@@ -10,7 +10,7 @@ import jax
 from .._arguments import Request
 from .._layout import Form
 from .._types import DTYPES
-from .library import Description
+from .library import LEGACY_STREAM, Description
 from .other import Other, view
 
 
@@ -46,7 +46,7 @@ class Jax(Other):
     ) -> tuple[Any, int]:
         with jax.enable_x64(True):
             result = jax.numpy.empty(form.shape, DTYPES[form.dtype], device=like.device)
-        return result, view(result, stream or 1).ptr
+        return result, view(result, stream or LEGACY_STREAM).ptr
 
     def retain(self, arrays: Sequence[Any], stream: int) -> None:
         from .._cuda.driver import Event
@@ -70,7 +70,7 @@ class _Pending:
         self.__dlpack_device__ = array.__dlpack_device__
 
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        from .._cuda.driver import LEGACY_STREAM, Event
+        from .._cuda.driver import Event
 
         Event(self._device, self._stream).hold_up(stream or LEGACY_STREAM)
         return self._array.__dlpack__(stream=stream, **options)

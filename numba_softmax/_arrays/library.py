@@ -9,6 +9,7 @@ import numpy as np
 from .._arguments import Request
 from .._layout import Form
 
+LEGACY_STREAM = 1  # The default stream's handle, as both the driver and DLPack spell it.
 # Device, shape, strides, bytes in a unit of stride, type, and address modulo 16. It is built for
 # every call, to look up what has been prepared, so it holds the library's objects as they come.
 Description = tuple[int, Sequence[int], Sequence[int], int, Any, int]
@@ -33,7 +34,7 @@ class Library(ABC):
 
     def stream(self, array: Any) -> int:
         """Return the stream that work on a GPU array belongs on."""
-        return 1  # The legacy default stream.
+        return LEGACY_STREAM
 
     @abstractmethod
     def describe(

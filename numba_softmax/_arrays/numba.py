@@ -7,7 +7,7 @@ from .._cuda import driver
 from .._cuda.target import cuda
 from .._layout import VECTOR_BYTES, Form
 from .._types import DTYPES
-from .library import Description, Library
+from .library import LEGACY_STREAM, Description, Library
 
 
 class Numba(Library):
@@ -15,13 +15,13 @@ class Numba(Library):
         return driver.device_of(_address(array))
 
     def stream(self, array: Any) -> int:
-        return int(array.__cuda_array_interface__["stream"] or driver.LEGACY_STREAM)
+        return int(array.__cuda_array_interface__["stream"] or LEGACY_STREAM)
 
     def describe(
         self, request: Request, operand: int, array: Any, stream: int
     ) -> tuple[int, Description]:
         address, device, own = _address(array), self.device(array), self.stream(array)
-        if operand and own not in (stream, driver.LEGACY_STREAM):  # Each array has its own stream.
+        if operand and own not in (stream, LEGACY_STREAM):  # Each array has its own stream.
             driver.Event(device, own).hold_up(stream)
         return address, (device, array.shape, array.strides, 1, array.dtype, address % VECTOR_BYTES)
 

@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from .._arguments import Request
 from .._layout import VECTOR_BYTES, Form
-from .._types import DTYPES, SIZES
-from .library import Description, Library
+from .._types import SIZES
+from .library import LEGACY_STREAM, Description, Library
 
 _DLPACK_GPUS = (2, 13)  # CUDA and CUDA managed memory.
 
@@ -44,7 +42,7 @@ class Other(Library):
     def describe(
         self, request: Request, operand: int, array: Any, stream: int
     ) -> tuple[int, Description]:
-        seen = view(array, stream or 1)
+        seen = view(array, stream or LEGACY_STREAM)
         if seen.readonly and request.names[operand] == "out":
             raise ValueError("out is read-only")
         shape, dtype = seen.shape, seen.dtype
@@ -67,9 +65,8 @@ class Other(Library):
         return Staged(buffer, form), address
 
     def deliver(self, result: Any, stream: int) -> Any:
-        buffer, form = result.buffer, result.form
-        array = np.ndarray(form.shape, DTYPES[form.dtype], strides=form.strides)
-        buffer.download(array.ctypes.data, array.nbytes)
+        array = result.form.array()
+        result.buffer.download(array.ctypes.data, array.nbytes)
         return array
 
 

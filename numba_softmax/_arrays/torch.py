@@ -8,8 +8,8 @@ import torch
 from .._arguments import Request
 from .._forms import check_type
 from .._layout import VECTOR_BYTES, Form
-from .._types import DTYPES, SIZES
-from .library import Description, Library
+from .._types import DTYPES, SIZES, name_of
+from .library import LEGACY_STREAM, Description, Library
 
 
 class Torch(Library):
@@ -21,7 +21,7 @@ class Torch(Library):
 
     def to_numpy(self, name: str, array: Any) -> Any:
         _check(name, array)
-        check_type(name, str(array.dtype).removeprefix("torch."))
+        check_type(name, name_of(array.dtype))
         if array.device.type != "cpu":
             raise TypeError(f"{name} is on the device {array.device}, and not a CPU or a CUDA GPU")
         if array.dtype == torch.bfloat16:
@@ -77,7 +77,7 @@ class Torch(Library):
 
 def _allocating_on(stream: int, device: Any) -> AbstractContextManager[Any]:
     """PyTorch's allocator orders a block's reuse by the stream that was current at its birth."""
-    if stream in (0, 1):
+    if stream in (0, LEGACY_STREAM):
         return torch.cuda.stream(torch.cuda.default_stream(device))
     return torch.cuda.stream(torch.cuda.ExternalStream(stream, device))
 

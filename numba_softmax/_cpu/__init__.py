@@ -1,19 +1,18 @@
 """The CPU path: the kernels' own operations, in vector instructions and on several threads."""
 
 import ctypes
-import math
 import struct
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .. import _threads
-from .._layout import Layout
+from .._layout import Layout, ceil_div, round_up
 from .._operations import OPERATIONS
 from .._operations.fusion import ENTRIES
-from .._plan.build import ceil_div, round_up
 from .._types import SIZES
 from . import desk
 from .code import address_of
@@ -46,26 +45,26 @@ class Program:
     def run(self, arrays: Sequence[Any], scalars: Sequence[float]) -> None:
         """Compute the results among `arrays`, which are the layout's operands, from the others."""
         given = (*[array.ctypes.data for array in arrays], *self.constants, *scalars, *self.tail)
-        tasks = self.teams * self.parts
-        if self.parts == 1 or not self.summarises:
-            self._share(given, 0, desk.WHOLE, tasks)
+        tasks, batch = self.teams * self.parts, self.batch
+        is_whole = self.parts == 1 or not self.summarises
+        if is_whole and tasks <= batch:
+            self._walk(given, 0, desk.WHOLE, 0, tasks)
             return
-        board = np.empty(tasks * self.post_bytes, np.uint8)
-        self._share(given, board.ctypes.data, desk.FIRST, tasks)
-        self._walk(given, board.ctypes.data, desk.MIDDLE, 0, self.teams)
-        if self.writes:
-            self._share(given, board.ctypes.data, desk.LAST, tasks)
+        board = np.empty(0 if is_whole else tasks * self.post_bytes, np.uint8)
+        posts = board.ctypes.data
 
-    def _share(self, given: tuple[Any, ...], board: int, phase: int, tasks: int) -> None:
-        batch = self.batch
-        if tasks <= batch:
-            self._walk(given, board, phase, 0, tasks)
-            return
-        _threads.share(
-            lambda n: self._walk(given, board, phase, n * batch, min((n + 1) * batch, tasks)),
-            ceil_div(tasks, batch),
-            self.threads,
-        )
+        # A thread that has this function keeps alive the memory that the addresses point to.
+        def walk_batch(phase: int, n: int, owners: Any = (arrays, board)) -> None:
+            self._walk(given, posts, phase, n * batch, min((n + 1) * batch, tasks))
+
+        def share(phase: int) -> None:
+            _threads.share(partial(walk_batch, phase), ceil_div(tasks, batch), self.threads)
+
+        share(desk.WHOLE if is_whole else desk.FIRST)
+        if not is_whole:
+            self._walk(given, posts, desk.MIDDLE, 0, self.teams)
+            if self.writes:
+                share(desk.LAST)
 
     def _walk(self, given: tuple[Any, ...], board: int, phase: int, first: int, last: int) -> None:
         if _own.size < self.desk_bytes:
@@ -117,7 +116,7 @@ def _desk(
         plan["buffer"][k] = free
         free += round_up(tracks * (tiling.tiles.step if is_tile else 1) * SIZES[held], CACHE_LINE)
 
-    summary, tiles = operation.summary_size(fusion), math.prod(tiling.tiles.counts)
+    summary, tiles = operation.summary_size(fusion), tiling.tiles.pieces
     numbers = {
         "operands": len(names),
         "lines": free,
@@ -130,7 +129,7 @@ def _desk(
         "writes": not operation.per_row,
         "targets": names.index("targets") if operation.per_row and "targets" in names else 0,
         "length": layout.length,
-        "teams": math.prod(tiling.teams.counts),
+        "teams": tiling.teams.pieces,
         "most_tracks": tracks,
         "tiles": tiles,
         "parts": tiling.parts,

@@ -15,6 +15,10 @@ _engines: dict[Unit, Any] = {}  # Each owns the memory that its code is in.
 
 def address_of(unit: Unit) -> int:
     def build() -> bytes:
+        from numba import config
+
+        if config.DISABLE_JIT:
+            raise RuntimeError("this call has to be compiled, but NUMBA_DISABLE_JIT is set")
         from .compiled import to_object
 
         return to_object(unit)

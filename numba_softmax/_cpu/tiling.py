@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
-from .._layout import Dimension, Layout
-from .._plan.build import ceil_div
+from .._layout import Dimension, Layout, ceil_div
 from .desk import MOST_TRACKS
 
 VECTOR = 16  # Elements in the widest one. An inner loop that is shorter runs one at a time.
 SHORT_ROW = 32  # Shorter rows are turned on their side, so that each lane of a vector has one.
 TILE = 4096  # Elements, so that a tile stays in the nearest cache.
+MOST_SHORT_ROWS = 1024  # In a tile, so that their summaries stay there with it.
 DEEPEST_COLUMN = 32  # Elements of one track in a tile. Longer running sums lose accuracy.
 SMALLEST_TASK, LARGEST_TASK = 2**18, 2**22  # Worth waking a thread; soon over after Ctrl-C.
 TASKS_PER_THREAD = 2
@@ -32,6 +32,10 @@ class Cut(NamedTuple):
         counts = [dimension.size for dimension in self.dimensions]
         counts[self.chosen] = max(ceil_div(self.run.size, self.step), 1)
         return counts
+
+    @property
+    def pieces(self) -> int:
+        return math.prod(self.counts)
 
 
 class Tiling(NamedTuple):
@@ -57,23 +61,18 @@ def tile(layout: Layout, threads: int) -> Tiling:
         depth, tracks = min(length, TILE // min(rows, VECTOR)), VECTOR
     else:
         depth = min(length, TILE)
-        tracks = min(TILE // depth, TILE // 4)
+        tracks = min(TILE // depth, MOST_SHORT_ROWS)
         tracks -= 0 if along else tracks % VECTOR
     teams, tiles = teams._replace(step=min(tracks, rows)), tiles._replace(step=depth)
 
-    work, (team_count, count) = layout.rows * layout.length, map(_pieces, (teams, tiles))
+    work, count = layout.rows * layout.length, tiles.pieces
     task = min(max(work // (TASKS_PER_THREAD * threads), SMALLEST_TASK), LARGEST_TASK)
     # Columns side by side share pages, and it is slow for two threads to touch a new page at once.
     size = depth * (rows if columns else teams.step)
-    span = max(task // size, ceil_div(count, max(MOST_POSTS // team_count, 1)))
+    span = max(task // size, ceil_div(count, max(MOST_POSTS // teams.pieces, 1)))
     span = min(1 << (span - 1).bit_length(), count)
-    return Tiling(
-        along, teams, tiles, ceil_div(count, span), span, ceil_div(task, span * depth * teams.step)
-    )
-
-
-def _pieces(cut: Cut) -> int:
-    return math.prod(cut.counts)
+    batch = ceil_div(task, span * depth * teams.step)
+    return Tiling(along, teams, tiles, ceil_div(count, span), span, batch)
 
 
 def _cut(dimensions: tuple[Dimension, ...]) -> Cut:

@@ -10,8 +10,6 @@ from cuda.bindings import driver as cu
 
 from .._plan.build import Gpu
 
-LEGACY_STREAM = 1  # The default stream's handle, as both the driver and DLPack spell it.
-
 
 def checked(outcome: tuple[Any, ...]) -> Any:
     """Return what a driver call gave, or raise what went wrong."""

@@ -15,7 +15,7 @@ from .._pipeline.packing import Packing
 from .._pipeline.work import Work
 from .._plan import Gpu, Plan, plan_for
 from .._plan.variant import LINE
-from .._types import DTYPES
+from .._types import SIZES
 
 # Each simulated thread is a Python thread, so plan for a tiny GPU.
 GPU = Gpu("CUDA simulator", (9, 0), processors=2, shared_bytes=227 * 1024, cluster=3)
@@ -23,9 +23,9 @@ GPU = Gpu("CUDA simulator", (9, 0), processors=2, shared_bytes=227 * 1024, clust
 
 def empty(form: Form) -> Any:
     """Return a new array that starts on a cache line, as a GPU's do: the order of sums follows."""
-    line, dtype = LINE * VECTOR_BYTES, DTYPES[form.dtype]
-    memory = np.empty(math.prod(form.shape) * dtype.itemsize + line, np.uint8)
-    return np.ndarray(form.shape, dtype, memory, -memory.ctypes.data % line, form.strides)
+    line = LINE * VECTOR_BYTES
+    memory = np.empty(math.prod(form.shape) * SIZES[form.dtype] + line, np.uint8)
+    return form.array(memory, -memory.ctypes.data % line)
 
 
 def run(work: Work, kernel: str | None) -> None:
@@ -43,15 +43,15 @@ def explain(work: Work, kernel: str | None) -> Plan:
 
 
 class Lanes:
-    """Stands in for a GPU's lanes, and for one of them."""
-
     gpu = GPU
 
+    def borrow(self) -> AbstractContextManager["Lane"]:
+        return nullcontext(Lane())
+
+
+class Lane:
     def __init__(self) -> None:
         self.memory = empty(dense_form((chunks.LANE_BYTES + chunks.SPARE_BYTES,), "uint8"))
-
-    def borrow(self) -> AbstractContextManager["Lanes"]:
-        return nullcontext(Lanes())
 
     def run(
         self,

@@ -21,7 +21,7 @@ class Stores(NamedTuple):
 
 def stores_for(variant: Variant, places: Places, steps: Steps) -> Stores:
     body, rest = _storers(variant, places, steps.result) if steps.result else ([], [])
-    for name in ("out",) * OPERATIONS[variant.operation].per_row + variant.fusion.reports:
+    for name in OPERATIONS[variant.operation].reported(variant.fusion):
         rest += [_reporter(variant, steps, name, len(rest))] * variant.tracks
     return Stores(unrolled(body), unrolled(rest))
 

@@ -7,6 +7,7 @@ operation from the merged summary. A summary travels as one array for each of it
 from .fusion import Fusion
 from .steps import (
     Element,
+    Function,
     Maths,
     Operation,
     Real,
@@ -24,7 +25,10 @@ SUMMARY = ("peak", "total", "second_total", "third_total")
 
 
 def parts_of(name: str, operation: Operation) -> dict[str, Operation]:
-    """Return the parts by name. A merge's name ends with the size of its summary."""
+    """Return the parts by name. A merge's name ends with the size of its summary.
+
+    Kernels take at most two inputs, so a merge of four numbers is for the CPU alone.
+    """
     fusions = {2: Fusion()} if len(operation.inputs) == 1 or not operation.wide else {}
     if operation.wide:
         fusions[4] = Fusion((operation.weighted_by,) if operation.weighted_by else ())
@@ -76,7 +80,7 @@ def _resuming(operation: Operation) -> Operation:
 def _reporting(maths: Maths, reduction: Reduction) -> Steps:
     """Return steps whose result is the peak, and whose reports are the totals."""
 
-    def number(k: int) -> Rule:
+    def number(k: int) -> Function:
         return maths.jit(lambda rule, picked, row: rule[k])
 
     names = ("out", *SUMMARY[1 : len(reduction.empty)])

@@ -2,8 +2,8 @@
 
 Every operation boils a row down to a *summary*: a peak, and totals that are relative to it. Pieces
 of a row merge by taking the highest peak, rebasing each one's totals on it and adding up, so a
-kernel may cut a row wherever it likes. The steps see one *element* at a time, as a pair: the two
-inputs, or the one input and its weight. The loops belong to the GPU's kernels and to the CPU path.
+kernel may cut a row wherever it likes. The steps see one *element* at a time: a tuple of the
+inputs, or of the one input and its weight. The loops belong to the kernels and to the CPU path.
 
 Options reach the steps as two named tuples, which hold only those that the call has: `row`, with
 one value for a whole row, and `entry`, with one for each element.
@@ -84,6 +84,15 @@ class Operation(NamedTuple):
     per_row: bool = False  # The result is the report "out", and has no value for each element.
     weighted_by: str = ""  # The option that gives elements weights.
     wide: bool = False  # Whether a second plane takes three totals to summarise.
+
+    @property
+    def guide(self) -> int:
+        """The operand whose order is followed: scattered stores cost more than scattered loads."""
+        return len(self.inputs) - self.per_row
+
+    def reported(self, fusion: Fusion) -> tuple[str, ...]:
+        """Return the names of the results that have one value for each row."""
+        return ("out",) * self.per_row + fusion.reports
 
     def planes(self, fusion: Fusion) -> int:
         """Return how many numbers of an element are of use."""

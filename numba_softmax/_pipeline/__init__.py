@@ -64,8 +64,8 @@ def _plan(work: Work, gpu: Gpu, kernel: str | None) -> Plan:
 def _compute(work: Work, lanes: Lanes, kernel: str | None) -> None:
     packing = pack(work)
     with lanes.borrow() as lane:
-        for k, core, place in packing.sources:
-            place.within(lane.memory)[...] = work.arrays[k][core]
+        for k, core, form, offset in packing.sources:
+            form.array(lane.memory, offset)[...] = work.arrays[k][core]
         lane.run(packing, kernel, work.scalars, work.constants)
-        for k, core, place in packing.results:
-            work.arrays[k][core] = place.within(lane.memory)
+        for k, core, form, offset in packing.results:
+            work.arrays[k][core] = form.array(lane.memory, offset)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import unbroadcast
+from .._layout import ceil_div, round_up
 from .._operations import OPERATIONS
-from .._plan.build import ceil_div, round_up
 from .work import Index, Work
 
 LANES = 16
@@ -17,7 +17,7 @@ SMALLEST_SHARE = 4 * 2**20  # A smaller chunk gains less from its own lane than 
 # Columns that a chunk takes side by side: at least this many, or copying it is slow,
 NARROWEST = 128
 WIDE = 1024  # and this many if it cannot have all of their length anyway.
-WHOLE_VECTORS = 16
+WHOLE_VECTORS = 16  # A chunk's sides are multiples of this, which keeps the kernels' loads wide.
 
 
 class Chunks(NamedTuple):
@@ -40,7 +40,7 @@ class Chunks(NamedTuple):
 def chunks_of(work: Work) -> Chunks:
     """Keep rows whole if they fit, and copy long runs of memory."""
     shape, cores = work.shape, [unbroadcast(array) for array in work.arrays]
-    guide = work.arrays[0 if OPERATIONS[work.operation].per_row else work.inputs]
+    guide = work.arrays[OPERATIONS[work.operation].guide]
     steps = [(abs(s) or math.inf, axis not in work.axes) for axis, s in enumerate(guide.strides)]
     order = sorted(range(len(shape)), key=steps.__getitem__)
     reduced = [axis for axis in order if axis in work.axes and shape[axis] > 1]

@@ -4,28 +4,16 @@ import math
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._arrays import Descriptions, describe
-from .._layout import Form, Layout, dense_form, layout_of
+from .._layout import Form, Layout, dense_form, layout_of, round_up
 from .._operations import OPERATIONS, Fusion
-from .._plan.build import round_up
-from .._types import DTYPES
-from .work import Array, Work
+from .work import Work
 
 ALIGNMENT = 256  # Of each operand, as of a GPU's own allocations.
 
 
-class Place(NamedTuple):
-    form: Form
-    offset: int
-
-    def within(self, memory: Array) -> Array:
-        shape, strides, dtype, _ = self.form
-        return np.ndarray(shape, DTYPES[dtype], memory, self.offset, strides)
-
-
-Copy = tuple[int, Any, Place]  # An operand's number, the index of what is not broadcast, its place.
+# An operand's number, the index of what is not broadcast in it, and its copy's form and offset.
+Copy = tuple[int, Any, Form, int]
 
 
 class Packing(NamedTuple):
@@ -56,11 +44,11 @@ def _pack(
         dense = dense_form(core, dtype.name, strides)
         each = zip(dense.strides, core, shape, strict=True)
         forms[k] = Form(shape, tuple(stride * (n == size) for stride, n, size in each), dtype.name)
-        copies[k] = k, (*map(slice, core), ...), Place(dense, end)
+        copies[k] = k, (*map(slice, core), ...), dense, end
         end += round_up(math.prod(core) * dtype.itemsize, ALIGNMENT)
 
     layout = layout_of(operation, [forms[k] for k in range(count)], axes, fusion)
-    offsets = [copies[k][2].offset for k in range(count)]
+    offsets = [copies[k][3] for k in range(count)]
     return Packing(
         layout._replace(constants=()),
         [copy for k, copy in copies.items() if k not in written],

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from .._layout import VECTOR_BYTES, Layout
+from .._layout import VECTOR_BYTES, Layout, ceil_div, round_up
 from .._operations import OPERATIONS
 from .alignment import Alignment, align, slab_rows
 from .variant import LINE, SHARED_HEADER, WARP, Holding, Nest, Phase, Problem, Scope, Variant
@@ -60,14 +60,6 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"Plan({self.kernel}: {self.reason})"
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return ceil_div(a, b) * b
 
 
 def span_of(length: int, parts: int, along: int) -> int:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .._layout import VECTOR_BYTES, Layout
+from .._layout import VECTOR_BYTES, Layout, ceil_div, round_up
 from .._operations import OPERATIONS
 from .._types import SIZES
 from .alignment import Alignment, align
-from .build import Gpu, Tiling, can_shelve, ceil_div, round_up, slots_for, span_of
+from .build import Gpu, Tiling, can_shelve, slots_for, span_of
 from .variant import WARP, Holding
 
 

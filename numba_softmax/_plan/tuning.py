@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from .._layout import VECTOR_BYTES, Layout
+from .._layout import VECTOR_BYTES, Layout, ceil_div, round_up
 from . import table
 from .alignment import align, slab_rows
-from .build import MOST_THREADS, REGISTER_FILE, Gpu, Tiling, ceil_div, resident_blocks, round_up
+from .build import MOST_THREADS, REGISTER_FILE, Gpu, Tiling, resident_blocks
 from .job import Job
 from .variant import WARP
 

@@ -53,7 +53,7 @@ class Variant(NamedTuple):
     @property
     def guide(self) -> int:
         """The operand that vectors are aligned with."""
-        return self.inputs - OPERATIONS[self.operation].per_row
+        return OPERATIONS[self.operation].guide
 
     @property
     def space(self) -> str:

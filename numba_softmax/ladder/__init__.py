@@ -14,7 +14,7 @@ import numpy as np
 from .. import _arrays
 from .._cuda import presence
 from .._forms import check_type
-from .._plan.build import ceil_div
+from .._layout import ceil_div
 
 __all__ = ["STEPS"]
 

@@ -1,6 +1,6 @@
 """Five softmax kernels over the rows of a float32 matrix. Each adds one idea to the one before.
 
-They use nothing of the rest of the package, so any of them can be copied out and changed.
+To copy one out and change it, import `cuda` from `numba`; they need nothing else of ours.
 """
 
 import math

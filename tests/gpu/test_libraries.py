@@ -87,6 +87,8 @@ def test_torch_refusals(torch):
         ns.softmax_backward(x.cpu(), x)
     with pytest.raises(ValueError, match="out overlaps x"):
         ns.softmax(x[1:], out=x[:-1])
+    with pytest.raises(ValueError, match="out overlaps bias"):
+        ns.logsumexp(x[:3, :3], bias=x[3, :3], out=x[3, :3])
     with pytest.raises(TypeError, match=r"x must hold .* complex64"):
         ns.softmax(x.to(torch.complex64))
     assert not x.any()

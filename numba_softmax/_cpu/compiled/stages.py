@@ -54,10 +54,8 @@ def _steps(name: str, fusion: Fusion, real: str) -> Steps:
 
 def _preparer(windows: Windows, hook: Hook, planes: tuple[str, ...]) -> Function:
     read, read_entry, prepare = windows.reader("input 0"), windows.entry(hook.fields), hook.function
-    write_logit, write_weight, weighted = (
-        *map(windows.writer, (planes[0], planes[-1])),
-        len(planes) > 1,
-    )
+    write_logit, write_weight = windows.writer(planes[0]), windows.writer(planes[-1])
+    weighted = len(planes) > 1
 
     def step(state: Any, facts: Any, tile: Tile, t: int, i: int, row: Row) -> Any:
         logit, weight = prepare(read(tile, t, i), True, read_entry(tile, t, i), row)
@@ -79,10 +77,8 @@ def _summariser(windows: Windows, reduction: Reduction, element: Function) -> Fu
     def terms(peak: Any, tile: Tile, t: int, i: int, row: Row) -> Any:
         return add(zeros, element(tile, t, i), peak[0], row)
 
-    find_peaks, add_up = (
-        sweep(windows, inlined(rise), changed=PEAK),
-        total(windows, inlined(terms), zeros),
-    )
+    find_peaks = sweep(windows, inlined(rise), changed=PEAK)
+    add_up = total(windows, inlined(terms), zeros)
 
     def summarise(tile: Tile, line: int) -> None:
         for t in range(tile.tracks):
@@ -98,12 +94,8 @@ def _summariser(windows: Windows, reduction: Reduction, element: Function) -> Fu
 
 
 def _merger(windows: Windows, reduction: Reduction) -> Function:
-    empty, merge, read_row, size = (
-        reduction.empty,
-        reduction.merge,
-        windows.row(),
-        len(reduction.empty),
-    )
+    empty, merge, read_row = reduction.empty, reduction.merge, windows.row()
+    size = len(empty)
 
     def merge_with_next(tile: Tile, line: int) -> None:
         for t in range(tile.tracks):
@@ -117,7 +109,7 @@ def _finisher(windows: Windows, steps: Steps) -> Function:
     """The stage turns the summaries at the foot of the stack into rules and reports."""
     unit, empty, finish, read_row = windows.unit, steps.reduction.empty, steps.finish, windows.row()
     pick, report = _picker(windows, steps.pick) if steps.pick else _NOTHING, _NOTHING
-    for name in ("out",) * OPERATIONS[unit.operation].per_row + unit.fusion.reports:
+    for name in OPERATIONS[unit.operation].reported(unit.fusion):
         report = _reporter(report, windows.writer(name, for_row=True), steps.reports[name])
 
     def finish_rows(tile: Tile) -> None:
@@ -149,12 +141,8 @@ def _reporter(earlier: Function, write: Function, value: Function) -> Function:
 def _writer(windows: Windows, steps: Steps, element: Function) -> Function:
     assert steps.result is not None
     result, read_entry = steps.result.function, windows.entry(steps.result.fields)
-    write, empty, finish, read_row = (
-        windows.writer("out"),
-        steps.reduction.empty,
-        steps.finish,
-        windows.row(),
-    )
+    write, read_row = windows.writer("out"), windows.row()
+    empty, finish = steps.reduction.empty, steps.finish
 
     def step(state: Any, rule: Any, tile: Tile, t: int, i: int, row: Row) -> Any:
         write(tile, t, i, result(element(tile, t, i), rule, read_entry(tile, t, i), row))

@@ -164,16 +164,16 @@ def copy_post(at: Desk, board: int, post: int, to_stack: bool) -> None:
 def locate(nest: int, index: int, addresses: Any, operands: int) -> tuple[int, int]:
     """Move `addresses` to a piece of a nest. Return where its run begins, and how long that is."""
     rank, chosen = _integer(nest, 0), _integer(nest, 1)
-    stride, size = _integer(nest, 2), _integer(nest, 3)
+    run, size = _integer(nest, 2), _integer(nest, 3)
     width, begin = 1 + MOST_OPERANDS, 0
     for d in range(rank):
         line = nest + 8 * width * (1 + d)
         index, position = divmod(index, _integer(line, 0))
         if d == chosen:
-            begin = position = position * stride
+            begin = position = position * run
         for k in range(operands):
             addresses[k] += position * _integer(line, 1 + k)
-    return begin, min(stride, size - begin)
+    return begin, min(run, size - begin)
 
 
 @jit
