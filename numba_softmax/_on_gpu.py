@@ -183,4 +183,6 @@ def _check_overlap(
         except np.exceptions.TooHardError:
             shared = True
         if shared:
-            raise ValueError(f"out overlaps {request.names[k]} other than element for element")
+            raise ValueError(
+                f"out overlaps {request.names[k]} without matching it element for element"
+            )

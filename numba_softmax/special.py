@@ -33,7 +33,8 @@ def logsumexp(
     """
     dtype = None
     if home := _arrays.home(a):
-        a, b = (np.asarray(each) if isinstance(each, list | tuple) else each for each in (a, b))
+        a = _arrays.as_numpy("a", a, "a") if isinstance(a, list | tuple) else a
+        b = _arrays.as_numpy("b", b, "a") if isinstance(b, list | tuple) else b
         if isinstance(a, np.ndarray | np.generic | int | float):
             dtype = _common_type(a, b)
             a = a if np.ndim(a) or np.ndim(b) else np.atleast_1d(a)
