@@ -79,7 +79,7 @@ class _DeskMemory(threading.local):
     size = 0
 
     def grow(self, size: int) -> None:
-        memory = np.empty(size + CACHE_LINE, np.uint8)
+        memory: Any = np.empty(size + CACHE_LINE, np.uint8)
         memory = memory[-memory.ctypes.data % CACHE_LINE :]
         self.memory, self.address, self.size = memory, memory.ctypes.data, size
 

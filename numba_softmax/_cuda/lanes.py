@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -26,7 +27,8 @@ class Lane:
         self.on_gpu = int(checked(cu.cuMemAlloc(size)))  # First, as the likelier to fail.
         self.on_host = int(checked(cu.cuMemHostAlloc(size, 0)))
         self.stream = int(checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-        self.memory = np.frombuffer((ctypes.c_char * size).from_address(self.on_host), np.uint8)
+        pinned: Any = (ctypes.c_char * size).from_address(self.on_host)
+        self.memory = np.frombuffer(pinned, np.uint8)
 
     def run(
         self,
