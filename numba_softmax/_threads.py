@@ -33,9 +33,7 @@ def share(task: Callable[[int], object], count: int, threads: int) -> None:
     """
     numbers, errors = iter(range(count)), []
     busy = [threading.Lock() for _ in range(min(threads, count) - 1)]
-    tasks: list[Callable[[int], object]] = [
-        task
-    ]  # Emptied to stop, so a late helper holds nothing.
+    tasks = [task]  # Emptied to stop, so that a helper that starts late holds nothing.
 
     def work() -> None:
         while (to_do := tasks[:1]) and (number := next(numbers, None)) is not None:

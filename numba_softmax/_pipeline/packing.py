@@ -10,8 +10,6 @@ from .._operations import OPERATIONS, Fusion
 from .work import Work
 
 ALIGNMENT = 256  # Of each operand, as of a GPU's own allocations.
-
-
 # An operand's number, the index of what is not broadcast in it, and its copy's form and offset.
 Copy = tuple[int, Any, Form, int]
 
