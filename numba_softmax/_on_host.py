@@ -75,6 +75,7 @@ def explain(request: Request, x: Any) -> Plan:
     if where == "cpu":
         reason = 'device="cpu" asks for it' if request.device else presence.obstacle()
         return Plan("cpu", str(reason))
+    # The result is not allocated: any aligned address plans alike.
     work = Work.of(request, forms, [array, _arrays.outline(1 << 12, forms.result)], ())
     if where == "simulator":
         return simulator.explain(work, request.kernel)
