@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from numba_softmax._layout import dense_form, layout_of
-from numba_softmax._operations import OPERATIONS
-from numba_softmax._types import SIZES
+from numba_softmax._operations.fused import FusedOperation
+from numba_softmax._problem.layout import dense_spec, layout_of
+from numba_softmax._support.dtypes import SIZES
 
 SHORT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 F16, BF16, F32, F64 = SHORT_NAMES
@@ -33,11 +33,11 @@ class Case(NamedTuple):
 
     @property
     def inputs(self):
-        return len(OPERATIONS[self.operation].inputs)
+        return len(FusedOperation(self.operation).inputs)
 
     @property
     def per_row(self):
-        return OPERATIONS[self.operation].per_row
+        return FusedOperation(self.operation).per_row
 
     @property
     def array_bytes(self):
@@ -52,8 +52,10 @@ class Case(NamedTuple):
     def layout(self):
         axis, shape = self.axis % len(self.shape), list(self.shape)
         shape[axis] = 1 if self.per_row else shape[axis]
-        forms = [dense_form(self.shape, self.dtype)] * self.inputs
-        return layout_of(self.operation, [*forms, dense_form(tuple(shape), self.dtype)], [axis])
+        specs = [dense_spec(self.shape, self.dtype)] * self.inputs
+        return layout_of(
+            FusedOperation(self.operation), [*specs, dense_spec(tuple(shape), self.dtype)], [axis]
+        )
 
 
 def of_length(group, dtype, length, size, inner=1, operation="softmax"):

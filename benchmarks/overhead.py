@@ -16,7 +16,7 @@ import torch
 import numba_softmax as ns
 from numba_softmax._cuda import driver
 from numba_softmax._plan.build import build
-from numba_softmax._plan.tuning import choose
+from numba_softmax._plan.heuristics import choose
 
 from .cases import F16, F32, Case
 from .tune import measure
@@ -63,7 +63,7 @@ def first_calls():
 
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
         print(f"first call, importing Numba and compiling: {first_call(one):.2f} s")
-        seconds = first_call(other, "import numba_softmax._cuda.compiler")
+        seconds = first_call(other, "import numba_softmax._cuda.compile")
         print(f"first call, compiling: {seconds:.2f} s")
         print(f"first call, from the disk cache: {first_call(one):.3f} s")
 
@@ -85,7 +85,7 @@ def growth():
 
 
 def dependent_launch():
-    gpu = driver.facts(0)
+    gpu = driver.gpu_of(0)
     shapes = [
         (F32, (32, 1024)),
         (F16, (4, 128, 2048)),
@@ -95,13 +95,13 @@ def dependent_launch():
     ]
     with torch.cuda.stream(torch.cuda.Stream()):
         for case in (Case("", *each) for each in shapes):
-            tilings = [choose(case.layout, gpu, None)._replace(overlap=on) for on in (True, False)]
+            tilings = [choose(case.layout, gpu, None)._replace(pdl=on) for on in (True, False)]
             on, off = measure(case, {t: build(case.layout, gpu, t) for t in tilings})[1].values()
             print(f"dependent launch, {case}: {on * 1e6:.2f} us on, {off * 1e6:.2f} us off")
 
 
 if __name__ == "__main__":
-    print(driver.facts(0).name)
+    print(driver.gpu_of(0).name)
     host_time()
     growth()
     first_calls()

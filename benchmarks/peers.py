@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 import torch
 
-from numba_softmax._types import SIZES
+from numba_softmax._support.dtypes import SIZES
 
 from .formulas import in_torch
 
@@ -47,7 +47,7 @@ def cudnn(case):
     if case.per_row:
         return None
     (library, handle), layout, tensor = _cudnn(), case.layout, ctypes.c_void_p()
-    inner = layout.kept[0].size if layout.columns else 1
+    inner = layout.kept[0].size if layout.is_columns else 1
     kind = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 9}[case.dtype]
     library.cudnnCreateTensorDescriptor(ctypes.byref(tensor))
     library.cudnnSetTensor4dDescriptor(

@@ -11,7 +11,7 @@ import pytest
 import scipy.special
 
 import numba_softmax as ns
-from numba_softmax import _threads
+from numba_softmax._support import threads
 from tests.targets import HAS_GPU, extra_memory
 
 from .cases import HOST
@@ -28,7 +28,7 @@ def contenders(case, x):
     if find_spec("torch"):
         import torch
 
-        torch.set_num_threads(_threads.available())
+        torch.set_num_threads(threads.available())
         theirs, tensor = getattr(torch, case.operation), torch.from_numpy(x)
         calls["torch"] = partial(theirs, tensor, case.axis)
         if HAS_GPU:
@@ -56,5 +56,5 @@ def test_host(benchmark, records, case):
     benchmark.group = case.group
     benchmark.pedantic(calls["cpu"], setup=time_everyone, rounds=ROUNDS)
     medians = {name: statistics.median(each) for name, each in times.items()}
-    device = f"{_threads.available()} threads of an {platform.machine()} CPU"
+    device = f"{threads.available()} threads of an {platform.machine()} CPU"
     records.append({**record(case, device, "", medians), "bytes beyond": max(beyond.values())})

@@ -117,6 +117,6 @@ def ceilings(case):
 
 def precompile(plans):
     """Fill the disk cache with the plans' kernels, on every core."""
-    variants = {launch.variant for plan in plans for launch in plan.launches}
+    configs = {launch.config for plan in plans for launch in plan.launches}
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(cubin_for, variants))
+        list(pool.map(cubin_for, configs))

@@ -10,7 +10,7 @@ from pathlib import Path
 from numba_softmax._cuda import driver
 from numba_softmax._cuda.launch import Launcher
 from numba_softmax._plan.build import build
-from numba_softmax._plan.tuning import choose
+from numba_softmax._plan.heuristics import choose
 
 from . import tilings
 from .cases import BF16, F16, F32, F64, OTHER_OPERATIONS, SOFTMAX, Case, of_length
@@ -108,7 +108,7 @@ def main():
     parser.add_argument("--json", type=Path, help="where to write every time")
     options = parser.parse_args()
     cases = [case for case in CASES if any(text in f"{case.group} {case}" for text in options.only)]
-    plans = {case: candidates(case, driver.facts(0)) for case in cases}
+    plans = {case: candidates(case, driver.gpu_of(0)) for case in cases}
     precompile(plan for each in plans.values() for plan in each.values())
 
     records = []

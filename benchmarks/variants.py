@@ -31,7 +31,7 @@ def _forced(kernel, x, out):
 
 
 def _step(name, x, out):
-    from numba_softmax._cuda.target import cuda
+    from numba_softmax._cuda.arch import cuda
 
     kernel, blocks, threads = ladder._launch(name, x.shape)
     stream = cuda.external_stream(torch.cuda.current_stream().cuda_stream)

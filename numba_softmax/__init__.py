@@ -1,15 +1,10 @@
 """Softmax and its family at memory speed, as `numba.cuda` kernels."""
 
-from ._api import (
-    cross_entropy,
-    explain,
-    log_softmax,
-    log_softmax_backward,
-    logsumexp,
-    softmax,
-    softmax_backward,
-)
-from ._plan import KERNELS
+from ._api.backward import log_softmax_backward, softmax_backward
+from ._api.explain import explain
+from ._api.loss import cross_entropy
+from ._api.softmax import log_softmax, logsumexp, softmax
+from ._problem.request import KERNELS
 
 __all__ = [
     "KERNELS",

@@ -1,101 +1,169 @@
 """Softmax and its family on Dask arrays of NumPy or CuPy chunks. The results are lazy.
 
-Each chunk is computed where it lives. Where rows span chunks, each chunk is boiled down to a peak
-and a total for its piece of each row, and only those travel between workers.
+Each chunk is computed where it lives. Where rows span chunks, each chunk is reduced to a state for
+each of its rows, and only those travel between workers.
 """
 
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import dask.array as da
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from . import _arguments, _arrays, _forms, _options
-from ._arguments import Axis
-from ._dispatch import call
-from ._types import DTYPES, compute_type, promoted
+from ._arrays.adapters import Array, own_device
+from ._arrays.views import unmasked
+from ._operations.fused import FusedOperation
+from ._operations.modes import Mode
+from ._plan.table import DASK_FAN_IN
+from ._problem.option_values import logit_options, number
+from ._problem.options import Options, check_type, split
+from ._problem.request import Axis, make_request
+from ._problem.shapes import reduced_axes
+from ._runtime import sharded
+from ._runtime.dispatch import call
+from ._support.dtypes import DTYPES, accumulator_type, result_type
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
-Array = Any
-_FAN_IN = 32  # Summaries along one axis that a task merges.
+_Chunks = tuple[tuple[int, ...], ...]  # Their sizes along each axis.
 
 
 def softmax(
-    x: Array, axis: Axis = -1, *, temperature: float | None = None, dtype: Any = None
-) -> Array:
+    x: ArrayLike,
+    axis: Axis = -1,
+    *,
+    temperature: float | None = None,
+    dtype: DTypeLike | None = None,
+) -> da.Array:
     """Return `numba_softmax.softmax` of a Dask array, in the same chunks."""
-    return _apply("softmax", x, axis, temperature, dtype)
+    return _call("softmax", x, axis, temperature, dtype)
 
 
 def log_softmax(
-    x: Array, axis: Axis = -1, *, temperature: float | None = None, dtype: Any = None
-) -> Array:
+    x: ArrayLike,
+    axis: Axis = -1,
+    *,
+    temperature: float | None = None,
+    dtype: DTypeLike | None = None,
+) -> da.Array:
     """Return `numba_softmax.log_softmax` of a Dask array, in the same chunks."""
-    return _apply("log_softmax", x, axis, temperature, dtype)
+    return _call("log_softmax", x, axis, temperature, dtype)
 
 
 def logsumexp(
-    x: Array,
+    x: ArrayLike,
     axis: Axis = -1,
     *,
     keepdims: bool = False,
     temperature: float | None = None,
-    dtype: Any = None,
-) -> Array:
+    dtype: DTypeLike | None = None,
+) -> da.Array:
     """Return `numba_softmax.logsumexp` of a Dask array, in one pass over it."""
-    return _apply("logsumexp", x, axis, temperature, dtype, keepdims)
+    return _call("logsumexp", x, axis, temperature, dtype, keepdims=keepdims)
 
 
-def _apply(
-    operation: str, x: Array, axis: Any, temperature: Any, dtype: Any, keepdims: bool = True
-) -> Array:
-    x, request = da.asanyarray(x), _arguments.request(operation, axis, dtype, None, None)
-    _forms.check_type("x", x.dtype.name)
-    axes = _forms.reduced_axes(request.axis, x.ndim)
-    dtype = request.dtype or promoted([x.dtype.name])
+def _call(
+    name: str,
+    x: ArrayLike,
+    axis: Axis,
+    temperature: float | None,
+    dtype: DTypeLike | None,
+    *,
+    keepdims: bool = True,
+) -> da.Array:
+    array = da.asanyarray(x)
+    request = make_request(name, axis, dtype)
+    check_type("x", array.dtype.name)
+    axes = reduced_axes(request.axis, array.ndim)
     if temperature is not None:
-        temperature = _options.number("temperature", temperature)
-    options = _options.logits(temperature=temperature)
+        temperature = number("temperature", temperature)
+    options = logit_options(temperature=temperature)
+    tasks = _Tasks(name, axes, options, request.dtype or result_type([array.dtype.name]))
 
-    def step(name: str, result: str, *arrays: Array, per_row: bool = True) -> Array:
-        sizes = enumerate(arrays[0].chunks)
-        chunks = tuple((1,) * len(n) if per_row and a in axes else n for a, n in sizes)
-        task = partial(_summarise if result in _PAIRS else _compute, name, axes, options, result)
-        meta = np.empty_like(_arrays.unmasked(x._meta), dtype=DTYPES.get(result, result))
-        return da.map_blocks(task, *arrays, chunks=chunks, meta=meta, token=name)
-
-    per_row = operation == "logsumexp"
-    if all(x.numblocks[a] == 1 for a in axes):
-        result = step(operation, dtype, x, per_row=per_row)
-    else:
-        pair = "complex64" if compute_type([x.dtype.name, dtype]) == "float32" else "complex128"
-        summary = step(f"{operation}_summary", pair, x)
-        while any(summary.numblocks[a] > 1 for a in axes):
-            summary = summary.rechunk(dict.fromkeys(axes, _FAN_IN), method="tasks")
-            summary = step(f"{operation}_merge2", pair, summary)
-        source = summary.real if per_row else x
-        result = step(f"{operation}_resumed", dtype, source, summary, per_row=per_row)
+    shards = _ChunkShards(array, tasks)
+    spans_chunks = any(array.numblocks[axis] > 1 for axis in axes)
+    result = sharded.run(shards) if spans_chunks else shards.map_whole_rows()
     return result if keepdims else result.squeeze(axes)
 
 
-# A summary travels as one array, of complex numbers: the peak is real and the total imaginary.
-_PAIRS = {"complex64": "float32", "complex128": "float64"}
+@dataclass(frozen=True)
+class _Tasks:
+    """What workers do with a chunk."""
+
+    name: str
+    axes: tuple[int, ...]
+    options: Options
+    dtype: str
+
+    def whole_rows(self, chunk: Array) -> Array:
+        return self._compute("full", [chunk], self.options, None)[0]
+
+    def partial(self, chunk: Array) -> Array:
+        acc_dtype = accumulator_type([chunk.dtype.name, self.dtype])
+        return sharded.partial(self._compute, [chunk], self.options, acc_dtype)
+
+    def merge(self, states: Array) -> Array:
+        return sharded.merge(self._compute, states, self.options)
+
+    def apply(self, chunk: Array, states: Array) -> Array:
+        return sharded.apply(self._compute, [chunk], self.options, states)
+
+    def _compute(
+        self, mode: Mode, inputs: Sequence[Array], options: Options, dtype: str | None
+    ) -> Sequence[Array]:
+        return call(
+            self.name,
+            (*inputs, None),
+            self.axes,
+            options,
+            dtype=dtype or self.dtype,
+            device=own_device(inputs[0]),
+            keepdims=True,
+            mode=mode,
+        )
 
 
-def _summarise(name: str, axes: Any, options: Any, pair: str, chunk: Array) -> Array:
-    inputs = (chunk.real, chunk.imag) if chunk.dtype == pair else (chunk,)
-    run = _PAIRS[pair], None, _arrays.home(chunk), None
-    peak, total = call(name, (*inputs, None), axes, options, run, True, ("total",))
-    summary = peak.astype(pair)
-    summary.imag = total
-    return summary
+class _ChunkShards:
+    """A Dask array's chunks as `sharded.Shards`. Each method adds a layer to the graph."""
 
+    def __init__(self, x: da.Array, tasks: _Tasks) -> None:
+        self.x = x
+        self.tasks = tasks
+        self.axes = tasks.axes
+        self.operation = FusedOperation(tasks.name, split(tasks.options)[0])
 
-def _compute(
-    name: str, axes: Any, options: Any, dtype: str, chunk: Array, summary: Array = None
-) -> Array:
-    if summary is not None:
-        options = {**options, "peak": summary.real, "total": summary.imag}
-    run = dtype, None, _arrays.home(chunk), None
-    return call(name, (chunk, None), axes, options, run, True)[0]
+    def map_whole_rows(self) -> da.Array:
+        chunks = self._reduced(self.x.chunks) if self.operation.per_row else self.x.chunks
+        return self._map(self.tasks.whole_rows, self.tasks.dtype, chunks, self.x)
+
+    def map_partial(self) -> da.Array:
+        acc_dtype = accumulator_type([self.x.dtype.name, self.tasks.dtype])
+        chunks = ((self.operation.sizes.state,), *self._reduced(self.x.chunks))
+        return self._map(self.tasks.partial, acc_dtype, chunks, self.x, new_axis=0)
+
+    def map_merge(self, states: da.Array) -> da.Array:
+        runs = states.rechunk({1 + axis: DASK_FAN_IN for axis in self.axes}, method="tasks")
+        chunks = (runs.chunks[0], *self._reduced(runs.chunks[1:]))
+        return self._map(self.tasks.merge, "float64", chunks, runs)
+
+    def map_apply(self, states: da.Array) -> da.Array:
+        # A result for each row reads no element, so any array with one for each row will do.
+        x = states[0] if self.operation.per_row else self.x
+        return self._map(self.tasks.apply, self.tasks.dtype, x.chunks, x, states, drop_axis=0)
+
+    def _reduced(self, chunks: _Chunks) -> _Chunks:
+        """Return `chunks` with each cut down to one element along the reduced axes."""
+        return tuple((1,) * len(n) if axis in self.axes else n for axis, n in enumerate(chunks))
+
+    def _map(
+        self,
+        task: Callable[..., Array],
+        dtype: str,
+        chunks: _Chunks,
+        *arrays: da.Array,
+        **axes: int,
+    ) -> da.Array:
+        meta = np.empty_like(unmasked(self.x._meta), DTYPES[dtype], shape=(0,) * len(chunks))
+        token = f"{self.tasks.name}-{task.__name__}"
+        return da.map_blocks(task, *arrays, chunks=chunks, meta=meta, token=token, **axes)

@@ -61,9 +61,13 @@ class Target(NamedTuple):
 
     name: str
 
+    @property
+    def run_arguments(self):
+        kernel = self.name if self.name in ns.KERNELS else None
+        return {"device": "cpu" if self.name == "cpu" else "cuda", "kernel": kernel}
+
     def call(self, function, *inputs, out=None, **options):
-        options["device"] = "cpu" if self.name == "cpu" else "cuda"
-        options["kernel"] = self.name if self.name in ns.KERNELS else None
+        options |= self.run_arguments
         if self.name == "cpu" or SIMULATED or np.ma.isMaskedArray(inputs[0]):
             return getattr(ns, function)(*inputs, out=out, **options)
         given = (*inputs, out, *options.values())

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax import _exp
 from numba_softmax._cuda import presence
+from numba_softmax._support import exp64
 
 from .reference import assert_right, logits
 from .targets import HAS_GPU
@@ -164,4 +164,4 @@ def test_jax_arrays_on_the_cpu():
 def test_the_float64_exponential():
     x = np.concatenate([np.linspace(-708, 709, 20001), [-np.inf, -800, 800, np.inf, np.nan, 0]])
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose([_exp.exp(each) for each in x], np.exp(x), rtol=1e-14)
+        np.testing.assert_allclose([exp64.exp(each) for each in x], np.exp(x), rtol=1e-14)

@@ -7,31 +7,31 @@ from types import SimpleNamespace
 
 import pytest
 
-from numba_softmax import _cache
 from numba_softmax._cuda import cache
+from numba_softmax._support import disk_cache
 
-from .test_plan import HOPPER, plan
+from .plans import HOPPER, plan
 
 pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
 
-ONE, OTHER = (plan((9, length), gpu=HOPPER).launches[0].variant for length in (128, 4096))
+ONE, OTHER = (plan((9, length), gpu=HOPPER).launches[0].config for length in (128, 4096))
 
 
 @pytest.fixture
 def compiled(monkeypatch, tmp_path):
     """Stand in for the compiler, and return the list of what it has been asked for."""
-    variants = []
+    configs = []
     monkeypatch.setenv("NUMBA_SOFTMAX_CACHE_DIR", str(tmp_path / "cache"))
-    compiler = SimpleNamespace(to_cubin=lambda v: variants.append(v) or repr(v).encode())
-    monkeypatch.setitem(sys.modules, "numba_softmax._cuda.compiler", compiler)
-    return variants
+    compiler = SimpleNamespace(to_cubin=lambda v: configs.append(v) or repr(v).encode())
+    monkeypatch.setitem(sys.modules, "numba_softmax._cuda.compile", compiler)
+    return configs
 
 
 def entries(folder):
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
-def test_each_variant_is_compiled_once(compiled):
+def test_each_config_is_compiled_once(compiled):
     assert [cache.cubin_for(v) for v in (ONE, OTHER) * 2] == [
         repr(v).encode() for v in (ONE, OTHER) * 2
     ]
@@ -46,9 +46,9 @@ def test_a_change_of_source_or_tools_compiles_again(compiled, monkeypatch):
 
 
 def test_a_run_for_debugging_has_entries_of_its_own(monkeypatch):
-    usual = _cache.fingerprint((), ())
+    usual = disk_cache.fingerprint((), ())
     monkeypatch.setenv("NUMBA_OPT", "0")
-    assert _cache.fingerprint((), ()) != usual
+    assert disk_cache.fingerprint((), ()) != usual
 
 
 @pytest.mark.parametrize(
@@ -74,18 +74,16 @@ def test_the_oldest_entries_make_room(compiled, tmp_path, monkeypatch):
     (oldest,) = entries(tmp_path)
     os.utime(oldest, (0, 0))
     (notes := oldest.with_name("notes.code")).write_bytes(bytes(10**4))
-    monkeypatch.setattr(_cache, "MOST_BYTES", oldest.stat().st_size * 3 // 2)
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", oldest.stat().st_size * 3 // 2)
     assert cache.cubin_for(OTHER) == cache.cubin_for(OTHER)
     assert (compiled, oldest.exists(), notes.exists()) == ([ONE, OTHER], False, True)
 
 
 def test_processes_that_share_it(tmp_path):
     script = """
-import sys, types
-from numba_softmax._cuda import cache
-compiler = types.SimpleNamespace(to_cubin=lambda v: bytes([v]) * 10**5)
-sys.modules["numba_softmax._cuda.compiler"] = compiler
-assert all(cache.cubin_for(v) == bytes([v]) * 10**5 for v in list(range(60)) * 2)
+from numba_softmax._support.disk_cache import cached
+for n in list(range(60)) * 2:
+    assert cached(bytes([n]), lambda: bytes([n]) * 10**5) == bytes([n]) * 10**5
 """
     environment = {**os.environ, "NUMBA_SOFTMAX_CACHE_DIR": str(tmp_path)}
     processes = [

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from numba_softmax import __main__ as command
+from numba_softmax._cli import command
 
 from .reference import assert_right, logits
 from .targets import SIMULATOR

@@ -1,98 +1,187 @@
 """The kernels compile for each generation of GPU, to the instructions that they are meant to."""
 
+import importlib
+import inspect
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from numba_softmax._layout import dense_form
+from numba_softmax._problem.layout import dense_spec
 
+from .operations import MOMENTS, TOP_TWO
+from .plans import AMPERE, BLACKWELL, HOPPER, TURING, plan
+from .reductions import REDUCTIONS, reduction_kernel
 from .targets import SIMULATED
-from .test_plan import AMPERE, BLACKWELL, HOPPER, TURING, plan
+from .tiers import case, exhaustive
 
 pytestmark = pytest.mark.skipif(SIMULATED, reason="the simulator's process cannot compile")
-pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
 
+GPUS = (HOPPER, TURING, BLACKWELL, AMPERE)
 CALLS = {
     "warp": {"shape": (99999, 197), "dtype": "float16"},
     "tile": {"shape": (999999, 10)},
-    "block": {"shape": (9999, 4096), "dtype": "bfloat16", "operation": "log_softmax"},
     "long": {"shape": (999, 50257), "dtype": "bfloat16"},
-    "shifted": {"shape": (999, 50257), "phase": 4, "operation": "softmax_backward"},
-    "online": {"shape": (999, 2**17), "operation": "logsumexp"},
-    "cooperative": {"shape": (1, 2**24)},
+    "block": {"shape": (9999, 4096), "dtype": "bfloat16", "operation": "log_softmax"},
     "strided": {"shape": (64, 1024, 2048), "axis": 1},
+    "cooperative": {"shape": (1, 2**24)},
+    "shifted": {"shape": (999, 50257), "misalignment": 4, "operation": "softmax_backward"},
+    "online": {"shape": (999, 2**17), "operation": "logsumexp"},
+    "two launches": {"shape": (3, 2**26)},
     "attention": {
         "shape": (32, 2048, 2048),
         "dtype": "bfloat16",
         "options": {
             "softcap": 30.0,
-            "where": dense_form((2048,), "bool"),
+            "where": dense_spec((2048,), "bool"),
             "causal": True,
-            "sinks": dense_form((32, 1, 1), "float32"),
+            "sinks": dense_spec((32, 1, 1), "float32"),
         },
     },
 }
-ON_EACH_SIDE_OF_CLUSTERS = [
-    pytest.param(call, gpu, id=f"{name}-{gpu.name}")
-    for n, (name, call) in enumerate(CALLS.items())
-    for gpu in ((TURING, HOPPER), (AMPERE, BLACKWELL))[n % 2]
-]
+FLOAT64 = r"(add|sub|mul|fma|div|max|setp)[.a-z]*\.f64"
 
 
-@pytest.fixture
-def compiler(monkeypatch):
-    from numba_softmax._cuda import compiler
-
-    def aim_at(gpu):  # Numba asks the current GPU what to compile device functions for.
-        device = SimpleNamespace(compute_capability=gpu.capability)
-        monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
-        return compiler
-
-    return aim_at
-
-
-@pytest.mark.parametrize(("call", "gpu"), ON_EACH_SIDE_OF_CLUSTERS)
-def test_wide_accesses_registers_only_and_no_float64(compiler, gpu, call):
-    variant = plan(**call, gpu=gpu).launches[-1].variant
-    ptx = compiler(gpu).to_ptx(variant)
-    assert re.search(r"ld\.global[.a-z]*\.v4|cp\.async", ptx) or variant.phase == "second"
-    assert re.search(r"st\.global[.a-z]*\.v4", ptx) or variant.operation == "logsumexp"
-    assert ".local" not in ptx
-    assert not re.search(r"(add|sub|mul|fma|div|max|setp)[.a-z]*\.f64", ptx)
-    assert ("griddepcontrol" in ptx) == (gpu.capability >= (9, 0))
-    assert compiler(gpu).assemble(ptx, variant).startswith(b"\x7fELF")
+@pytest.mark.parametrize(
+    ("call", "gpu"),
+    [
+        case(call, gpu, quick=gpu == GPUS[n % 4], id=f"{name}-{gpu.name}")
+        for n, (name, call) in enumerate(CALLS.items())
+        for gpu in GPUS
+    ],
+)
+def test_wide_accesses_registers_only_and_no_float64(compile_for, gpu, call):
+    launches = plan(**call, gpu=gpu).launches
+    assert call is not CALLS["two launches"] or len(launches) == 2
+    for config, *_ in launches:
+        ptx = compile_for(gpu).to_ptx(config)
+        assert re.search(r"ld\.global[.a-z]*\.v4|cp\.async", ptx)
+        stores = config.launch != "first" and not config.operation.per_row
+        assert bool(re.search(r"st\.global[.a-z]*\.v4", ptx)) == stores
+        assert ".local" not in ptx
+        assert not re.search(FLOAT64, ptx)
+        assert ("griddepcontrol" in ptx) == (gpu.capability >= (9, 0))
+        assert compile_for(gpu).assemble(ptx, config).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("dtype", ["float64", "int8"])
-def test_float64_stays_in_registers(compiler, dtype):
-    ptx = compiler(HOPPER).to_ptx(plan((999, 4096), dtype=dtype).launches[0].variant)
+@pytest.mark.parametrize("shape", [(9999, 1024), exhaustive((999, 4096)), exhaustive((99, 2**17))])
+def test_one_exponential_for_each_element_and_it_has_base_e(compile_for, shape):
+    config = plan(shape).launches[0].config
+    ptx = compile_for(HOPPER).to_ptx(config)
+    exponents = re.findall(r"ex2\.approx\.ftz\.f32 \S+, (\S+);", ptx)
+    elements = config.fragment_shape[-1]
+    assert elements < len(exponents) <= elements + 4  # One for each rescaling of a sum.
+    log2_e = f"0f{np.float32(np.log2(np.e)).view(np.uint32):08X}"
+    products = re.findall(rf"mul\.(?:rn\.)?f32\s+(\S+), \S+, {log2_e};", ptx)
+    assert set(exponents) <= set(products)
+
+
+@pytest.mark.parametrize("dtype", ["float64", exhaustive("int8")])
+def test_float64_stays_in_registers(compile_for, dtype):
+    ptx = compile_for(HOPPER).to_ptx(plan((999, 4096), dtype=dtype).launches[0].config)
     assert "fma.rn.f64" in ptx
     assert ".local" not in ptx
 
 
-def test_cross_entropy_stays_in_registers(compiler):
-    options = {"targets": dense_form((999,), "int64"), "ignore_index": -100.0}
-    chosen = plan((999, 50257), operation="cross_entropy", options=options, reports=("counted",))
-    ptx = compiler(HOPPER).to_ptx(chosen.launches[0].variant)
+def test_cross_entropy_stays_in_registers(compile_for):
+    options = {"targets": dense_spec((999,), "int64"), "ignore_index": -100.0}
+    chosen = plan((999, 50257), -1, "float32", "cross_entropy", options, ("target_weight",))
+    ptx = compile_for(HOPPER).to_ptx(chosen.launches[0].config)
     assert re.search(r"ld\.global[.a-z]*\.v4", ptx)
     assert ".local" not in ptx
 
 
-def test_the_ladder_is_in_float32_and_its_last_step_in_registers(compiler):
+@pytest.mark.parametrize(
+    ("operation", "mode", "shape", "axis"),
+    [
+        case(operation, mode, shape, axis, quick=(operation, mode, axis) == (MOMENTS, "full", 1))
+        for operation in (MOMENTS, TOP_TWO)
+        for mode in ("full", "partial", "merge", "apply")
+        for shape, axis in (((9, 50000), 1), ((2000, 512), 0))
+    ],
+)
+def test_other_states_stay_in_registers(compile_for, operation, mode, shape, axis):
+    for config, *_ in plan(
+        shape, axis, operation=operation, mode=mode, options=_state(operation, mode)
+    ).launches:
+        ptx = compile_for(HOPPER).to_ptx(config)
+        assert ".local" not in ptx
+        assert compile_for(HOPPER).assemble(ptx, config).startswith(b"\x7fELF")
+
+
+def _state(operation, mode):
+    size = {MOMENTS: 5, TOP_TWO: 2, "softmax": 2}[operation] if mode == "apply" else 0
+    return {f"state_{k}": dense_spec((1, 1), "float64") for k in range(size)}
+
+
+def test_a_given_state_spares_the_reduction(compile_for):
+    chosen = plan((9999, 4096), mode="apply", options=_state("softmax", "apply"))
+    ptx = compile_for(HOPPER).to_ptx(chosen.launches[0].config)
+    assert "shfl" not in ptx
+    assert "max.f32" not in ptx
+
+
+@pytest.mark.parametrize("scope", [exhaustive("warp"), exhaustive("block"), "cluster"])
+def test_repeated_reductions_stay_in_registers(compile_for, monkeypatch, scope):
+    compiler = compile_for(HOPPER)
+    kernel = reduction_kernel(scope, [REDUCTIONS["arg-max"], REDUCTIONS["counts"]])
+    monkeypatch.setattr(compiler, "kernel_for", lambda config: kernel)
+    config = plan((9, 9)).launches[0].config
+    ptx = compiler.to_ptx(config)
+    assert ".local" not in ptx
+    assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("module", "right", "wrong"),
+    [
+        ("reduce.warp", "max(row_max, other)", "max(row_max, othr)"),
+        (
+            "reduce.warp",
+            "cuda.shfl_xor_sync(FULL_MASK, row_max",
+            "cuda.shfl_xor(FULL_MASK, row_max",
+        ),
+        ("io.view", "view.first_vector +", "view.first +"),
+        exhaustive("io.store", "locate(params, view, fragment, v)", "locate(params, view, v)"),
+        exhaustive("kernels.warp", "udivmod(cuda.grid(1),", "udivmod(cuda.grid(1), 0,"),
+    ],
+)
+def test_a_typo_in_device_code_is_traced_to_its_line(
+    compile_for, monkeypatch, module, right, wrong
+):
+    compiler = compile_for(HOPPER)
+    module = importlib.import_module(f"numba_softmax._cuda.{module}")
+    source = inspect.getsource(module)
+    line = source[: source.index(right)].count("\n") + 1
+    edited = {"__name__": module.__name__, "__package__": module.__package__}
+    exec(compile(source.replace(right, wrong), "edited.py", "exec"), edited)
+    for user in ("kernels", "kernels.warp", "io.load"):
+        user = importlib.import_module(f"numba_softmax._cuda.{user}")
+        for name, value in list(vars(user).items()):
+            if getattr(value, "__module__", None) == module.__name__ and name.islower():
+                monkeypatch.setattr(user, name, edited[name])
+    with pytest.raises(Exception, match=rf'edited\.py", line {line}\b'):
+        compiler.to_ptx(plan((9999, 128)).launches[0].config)
+
+
+def test_the_ladder_is_in_float32_and_its_last_step_in_registers(compile_for):
     from numba import float32
 
     from numba_softmax.ladder import _kernels
 
-    cuda, matrix = compiler(HOPPER).cuda, float32[:, ::1]
+    cuda = compile_for(HOPPER).cuda
+    matrix = float32[:, ::1]
     for kernel in (_kernels.shared_memory, _kernels.warps_per_block, _kernels.rows_per_warp(16)):
-        ptx, _ = cuda.compile(
-            kernel.py_func, (matrix, matrix), device=False, cc=(9, 0), abi="numba"
-        )
+        ptx, _ = cuda.compile(kernel, (matrix, matrix), device=False, cc=(9, 0), abi="numba")
         assert ".f64" not in ptx
         assert ".local" not in ptx
 
 
-def test_numpy_is_left_as_it_was_found(compiler):
+def test_every_instruction_has_a_twin_in_the_simulator(compile_for):
+    from numba_softmax._cuda.arch import ptx, simulator
+
+    assert ptx.__all__ == simulator.__all__
+
+
+def test_numpy_is_left_as_it_was_found(compile_for):
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")

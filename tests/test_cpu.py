@@ -13,11 +13,14 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax import _on_host, _threads
-from numba_softmax._cpu import code, compiled, desk, tiling
-from numba_softmax._cpu.compiled.maths import maths_for
-from numba_softmax._dispatch import call
-from numba_softmax._operations import Fusion
+from numba_softmax._cpu import code, compiled, workspace
+from numba_softmax._cpu.compiled.elementary import cpu_math
+from numba_softmax._operations.fused import FusedOperation
+from numba_softmax._operations.fusion import Fusion
+from numba_softmax._plan import table
+from numba_softmax._runtime import host as on_host
+from numba_softmax._runtime.dispatch import call
+from numba_softmax._support import threads as thread_pool
 
 from .reference import FLOATS, assert_right, logits, operands
 from .targets import Target, extra_memory
@@ -40,13 +43,13 @@ def threads(monkeypatch):
     """Return a function that sets the thread count. Small arrays are shared out like large ones."""
 
     def use(count):
-        monkeypatch.setattr(_threads, "available", lambda: count)
-        _on_host._program.cache_clear()
+        monkeypatch.setattr(thread_pool, "available", lambda: count)
+        on_host._program.cache_clear()
 
-    monkeypatch.setattr(tiling, "SMALLEST_TASK", 1)
+    monkeypatch.setattr(table, "CPU_MIN_TASK", 1)
     use(3)
     yield use
-    _on_host._program.cache_clear()
+    on_host._program.cache_clear()
 
 
 @pytest.mark.parametrize("function", ["softmax", "logsumexp", "softmax_backward"])
@@ -101,7 +104,7 @@ def test_special_values_in_vector_lanes_and_parts(threads, function):
 @np.errstate(all="ignore")
 def test_halves_convert_as_numpy_does(dtype):
     def convert(array, to):
-        return call("sum", (array, None), (), {}, (to, None, "cpu", None))[0].astype(np.float32)
+        return call("sum", (array, None), (), {}, dtype=to, device="cpu")[0].astype(np.float32)
 
     halves = np.arange(2**16, dtype=np.uint16).view(dtype)
     wide = halves.astype(np.float32)
@@ -115,8 +118,8 @@ def test_halves_convert_as_numpy_does(dtype):
 @pytest.mark.parametrize(("real", "allowed"), [("float32", 2e-6), ("float64", 2e-14)])
 @np.errstate(all="ignore")
 def test_elementary_functions(real, allowed):
-    maths, info = maths_for(real), np.finfo(real)
-    exp, log, log1p, tanh = maths.exp, maths.log, maths.log1p, maths.tanh
+    math, info = cpu_math(real), np.finfo(real)
+    exp, log, log1p, tanh = math.exp, math.log, math.log1p, math.tanh
     each = numba.njit(lambda x: (exp(x), log(x), log1p(x), tanh(x)))
     sizes = [*np.geomspace(1e-30, 80, 999), *np.linspace(0, 3, 999), info.smallest_subnormal]
     x = np.array([*sizes, *np.negative(sizes), -1, 1e4, -1e4, np.inf, -np.inf, np.nan], real)
@@ -126,12 +129,14 @@ def test_elementary_functions(real, allowed):
 
 
 @pytest.mark.parametrize("along", [True, False])
-def test_the_stages_are_vectorised_and_call_no_library(along):
+def test_the_steps_are_vectorised_and_call_no_library(along):
     fusion = Fusion(("softcap",), ("where",))
-    module = compiled.to_module(desk.Stages("log_softmax", fusion, "float32", along))
+    module = compiled.to_module(
+        workspace.Steps(FusedOperation("log_softmax", fusion), "float32", along)
+    )
     called = [function.name for function in module.functions if function.is_declaration]
     assert all(name.startswith("llvm.") for name in called)
-    for wanted in ("fmuladd", "maxnum", "fabs"):  # Those of the sums, the peaks and the soft cap.
+    for wanted in ("fmuladd", "maxnum", "fabs"):  # Those of the sums, the maxima and the soft cap.
         assert any(name.startswith(f"llvm.{wanted}.v") for name in called)
 
 
@@ -177,7 +182,7 @@ def test_a_later_process_and_its_workers_use_threads_and_do_not_compile(tmp_path
 def test_an_error_in_any_thread_ends_the_call():
     done = []
     with pytest.raises(ZeroDivisionError):
-        _threads.share(lambda n: done.append(1 / (n - 5)), 10**8, 3)
+        thread_pool.parallel_for(lambda n: done.append(1 / (n - 5)), 10**8, 3)
     assert len(done) < 10**7
 
 
@@ -195,17 +200,17 @@ def test_ctrl_c_while_waiting_for_a_helper_still_waits():
         ended.set()
 
     with pytest.raises(KeyboardInterrupt):
-        _threads.share(task, 2, 2)
+        thread_pool.parallel_for(task, 2, 2)
     assert ended.is_set()
 
 
 def test_with_numbas_compiler_switched_off(monkeypatch):
     monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
     with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT is set"):
-        code.address_of(desk.Mover("int8", ">float16"))
+        code.address_of(workspace.Converter("int8", ">float16"))
 
 
 def test_a_bad_thread_count(monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", "all")
     with pytest.raises(ValueError, match="NUMBA_NUM_THREADS must be a whole number above 0"):
-        _threads.available.__wrapped__()
+        thread_pool.available.__wrapped__()

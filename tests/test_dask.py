@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from .operations import MOMENTS, TOP_TWO, expected
 from .reference import FORWARD, assert_right, logits
 from .targets import needs_gpu
+from .tiers import exhaustive
 
 da = pytest.importorskip("dask.array", reason="needs the dask extra")
 
@@ -43,6 +45,13 @@ def test_small_terms_survive_many_chunks():
     x = np.full(16385, -17, np.float32)
     x[0] = 0
     check("softmax", x, 64)
+
+
+@pytest.mark.parametrize("name", [exhaustive(MOMENTS), TOP_TWO])
+def test_other_states(name):
+    x = logits((3, 140))
+    lazy = nd._call(name, da.from_array(x, (2, 2)), 1, None, None)
+    np.testing.assert_allclose(lazy.compute(), expected(name, x, 1), rtol=2e-5)
 
 
 def test_types_options_and_masks():

@@ -5,9 +5,13 @@ import inspect
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.special
 
-from numba_softmax._operations import OPERATIONS
+from numba_softmax._operations.registry import OPERATIONS
+
+from .reference import assert_right
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -16,15 +20,53 @@ EXAMPLES = {page: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL
 MODULES = {"ns": "numba_softmax", "nt": "numba_softmax.torch", "nd": "numba_softmax.dask"}
 
 
-@pytest.mark.parametrize("page", [*filter(EXAMPLES.get, PAGES)], ids=lambda page: page.name)
-def test_examples_run(page, request):
-    known, variables = set(OPERATIONS), {}
+def check_readme(made, printed):
+    assert_right(made["probabilities"], "softmax", made["logits"], temperature=0.7)
+    assert_right(made["loss"], "cross_entropy", made["logits"], np.arange(8))
+
+
+def check_host(made, printed):
+    x = [[1, 2], [3, 4]]
+    special = scipy.special
+    results = special.softmax(x), special.log_softmax([1, 2]), special.logsumexp([1, 2], b=[1, 0.5])
+    numbers = [float(each) for each in re.findall(r"-?\d+\.\d*", printed)]
+    expected = [
+        *np.concatenate(results, axis=None),
+        1,
+        1,
+        1,
+        special.logsumexp(made["x"].compute()),
+    ]
+    np.testing.assert_allclose(numbers, expected, rtol=1e-6)
+
+
+# The other pages' examples end in assertions, except the recipes, which have a test file.
+CHECKS = {"README.md": check_readme, "host.md": check_host}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if EXAMPLES[page] and page.name != "recipes.md"],
+    ids=lambda page: page.name,
+)
+def test_examples_give_right_results(page, request, capsys):
+    known = set(OPERATIONS)
     request.addfinalizer(lambda: [OPERATIONS.pop(name) for name in set(OPERATIONS) - known])
+    made = {"__name__": "example"}
     for example in EXAMPLES[page]:
         for optional in re.findall(r"^import (torch|dask)", example, re.MULTILINE):
             pytest.importorskip(optional)
-        exec(example, variables)
-    assert any(hasattr(value, "shape") or callable(value) for value in variables.values())
+        exec(example, made)
+    if page.name in CHECKS:
+        CHECKS[page.name](made, capsys.readouterr().out)
+    else:
+        assert EXAMPLES[page][-1].splitlines()[-1].startswith("assert ")
+
+
+@each_page
+def test_the_files_that_are_named_exist(page):
+    for path in re.findall(r"`([\w/]+(?:/|\.py))`", page.read_text()):
+        assert any(ROOT.glob(f"[nbt]*/**/{path}")) or (ROOT / path).exists(), path
 
 
 @each_page

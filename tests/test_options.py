@@ -101,7 +101,9 @@ def test_the_sink_of_an_empty_row():
 
 
 def test_a_broadcast_option_is_not_expanded(monkeypatch):
-    monkeypatch.setattr("numba_softmax._threads.available", lambda: 1)  # Others would need desks.
+    monkeypatch.setattr(
+        "numba_softmax._support.threads.available", lambda: 1
+    )  # Others would need workspaces.
     x, out = np.zeros((2, 1000, 1000), np.float32)
     bias = np.broadcast_to(np.arange(1000, dtype=">f4") % 7, x.shape)
     assert extra_memory(lambda: ns.softmax(x, bias=bias, out=out)) < x.nbytes / 20

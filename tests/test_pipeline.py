@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import numba_softmax as ns
-from numba_softmax._arrays import outline, unbroadcast
-from numba_softmax._layout import dense_form
-from numba_softmax._operations import Fusion
-from numba_softmax._pipeline import chunks
-from numba_softmax._pipeline.work import Work
+from numba_softmax._arrays.views import placeholder, unbroadcast
+from numba_softmax._operations.fused import FusedOperation
+from numba_softmax._operations.fusion import Fusion
+from numba_softmax._plan import table
+from numba_softmax._problem.layout import dense_spec
+from numba_softmax._runtime.staging import chunks
+from numba_softmax._runtime.staging.host_call import HostCall
 
 from .reference import FLOATS, assert_right, logits
 from .targets import needs_gpu
@@ -23,7 +25,7 @@ from .targets import needs_gpu
 
 @settings(max_examples=300)
 @given(data=st.data())
-def test_chunks_fit_in_a_lane_and_cover_the_array(data):
+def test_chunks_fit_in_a_slot_and_cover_the_array(data):
     sizes = st.sampled_from([1, 3, 17, 128, 1000, 4097, 50257, 2**21])
     shape = tuple(data.draw(st.lists(sizes, min_size=1, max_size=3)))[
         : 2 + data.draw(st.booleans())
@@ -31,22 +33,32 @@ def test_chunks_fit_in_a_lane_and_cover_the_array(data):
     shape = shape if math.prod(shape) < 2**50 else shape[:2]
     axes = tuple(data.draw(st.sets(st.integers(0, len(shape) - 1))))
     order = data.draw(st.permutations(range(1, len(shape) + 1)))
-    x = outline(4096, dense_form(shape, np.dtype(data.draw(st.sampled_from(FLOATS))).name, order))
-    bias = outline(
-        4096, dense_form(tuple(data.draw(st.sampled_from([1, n])) for n in shape), "int64")
+    x = placeholder(
+        4096, dense_spec(shape, np.dtype(data.draw(st.sampled_from(FLOATS))).name, order)
     )
-    work = Work("softmax", Fusion((), ("bias",)), (x, x, np.broadcast_to(bias, shape)), axes, ())
+    bias = placeholder(
+        4096, dense_spec(tuple(data.draw(st.sampled_from([1, n])) for n in shape), "int64")
+    )
+    call = HostCall(
+        FusedOperation("softmax", Fusion((), ("bias",))),
+        (x, x, np.broadcast_to(bias, shape)),
+        axes,
+        (),
+    )
 
-    cut = chunks.chunks_of(work)
-    first, last = (work.chunk(cut.slices(n)) for n in (0, cut.total - 1))
-    assert sum(unbroadcast(array).nbytes for array in first.arrays) <= chunks.LANE_BYTES
+    cut = chunks.chunks_of(call)
+    first, last = (call.chunk(cut.slices(n)) for n in (0, cut.total - 1))
+    assert sum(unbroadcast(array).nbytes for array in first.arrays) <= table.CHUNK_BYTES
     ends = zip(cut.slices(cut.total - 1), last.shape, strict=True)
     assert tuple(part.start + size for part, size in ends) == shape
     assert 0 not in last.shape
     if cut.splits_rows:
-        assert math.prod(n for a, n in enumerate(cut.shape) if a not in axes) <= chunks.WIDE
+        assert (
+            math.prod(n for a, n in enumerate(cut.shape) if a not in axes)
+            <= table.SPLIT_CHUNK_COLUMNS
+        )
     if cut.total > 1:  # Nor are they needlessly small.
-        assert 2 * first.arrays[0].nbytes > chunks.SMALLEST_SHARE / 16
+        assert 2 * first.arrays[0].nbytes > table.MIN_CHUNK_BYTES / 16
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])

@@ -4,37 +4,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numba_softmax import KERNELS, _arguments, _forms, _options
-from numba_softmax._layout import dense_form
-from numba_softmax._operations import OPERATIONS
-from numba_softmax._plan import Gpu, plan_for
-from numba_softmax._types import FLOATS, SIZES
+from numba_softmax import KERNELS
+from numba_softmax._operations.registry import OPERATIONS
+from numba_softmax._plan import plan_for
+from numba_softmax._problem.layout import dense_spec
+from numba_softmax._support.dtypes import FLOATS, SIZES
 
-TURING = Gpu("T4", (7, 5), processors=40, shared_bytes=64 * 1024, cluster=1)
-AMPERE = Gpu("A100", (8, 0), processors=108, shared_bytes=163 * 1024, cluster=1)
-HOPPER = Gpu("H100", (9, 0), processors=132, shared_bytes=227 * 1024, cluster=16)
-BLACKWELL = Gpu("B200", (10, 0), processors=148, shared_bytes=227 * 1024, cluster=16)
-DESKTOP = Gpu("RTX 5090", (12, 0), processors=170, shared_bytes=99 * 1024, cluster=8)
-
-
-def plan(
-    shape,
-    axis=-1,
-    dtype="float32",
-    operation="softmax",
-    kernel=None,
-    gpu=HOPPER,
-    options=None,
-    reports=(),
-    **changes,
-):
-    """Return a plan. Of the `options`, those that are arrays are given as their forms."""
-    fusion, arrays, _ = _options.split(options or {}, reports)
-    request = _arguments.request(operation, axis, None, kernel, None, fusion=fusion)
-    inputs = [dense_form(shape, dtype)._replace(**changes)] * len(OPERATIONS[operation].inputs)
-    return plan_for(
-        _forms.layout(request, _forms.operands(request, (*inputs, None, *arrays))), gpu, kernel
-    )
+from .operations import MOMENTS, TOP_TWO
+from .plans import AMPERE, DESKTOP, HOPPER, TURING, layout, plan
+from .tiers import exhaustive
 
 
 @pytest.mark.parametrize(
@@ -60,39 +38,78 @@ sizes = st.integers(0, 26).flatmap(
 )
 
 
-@settings(max_examples=1500)
-@given(
-    shape=st.tuples(sizes, sizes, st.just(1) | sizes).filter(
-        lambda shape: shape[0] * shape[1] * shape[2] < 2**35
-    ),
-    dtype=st.sampled_from([*FLOATS, "int8"]),
-    operation=st.sampled_from(list(OPERATIONS)),
-    kernel=st.sampled_from([None, None, *KERNELS]),
-    gpu=st.sampled_from([TURING, AMPERE, HOPPER, DESKTOP]),
-    skip=st.integers(0, 1),
-    bias=st.sampled_from([None, None, *FLOATS[1:]]),
-)
-def test_every_shape_gets_a_plan_within_the_gpus_limits(
-    shape, dtype, operation, kernel, gpu, skip, bias
-):
-    refusal, options = None, {}
-    if bias:
-        options = {
-            "bias": dense_form(shape[1:], bias),
-            OPERATIONS[operation].weighted_by or "scale": 0.5,
-        }
-    try:
-        chosen = plan(shape, 1, dtype, operation, kernel, gpu, options, phase=skip * SIZES[dtype])
-    except ValueError as error:
-        refusal = str(error)
-    if refusal:
-        assert kernel in ("warp", "block", "cluster") or shape[0] * shape[2] >= 2**31
-        assert refusal.startswith(f'kernel="{kernel}"')
-        return
-    assert chosen.kernel == (kernel or chosen.kernel)
-    for launch in chosen.launches:
-        assert 0 < launch.grid[0] < 2**31
-        assert 0 < launch.grid[1] < 2**16
+@pytest.mark.parametrize("examples", [600, exhaustive(3000)])
+def test_every_shape_gets_a_plan_that_covers_it_within_the_gpus_limits(examples):
+    @settings(max_examples=examples)
+    @given(
+        shape=st.tuples(sizes, sizes, st.just(1) | sizes).filter(
+            lambda shape: shape[0] * shape[1] * shape[2] < 2**35
+        ),
+        dtype=st.sampled_from([*FLOATS, "int8"]),
+        operation=st.sampled_from(sorted({*OPERATIONS, MOMENTS, TOP_TWO})),
+        mode=st.sampled_from(["full", "full", "full", "partial", "merge", "apply"]),
+        kernel=st.sampled_from([None, None, *KERNELS]),
+        gpu=st.sampled_from([TURING, AMPERE, HOPPER, DESKTOP]),
+        skip=st.integers(0, 1),
+        bias=st.sampled_from([None, None, *FLOATS[1:]]),
+    )
+    def check(shape, dtype, operation, mode, kernel, gpu, skip, bias):
+        options = {}
+        if bias:
+            weights = {"logsumexp": "b", "cross_entropy": "label_smoothing"}.get(operation, "scale")
+            options = {"bias": dense_spec(shape[1:], bias), weights: 0.5}
+        rows = layout(
+            shape, 1, dtype, operation, options, mode=mode, misalignment=skip * SIZES[dtype]
+        )
+        refusal = None
+        try:
+            chosen = plan_for(rows, gpu, kernel)
+        except ValueError as error:
+            refusal = str(error)
+        if refusal:
+            assert kernel in ("warp", "block", "cluster") or shape[0] * shape[2] >= 2**31
+            assert refusal.startswith(f'kernel="{kernel}"' if kernel else "the GPU")
+            return
+        assert chosen.kernel == (kernel or chosen.kernel)
+        assert_covers(chosen, rows)
+        for launch in chosen.launches:
+            assert_within_limits(launch, gpu)
+
+    check()
+
+
+def assert_covers(chosen, rows):
+    """The grid has a group for every row, and a group has room for every element."""
+    config, (blocks, parts), block_size, *_ = chosen.launches[0]
+    params = chosen.params
+    threads_per_row = config.lanes_per_row
+    if config.scope != "warp":
+        threads_per_row = block_size // config.threads_across
+    rows_per_block = block_size // threads_per_row * config.columns_per_thread
+    assert blocks * (params.tile_rows or rows_per_block) >= params.rows >= rows.rows
+    assert params.parts * params.part_length >= rows.length
+    assert parts == params.parts or config.launch == "second"
+    in_body = params.fragments * threads_per_row * config.body_size
+    assert in_body + config.head_tail_size * config.lanes_per_row >= params.part_length
+    assert params.fragments == 1 or config.storage not in ("registers", "tile")
+
+
+def assert_within_limits(launch, gpu):
+    """The limits are spelled out here, from the CUDA programming guide."""
+    config, (blocks, parts), block_size, shared_bytes, pdl = launch
+    assert 0 < blocks < 2**31
+    assert 0 < parts < 2**16
+    assert block_size in range(32, 1025, 32)
+    assert config.registers <= 255
+    assert block_size * config.registers <= 65536
+    assert shared_bytes <= gpu.shared_bytes
+    assert config.scope != "cluster" or parts <= gpu.max_cluster_size
+    assert not pdl or gpu.capability >= (9, 0)
+    if launch.is_cooperative:
+        blocks_per_sm = -(-blocks * parts // gpu.sm_count)
+        threads_per_sm = {(7, 5): 1024, (12, 0): 1536}.get(gpu.capability, 2048)
+        assert blocks_per_sm * block_size <= min(threads_per_sm, 65536 // config.registers)
+        assert blocks_per_sm * (shared_bytes + 1024) <= gpu.shared_bytes + 1024
 
 
 def test_a_kernel_that_cannot_serve_names_its_limit():
@@ -104,22 +121,22 @@ def test_a_kernel_that_cannot_serve_names_its_limit():
         plan((2, 50257), kernel="cluster", gpu=AMPERE)
 
 
-@pytest.mark.parametrize("rows", [1, 512, 50000])
+@pytest.mark.parametrize("rows", [1, exhaustive(32), 512, exhaustive(50000)])
 @pytest.mark.parametrize("dtype", FLOATS[1:])
 def test_a_decoding_loop_compiles_few_kernels(rows, dtype):
-    variants = {plan((rows, length), dtype=dtype).launches[0].variant for length in range(1, 4097)}
-    assert len(variants) <= 32
+    configs = {plan((rows, length), dtype=dtype).launches[0].config for length in range(1, 4097)}
+    assert len(configs) <= 32
 
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"phase": 4}, {"strides": (4 * 50304, 4)}, {"strides": (4 * 7 * 50257, 4)}],
+    [{}, {"misalignment": 4}, {"strides": (4 * 50304, 4)}, {"strides": (4 * 7 * 50257, 4)}],
     ids=["odd", "misaligned", "cut from padded rows", "last of seven steps"],
 )
 def test_odd_rows_keep_full_width_accesses(changes):
-    variant = plan((99, 50257), **changes).launches[0].variant
-    assert variant.width == 4
-    assert "scalar" not in variant.modes
+    config = plan((99, 50257), **changes).launches[0].config
+    assert config.vector_size == 4
+    assert "scalar" not in config.accesses
 
 
 def test_dimensions_merge_in_any_order():

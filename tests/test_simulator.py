@@ -3,10 +3,12 @@
 import pytest
 
 from .targets import SIMULATED
+from .tiers import exhaustive
 
 
 @pytest.mark.skipif(SIMULATED, reason="this process is the simulator's")
-def test_the_kernels_in_the_simulator(simulator_process):
-    output = simulator_process.communicate()[0]
-    assert simulator_process.returncode == 0, output[-10000:]
+@pytest.mark.parametrize("tier", ["not exhaustive", exhaustive("exhaustive")])
+def test_the_kernels_in_the_simulator(simulator_processes, tier):
+    output = simulator_processes[tier].communicate()[0]
+    assert simulator_processes[tier].returncode == 0, output[-10000:]
     assert "skipped" not in output

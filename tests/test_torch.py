@@ -6,6 +6,7 @@ import pytest
 
 from .reference import assert_right
 from .targets import needs_gpu
+from .tiers import exhaustive
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -78,7 +79,15 @@ def test_gradcheck_with_signed_weights(device):
 
 
 @pytest.mark.parametrize(
-    ("reduction", "smoothing"), [("mean", 0.0), ("mean", 0.2), ("sum", 0.2), ("none", 0.2)]
+    ("reduction", "smoothing"),
+    [
+        ("mean", 0.0),
+        exhaustive("sum", 0.0),
+        exhaustive("none", 0.0),
+        ("mean", 0.2),
+        ("sum", 0.2),
+        ("none", 0.2),
+    ],
 )
 def test_cross_entropy_is_pytorchs(device, reduction, smoothing):
     x, target, weight = leaf(3, 37, 4), torch.randint(37, (3, 4)), torch.rand(37).double()

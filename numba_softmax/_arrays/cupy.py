@@ -2,26 +2,22 @@
 
 import math
 from contextlib import nullcontext
-from typing import Any
 
 import cupy
 
-from .._arguments import Request
-from .._layout import VECTOR_BYTES, Form
-from .._types import DTYPES, SIZES
+from .._problem.layout import VECTOR_BYTES, ArraySpec
+from .._support.dtypes import DTYPES, SIZES
 from .library import Description, Library
 
 
 class Cupy(Library):
-    def device(self, array: Any) -> Any:
+    def device(self, array: cupy.ndarray) -> int:
         return array.device.id
 
-    def stream(self, array: Any) -> Any:
+    def stream(self, array: cupy.ndarray) -> int:
         return cupy.cuda.get_current_stream(array.device.id).ptr
 
-    def describe(
-        self, request: Request, operand: int, array: Any, stream: int
-    ) -> tuple[int, Description]:
+    def describe(self, name: str, array: cupy.ndarray, stream: int) -> tuple[int, Description]:
         address = array.data.ptr
         return address, (
             array.device.id,
@@ -33,18 +29,20 @@ class Cupy(Library):
         )
 
     def empty(
-        self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool
-    ) -> tuple[Any, int]:
+        self, like: cupy.ndarray, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
+    ) -> tuple[cupy.ndarray, int]:
         memory, address = self.scratch(
-            like, math.prod(form.shape) * SIZES[form.dtype], stream, own_stream
+            like, math.prod(spec.shape) * SIZES[spec.dtype], stream, is_own_stream
         )
-        return cupy.ndarray(form.shape, DTYPES[form.dtype], memory, form.strides), address
+        return cupy.ndarray(spec.shape, DTYPES[spec.dtype], memory, spec.strides), address
 
-    def scratch(self, like: Any, size: int, stream: int, own_stream: bool) -> tuple[Any, int]:
+    def scratch(
+        self, like: cupy.ndarray, size: int, stream: int, is_own_stream: bool
+    ) -> tuple[object, int]:
         # CuPy's pool keeps each stream's memory apart.
         with (
             like.device,
-            nullcontext() if own_stream else cupy.cuda.Stream.from_external(_Stream(stream)),
+            nullcontext() if is_own_stream else cupy.cuda.Stream.from_external(_Stream(stream)),
         ):
             memory = cupy.cuda.alloc(size)
         return memory, memory.ptr

@@ -2,41 +2,47 @@
 
 from typing import Any
 
-from .._arguments import Request
 from .._cuda import driver
-from .._cuda.target import cuda
-from .._layout import VECTOR_BYTES, Form
-from .._types import DTYPES
+from .._cuda.arch import cuda
+from .._problem.layout import VECTOR_BYTES, ArraySpec
+from .._support.dtypes import DTYPES
 from .library import LEGACY_STREAM, Description, Library
+
+DeviceNDArray = Any  # `cuda.devicearray`'s class, which the simulator lacks.
 
 
 class Numba(Library):
-    def device(self, array: Any) -> int:
+    def device(self, array: DeviceNDArray) -> int:
         return driver.device_of(_address(array))
 
-    def stream(self, array: Any) -> int:
+    def stream(self, array: DeviceNDArray) -> int:
         return int(array.__cuda_array_interface__["stream"] or LEGACY_STREAM)
 
-    def describe(
-        self, request: Request, operand: int, array: Any, stream: int
-    ) -> tuple[int, Description]:
-        address, device, own = _address(array), self.device(array), self.stream(array)
-        if operand and own not in (stream, LEGACY_STREAM):  # Each array has its own stream.
-            driver.Event(device, own).hold_up(stream)
+    def describe(self, name: str, array: DeviceNDArray, stream: int) -> tuple[int, Description]:
+        address = _address(array)
+        device = self.device(array)
+        own = self.stream(array)
+        if own not in (stream, LEGACY_STREAM):  # Each array has its own stream.
+            driver.Event(device, own).make_wait(stream)
         return address, (device, array.shape, array.strides, 1, array.dtype, address % VECTOR_BYTES)
 
     def empty(
-        self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool
-    ) -> tuple[Any, int]:
+        self,
+        like: DeviceNDArray,
+        spec: ArraySpec,
+        same_spec: bool,
+        stream: int,
+        is_own_stream: bool,
+    ) -> tuple[DeviceNDArray, int]:
         with cuda.gpus[self.device(like)]:
-            owner = like.stream if own_stream else cuda.external_stream(stream)
+            owner = like.stream if is_own_stream else cuda.external_stream(stream)
             result = cuda.devicearray.DeviceNDArray(
-                form.shape, form.strides, DTYPES[form.dtype], owner
+                spec.shape, spec.strides, DTYPES[spec.dtype], owner
             )
         return result, _address(result)
 
 
-def _address(array: Any) -> int:
+def _address(array: DeviceNDArray) -> int:
     return int(array.__cuda_array_interface__["data"][0])
 
 

@@ -3,69 +3,70 @@
 import math
 from typing import Any
 
-from .._arguments import Request
-from .._layout import VECTOR_BYTES, Form
-from .._types import SIZES
+from .._problem.layout import VECTOR_BYTES, ArraySpec
+from .._support.dtypes import SIZES
 from .library import LEGACY_STREAM, Description, Library
 
 _DLPACK_GPUS = (2, 13)  # CUDA and CUDA managed memory.
 
 
-class Staged:
+class OwnArray:
     """A result in GPU memory of our own, on its way to the host or to a second kernel."""
 
-    def __init__(self, buffer: Any, form: Form) -> None:
-        self.buffer, self.form = buffer, form
+    def __init__(self, buffer: Any, spec: ArraySpec) -> None:
+        self.buffer = buffer
+        self.spec = spec
 
     @property
-    def __cuda_array_interface__(self) -> dict[str, Any]:
-        shape, strides, dtype, _ = self.form
+    def __cuda_array_interface__(self) -> dict[str, object]:
+        shape, strides, dtype, _ = self.spec
         data = self.buffer.address, False
         return {"shape": shape, "strides": strides, "typestr": dtype, "data": data, "version": 3}
 
 
 class Other(Library):
-    hands_over = True
+    needs_handoff = True
 
     def on_gpu(self, array: Any) -> bool:
         if hasattr(array, "__dlpack_device__"):
             return array.__dlpack_device__()[0] in _DLPACK_GPUS
         return hasattr(array, "__cuda_array_interface__")
 
-    def device(self, array: Any) -> Any:
+    def device(self, array: Any) -> int:
         if hasattr(array, "__dlpack_device__"):
             return array.__dlpack_device__()[1]
         from .._cuda.driver import device_of
 
         return device_of(array.__cuda_array_interface__["data"][0])
 
-    def describe(
-        self, request: Request, operand: int, array: Any, stream: int
-    ) -> tuple[int, Description]:
-        seen = view(array, stream or LEGACY_STREAM)
-        if seen.readonly and request.names[operand] == "out":
+    def describe(self, name: str, array: Any, stream: int) -> tuple[int, Description]:
+        exported = view(array, stream or LEGACY_STREAM)
+        if exported.readonly and name == "out":
             raise ValueError("out is read-only")
-        shape, dtype = seen.shape, seen.dtype
-        strides = seen.strides or tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return seen.ptr, (
+        shape = exported.shape
+        dtype = exported.dtype
+        strides = exported.strides or tuple(
+            math.prod(shape[axis + 1 :]) for axis in range(len(shape))
+        )
+        return exported.ptr, (
             self.device(array),
             shape,
             strides,
             dtype.itemsize,
             dtype,
-            seen.ptr % VECTOR_BYTES,
+            exported.ptr % VECTOR_BYTES,
         )
 
     def empty(
-        self, like: Any, form: Form, same_form: bool, stream: int, own_stream: bool
+        self, like: Any, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
     ) -> tuple[Any, int]:
         buffer, address = self.scratch(
-            like, math.prod(form.shape) * SIZES[form.dtype], stream, own_stream
+            like, math.prod(spec.shape) * SIZES[spec.dtype], stream, is_own_stream
         )
-        return Staged(buffer, form), address
+        return OwnArray(buffer, spec), address
 
     def deliver(self, result: Any, stream: int) -> Any:
-        array = result.form.array()
+        array = result.spec.array()
         result.buffer.download(array.ctypes.data, array.nbytes)
         return array
 

@@ -1,21 +1,20 @@
 """Loading a unit's machine code into this process, from the disk cache or the compiler."""
 
 from functools import cache
-from typing import Any
 
 from llvmlite import binding as llvm
 
-from .. import _cache, _forks
-from .desk import Unit
+from .._support import disk_cache, forks
+from .machine import ENTRY_POINT, processor, target_machine
+from .workspace import Steps, Unit
 
-ENTRY_POINT = "numba_softmax_unit"
-_loading = _forks.lock()
-_engines: dict[Unit, Any] = {}  # Each owns the memory that its code is in.
+_loading = forks.lock()
+_engines: dict[Unit, llvm.ExecutionEngine] = {}  # Each owns the memory that its code is in.
 
 
 def address_of(unit: Unit) -> int:
     def build() -> bytes:
-        from numba import config
+        from numba import config  # Slow to load, and not needed if the cache has the code.
 
         if config.DISABLE_JIT:
             raise RuntimeError("this call has to be compiled, but NUMBA_DISABLE_JIT is set")
@@ -25,27 +24,18 @@ def address_of(unit: Unit) -> int:
 
     with _loading:
         if unit not in _engines:
-            code = _cache.cached(_fingerprint() + repr(unit).encode(), build)
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), this_machine())
+            if isinstance(unit, Steps) and not unit.operation.is_in_package:
+                code = build()
+            else:
+                code = disk_cache.cached(_fingerprint() + repr(unit).encode(), build)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             _engines[unit] = engine
         return _engines[unit].get_function_address(ENTRY_POINT)
 
 
-def this_machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(*_processor(), opt=2, codemodel="jitdefault", jit=True)
-
-
-def _processor() -> tuple[str, str]:
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-
-
 @cache
 def _fingerprint() -> bytes:
-    sources = ("_cpu/code.py", "_cpu/desk.py", "_cpu/compiled/*.py")
-    machine = repr((llvm.get_process_triple(), _processor())).encode()
-    return _cache.fingerprint(sources, ("numba", "llvmlite")) + machine
+    machine = repr((llvm.get_process_triple(), processor())).encode()
+    return disk_cache.fingerprint(["_cpu/**/*.py"], ["numba", "llvmlite"]) + machine

@@ -1,81 +1,84 @@
-"""Cutting a layout into teams, tiles, parts and tasks for the CPU. Its tuned values are here."""
+"""Cutting a layout into groups of rows, tiles, parts and tasks for the CPU."""
 
 import math
 from typing import NamedTuple
 
-from .._layout import Dimension, Layout, ceil_div
-from .desk import MOST_TRACKS
-
-VECTOR = 16  # Elements in the widest one. An inner loop that is shorter runs one at a time.
-SHORT_ROW = 32  # Shorter rows are turned on their side, so that each lane of a vector has one.
-TILE = 4096  # Elements, so that a tile stays in the nearest cache.
-MOST_SHORT_ROWS = 1024  # In a tile, so that their summaries stay there with it.
-DEEPEST_COLUMN = 32  # Elements of one track in a tile. Longer running sums lose accuracy.
-SMALLEST_TASK, LARGEST_TASK = 2**18, 2**22  # Worth waking a thread; soon over after Ctrl-C.
-TASKS_PER_THREAD = 2
-MOST_POSTS = 512  # Summaries of parts, over all teams.
+from .._plan import table
+from .._problem.layout import Dimension, Layout
+from .._support.integers import ceil_div
 
 
-class Cut(NamedTuple):
-    """Dimensions, of which one is taken `step` at a time and the others one at a time."""
+class LoopNest(NamedTuple):
+    """Dimensions, of which one is taken `step` indices at a time and the others one at a time."""
 
     dimensions: tuple[Dimension, ...]
-    chosen: int
+    blocked: int  # Which one.
     step: int
 
     @property
-    def run(self) -> Dimension:
-        return self.dimensions[self.chosen]
+    def blocked_dimension(self) -> Dimension:
+        return self.dimensions[self.blocked]
 
     @property
     def counts(self) -> list[int]:
         counts = [dimension.size for dimension in self.dimensions]
-        counts[self.chosen] = max(ceil_div(self.run.size, self.step), 1)
+        counts[self.blocked] = max(ceil_div(self.blocked_dimension.size, self.step), 1)
         return counts
 
     @property
-    def pieces(self) -> int:
+    def iterations(self) -> int:
         return math.prod(self.counts)
 
 
-class Tiling(NamedTuple):
-    along: bool
-    teams: Cut
-    tiles: Cut
-    parts: int  # Tasks that share a team.
-    span: int  # Tiles in a part: a power of two, so the order of merges ignores the thread count.
-    batch: int  # Teams, or parts of them, that a thread takes at a time.
+class CpuTiling(NamedTuple):
+    along: bool  # Whether vectors lie along a row, and not across the rows.
+    groups: LoopNest
+    tiles: LoopNest
+    parts: int  # Tasks that share a group.
+    part_tiles: int  # A power of two, so that states combine in one order for any thread count.
+    batch: int  # Tasks that a thread takes at a time.
 
 
-def tile(layout: Layout, threads: int) -> Tiling:
-    nothing = (Dimension(0, (0,) * len(layout.types)),)
-    teams, tiles = _cut(layout.kept), _cut(layout.reduced if layout.length else nothing)
-    rows, length = teams.run.size, max(tiles.run.size, 1)
-    strides = [abs(cut.run.strides[layout.guide]) or math.inf for cut in (teams, tiles)]
-    columns = rows >= VECTOR and strides[0] < strides[1]
-    along = rows < VECTOR or not (columns or length < SHORT_ROW)
+def cpu_tiling(layout: Layout, threads: int) -> CpuTiling:
+    no_elements = (Dimension(0, (0,) * len(layout.dtypes)),)
+    groups = _loop_nest(layout.kept)
+    tiles = _loop_nest(layout.reduced if layout.length else no_elements)
+    rows = groups.blocked_dimension.size
+    length = max(tiles.blocked_dimension.size, 1)
+    leading = layout.operation.leading_operand
+    row_stride = abs(groups.blocked_dimension.strides[leading]) or math.inf
+    element_stride = abs(tiles.blocked_dimension.strides[leading]) or math.inf
+    vector = table.CPU_VECTOR_SIZE
+    is_columns = rows >= vector and row_stride < element_stride
+    along = rows < vector or not (is_columns or length < table.CPU_SHORT_ROW)
 
-    if columns:
-        depth, tracks = min(length, DEEPEST_COLUMN), MOST_TRACKS
-    elif layout.columns:  # Too few to fill a vector, but they share their cache lines.
-        depth, tracks = min(length, TILE // min(rows, VECTOR)), VECTOR
+    if is_columns:
+        tile_length = min(length, table.CPU_COLUMN_RUN)
+        tile_rows = table.CPU_MAX_COLUMNS
+    elif layout.is_columns:  # Too few to fill a vector, but they share their cache lines.
+        tile_length = min(length, table.CPU_TILE_ELEMENTS // min(rows, vector))
+        tile_rows = vector
     else:
-        depth = min(length, TILE)
-        tracks = min(TILE // depth, MOST_SHORT_ROWS)
-        tracks -= 0 if along else tracks % VECTOR
-    teams, tiles = teams._replace(step=min(tracks, rows)), tiles._replace(step=depth)
+        tile_length = min(length, table.CPU_TILE_ELEMENTS)
+        tile_rows = min(table.CPU_TILE_ELEMENTS // tile_length, table.CPU_MAX_SHORT_ROWS)
+        tile_rows -= 0 if along else tile_rows % vector
+    groups = groups._replace(step=min(tile_rows, rows))
+    tiles = tiles._replace(step=tile_length)
 
-    work, count = layout.rows * layout.length, tiles.pieces
-    task = min(max(work // (TASKS_PER_THREAD * threads), SMALLEST_TASK), LARGEST_TASK)
+    even_share = layout.rows * layout.length // (table.CPU_TASKS_PER_THREAD * threads)
+    task_elements = min(max(even_share, table.CPU_MIN_TASK), table.CPU_MAX_TASK)
     # Columns side by side share pages, and it is slow for two threads to touch a new page at once.
-    size = depth * (rows if columns else teams.step)
-    span = max(task // size, ceil_div(count, max(MOST_POSTS // teams.pieces, 1)))
-    span = min(1 << (span - 1).bit_length(), count)
-    batch = ceil_div(task, span * depth * teams.step)
-    return Tiling(along, teams, tiles, ceil_div(count, span), span, batch)
+    tile_elements = tile_length * (rows if is_columns else groups.step)
+    max_parts = max(table.CPU_MAX_PARTS // groups.iterations, 1)
+    part_tiles = max(task_elements // tile_elements, ceil_div(tiles.iterations, max_parts))
+    part_tiles = min(1 << (part_tiles - 1).bit_length(), tiles.iterations)
+    batch = ceil_div(task_elements, part_tiles * tile_length * groups.step)
+    return CpuTiling(
+        along, groups, tiles, ceil_div(tiles.iterations, part_tiles), part_tiles, batch
+    )
 
 
-def _cut(dimensions: tuple[Dimension, ...]) -> Cut:
-    """Loop over the innermost dimension that fills a vector, or else over the longest."""
-    sizes = [min(dimension.size, VECTOR) for dimension in dimensions]
-    return Cut(dimensions, sizes.index(max(sizes)), 1)
+def _loop_nest(dimensions: tuple[Dimension, ...]) -> LoopNest:
+    """Block the innermost dimension that fills a vector, or else the longest."""
+    sizes = [min(dimension.size, table.CPU_VECTOR_SIZE) for dimension in dimensions]
+    return LoopNest(dimensions, sizes.index(max(sizes)), step=1)

@@ -1,1 +1,1 @@
-"""The GPU path: kernels, and what compiles and launches them."""
+"""The GPU path: the kernels, and what compiles and launches them. Start at `kernels/warp.py`."""

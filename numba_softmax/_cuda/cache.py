@@ -2,20 +2,21 @@
 
 from functools import cache
 
-from .. import _cache
-from .._plan.variant import Variant
+from .._plan.config import KernelConfig
+from .._support import disk_cache
 
 
-def cubin_for(variant: Variant) -> bytes:
+def cubin_for(config: KernelConfig) -> bytes:
     def build() -> bytes:
-        from .compiler import to_cubin
+        from .compile import to_cubin  # It imports Numba, which is slow to load.
 
-        return to_cubin(variant)
+        return to_cubin(config)
 
-    return _cache.cached(_fingerprint() + repr(variant).encode(), build)
+    if not config.operation.is_in_package:
+        return build()
+    return disk_cache.cached(_fingerprint() + repr(config).encode(), build)
 
 
 @cache
 def _fingerprint() -> bytes:
-    sources = ("_plan/variant.py", "_cuda/**/*.py")
-    return _cache.fingerprint(sources, ("numba", "numba-cuda", "cuda-bindings"))
+    return disk_cache.fingerprint(["_cuda/**/*.py"], ["numba", "numba-cuda", "cuda-bindings"])

@@ -1,4 +1,4 @@
-"""The little of the CUDA driver that we need: facts, contexts, memory and events."""
+"""The little of the CUDA driver that we need: limits, contexts, memory and events."""
 
 import weakref
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def checked(outcome: tuple[Any, ...]) -> Any:
 
 
 @cache
-def context(device: int) -> Any:
+def context(device: int) -> cu.CUcontext:
     """Return a device's primary context, the one that every array library shares."""
     checked(cu.cuInit(0))
     return checked(cu.cuDevicePrimaryCtxRetain(device))
@@ -55,22 +55,22 @@ def device_of(address: int) -> int:
 
 
 @cache
-def facts(device: int) -> Gpu:
+def gpu_of(device: int) -> Gpu:
     def attribute(name: str) -> int:
         which = getattr(cu.CUdevice_attribute, "CU_DEVICE_ATTRIBUTE_" + name)
         return int(checked(cu.cuDeviceGetAttribute(which, device)))
 
     context(device)
     capability = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
-    processors = attribute("MULTIPROCESSOR_COUNT")
+    sm_count = attribute("MULTIPROCESSOR_COUNT")
     # Eight blocks make a cluster on any GPU that has them; whole data-centre chips allow sixteen.
-    roomy = capability[0] in (9, 10) and processors > 100
+    allows_16 = capability[0] in (9, 10) and sm_count > 100
     return Gpu(
         checked(cu.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),
         capability,
-        processors,
+        sm_count,
         attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
-        (16 if roomy else 8) if attribute("CLUSTER_LAUNCH") else 1,
+        (16 if allows_16 else 8) if attribute("CLUSTER_LAUNCH") else 1,
     )
 
 
@@ -78,7 +78,8 @@ class Buffer:
     """GPU memory that lasts as long as this object, and then until its stream is done with it."""
 
     def __init__(self, size: int, device: int, stream: int) -> None:
-        self.device, self.stream = device, stream
+        self.device = device
+        self.stream = stream
         with using(device):
             self.address = int(checked(cu.cuMemAllocAsync(max(size, 1), stream)))
         weakref.finalize(self, using(device)(cu.cuMemFreeAsync), self.address, stream)
@@ -103,6 +104,7 @@ class Event:
     def has_passed(self) -> bool:
         return not cu.cuEventQuery(self.handle)[0]
 
-    def hold_up(self, stream: int) -> None:
+    def make_wait(self, stream: int) -> None:
+        """Make later work on `stream` wait for this event."""
         with using(self.device):
             checked(cu.cuStreamWaitEvent(stream, self.handle, 0))

@@ -1,108 +1,115 @@
-"""Loading kernels and starting them, with all that can be prepared done ahead of the call."""
+"""Loading kernels and launching them, with all that can be prepared done ahead of the call."""
 
 import ctypes
 import struct
 import threading
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from typing import Any
 
 from cuda.bindings import driver as cu
 
 from .._plan.build import Launch, Plan
-from .._plan.variant import Variant
+from .._plan.config import KernelConfig
 from . import driver
 from .cache import cubin_for
 from .driver import checked
-from .presence import DRIVER
+from .presence import driver_library
 
 Pointer = ctypes.c_void_p
 _loading = threading.Lock()
 
 
 class Launcher(threading.local):
-    """Starts a plan's kernels. Each thread gets its own copy of the argument to fill in."""
+    """Launches a plan's kernels. Each thread gets its own copy of the `Params` to fill in."""
 
     def __init__(self, plan: Plan, device: int) -> None:
-        assert plan.problem is not None
-        words = list(_flatten(plan.problem))
-        argument = (ctypes.c_int64 * len(words))(*map(int, words))
-        start = ctypes.addressof(argument)
-        pointers = (Pointer * len(words))(*range(start, start + 8 * len(words), 8))
-        self.configs, kernels = [_config(launch) for launch in plan.launches], []
+        assert plan.params is not None
+        self.device = device
+        self.scratch_bytes = plan.scratch_bytes
+
+        # Numba passes each number of a tuple as a parameter of its own, here all of 8 bytes.
+        numbers = list(_flatten(plan.params))
+        params = (ctypes.c_int64 * len(numbers))(*map(int, numbers))
+        start = ctypes.addressof(params)
+        pointers = (Pointer * len(numbers))(*range(start, start + 8 * len(numbers), 8))
+        fill = struct.Struct(f"q{len(plan.params.scalars)}d{len(plan.params.addresses)}q").pack_into
+
+        self.configs = [_launch_config(launch) for launch in plan.launches]  # They own memory.
+        launches = []
         for launch, config in zip(plan.launches, self.configs, strict=True):
             with _loading:
-                function = Pointer(int(_function(launch.variant, device)))
+                function = Pointer(int(_function(launch.config, device)))
             stream_field = Pointer.from_address(config.hStream.getPtr())
-            kernels.append((stream_field, (Pointer(config.getPtr()), function, pointers, None)))
-        fusion = plan.launches[0].variant.fusion
-        changing = len(plan.problem.addresses) - plan.constants
-        fill = struct.Struct(f"q{len(fusion.scalars)}d{changing}q").pack_into
-        self.scratch_bytes, self.device = plan.scratch_bytes, device
+            launches.append((stream_field, (Pointer(config.getPtr()), function, pointers, None)))
+
         # The two calls that every launch makes go through ctypes, which has less overhead.
-        library, current = ctypes.CDLL(DRIVER), Pointer()
-        calls = partial(library.cuCtxGetCurrent, ctypes.byref(current)), library.cuLaunchKernelEx
+        library = driver_library()
+        current = Pointer()
+        update_current = partial(library.cuCtxGetCurrent, ctypes.byref(current))
+        launch_kernel = library.cuLaunchKernelEx
+        context = int(driver.context(device))
         # One attribute, because each lookup on a thread-local object costs as much as a call.
-        self.ready = *calls, fill, argument, kernels, current, int(driver.context(device))
+        self.ready = update_current, current, context, fill, params, launch_kernel, launches
 
     def start(
         self, addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
     ) -> None:
-        update_current, launch_kernel, fill, argument, kernels, current, context = self.ready
+        update_current, current, context, fill, params, launch_kernel, launches = self.ready
         update_current()
         if current.value != context:
             with driver.using(self.device):
                 self.start(addresses, scratch, scalars, stream)
             return
-        fill(argument, 0, scratch, *scalars, *addresses)
-        for stream_field, arguments in kernels:
+        fill(params, 0, scratch, *scalars, *addresses)
+        for stream_field, arguments in launches:
             stream_field.value = stream
             if status := launch_kernel(*arguments):
                 checked((cu.CUresult(status),))
 
 
-def _flatten(value: Any) -> Iterator[float]:
-    """Yield the numbers in nested tuples, which Numba passes as one parameter each."""
+def _flatten(value: tuple[object, ...] | float) -> Iterator[float]:
     if isinstance(value, tuple):
         for each in value:
-            yield from _flatten(each)
+            yield from _flatten(each)  # type: ignore[arg-type]
     else:
         yield value
 
 
 @cache
-def _function(variant: Variant, device: int) -> Any:
-    cubin, attribute = cubin_for(variant), cu.CUfunction_attribute
-    settings = {
-        attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: driver.facts(device).shared_bytes
-    }
-    if variant.scope == "cluster":
+def _function(config: KernelConfig, device: int) -> cu.CUfunction:
+    cubin = cubin_for(config)
+    attribute = cu.CUfunction_attribute
+    shared_bytes = driver.gpu_of(device).shared_bytes
+    settings = {attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: shared_bytes}
+    if config.scope == "cluster":
         settings[attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED] = 1
     with driver.using(device):
         module = checked(cu.cuModuleLoadData(cubin))
-        function = checked(cu.cuModuleGetFunction(module, variant.entry.encode()))
+        function = checked(cu.cuModuleGetFunction(module, config.name.encode()))
         for name, value in settings.items():
             checked(cu.cuFuncSetAttribute(function, name, value))
     return function
 
 
-def _config(launch: Launch) -> Any:
-    config, attributes = cu.CUlaunchConfig(), []
+def _launch_config(launch: Launch) -> cu.CUlaunchConfig:
+    config = cu.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = *launch.grid, 1
-    config.blockDimX, config.blockDimY, config.blockDimZ = launch.threads, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = launch.block_size, 1, 1
     config.sharedMemBytes = launch.shared_bytes
+    attributes = []
 
-    def attribute(name: str) -> Any:
+    def attribute(name: str) -> cu.CUlaunchAttributeValue:
         attributes.append(cu.CUlaunchAttribute())
         attributes[-1].id = getattr(cu.CUlaunchAttributeID, "CU_LAUNCH_ATTRIBUTE_" + name)
         return attributes[-1].value
 
-    if launch.variant.scope == "cluster":
+    if launch.config.scope == "cluster":
         cluster = attribute("CLUSTER_DIMENSION").clusterDim
         cluster.x, cluster.y, cluster.z = 1, launch.grid[1], 1
-    if launch.variant.scope == "grid" and launch.variant.phase == "whole":
+    if launch.is_cooperative:
         attribute("COOPERATIVE").cooperative = 1
-    if launch.overlap:
+    if launch.pdl:
         attribute("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1
-    config.attrs, config.numAttrs = attributes, len(attributes)
+    config.attrs = attributes
+    config.numAttrs = len(attributes)
     return config

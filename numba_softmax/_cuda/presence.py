@@ -6,17 +6,20 @@ import sys
 import warnings
 from importlib.util import find_spec
 
-from .. import _forks
+from .._support import forks
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
-DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
-@_forks.cache  # A child of a process that uses the GPU cannot, so it gets the CPU.
+def driver_library() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+@forks.cache  # A child of a process that uses the GPU cannot, so it gets the CPU.
 def obstacle() -> str | None:
     """Return why kernels cannot run on a GPU here, or None if they can."""
     try:
-        driver = ctypes.CDLL(DRIVER)
+        driver = driver_library()
     except OSError:
         return "there is no NVIDIA driver"
     if status := driver.cuInit(0):

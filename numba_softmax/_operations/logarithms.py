@@ -1,154 +1,211 @@
-"""log_softmax and logsumexp, which stay accurate near 0."""
+"""log_softmax and logsumexp.
 
-import math
+The maximum's own term, `exp(0) = 1`, is kept out of their sum, so that `log1p` of the other terms
+stays accurate when the result is near 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
 
 from .fusion import Fusion
-from .logits import on_load, thermal
-from .steps import (
-    Element,
-    Entry,
-    Hook,
-    Maths,
-    Real,
-    Reduction,
-    Row,
-    Rule,
-    Steps,
-    Summary,
-    Sums,
-    Tally,
-    reduction,
-    sums_as_totals,
-    whole_summary,
-)
+from .interface import Element, ElementFunction, Math, OptionValues, Real, Reduction, RowOp, Sums
+from .logits import prepare_logit, sink_offset, temperature_divider, tempered_exp
+from .reductions import max_then_sum, row_state
 
 
-def peak_and_rest(maths: Maths, fusion: Fusion) -> Reduction:
-    """The summary is the maximum and the sum of the *other* terms, for `log1p` to take."""
-    real, weigh = maths.real, thermal(maths, fusion).weigh
-    bottom, zero, one = real(-math.inf), real(0), real(1)
+class MaxAndOthers(NamedTuple):
+    max: Real
+    sum_of_others: Real  # Of exp(logit - max), over all but one element that is the maximum.
 
-    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
-        below, ties = sums
-        term = weigh(element[0] - peak, row)
-        if element[0] == peak:
+
+class LogSoftmaxStats(NamedTuple):
+    max: Real
+    log_sum: Real
+    sink_probability: Real
+
+
+class WeightedSums(NamedTuple):
+    max: Real
+    at_max: Real  # The sum of the weights of the elements that are the maximum,
+    below_max: Real  # and of weight * exp(logit - max) over the others.
+
+
+class SignedLog(NamedTuple):
+    log_abs: Real
+    sign: Real
+
+
+def max_and_others(math: Math, fusion: Fusion) -> Reduction:
+    exp_t = tempered_exp(math, fusion)
+    zero = math.real(0)
+    one = math.real(1)
+
+    def accumulate(sums: Sums, element: Element, row_max: Real, row: OptionValues) -> Sums:
+        below_max, ties = sums
+        term = exp_t(element[0] - row_max, row)
+        if element[0] == row_max:
             ties += one
         else:
-            below += term
-        return below, ties
+            below_max += term
+        return below_max, ties
 
-    def rebase(summary: Summary, peak: Real, leads: bool, row: Row) -> tuple[Real]:
-        own, rest = summary
-        weight = weigh(zero if own == peak else own - peak, row)  # Infinities may tie.
-        return (rest if leads else rest * weight + weight,)
+    def to_state(row_max: Real, sums: Sums) -> MaxAndOthers:
+        below_max, ties = sums
+        return MaxAndOthers(row_max, below_max + ties)
 
-    close = maths.jit(lambda peak, sums: (peak, sums[0] + sums[1]))
-    return reduction(maths, (bottom, zero), Tally((zero, -one), maths.jit(add), close), rebase, 1)
+    def rescale(state: MaxAndOthers, row_max: Real, owns_max: bool, row: OptionValues) -> Sums:
+        factor = exp_t(zero if state.max == row_max else state.max - row_max, row)  # inf may tie.
+        # A state that does not own the maximum now has its own among the others.
+        return (state.sum_of_others if owns_max else state.sum_of_others * factor + factor,)
+
+    identity = MaxAndOthers(max=math.real(-np.inf), sum_of_others=zero)
+    start = (zero, -one)  # The first element at the maximum is not a tie.
+    return max_then_sum(math, identity, accumulate, rescale, start=start, to_state=to_state)
 
 
-def log_softmax(maths: Maths, fusion: Fusion) -> Steps:
-    jit, real, exp, log1p = maths.jit, maths.real, maths.exp, maths.log1p
-    (cool, _, lead), hides, sunk = thermal(maths, fusion), fusion.hides, fusion.has("sinks")
-    bottom, zero, one = real(-math.inf), real(0), real(1)
+def log_softmax(math: Math, fusion: Fusion) -> RowOp:
+    exp = math.exp
+    log1p = math.log1p
+    divide_by_temperature = temperature_divider(math, fusion)
+    sink_minus_max = sink_offset(math, fusion)
+    has_sinks = fusion.has("sinks")
+    hides = fusion.hides
+    zero = math.real(0)
+    one = math.real(1)
+    neg_inf = math.real(-np.inf)
 
-    def finish(own: Summary, whole: Summary, row: Row) -> Rule:
-        peak, rest = whole
-        if hides and peak == bottom:
-            return zero, rest - rest, zero  # Every result is -inf, unless a NaN was visible.
-        gap = lead(peak, row) if sunk else bottom
-        if not sunk:
-            offset = log1p(rest)
-        elif gap > zero:
-            offset = gap + log1p((one + rest) * exp(-gap))
+    def finalize(own: MaxAndOthers, state: MaxAndOthers, row: OptionValues) -> LogSoftmaxStats:
+        row_max, others = state
+        if hides and row_max == neg_inf:  # Every result is -inf, unless a NaN was visible.
+            return LogSoftmaxStats(zero, others - others, zero)
+        sink = sink_minus_max(row_max, row) if has_sinks else neg_inf
+        if not has_sinks:
+            log_sum = log1p(others)
+        elif sink > zero:
+            log_sum = sink + log1p((one + others) * exp(-sink))
         else:
-            offset = log1p(rest + exp(gap))
-        # An infinite maximum makes the whole row NaN. The last number is the sink's share.
-        return peak, offset + (peak - peak), one / (one + (one + rest) * exp(-gap))
+            log_sum = log1p(others + exp(sink))
+        log_sum += row_max - row_max  # An infinite maximum makes the whole row NaN.
+        return LogSoftmaxStats(row_max, log_sum, one / (one + (one + others) * exp(-sink)))
 
-    def result(element: Element, rule: Rule, entry: Entry, row: Row) -> Real:
-        return cool(element[0] - rule[0], row) - rule[1]
+    def output(
+        element: Element, stats: LogSoftmaxStats, entry: OptionValues, row: OptionValues
+    ) -> Real:
+        return divide_by_temperature(element[0] - stats.max, row) - stats.log_sum
 
-    return Steps(
-        peak_and_rest(maths, fusion),
-        jit(finish),
-        Hook(jit(result)),
-        {"share": jit(lambda rule, picked, row: rule[2])},
-        on_load(maths, fusion),
+    def sink_probability(stats: LogSoftmaxStats, target: None, row: OptionValues) -> Real:
+        return stats.sink_probability
+
+    return RowOp(
+        reduction=max_and_others(math, fusion),
+        finalize=math.jit(finalize),
+        output=ElementFunction(math.jit(output)),
+        row_outputs={"sink_probability": math.jit(sink_probability)},
+        prepare=prepare_logit(math, fusion),
     )
 
 
-def logsumexp(maths: Maths, fusion: Fusion) -> Steps:
+def logsumexp(math: Math, fusion: Fusion) -> RowOp:
     if fusion.has("b"):
-        return _weighted_logsumexp(maths, fusion)
-    jit, real, exp, log1p = maths.jit, maths.real, maths.exp, maths.log1p
-    (cool, _, lead), sunk = thermal(maths, fusion), fusion.has("sinks")
-    bottom, zero, one = real(-math.inf), real(0), real(1)
+        return _weighted_logsumexp(math, fusion)
+    exp = math.exp
+    log1p = math.log1p
+    divide_by_temperature = temperature_divider(math, fusion)
+    sink_minus_max = sink_offset(math, fusion)
+    has_sinks = fusion.has("sinks")
+    zero = math.real(0)
+    one = math.real(1)
+    neg_inf = math.real(-np.inf)
 
-    @jit
-    def out(rule: Rule, picked: None, row: Row) -> Real:
-        peak, rest = rule
-        if sunk:
-            gap = lead(peak, row)
-            if gap > zero:
-                return row.sinks + log1p((one + rest) * exp(-gap))
-            rest += exp(gap)
-        return cool(peak, row) + log1p(rest)
+    @math.jit
+    def out(state: MaxAndOthers, target: None, row: OptionValues) -> Real:
+        row_max, others = state
+        if has_sinks:
+            sink = sink_minus_max(row_max, row)
+            if sink > zero:
+                return row.sinks + log1p((one + others) * exp(-sink))
+            others += exp(sink)
+        return divide_by_temperature(row_max, row) + log1p(others)
 
-    def sign(rule: Rule, picked: None, row: Row) -> Real:
-        value = out(rule, picked, row)
-        return one if value > bottom else zero if value == bottom else value
+    def sign(state: MaxAndOthers, target: None, row: OptionValues) -> Real:
+        """1, or 0 for an empty sum, or NaN."""
+        value = out(state, target, row)
+        return one if value > neg_inf else zero if value == neg_inf else value
 
-    reports, prepare = {"out": out, "sign": jit(sign)}, on_load(maths, fusion)
-    return Steps(peak_and_rest(maths, fusion), jit(whole_summary), None, reports, prepare)
+    return RowOp(
+        reduction=max_and_others(math, fusion),
+        finalize=math.jit(row_state),
+        row_outputs={"out": out, "sign": math.jit(sign)},
+        prepare=prepare_logit(math, fusion),
+    )
 
 
-def _weighted_logsumexp(maths: Maths, fusion: Fusion) -> Steps:
-    """The totals are the weights at the maximum, and the sum of the terms below it."""
-    jit, real, exp, log, log1p = maths.jit, maths.real, maths.exp, maths.log, maths.log1p
-    (cool, weigh, lead), sunk = thermal(maths, fusion), fusion.has("sinks")
-    bottom, zero, one, nan = real(-math.inf), real(0), real(1), real(math.nan)
-    signed = fusion.has("sign")
+def _weighted_sums(math: Math, fusion: Fusion) -> Reduction:
+    exp_t = tempered_exp(math, fusion)
+    zero = math.real(0)
 
-    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
-        (on_top, below, _), (x, weight) = sums, element
-        term = weight * weigh(x - peak, row)
-        if x == peak:
-            on_top += weight
+    def accumulate(sums: Sums, element: Element, row_max: Real, row: OptionValues) -> Sums:
+        at_max, below_max = sums
+        logit, weight = element
+        term = weight * exp_t(logit - row_max, row)
+        if logit == row_max:
+            at_max += weight
         else:
-            below += term
-        return on_top, below, zero
+            below_max += term
+        return at_max, below_max
 
-    def rebase(summary: Summary, peak: Real, leads: bool, row: Row) -> tuple[Real, Real, Real]:
-        own, on_top, below, _ = summary
-        if own == peak:
-            return on_top, below, zero
-        return zero, (on_top + below) * weigh(own - peak, row), zero
+    def rescale(state: WeightedSums, row_max: Real, owns_max: bool, row: OptionValues) -> Sums:
+        if state.max == row_max:
+            return state.at_max, state.below_max
+        return zero, (state.at_max + state.below_max) * exp_t(state.max - row_max, row)
 
-    def finish(own: Summary, whole: Summary, row: Row) -> Rule:
-        """Return the logarithm of the sum's size, and the sum's sign."""
-        peak, on_top, below, _ = whole
-        top = cool(peak, row)
-        if sunk:
-            gap = lead(peak, row)
-            if gap > zero:
-                top, on_top, below = row.sinks, one, (on_top + below) * exp(-gap)
+    identity = WeightedSums(max=math.real(-np.inf), at_max=zero, below_max=zero)
+    return max_then_sum(math, identity, accumulate, rescale)
+
+
+def _weighted_logsumexp(math: Math, fusion: Fusion) -> RowOp:
+    exp = math.exp
+    log = math.log
+    log1p = math.log1p
+    divide_by_temperature = temperature_divider(math, fusion)
+    sink_minus_max = sink_offset(math, fusion)
+    has_sinks = fusion.has("sinks")
+    returns_sign = fusion.has("sign")
+    zero = math.real(0)
+    one = math.real(1)
+    neg_inf = math.real(-np.inf)
+    nan = math.real(np.nan)
+
+    def finalize(own: WeightedSums, state: WeightedSums, row: OptionValues) -> SignedLog:
+        row_max, at_max, below_max = state
+        max_logit = divide_by_temperature(row_max, row)
+        if has_sinks:
+            sink = sink_minus_max(row_max, row)
+            if sink > zero:  # The sink is the maximum, with a weight of 1.
+                max_logit = row.sinks
+                below_max = (at_max + below_max) * exp(-sink)
+                at_max = one
             else:
-                below += exp(gap)
-        total = on_top + below
-        if abs(below + below) < abs(on_top):
-            size = top + log(abs(on_top)) + log1p(below / on_top)
+                below_max += exp(sink)
+        total = at_max + below_max
+        if abs(below_max + below_max) < abs(at_max):
+            log_abs = max_logit + log(abs(at_max)) + log1p(below_max / at_max)
         else:
-            size = top + log(abs(total))
-        if size > bottom:
-            return size, one if total > zero else -one
-        return size, zero if size == bottom else nan
+            log_abs = max_logit + log(abs(total))
+        if log_abs > neg_inf:
+            return SignedLog(log_abs, one if total > zero else -one)
+        return SignedLog(log_abs, zero if log_abs == neg_inf else nan)
 
-    def out(rule: Rule, picked: None, row: Row) -> Real:
-        return rule[0] if signed or rule[1] >= zero else nan
+    def out(stats: SignedLog, target: None, row: OptionValues) -> Real:
+        return stats.log_abs if returns_sign or stats.sign >= zero else nan
 
-    return Steps(
-        reduction(maths, (bottom, zero, zero, zero), sums_as_totals(maths, 3, add), rebase),
-        jit(finish),
-        reports={"out": jit(out), "sign": jit(lambda rule, picked, row: rule[1])},
-        prepare=on_load(maths, fusion),
+    def sign(stats: SignedLog, target: None, row: OptionValues) -> Real:
+        return stats.sign
+
+    return RowOp(
+        reduction=_weighted_sums(math, fusion),
+        finalize=math.jit(finalize),
+        row_outputs={"out": math.jit(out), "sign": math.jit(sign)},
+        prepare=prepare_logit(math, fusion),
     )

@@ -1,114 +1,155 @@
 """The options that turn an input into logits, and that a gradient passes back through.
 
-Values are held before the division by the temperature. Only gaps below the peak are divided, which
-keeps a low temperature accurate and finite.
+A logit is held before its division by the temperature. Only its distance from the row's maximum is
+divided, which keeps a low temperature accurate and finite.
 """
-
-import math
-from typing import NamedTuple
 
 import numpy as np
 
 from .fusion import Fusion
-from .steps import Entry, Function, Hook, Maths, Real, Row
-
-_ON_LOAD = ("bias", "where", "mask", "causal", "b")
+from .interface import Element, ElementFunction, Function, Math, OptionValues, Real
 
 
-class Thermal(NamedTuple):
-    """Functions of a number and a row."""
+def temperature_divider(math: Math, fusion: Fusion) -> Function:
+    """Return `divide_by_temperature(value, row)`."""
+    divide = math.divide
+    has_temperature = fusion.has("temperature")
+    is_unchecked = "temperature" in fusion.arrays  # The host cannot check an array on a GPU.
+    tiny = math.real(float(math.limits.tiny))
+    huge = math.real(float(math.limits.max))
+    zero = math.real(0)
+    one = math.real(1)
+    infinity = math.real(np.inf)
+    nan = math.real(np.nan)
 
-    cool: Function  # Divide by the temperature.
-    weigh: Function  # The exponential of that.
-    lead: Function  # How far the sink is above a peak, once that is cooled.
+    def divide_by_temperature(value: Real, row: OptionValues) -> Real:
+        if has_temperature:
+            inverse = min(max(divide(one, row.temperature), tiny), huge)
+            if is_unchecked:
+                is_valid = (row.temperature > zero) & (row.temperature < infinity)
+                inverse = inverse if is_valid else nan
+            return value * inverse
+        return value
 
-
-def thermal(maths: Maths, fusion: Fusion) -> Thermal:
-    jit, real, exp, quotient = maths.jit, maths.real, maths.exp, maths.quotient
-    tempered, unchecked = fusion.has("temperature"), "temperature" in fusion.arrays
-    tiny, huge = real(np.finfo(real).tiny), real(np.finfo(real).max)
-    zero, one, infinity, nan = real(0), real(1), real(math.inf), real(math.nan)
-
-    @jit
-    def cool(gap: Real, row: Row) -> Real:
-        if tempered:
-            coldness = min(max(quotient(one, row.temperature), tiny), huge)
-            if unchecked:
-                coldness = (
-                    coldness if (row.temperature > zero) & (row.temperature < infinity) else nan
-                )
-            return gap * coldness
-        return gap
-
-    def weigh(gap: Real, row: Row) -> Real:
-        return exp(cool(gap, row) if tempered else gap)
-
-    def lead(peak: Real, row: Row) -> Real:
-        top = cool(peak, row)
-        if row.sinks == -infinity:
-            return row.sinks
-        return zero if row.sinks == top else row.sinks - top
-
-    return Thermal(cool, jit(weigh), jit(lead))
+    return math.jit(divide_by_temperature)
 
 
-def preparer(maths: Maths, fusion: Fusion, weighted: bool = False) -> Hook:
-    """Return the hook that makes an element a logit. Its weight is `b`, a class's weight or 1."""
-    real, product, squash = maths.real, maths.product, _squasher(maths, fusion)
-    bottom, zero, one = real(-math.inf), real(0), real(1)
-    scaled, capped = fusion.has("scale"), fusion.has("softcap")
-    biased, has_where, has_mask, causal, has_b = map(fusion.has, _ON_LOAD)
-    has_weight = weighted and fusion.has("weight")
+def tempered_exp(math: Math, fusion: Fusion) -> Function:
+    """Return `exp_t(value, row)`, which is `exp(value / temperature)`."""
+    exp = math.exp
+    has_temperature = fusion.has("temperature")
+    divide_by_temperature = temperature_divider(math, fusion)
 
-    def prepare(x: Real, inside: bool, entry: Entry, row: Row) -> tuple[Real, Real]:
-        logit, visible = x, inside
-        if capped:
-            logit = product(row.softcap, squash(x, row))
-        elif scaled:
-            logit = product(x, row.scale)
-        if biased:
+    def exp_t(value: Real, row: OptionValues) -> Real:
+        return exp(divide_by_temperature(value, row) if has_temperature else value)
+
+    return math.jit(exp_t)
+
+
+def sink_offset(math: Math, fusion: Fusion) -> Function:
+    """Return `sink_minus_max(max, row)`, which is `sink - max / temperature`."""
+    divide_by_temperature = temperature_divider(math, fusion)
+    zero = math.real(0)
+    neg_inf = math.real(-np.inf)
+
+    def sink_minus_max(row_max: Real, row: OptionValues) -> Real:
+        max_logit = divide_by_temperature(row_max, row)
+        if row.sinks == neg_inf:
+            return neg_inf
+        return zero if row.sinks == max_logit else row.sinks - max_logit  # inf - inf is NaN.
+
+    return math.jit(sink_minus_max)
+
+
+def prepare_logit(math: Math, fusion: Fusion) -> ElementFunction | None:
+    """Return the `prepare` that gives `(logit,)`, or `(logit, b)` in a call with `b`.
+
+    A hidden element's logit is -inf. If the input is the logits already, there is no `prepare`.
+    """
+    if fusion.causal or fusion.among("scale", "softcap", "bias", "where", "mask", "b"):
+        return _prepare(math, fusion, with_class_weight=False)
+    return None
+
+
+def prepare_weighted_logit(math: Math, fusion: Fusion) -> ElementFunction:
+    """Return the `prepare` that gives `(logit, its class's weight)`. The default weight is 1."""
+    return _prepare(math, fusion, with_class_weight=True)
+
+
+def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementFunction:
+    multiply = math.multiply
+    softcap_tanh = _softcap_tanh(math, fusion)
+    has_scale = fusion.has("scale")
+    has_softcap = fusion.has("softcap")
+    has_bias = fusion.has("bias")
+    has_where = fusion.has("where")
+    has_mask = fusion.has("mask")
+    has_b = fusion.has("b")
+    has_weight = with_class_weight and fusion.has("weight")
+    is_causal = fusion.causal
+    zero = math.real(0)
+    one = math.real(1)
+    neg_inf = math.real(-np.inf)
+
+    def prepare(x: Real, in_bounds: bool, entry: OptionValues, row: OptionValues) -> Element:
+        logit = x
+        if has_softcap:
+            logit = multiply(row.softcap, softcap_tanh(x, row))
+        elif has_scale:
+            logit = multiply(x, row.scale)
+        if has_bias:
             logit += entry.bias
+
+        visible = in_bounds
         if has_where:
             visible &= entry.where != zero
         if has_mask:
             visible &= entry.mask == zero
-        if causal:
-            visible &= entry.causal
+        if is_causal:
+            visible &= bool(entry.is_valid)
         if has_b:
             visible &= entry.b != zero
-            return (logit, entry.b) if visible else (bottom, zero)
-        weight = entry.weight if has_weight else one
-        return logit if visible else bottom, weight if inside else zero
+            return (logit, entry.b) if visible else (neg_inf, zero)
+        if with_class_weight:
+            weight = entry.weight if has_weight else one
+            return logit if visible else neg_inf, weight if in_bounds else zero
+        return (logit if visible else neg_inf,)
 
-    return Hook(maths.jit(prepare), fusion.among(*_ON_LOAD) + ("weight",) * has_weight)
+    fields = fusion.among("bias", "where", "mask", "b")
+    fields += ("is_valid",) * is_causal + ("weight",) * has_weight
+    return ElementFunction(math.jit(prepare), fields)
 
 
-def on_load(maths: Maths, fusion: Fusion) -> Hook | None:
-    """Return the preparer, or None if the input is the logits already."""
-    return preparer(maths, fusion) if fusion.among("scale", "softcap", *_ON_LOAD) else None
+def chain_rule(math: Math, fusion: Fusion) -> ElementFunction:
+    """Return `to_input_gradient(gradient in a logit, entry, row)`.
 
+    The slope of a soft cap depends on the input of the forward pass, which is `entry.logits`.
+    """
+    divide_by_temperature = temperature_divider(math, fusion)
+    softcap_tanh = _softcap_tanh(math, fusion)
+    has_scale = fusion.has("scale")
+    has_softcap = fusion.has("softcap")
+    one = math.real(1)
 
-def chain(maths: Maths, fusion: Fusion) -> Hook:
-    """Return the hook that takes a gradient in the logits back to the input, `entry.logits`."""
-    cool, squash, one = thermal(maths, fusion).cool, _squasher(maths, fusion), maths.real(1)
-    scaled, capped = fusion.has("scale"), fusion.has("softcap")
-
-    def back(gradient: Real, entry: Entry, row: Row) -> Real:
-        gradient = cool(gradient, row)
-        if scaled:
+    def to_input_gradient(gradient: Real, entry: OptionValues, row: OptionValues) -> Real:
+        gradient = divide_by_temperature(gradient, row)
+        if has_scale:
             gradient *= row.scale
-        if capped:
-            squashed = squash(entry.logits, row)
-            gradient *= (one - squashed) * (one + squashed)
+        if has_softcap:
+            tanh = softcap_tanh(entry.logits, row)
+            gradient *= (one - tanh) * (one + tanh)
         return gradient
 
-    return Hook(maths.jit(back), ("logits",) * capped)
+    return ElementFunction(math.jit(to_input_gradient), ("logits",) * has_softcap)
 
 
-def _squasher(maths: Maths, fusion: Fusion) -> Function:
-    scaled, one, tanh, quotient = fusion.has("scale"), maths.real(1), maths.tanh, maths.quotient
+def _softcap_tanh(math: Math, fusion: Fusion) -> Function:
+    tanh = math.tanh
+    divide = math.divide
+    has_scale = fusion.has("scale")
+    one = math.real(1)
 
-    def squash(x: Real, row: Row) -> Real:
-        return tanh(x * quotient(row.scale if scaled else one, row.softcap))
+    def softcap_tanh(x: Real, row: OptionValues) -> Real:
+        return tanh(x * divide(row.scale if has_scale else one, row.softcap))
 
-    return maths.jit(squash)
+    return math.jit(softcap_tanh)

@@ -1,114 +1,160 @@
 """Cross entropy for each row, and its gradient.
 
 With smoothing `s` over `n` classes of weights `w`, the loss at target `t` is
-`(1 - s) * w[t] * -log p[t] + s / n * sum(w * -log p)`. Each row also reports `counted`, its weight
-in a mean, and `mass`, the sum of the factors on `-log p`, which the gradient needs.
+`(1 - s) * w[t] * -log p[t] + s / n * sum(w * -log p)`. There are two more row outputs:
+`target_weight` is `w[t]`, the row's weight in a mean, and `label_sum` is the sum of all the factors
+on `-log p`, which the gradient needs.
 """
 
-import math
+from typing import NamedTuple
+
+import numpy as np
 
 from .fusion import Fusion
-from .logarithms import peak_and_rest
-from .logits import chain, on_load, preparer, thermal
-from .softmax import probabilities
-from .steps import (
+from .interface import (
     Element,
-    Entry,
-    Hook,
-    Maths,
+    ElementFunction,
+    Math,
+    OptionValues,
     Real,
     Reduction,
-    Row,
-    Rule,
-    Steps,
-    Summary,
+    RowOp,
+    Summation,
     Sums,
-    Tally,
-    reduction,
 )
+from .logarithms import MaxAndOthers, max_and_others
+from .logits import chain_rule, prepare_logit, prepare_weighted_logit, temperature_divider
+from .reductions import max_then_sum
+from .softmax import SoftmaxStats, softmax
 
 
-def cross_entropy(maths: Maths, fusion: Fusion) -> Steps:
-    jit, real, log1p, cool = maths.jit, maths.real, maths.log1p, thermal(maths, fusion).cool
-    smoothed, weighted = fusion.has("label_smoothing"), preparer(maths, fusion, weighted=True)
-    zero, one, nan = real(0), real(1), real(math.nan)
+class SmoothingSums(NamedTuple):
+    max: Real
+    sum_of_others: Real
+    distance_sum: Real  # Of w * (max - logit).
+    weight_sum: Real
 
-    def finish(own: Summary, whole: Summary, row: Row) -> Rule:
-        """Return the peak and its `-log p`; then the smoothing's loss, its mass, and `1 - s`."""
-        peak, offset = whole[0], log1p(whole[1]) + (whole[0] - whole[0])
-        if smoothed:
-            _, _, spread, weights = whole
-            each = row.label_smoothing / real(row.classes)
-            loss = each * (weights * offset + cool(spread, row))
-            return peak, offset, loss, each * weights, one - row.label_smoothing
-        return peak, offset, zero, zero, one
 
-    @jit
-    def if_valid(value: Real, row: Row, otherwise: Real) -> Real:
+class LossStats(NamedTuple):
+    max: Real
+    log_sum: Real
+    smoothing_loss: Real  # s / n * sum(w * -log p)
+    smoothing_weight: Real  # s / n * sum(w)
+    confidence: Real  # 1 - s
+
+
+def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
+    real = math.real
+    log1p = math.log1p
+    divide_by_temperature = temperature_divider(math, fusion)
+    weighted_logit = prepare_weighted_logit(math, fusion)
+    is_smoothed = fusion.has("label_smoothing")
+    zero = real(0)
+    one = real(1)
+    nan = real(np.nan)
+
+    def finalize(own: SmoothingSums, state: SmoothingSums, row: OptionValues) -> LossStats:
+        log_sum = log1p(state.sum_of_others) + (state.max - state.max)  # NaN if that is infinite.
+        if is_smoothed:
+            per_class = row.label_smoothing / real(row.classes)
+            losses = state.weight_sum * log_sum + divide_by_temperature(state.distance_sum, row)
+            weight = per_class * state.weight_sum
+            return LossStats(
+                state.max, log_sum, per_class * losses, weight, one - row.label_smoothing
+            )
+        return LossStats(state.max, log_sum, zero, zero, one)
+
+    @math.jit
+    def if_counted(value: Real, row: OptionValues, if_out_of_range: Real) -> Real:
         if row.targets == row.ignore_index:
             return zero
-        return value if 0 <= row.targets < row.classes else otherwise
+        return value if 0 <= row.targets < row.classes else if_out_of_range
 
-    def out(rule: Rule, picked: tuple[Real, Real], row: Row) -> Real:
-        (peak, offset, smoothing, _, kept), (logit, weight) = rule, picked
-        return if_valid(kept * weight * (cool(peak - logit, row) + offset) + smoothing, row, nan)
+    def out(stats: LossStats, target: Element, row: OptionValues) -> Real:
+        logit, weight = target
+        minus_log_p = divide_by_temperature(stats.max - logit, row) + stats.log_sum
+        return if_counted(stats.confidence * weight * minus_log_p + stats.smoothing_loss, row, nan)
 
-    def counted(rule: Rule, picked: tuple[Real, Real], row: Row) -> Real:
-        return if_valid(picked[1], row, zero)
+    def target_weight(stats: LossStats, target: Element, row: OptionValues) -> Real:
+        return if_counted(target[1], row, zero)
 
-    def mass(rule: Rule, picked: tuple[Real, Real], row: Row) -> Real:
-        return if_valid(rule[4] * picked[1] + rule[3], row, nan)
+    def label_sum(stats: LossStats, target: Element, row: OptionValues) -> Real:
+        return if_counted(stats.confidence * target[1] + stats.smoothing_weight, row, nan)
 
-    return Steps(
-        _with_spread(maths, fusion) if smoothed else peak_and_rest(maths, fusion),
-        jit(finish),
-        reports={"out": jit(out), "counted": jit(counted), "mass": jit(mass)},
-        prepare=weighted if smoothed else on_load(maths, fusion),
-        pick=weighted,
+    return RowOp(
+        reduction=_smoothing_sums(math, fusion) if is_smoothed else max_and_others(math, fusion),
+        finalize=math.jit(finalize),
+        row_outputs={
+            "out": math.jit(out),
+            "target_weight": math.jit(target_weight),
+            "label_sum": math.jit(label_sum),
+        },
+        prepare=weighted_logit if is_smoothed else prepare_logit(math, fusion),
+        prepare_target=weighted_logit,
     )
 
 
-def cross_entropy_backward(maths: Maths, fusion: Fusion) -> Steps:
-    """The gradient is `mass * p`, less each class's own factor. `p` is worked out afresh."""
-    (steps, probability), (back, fields) = probabilities(maths, fusion), chain(maths, fusion)
-    smoothed, has_weight, averaged = map(fusion.has, ("label_smoothing", "weight", "divisor"))
-    real, zero, one = maths.real, maths.real(0), maths.real(1)
+def cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
+    """The gradient is `label_sum * p`, less each class's own factor. `p` is computed again."""
+    forward = softmax(math, fusion)
+    assert forward.output is not None
+    probability = forward.output.function
+    chain = chain_rule(math, fusion)
+    to_input_gradient = chain.function
+    real = math.real
+    is_smoothed = fusion.has("label_smoothing")
+    has_weight = fusion.has("weight")
+    is_mean = fusion.has("divisor")
+    zero = real(0)
+    one = real(1)
 
-    def result(element: Element, rule: Rule, entry: Entry, row: Row) -> Real:
-        factor = row.counted if entry.targets else zero
-        if smoothed:
-            each = row.label_smoothing / real(row.classes)
-            factor *= one - row.label_smoothing
-            factor += each * entry.weight if has_weight else each
-        gain = row.upstream / row.divisor if averaged else row.upstream
-        gradient = gain * (row.mass * probability(element, rule, entry, row) - factor)
-        return zero if row.targets == row.ignore_index else back(gradient, entry, row)
+    def output(
+        element: Element, stats: SoftmaxStats, entry: OptionValues, row: OptionValues
+    ) -> Real:
+        label = row.target_weight if entry.is_target else zero
+        if is_smoothed:
+            per_class = row.label_smoothing / real(row.classes)
+            label *= one - row.label_smoothing
+            label += per_class * entry.weight if has_weight else per_class
+        upstream = row.upstream / row.divisor if is_mean else row.upstream
+        gradient = upstream * (row.label_sum * probability(element, stats, entry, row) - label)
+        return zero if row.targets == row.ignore_index else to_input_gradient(gradient, entry, row)
 
-    fields += ("targets", *["weight"] * (smoothed and has_weight))
-    return steps._replace(result=Hook(maths.jit(result), fields))
+    fields = (*chain.fields, "is_target") + ("weight",) * (is_smoothed and has_weight)
+    return forward._replace(output=ElementFunction(math.jit(output), fields))
 
 
-def _with_spread(maths: Maths, fusion: Fusion) -> Reduction:
-    """Add two totals to `peak_and_rest`: `sum(w * (peak - x))` and `sum(w)`."""
-    pair, zero = peak_and_rest(maths, fusion), maths.real(0)
-    (start, add_pair, close_pair), rebase_pair = pair.tally, pair.rebase
+def _smoothing_sums(math: Math, fusion: Fusion) -> Reduction:
+    """Return `max_and_others` with the two more sums that label smoothing needs."""
+    unsmoothed = max_and_others(math, fusion)
+    summation = unsmoothed.thread_reduce
+    rescale_others = unsmoothed.rescale
+    assert isinstance(summation, Summation)
+    assert rescale_others is not None
+    accumulate_others = summation.accumulate
+    zero = math.real(0)
 
-    @maths.jit
-    def drop(weight: Real, peak: Real, below: Real) -> Real:
-        return zero if weight == zero or below == peak else weight * (peak - below)
+    @math.jit
+    def weighted_distance(weight: Real, row_max: Real, logit: Real) -> Real:
+        return zero if weight == zero or logit == row_max else weight * (row_max - logit)
 
-    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
-        (below, ties, spread, weights), (x, weight) = sums, element
-        below, ties = add_pair((below, ties), element, peak, row)
-        return below, ties, spread + drop(weight, peak, x), weights + weight
+    def accumulate(sums: Sums, element: Element, row_max: Real, row: OptionValues) -> Sums:
+        below_max, ties, distance_sum, weight_sum = sums
+        logit, weight = element
+        below_max, ties = accumulate_others((below_max, ties), element, row_max, row)
+        distance_sum += weighted_distance(weight, row_max, logit)
+        return below_max, ties, distance_sum, weight_sum + weight
 
-    def close(peak: Real, sums: Sums) -> Summary:
-        return *close_pair(peak, (sums[0], sums[1])), sums[2], sums[3]
+    def to_state(row_max: Real, sums: Sums) -> SmoothingSums:
+        below_max, ties, distance_sum, weight_sum = sums
+        return SmoothingSums(row_max, below_max + ties, distance_sum, weight_sum)
 
-    def rebase(summary: Summary, peak: Real, leads: bool, row: Row) -> tuple[Real, Real, Real]:
-        own, rest, spread, weights = summary
-        (rest,) = rebase_pair((own, rest), peak, leads, row)
-        return rest, spread + drop(weights, peak, own), weights
+    def rescale(state: SmoothingSums, row_max: Real, owns_max: bool, row: OptionValues) -> Sums:
+        others = MaxAndOthers(state.max, state.sum_of_others)
+        (sum_of_others,) = rescale_others(others, row_max, owns_max, row)
+        distance_sum = state.distance_sum + weighted_distance(state.weight_sum, row_max, state.max)
+        return sum_of_others, distance_sum, state.weight_sum
 
-    tally = Tally((*start, zero, zero), maths.jit(add), maths.jit(close))
-    return reduction(maths, (*pair.empty, zero, zero), tally, rebase, pair.omitted)
+    identity = SmoothingSums(math.real(-np.inf), zero, zero, zero)
+    start = (*summation.start, zero, zero)
+    return max_then_sum(math, identity, accumulate, rescale, start=start, to_state=to_state)

@@ -1,56 +1,73 @@
 """Softmax, and the gradient of logsumexp, which is softmax times a number for each row."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
 from .fusion import Fusion
-from .logits import chain, on_load, thermal
-from .steps import (
-    Element,
-    Entry,
-    Function,
-    Hook,
-    Maths,
-    Real,
-    Row,
-    Rule,
-    Steps,
-    Summary,
-    Sums,
-    reduction,
-    sums_as_totals,
-)
+from .interface import Element, ElementFunction, Math, OptionValues, Real, Reduction, RowOp, Sums
+from .logits import chain_rule, prepare_logit, sink_offset, tempered_exp
+from .reductions import max_then_sum
 
 
-def softmax(maths: Maths, fusion: Fusion) -> Steps:
-    """The summary is the maximum and the sum of `exp(x - maximum)`."""
-    jit, real, exp, reciprocal = maths.jit, maths.real, maths.exp, maths.reciprocal
-    (_, weigh, lead), hides = thermal(maths, fusion), fusion.hides or fusion.has("b")
-    sunk, weighted, has_alpha, has_beta = map(fusion.has, ("sinks", "b", "alpha", "beta"))
-    # A finite floor keeps `x - peak` from being NaN in a piece that is all -inf.
-    lowest, zero, one = real(np.finfo(real).min), real(0), real(1)
+class MaxAndSum(NamedTuple):
+    max: Real
+    sum: Real  # Of exp(logit - max).
 
-    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
-        term = weigh(element[0] - peak, row)
-        return (sums[0] + (term * element[1] if weighted else term),)
 
-    def rebase(summary: Summary, peak: Real, leads: bool, row: Row) -> tuple[Real]:
-        return (summary[1] * weigh(summary[0] - peak, row),)
+class SoftmaxStats(NamedTuple):
+    thread_max: Real
+    factor: Real  # Turns exp(logit - thread_max) into a probability.
+    max: Real
+    sum: Real
 
-    def finish(own: Summary, whole: Summary, row: Row) -> Rule:
-        peak, total = whole
-        factor = weigh(own[0] - peak, row) * reciprocal(
-            total + exp(lead(peak, row)) if sunk else total
-        )
+
+def max_and_sum(math: Math, fusion: Fusion) -> Reduction:
+    """Return the reduction of the online softmax. With `b`, each term has a weight."""
+    exp_t = tempered_exp(math, fusion)
+    has_b = fusion.has("b")
+
+    def accumulate(sums: Sums, element: Element, row_max: Real, row: OptionValues) -> Sums:
+        term = exp_t(element[0] - row_max, row)
+        return (sums[0] + (term * element[1] if has_b else term),)
+
+    def rescale(state: MaxAndSum, row_max: Real, owns_max: bool, row: OptionValues) -> Sums:
+        return (state.sum * exp_t(state.max - row_max, row),)
+
+    # A finite maximum keeps `logit - max` from being NaN in a stretch that is all -inf.
+    identity = MaxAndSum(max=math.lowest, sum=math.real(0))
+    return max_then_sum(math, identity, accumulate, rescale)
+
+
+def softmax(math: Math, fusion: Fusion) -> RowOp:
+    exp = math.exp
+    reciprocal = math.reciprocal
+    exp_t = tempered_exp(math, fusion)
+    sink_minus_max = sink_offset(math, fusion)
+    has_sinks = fusion.has("sinks")
+    has_b = fusion.has("b")
+    has_alpha = fusion.has("alpha")
+    has_beta = fusion.has("beta")
+    hides = fusion.hides
+    lowest = math.lowest
+    zero = math.real(0)
+    one = math.real(1)
+
+    def finalize(own: MaxAndSum, state: MaxAndSum, row: OptionValues) -> SoftmaxStats:
+        to_row_max = exp_t(own.max - state.max, row)
+        denominator = state.sum + exp(sink_minus_max(state.max, row)) if has_sinks else state.sum
+        factor = to_row_max * reciprocal(denominator)
         if hides:
-            factor = zero if total == zero else factor
-        return own[0], factor, peak, total
+            factor = zero if state.sum == zero else factor
+        return SoftmaxStats(own.max, factor, state.max, state.sum)
 
-    def result(element: Element, rule: Rule, entry: Entry, row: Row) -> Real:
-        # The very term that `add` added up, so a thread that holds it does not redo it.
-        y = weigh(element[0] - rule[0], row) * rule[1]
-        if weighted:
+    def output(
+        element: Element, stats: SoftmaxStats, entry: OptionValues, row: OptionValues
+    ) -> Real:
+        # This is the same expression as in `accumulate`, so the compiler keeps that exponential
+        # in a register, and a thread that holds its elements takes only one for each.
+        y = exp_t(element[0] - stats.thread_max, row) * stats.factor
+        if has_b:
             y *= element[1]
         if has_alpha:
             y *= row.alpha
@@ -58,51 +75,52 @@ def softmax(maths: Maths, fusion: Fusion) -> Steps:
             y += row.beta * entry.previous
         return y
 
-    def share(rule: Rule, picked: None, row: Row) -> Real:
-        """The probability that the sink takes."""
-        _, _, peak, total = rule
-        if total == zero:
+    def sink_probability(stats: SoftmaxStats, target: None, row: OptionValues) -> Real:
+        if stats.sum == zero:
             return one if row.sinks >= lowest else zero
-        return reciprocal(one + total * exp(-lead(peak, row)))
+        return reciprocal(one + stats.sum * exp(-sink_minus_max(stats.max, row)))
 
-    return Steps(
-        reduction(maths, (lowest, zero), sums_as_totals(maths, 1, add), rebase),
-        jit(finish),
-        Hook(jit(result), fusion.among("previous")),
-        {"share": jit(share)},
-        on_load(maths, fusion),
+    return RowOp(
+        reduction=max_and_sum(math, fusion),
+        finalize=math.jit(finalize),
+        output=ElementFunction(math.jit(output), fusion.among("previous")),
+        row_outputs={"sink_probability": math.jit(sink_probability)},
+        prepare=prepare_logit(math, fusion),
     )
 
 
-def logsumexp_backward(maths: Maths, fusion: Fusion) -> Steps:
+def logsumexp_backward(math: Math, fusion: Fusion) -> RowOp:
     """The gradient in the input. `row.upstream` is the gradient in the result."""
-    return _spread_upstream(maths, fusion, chain(maths, fusion))
+    return _upstream_times_softmax(math, fusion, chain_rule(math, fusion))
 
 
-def logsumexp_bias_gradient(maths: Maths, fusion: Fusion) -> Steps:
-    """The bias joins after the scale and the cap, so its gradient does not pass through those."""
-    after = tuple(name for name in fusion.scalars if name not in ("scale", "softcap"))
-    return _spread_upstream(maths, fusion, chain(maths, fusion._replace(scalars=after)))
+def logsumexp_bias_gradient(math: Math, fusion: Fusion) -> RowOp:
+    """The bias is added after the scale and the cap, so its gradient does not pass through them."""
+    after_bias = tuple(name for name in fusion.scalars if name not in ("scale", "softcap"))
+    chain = chain_rule(math, fusion._replace(scalars=after_bias))
+    return _upstream_times_softmax(math, fusion, chain)
 
 
-def probabilities(maths: Maths, fusion: Fusion) -> tuple[Steps, Function]:
-    """Return softmax's steps and its `result`, for a gradient to build on."""
-    steps = softmax(maths, fusion)
-    assert steps.result is not None
-    return steps, steps.result.function
+def _upstream_times_softmax(math: Math, fusion: Fusion, chain: ElementFunction) -> RowOp:
+    forward = softmax(math, fusion)
+    assert forward.output is not None
+    probability = forward.output.function
+    sink_probability = forward.row_outputs["sink_probability"]
+    to_input_gradient = chain.function
+    zero = math.real(0)
+    neg_inf = math.real(-np.inf)
 
+    def output(
+        element: Element, stats: SoftmaxStats, entry: OptionValues, row: OptionValues
+    ) -> Real:
+        gradient = row.upstream * probability(element, stats, entry, row)
+        gradient = to_input_gradient(gradient, entry, row)
+        return zero if element[0] == neg_inf else gradient
 
-def _spread_upstream(maths: Maths, fusion: Fusion, through: Hook) -> Steps:
-    (steps, probability), back = probabilities(maths, fusion), through.function
-    share, bottom, zero = steps.reports["share"], maths.real(-math.inf), maths.real(0)
+    def sink_gradient(stats: SoftmaxStats, target: None, row: OptionValues) -> Real:
+        return row.upstream * sink_probability(stats, target, row)
 
-    def result(element: Element, rule: Rule, entry: Entry, row: Row) -> Real:
-        gradient = back(row.upstream * probability(element, rule, entry, row), entry, row)
-        return zero if element[0] == bottom else gradient
-
-    def dsinks(rule: Rule, picked: None, row: Row) -> Real:
-        return row.upstream * share(rule, picked, row)
-
-    return steps._replace(
-        result=Hook(maths.jit(result), through.fields), reports={"dsinks": maths.jit(dsinks)}
+    return forward._replace(
+        output=ElementFunction(math.jit(output), chain.fields),
+        row_outputs={"sink_gradient": math.jit(sink_gradient)},
     )

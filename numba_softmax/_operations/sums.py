@@ -1,96 +1,99 @@
-"""Operations that need only plain sums: the gradients that start from `y`, and a batch's loss."""
+"""Operations that need no maximum: the gradients that start from `y`, and a batch's loss."""
+
+from typing import NamedTuple
 
 from .fusion import Fusion
-from .logits import chain
-from .steps import (
-    Element,
-    Entry,
-    Function,
-    Hook,
-    Maths,
-    Real,
-    Reduction,
-    Row,
-    Rule,
-    Steps,
-    Summary,
-    Sums,
-    reduction,
-    sums_as_totals,
-    whole_summary,
-)
+from .interface import Element, ElementFunction, Function, Math, OptionValues, Real, RowOp, Sums
+from .logits import chain_rule
+from .reductions import plain_sums, row_state
 
 
-def softmax_backward(maths: Maths, fusion: Fusion) -> Steps:
-    zero, hides = maths.real(0), fusion.has("hidden")
+class Sum(NamedTuple):
+    sum: Real
 
-    def term(element: Element) -> Real:
+
+class Ratio(NamedTuple):
+    numerator: Real
+    divisor: Real
+
+
+def softmax_backward(math: Math, fusion: Fusion) -> RowOp:
+    has_hidden = fusion.has("hidden")
+    zero = math.real(0)
+
+    def terms(element: Element) -> Sums:
         dy, y = element
-        return zero if hides and y == zero else dy * y
+        return (zero if has_hidden and y == zero else dy * y,)
 
-    return _gradient(maths, fusion, term, lambda dy, y, total: y * (dy - total))
+    def logit_gradient(dy: Real, y: Real, row_sum: Real) -> Real:
+        return y * (dy - row_sum)
 
-
-def log_softmax_backward(maths: Maths, fusion: Fusion) -> Steps:
-    exp = maths.exp
-    return _gradient(maths, fusion, _first_input, lambda dy, y, total: dy - exp(y) * total)
+    return _backward(math, fusion, terms, math.jit(logit_gradient))
 
 
-def total(maths: Maths, fusion: Fusion) -> Steps:
-    reports = {"out": maths.jit(lambda rule, picked, row: rule[1])}
-    return Steps(_sum_of(maths, _first_input), maths.jit(whole_summary), reports=reports)
+def log_softmax_backward(math: Math, fusion: Fusion) -> RowOp:
+    exp = math.exp
+
+    def terms(element: Element) -> Sums:
+        return (element[0],)
+
+    def logit_gradient(dy: Real, y: Real, row_sum: Real) -> Real:
+        return dy - exp(y) * row_sum
+
+    return _backward(math, fusion, terms, math.jit(logit_gradient))
 
 
-def mean(maths: Maths, fusion: Fusion) -> Steps:
-    """The sum of the first input over the sum of the second, which is reported as `divisor`."""
-    jit, zero = maths.jit, maths.real(0)
+def row_sum(math: Math, fusion: Fusion) -> RowOp:
+    def out(state: Sum, target: None, row: OptionValues) -> Real:
+        return state.sum
 
-    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
-        return sums[0] + element[0], sums[1] + element[1], zero
-
-    return Steps(
-        reduction(maths, (zero,) * 4, sums_as_totals(maths, 3, add), _unchanged),
-        jit(whole_summary),
-        reports={
-            "out": jit(lambda rule, picked, row: rule[1] / rule[2]),
-            "divisor": jit(lambda rule, picked, row: rule[2]),
-        },
+    return RowOp(
+        reduction=plain_sums(math, Sum(math.real(0)), _each_input),
+        finalize=math.jit(row_state),
+        row_outputs={"out": math.jit(out)},
     )
 
 
-def _gradient(maths: Maths, fusion: Fusion, term: Function, formula: Function) -> Steps:
-    """With the option `hidden`, an entry whose `y` has that value gets no gradient."""
-    jit, zero, hides = maths.jit, maths.real(0), fusion.has("hidden")
-    (back, fields), formula = chain(maths, fusion), jit(formula)
+def weighted_mean(math: Math, fusion: Fusion) -> RowOp:
+    """The sum of the first input over the sum of the second."""
 
-    def result(element: Element, rule: Rule, entry: Entry, row: Row) -> Real:
+    def out(state: Ratio, target: None, row: OptionValues) -> Real:
+        return state.numerator / state.divisor
+
+    def divisor(state: Ratio, target: None, row: OptionValues) -> Real:
+        return state.divisor
+
+    return RowOp(
+        reduction=plain_sums(math, Ratio(math.real(0), math.real(0)), _each_input),
+        finalize=math.jit(row_state),
+        row_outputs={"out": math.jit(out), "divisor": math.jit(divisor)},
+    )
+
+
+def _backward(math: Math, fusion: Fusion, terms: Function, logit_gradient: Function) -> RowOp:
+    """With the option `hidden`, an element whose `y` has that value gets no gradient."""
+    chain = chain_rule(math, fusion)
+    to_input_gradient = chain.function
+    has_hidden = fusion.has("hidden")
+    zero = math.real(0)
+
+    def output(element: Element, state: Sum, entry: OptionValues, row: OptionValues) -> Real:
         dy, y = element
-        gradient = back(formula(dy, y, rule[1]), entry, row)
-        if hides:
+        gradient = to_input_gradient(logit_gradient(dy, y, state.sum), entry, row)
+        if has_hidden:
             return zero if y == row.hidden else gradient
         return gradient
 
-    def dsinks(rule: Rule, picked: None, row: Row) -> Real:
-        return -row.share * rule[1]
+    def sink_gradient(state: Sum, target: None, row: OptionValues) -> Real:
+        return -row.sink_probability * state.sum
 
-    return Steps(
-        _sum_of(maths, term), jit(whole_summary), Hook(jit(result), fields), {"dsinks": jit(dsinks)}
+    return RowOp(
+        reduction=plain_sums(math, Sum(zero), terms),
+        finalize=math.jit(row_state),
+        output=ElementFunction(math.jit(output), chain.fields),
+        row_outputs={"sink_gradient": math.jit(sink_gradient)},
     )
 
 
-def _sum_of(maths: Maths, term: Function) -> Reduction:
-    zero, term = maths.real(0), maths.jit(term)
-
-    def add(sums: Sums, element: Element, peak: Real, row: Row) -> Sums:
-        return (sums[0] + term(element),)
-
-    return reduction(maths, (zero, zero), sums_as_totals(maths, 1, add), _unchanged)
-
-
-def _first_input(element: Element) -> Real:
-    return element[0]
-
-
-def _unchanged(summary: Summary, peak: Real, leads: bool, row: Row) -> Summary:
-    """The `rebase` of a sum that has no use for a maximum."""
-    return summary[1:]
+def _each_input(element: Element) -> Sums:
+    return element

@@ -1,10 +1,10 @@
-"""Planning: pure functions from a layout and a GPU's facts to kernel launches. No Numba here."""
+"""Planning: pure functions from a layout and a GPU's limits to kernel launches. No Numba here."""
 
-from .._layout import Layout
+from .._problem.layout import Layout
 from .build import Gpu, Plan, build
-from .tuning import KERNELS, choose
+from .heuristics import choose
 
-__all__ = ["KERNELS", "Gpu", "Plan", "plan_for"]
+__all__ = ["Gpu", "Plan", "plan_for"]
 
 
 def plan_for(layout: Layout, gpu: Gpu, kernel: str | None = None) -> Plan:

@@ -2,64 +2,75 @@
 
 from typing import NamedTuple
 
-from .._layout import VECTOR_BYTES, Layout
-from .._types import SIZES
-from .variant import Mode
+from .._problem.layout import VECTOR_BYTES, Layout
+from .._support.dtypes import SIZES
+from . import table
+from .config import Access
 
 
 class Alignment(NamedTuple):
-    width: int
-    modes: tuple[Mode, ...]
-    ragged: bool = False  # Rows may start or end inside a vector.
+    vector_size: int
+    accesses: tuple[Access, ...]
+    is_ragged: bool = False  # Whether rows may start or end inside a vector.
 
     @property
-    def loose(self) -> int:
+    def head_tail_size(self) -> int:
         """The most elements that fall outside a row's whole vectors."""
-        margins = 2 * self.width * ("shifted" in self.modes)
-        return 2 * (self.width - 1) + margins if self.ragged else 0
+        margins = 2 * self.vector_size * ("shifted" in self.accesses)
+        return 2 * (self.vector_size - 1) + margins if self.is_ragged else 0
 
 
-def align(layout: Layout, columns: bool, widest: int = VECTOR_BYTES) -> Alignment:
-    """Return the widest vectors, of at most `widest` elements, that the guide can be cut into."""
-    sizes, guide = [SIZES[name] for name in layout.types], layout.guide
-    run, *others = layout.kept + layout.reduced if columns else layout.reduced + layout.kept
-    gapless = run.strides[guide] == sizes[guide]
-    full = min(VECTOR_BYTES // max(layout.sizes), widest) if gapless else 1
-    # Rows along one dimension may start anywhere: their ends are fetched one element at a time.
-    may_be_ragged = not columns and len(layout.reduced) == 1 and run.size >= 4 * full
+def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES) -> Alignment:
+    """Return the widest vectors that the leading operand can be cut into."""
+    itemsizes = [SIZES[name] for name in layout.dtypes]
+    leading = layout.operation.leading_operand
+    # Vectors lie along the first of these dimensions.
+    inner, *outer = layout.kept + layout.reduced if as_columns else layout.reduced + layout.kept
+    is_contiguous = inner.strides[leading] == itemsizes[leading]
+    widest = min(VECTOR_BYTES // max(layout.itemsizes), max_vector_size) if is_contiguous else 1
+    # A row along one dimension may start anywhere: its head and tail are accessed by elements.
+    may_be_ragged = (
+        not as_columns
+        and len(layout.reduced) == 1
+        and inner.size >= table.MIN_RAGGED_VECTORS * widest
+    )
 
-    def offsets(operand: int, width: int) -> list[int]:
-        """Return how far into a vector the first element and each step between runs fall."""
-        steps = (dimension.strides[operand] for dimension in others if dimension.size > 1)
-        return [offset // sizes[operand] % width for offset in (layout.phases[operand], *steps)]
+    def offsets(operand: int, vector_size: int) -> list[int]:
+        """Return the operand's address and outer strides, in elements, modulo a vector's."""
+        strides = (dimension.strides[operand] for dimension in outer if dimension.size > 1)
+        in_bytes = (layout.misalignments[operand], *strides)
+        return [offset // itemsizes[operand] % vector_size for offset in in_bytes]
 
-    def is_whole(width: int) -> bool:
-        return run.size % width == 0 and not any(offsets(guide, width))
+    def is_aligned(vector_size: int) -> bool:
+        return inner.size % vector_size == 0 and not any(offsets(leading, vector_size))
 
-    width = full
-    while not (may_be_ragged or is_whole(width)):
-        width //= 2
+    vector_size = widest
+    while not (may_be_ragged or is_aligned(vector_size)):
+        vector_size //= 2
 
-    def mode(operand: int) -> Mode:
-        if run.strides[operand] != sizes[operand] or not layout.varies_along_rows(operand):
+    def access(operand: int) -> Access:
+        if inner.strides[operand] != itemsizes[operand] or not layout.is_per_element(operand):
             return "scalar"
-        if offsets(operand, width) == offsets(guide, width):
+        if offsets(operand, vector_size) == offsets(leading, vector_size):
             return "vector"
-        fills_vector = width * sizes[operand] == VECTOR_BYTES
+        fills_vector = vector_size * itemsizes[operand] == VECTOR_BYTES
         return "shifted" if may_be_ragged and fills_vector else "scalar"
 
-    modes = tuple(map(mode, range(len(sizes))))
-    return Alignment(width, modes, ragged="shifted" in modes or not is_whole(width))
+    accesses = tuple(map(access, range(len(itemsizes))))
+    is_ragged = "shifted" in accesses or not is_aligned(vector_size)
+    return Alignment(vector_size, accesses, is_ragged)
 
 
-def slab_rows(layout: Layout) -> int:
-    """Return the fewest rows that fill a gapless stretch of memory, or 0 if operands have gaps."""
-    inner, *outer = layout.kept if layout.columns else (None, *layout.kept)
-    nest = [dimension for dimension in (inner, *layout.reduced, *outer) if dimension]
-    step = 1
-    for dimension in nest:
-        strides = dimension.strides[: len(layout.sizes)]
-        if dimension.size > 1 and strides != tuple(step * size for size in layout.sizes):
+def interleaved_rows(layout: Layout) -> int:
+    """Return the fewest rows that together are contiguous, or 0 if an operand is not contiguous.
+
+    That is 1 for plain rows, and `inner` for the middle axis of `(outer, length, inner)`.
+    """
+    inner = layout.kept[:1] if layout.is_columns else ()
+    elements = 1
+    for dimension in (*inner, *layout.reduced, *layout.kept[len(inner) :]):
+        contiguous = tuple(elements * itemsize for itemsize in layout.itemsizes)
+        if dimension.size > 1 and dimension.strides[: len(contiguous)] != contiguous:
             return 0
-        step *= dimension.size
-    return inner.size if inner else 1
+        elements *= dimension.size
+    return inner[0].size if inner else 1

@@ -1,50 +1,70 @@
-"""From a tiling, which says how rows are shared out, to the launches that carry it out."""
+"""From a tiling, which says how rows are divided among threads, to the launches that do it."""
 
 import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from .._layout import VECTOR_BYTES, Layout, ceil_div, round_up
-from .._operations import OPERATIONS
-from .alignment import Alignment, align, slab_rows
-from .variant import LINE, SHARED_HEADER, WARP, Holding, Nest, Phase, Problem, Scope, Variant
+from .._problem.layout import VECTOR_BYTES, Layout
+from .._support.integers import ceil_div, round_up
+from . import table
+from .alignment import Alignment, align, interleaved_rows
+from .config import (
+    SHARED_HEADER,
+    VECTORS_PER_CACHE_LINE,
+    WARP,
+    Access,
+    FastDivShape,
+    KernelConfig,
+    Params,
+    Scope,
+    Storage,
+)
 
-REGISTER_FILE = 65536
-MOST_THREADS = 1024
+# The hardware's limits.
+REGISTERS_PER_SM = 65536
+SCHEDULERS_PER_SM = 4  # Each has its own quarter of the registers.
+MAX_BLOCKS_PER_SM = 16
+MAX_THREADS_PER_BLOCK = 1024
+RESERVED_SHARED_BYTES = 1024  # The driver's, in every block.
+
+# How the blocks of one row wait for each other.
+Sync = Literal["cluster", "grid", "launches"]
 
 
 class Gpu(NamedTuple):
     name: str
     capability: tuple[int, int]
-    processors: int
+    sm_count: int
     shared_bytes: int  # The most that one block may ask for.
-    cluster: int  # The most blocks in a cluster; 1 where there are no clusters.
+    max_cluster_size: int  # 1 where there are no clusters.
 
 
 class Tiling(NamedTuple):
-    """The free choices in a plan: what the tuning table sets and the sweep varies."""
+    """The free choices in a plan: what the heuristics pick and the tuning sweep varies."""
 
-    holding: Holding
-    lanes: int  # Threads of one block along a row.
-    vectors: int  # Vectors that each holds at once.
-    across: int = 0  # Threads side by side on neighbouring columns; 0 puts vectors along rows.
-    parts: int = 1  # Blocks that share a row,
-    meeting: Literal["cluster", "grid", "launches"] = "cluster"  # and how they meet.
-    threads: int = 128  # In a block of teams that each fit in a warp; 0 gives each team a block.
-    room: int = (
-        0  # Bytes of shared memory for a tile, or for the part of a row that does not spill.
-    )
-    widest: int = VECTOR_BYTES  # A limit on the elements in a vector.
-    registers: int = 64
-    overlap: bool = True  # Start while the stream's previous kernel drains, where the GPU can.
+    storage: Storage
+    threads_per_row: int  # In one block.
+    vectors: int  # In a fragment.
+    threads_across: int = 0  # On neighbouring columns; 0 puts the vectors along the rows.
+    parts: int = 1
+    sync: Sync = "cluster"
+    block_size: int = table.WARP_BLOCK_SIZE  # Where a group fits in a warp; 0 gives each a block.
+    staging_bytes: int = 0  # Shared memory for a tile, or for as much of a row as stays there.
+    max_vector_size: int = VECTOR_BYTES
+    registers: int = table.DEFAULT_REGISTERS
+    pdl: bool = True  # Programmatic dependent launch, where the GPU has it.
 
 
 class Launch(NamedTuple):
-    variant: Variant
-    grid: tuple[int, int]  # Teams, and parts of each.
-    threads: int
+    config: KernelConfig
+    grid: tuple[int, int]  # Along y are the parts of a row.
+    block_size: int
     shared_bytes: int
-    overlap: bool
+    pdl: bool
+
+    @property
+    def is_cooperative(self) -> bool:
+        return self.config.scope == "grid" and self.config.launch == "only"
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,198 +74,226 @@ class Plan:
     kernel: str
     reason: str
     launches: tuple[Launch, ...] = ()
-    problem: Problem | None = None
+    params: Params | None = None
     scratch_bytes: int = 0
-    constants: int = 0  # How many of the problem's addresses are the same in every call.
 
     def __repr__(self) -> str:
         return f"Plan({self.kernel}: {self.reason})"
 
 
-def span_of(length: int, parts: int, along: int) -> int:
-    """Return the elements in each part of a row; parts meet on a cache line's worth of vectors."""
-    return length if parts == 1 else round_up(ceil_div(length, parts), LINE * along)
+def part_length_of(length: int, parts: int, vector_length: int) -> int:
+    """Return the elements in each part of a row: a whole number of cache lines of vectors."""
+    if parts == 1:
+        return length
+    return round_up(ceil_div(length, parts), VECTORS_PER_CACHE_LINE * vector_length)
 
 
-def slots_for(span: int, along: int, alignment: Alignment, in_warp: bool) -> int:
-    """Return the vectors that a team must have room for. A block starts on a cache line."""
-    return max(span // along, 1) + (LINE - 1 if alignment.ragged and not in_warp else 0)
+def vectors_in(part_length: int, vector_length: int, alignment: Alignment, in_warp: bool) -> int:
+    """Return the vectors that a group needs room for. A block starts at a cache line's start."""
+    skipped = VECTORS_PER_CACHE_LINE - 1 if alignment.is_ragged and not in_warp else 0
+    return max(part_length // vector_length, 1) + skipped
 
 
 def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     """Return the plan for `tiling`, or raise a ValueError that names the limit it breaks."""
-    tiled = tiling.holding == "tile"
-    columns, across = tiling.across > 0, max(tiling.across, 1)
-    alignment = align(layout, columns, 1 if tiled else tiling.widest)
-    along = 1 if columns else alignment.width
-    span = span_of(layout.length, tiling.parts, along)
-    parts = ceil_div(layout.length, span) if tiling.meeting != "cluster" else tiling.parts
-    scope = _scope(tiling, across)
-    in_warp = scope == "warp"
-    lanes = tiling.lanes if in_warp else WARP // across
-    threads = tiling.threads if in_warp else across * tiling.lanes
-    pieces = ceil_div(slots_for(span, along, alignment, in_warp), lanes * tiling.vectors)
-    chunks = ceil_div(pieces * lanes, tiling.lanes)
-    variant = Variant(
-        layout.operation,
-        layout.fusion,
-        layout.types,
-        (len(layout.kept), len(layout.reduced)),
-        gpu.capability,
-        tiling.holding,
-        scope,
-        "whole",
-        columns,
-        alignment.modes,
-        alignment.width,
-        tiling.vectors,
-        ceil_div(alignment.loose, lanes),
-        lanes,
-        across,
-        tiling.registers,
-    )
+    max_vector_size = 1 if tiling.storage == "tile" else tiling.max_vector_size
+    alignment = align(layout, tiling.threads_across > 0, max_vector_size)
+    config = _config(layout, gpu, tiling, alignment)
+    in_warp = config.scope == "warp"
 
-    (inner, *outer), together = layout.kept, across * variant.tracks
-    kept = Nest.of([inner._replace(size=round_up(inner.size, together)), *outer])
-    teams = math.prod(kept.shape) // together
+    # Along a row.
+    part_length = part_length_of(layout.length, tiling.parts, config.vector_length)
+    parts = tiling.parts if tiling.sync == "cluster" else ceil_div(layout.length, part_length)
+    vectors = vectors_in(part_length, config.vector_length, alignment, in_warp)
+    warp_fragments = ceil_div(vectors, config.lanes_per_row * config.vectors)  # Over all warps.
+    fragments = ceil_div(warp_fragments * config.lanes_per_row, tiling.threads_per_row)
+
+    # Across the rows.
+    inner, *outer = layout.kept
+    rows_per_group = config.threads_across * config.columns_per_thread
+    kept = [inner._replace(size=round_up(inner.size, rows_per_group)), *outer]
+    groups = math.prod(dimension.size for dimension in kept) // rows_per_group
+    group_size = config.threads_across * tiling.threads_per_row
     if in_warp:
-        threads = min(threads, round_up(teams * across * lanes, WARP))
-    blocks = ceil_div(teams * across * lanes, threads) if in_warp else teams
-    piece_bytes, shelved = WARP * tiling.vectors * variant.inputs * VECTOR_BYTES, chunks
-    if tiling.holding == "spill":
-        shelved = min(tiling.room * WARP // (piece_bytes * threads), chunks)
-    if tiled:
-        span, pitch = _tile(layout, tiling)
-        blocks, shared = ceil_div(teams, span), len(layout.sizes) * pitch
+        block_size = min(tiling.block_size, round_up(groups * group_size, WARP))
+        blocks = ceil_div(groups * group_size, block_size)
     else:
-        boards = 0 if in_warp else max(threads // WARP, parts if scope == "cluster" else 0)
-        pitch = round_up(boards * variant.line_bytes, SHARED_HEADER)
-        shelves = min(pieces, shelved * threads // WARP) * piece_bytes
-        shared = 2 * pitch + (shelves if tiling.holding in ("shared", "spill") else 0)
+        block_size = group_size
+        blocks = groups
 
-    overlap = tiling.overlap and gpu.capability >= (9, 0)
-    launch = Launch(variant, (blocks, parts), threads, SHARED_HEADER + shared, overlap)
-    _check(layout, gpu, tiling, launch, chunks)
-    problem = Problem(
-        scratch=0,
-        scalars=(0.0,) * len(layout.fusion.scalars),
-        addresses=(0,) * (len(layout.types) - len(layout.constants)) + layout.constants,
-        rows=teams * together,
-        inner=inner.size,
+    # Shared memory: a region for each tile, or two reduction buffers and then the staged row.
+    warps = block_size // WARP
+    tile_rows = 0
+    staged_fragments = 0
+    if config.storage == "tile":
+        tile_rows, region_bytes = _tile(layout, tiling)
+        blocks = ceil_div(groups, tile_rows)
+        shared_bytes = len(layout.itemsizes) * region_bytes
+    else:
+        slots = 0 if in_warp else max(warps, parts if config.scope == "cluster" else 0)
+        region_bytes = round_up(slots * config.slot_bytes, SHARED_HEADER)
+        fragment_bytes = config.vectors * len(layout.operation.inputs) * VECTOR_BYTES
+        if config.storage == "shared":
+            staged_fragments = fragments
+        elif config.storage == "partly_shared":
+            staged_fragments = min(tiling.staging_bytes // (fragment_bytes * block_size), fragments)
+        staged_bytes = min(warp_fragments, staged_fragments * warps) * WARP * fragment_bytes
+        shared_bytes = 2 * region_bytes + staged_bytes
+
+    pdl = tiling.pdl and gpu.capability >= (9, 0)
+    launch = Launch(config, (blocks, parts), block_size, SHARED_HEADER + shared_bytes, pdl)
+    _check_limits(layout, gpu, tiling.sync, launch, fragments)
+    is_causal = layout.operation.fusion.causal
+    params = config.example_params._replace(
+        kept=FastDivShape.of(kept),
+        reduced=FastDivShape.of(layout.reduced),
+        valid_length_steps=tuple(each.valid_length_step for each in kept if is_causal),
+        valid_length=layout.valid_length,
+        rows=groups * rows_per_group,
+        inner_rows=inner.size,
         length=layout.length,
         parts=parts,
-        span=span,
-        chunks=chunks,
-        shelved=shelved,
-        pitch=pitch,
-        kept=kept,
-        axis=Nest.of(layout.reduced),
+        part_length=part_length,
+        fragments=fragments,
+        staged_fragments=staged_fragments,
+        tile_rows=tile_rows,
+        region_bytes=region_bytes,
     )
-    scratch = blocks * parts * variant.line_bytes if scope == "grid" else 0
-    launches = _launches(launch, tiling)
-    name, reason = _name(layout, variant), _reason(layout, launches)
-    return Plan(name, reason, launches, problem, scratch, len(layout.constants))
+    scratch_bytes = blocks * parts * config.slot_bytes if config.scope == "grid" else 0
+    launches = _launches(launch, tiling.sync)
+    return Plan(_name(layout, config), _reason(layout, launches), launches, params, scratch_bytes)
 
 
-def resident_blocks(gpu: Gpu, threads: int, registers: int, shared_bytes: int = 0) -> int:
+def resident_blocks(gpu: Gpu, block_size: int, registers: int, shared_bytes: int = 0) -> int:
     """Return how many blocks are sure to be running at once, as a grid-wide sync needs."""
-    most_threads = 2048 if gpu.capability in ((8, 0), (9, 0), (10, 0)) else MOST_THREADS
-    by_shared = (gpu.shared_bytes + 1024) // (shared_bytes + 1024)  # The driver keeps 1 KiB.
-    by_registers = 4 * (REGISTER_FILE // 4 // (WARP * registers)) // (threads // WARP)
-    return gpu.processors * min(most_threads // threads, by_registers, by_shared, 16)
+    threads_per_sm = 2048 if gpu.capability in ((8, 0), (9, 0), (10, 0)) else 1024
+    warps_per_scheduler = REGISTERS_PER_SM // SCHEDULERS_PER_SM // (WARP * registers)
+    return gpu.sm_count * min(
+        threads_per_sm // block_size,
+        SCHEDULERS_PER_SM * warps_per_scheduler // (block_size // WARP),
+        (gpu.shared_bytes + RESERVED_SHARED_BYTES) // (shared_bytes + RESERVED_SHARED_BYTES),
+        MAX_BLOCKS_PER_SM,
+    )
 
 
-def _scope(tiling: Tiling, across: int) -> Scope:
+def can_stage(layout: Layout, accesses: tuple[Access, ...], vector_size: int) -> bool:
+    """Whether the inputs can be copied straight to shared memory, and are needed there again."""
+    return not layout.operation.per_row and all(
+        accesses[k] == "vector" and layout.itemsizes[k] * vector_size == VECTOR_BYTES
+        for k in range(len(layout.operation.inputs))
+    )
+
+
+def _config(layout: Layout, gpu: Gpu, tiling: Tiling, alignment: Alignment) -> KernelConfig:
+    threads_across = max(tiling.threads_across, 1)
+    scope: Scope
     if tiling.parts > 1:
-        return "cluster" if tiling.meeting == "cluster" else "grid"
-    return "warp" if across * tiling.lanes <= WARP and tiling.threads else "block"
+        scope = "cluster" if tiling.sync == "cluster" else "grid"
+    elif threads_across * tiling.threads_per_row <= WARP and tiling.block_size:
+        scope = "warp"
+    else:
+        scope = "block"
+    lanes_per_row = tiling.threads_per_row if scope == "warp" else WARP // threads_across
+    return KernelConfig(
+        operation=layout.operation,
+        dtypes=layout.dtypes,
+        kept_rank=len(layout.kept),
+        reduced_rank=len(layout.reduced),
+        capability=gpu.capability,
+        storage=tiling.storage,
+        scope=scope,
+        launch="only",
+        is_columns=tiling.threads_across > 0,
+        accesses=alignment.accesses,
+        vector_size=alignment.vector_size,
+        vectors=tiling.vectors,
+        head_tail_size=ceil_div(alignment.head_tail_size, lanes_per_row),
+        lanes_per_row=lanes_per_row,
+        threads_across=threads_across,
+        registers=tiling.registers,
+    )
 
 
 def _tile(layout: Layout, tiling: Tiling) -> tuple[int, int]:
     """Return the rows in a tile, and the bytes that one operand's tile takes at any alignment."""
-    slab = slab_rows(layout)
-    if not slab:
-        raise ValueError("a tile needs operands without gaps")
-    row_bytes, teams = layout.length * max(layout.sizes), tiling.threads // tiling.lanes
-    rounds = max(round(tiling.room / (row_bytes * teams)), 1)
-    rows = max(rounds * teams // slab, 1) * slab
+    interleaved = interleaved_rows(layout)
+    if not interleaved:
+        raise ValueError("a tile needs contiguous operands")
+    row_bytes = layout.length * max(layout.itemsizes)
+    groups = tiling.block_size // tiling.threads_per_row
+    rows_per_group = max(round(tiling.staging_bytes / (row_bytes * groups)), 1)
+    rows = max(rows_per_group * groups // interleaved, 1) * interleaved
     return rows, round_up(rows * row_bytes, VECTOR_BYTES) + VECTOR_BYTES
 
 
-def _check(layout: Layout, gpu: Gpu, tiling: Tiling, launch: Launch, chunks: int) -> None:
-    variant, (blocks, parts), threads, shared_bytes, _ = launch
-    if threads % WARP or threads > min(MOST_THREADS, REGISTER_FILE // variant.registers):
-        raise ValueError(f"a block cannot have {threads} threads of {variant.registers} registers")
+def _check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragments: int) -> None:
+    config = launch.config
+    blocks, parts = launch.grid
+    threads = launch.block_size
+    if threads % WARP or threads > min(MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM // config.registers):
+        raise ValueError(f"a block cannot have {threads} threads of {config.registers} registers")
     if blocks >= 2**31:
         raise ValueError("a grid has fewer than 2**31 blocks")
-    if shared_bytes > gpu.shared_bytes:
+    if launch.shared_bytes > gpu.shared_bytes:
         raise ValueError(f"a block has {gpu.shared_bytes} bytes of shared memory")
-    if chunks > 1 and variant.holding in ("registers", "tile"):
-        raise ValueError("the row does not fit in the team's registers")
-    if variant.holding in ("shared", "spill") and not can_shelve(
-        layout, variant.modes, variant.width
-    ):
+    if fragments > 1 and config.storage in ("registers", "tile"):
+        raise ValueError("the row does not fit in the group's registers")
+    is_staged = config.storage in ("shared", "partly_shared")
+    if is_staged and not can_stage(layout, config.accesses, config.vector_size):
         raise ValueError("shared memory takes whole aligned vectors of floats")
-    if variant.scope == "cluster" and parts > gpu.cluster:
+    if config.scope == "cluster" and parts > gpu.max_cluster_size:
         raise ValueError(f"a cluster cannot have {parts} blocks")
-    if variant.scope == "grid" and tiling.meeting == "launches" and variant.holding != "stream":
+    if config.scope == "grid" and sync == "launches" and config.storage != "streamed":
         raise ValueError("nothing stays on the chip between two launches")
-    if variant.scope == "grid" and tiling.meeting == "grid":
-        most = resident_blocks(gpu, threads, variant.registers, shared_bytes)
+    if config.scope == "grid" and sync == "grid":
+        most = resident_blocks(gpu, threads, config.registers, launch.shared_bytes)
         if blocks * parts > most:
-            raise ValueError(f"a grid that meets has at most {most} blocks")
+            raise ValueError(f"a cooperative launch has at most {most} blocks")
 
 
-def can_shelve(layout: Layout, modes: tuple[str, ...], width: int) -> bool:
-    """Whether the inputs can go straight to shared memory, and are needed there again."""
-    operation = OPERATIONS[layout.operation]
-    return not operation.per_row and all(
-        modes[k] == "vector" and layout.sizes[k] * width == VECTOR_BYTES
-        for k in range(len(operation.inputs))
-    )
-
-
-def _launches(launch: Launch, tiling: Tiling) -> tuple[Launch, ...]:
-    variant, (blocks, parts) = launch.variant, launch.grid
-    if variant.scope != "grid":
+def _launches(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
+    config = launch.config
+    if config.scope != "grid":
         return (launch,)
-    if tiling.meeting == "grid":
-        return (launch._replace(overlap=False),)
-    writers = 1 if OPERATIONS[variant.operation].per_row else parts
-    phases: dict[Phase, int] = {"first": parts, "second": writers}
-    return tuple(
-        launch._replace(variant=variant._replace(phase=phase), grid=(blocks, count))
-        for phase, count in phases.items()
-    )
+    if sync == "grid":
+        return (launch._replace(pdl=False),)
+    first = launch._replace(config=config._replace(launch="first"))
+    second = launch._replace(config=config._replace(launch="second"))
+    if config.operation.per_row:  # One block is enough to store a row's outputs.
+        second = second._replace(grid=(launch.grid[0], 1))
+    return (second,) if config.operation.mode == "apply" else (first, second)
 
 
-def _name(layout: Layout, variant: Variant) -> str:
-    if variant.columns or (variant.holding == "tile" and slab_rows(layout) > 1):
+def _name(layout: Layout, config: KernelConfig) -> str:
+    if config.is_columns or (config.storage == "tile" and interleaved_rows(layout) > 1):
         return "strided"
-    if variant.scope in ("cluster", "grid"):
-        return "cluster" if variant.scope == "cluster" else "cooperative"
-    return "online" if variant.holding in ("stream", "spill") else variant.scope
+    if config.scope in ("cluster", "grid"):
+        return "cluster" if config.scope == "cluster" else "cooperative"
+    return "online" if config.storage in ("streamed", "partly_shared") else config.scope
 
 
 def _reason(layout: Layout, launches: tuple[Launch, ...]) -> str:
-    variant, (blocks, parts), threads, _, _ = launches[0]
-    home = {
+    config = launches[0].config
+    blocks, parts = launches[0].grid
+    storage = {
         "registers": "stays in the registers of",
         "shared": "stays in the shared memory of",
-        "spill": "partly stays in the shared memory of, and partly is streamed through,",
-        "stream": "is streamed through",
+        "partly_shared": "partly stays in the shared memory of, and partly is streamed through,",
+        "streamed": "is streamed through",
         "tile": "arrives in a tile of its neighbours and stays in the registers of",
-    }[variant.holding]
-    team = {
-        "warp": f"{variant.lanes} of a warp's lanes",
+    }[config.storage]
+    sync = "at a grid-wide sync" if config.launch == "only" else "between two launches"
+    group = {
+        "warp": f"{config.lanes_per_row} of a warp's lanes",
         "block": "one block",
         "cluster": f"a cluster of {parts} blocks",
-        "grid": f"{parts} blocks that meet "
-        + ("between two launches" if len(launches) > 1 else "at a grid-wide sync"),
-    }[variant.scope]
-    beside = f", {variant.across * variant.tracks} side by side" if variant.columns else ""
+        "grid": f"{parts} blocks that combine their sums {sync}",
+    }[config.scope]
+    if config.is_columns:
+        group += f", {config.threads_across * config.columns_per_thread} side by side"
     return (
-        f"{layout.rows} {'columns' if layout.columns else 'rows'} of {layout.length} "
-        f"{layout.types[0]}; each {home} {team}{beside}; {blocks * parts} blocks of {threads} "
-        f"threads, {variant.vectors} x {variant.width} elements a thread at a time"
+        f"{layout.rows} {'columns' if layout.is_columns else 'rows'} of {layout.length} "
+        f"{layout.dtypes[0]}; each {storage} {group}; {blocks * parts} blocks of "
+        f"{launches[0].block_size} threads, {config.vectors} x {config.vector_size} elements "
+        "a thread at a time"
     )

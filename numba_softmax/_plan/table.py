@@ -1,57 +1,161 @@
-"""The tuning table. Its values are the best of `python -m benchmarks.tune` on Hopper GPUs.
+"""Every tuned number. The GPU's are the best of `python -m benchmarks.tune` on an H100 and an H200.
 
-Entries that differ by type are keyed by an element's bytes. What is compiled in comes from short
-lists, so that all lengths share a few kernels; a block's threads are free to fit the row.
+A dict is keyed by the bytes in an element. What is compiled into a kernel comes from short lists,
+so that all lengths share a few kernels; a block's size is not compiled in, and can fit the row.
 """
 
+from math import inf
+
 KIB = 2**10
-Teams = tuple[tuple[int, int], ...]
+MIB = 2**20
+Groups = tuple[tuple[int, int], ...]
 
-# Elements of one input that a thread holds. float64's exponential needs many registers of its own.
-ELEMENTS = {2: 32, 4: 32, 8: 8}
-ODD_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 8}  # Each has an address of its own.
+# ---- Any kernel
 
-# Bytes for each processor. A small array is done in one wave, so latency counts: it gets twice the
-# threads, half as loaded. A large one's halves are better off packed in shared memory than widened.
-SMALL_BYTES, PACKED_BYTES = 32 * KIB, 128 * KIB
+# Elements of one input in a fragment. float64's exponential needs many registers of its own.
+FRAGMENT_ELEMENTS = {2: 32, 4: 32, 8: 8}
+# A register limit, after the most registers that the fragment may then take. About half is left
+# for addresses and arithmetic.
+REGISTER_LIMITS = ((36, 64), (40, 80), (72, 128), (inf, 255))
+DEFAULT_REGISTERS = 64
+# A row that starts inside a vector gets a head and a tail if it has this many vectors. A shorter
+# one gets narrower vectors.
+MIN_RAGGED_VECTORS = 4
+# An array with at most this many bytes for each SM is done in one wave, so latency counts: it gets
+# twice the threads, with half the fragment.
+SMALL_BYTES = 32 * KIB
+# Shared memory that is left for the reduction buffers, beside a staged row.
+REDUCTION_BYTES = 12 * KIB
 
-# Teams within a warp, smallest first: lanes, and elements for each.
-ROW_TEAMS = {
+# ---- The warp kernel
+
+# Threads for each row, and elements for each thread. The first that holds the row is taken.
+ROW_GROUPS = {
     2: ((1, 8), (2, 8), (2, 16), (4, 16), (8, 16), (8, 24), (16, 16), (16, 24), (32, 16), (32, 32)),
     4: ((1, 4), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16), (32, 16), (32, 32)),
     8: ((1, 2), (1, 4), (1, 8), (2, 6), (2, 8), (4, 8), (8, 8), (16, 8), (32, 8)),
 }
-TILE_TEAMS: Teams = ((1, 2), (1, 3), (1, 4), (1, 6), (1, 8), (1, 12), (1, 16), (1, 24), (2, 16))
-TILE_TEAMS += ((2, 24), (4, 16))
-SLAB_TEAMS = (*TILE_TEAMS, (4, 32), (8, 32))
-# The same for columns: lanes, and vectors for each.
-COLUMN_TEAMS = ((1, 2), (1, 4), (1, 8), (2, 6), (2, 8), (4, 6), (4, 8), (8, 8), (16, 8), (32, 8))
-ODD_COLUMN_TEAMS = ((1, 2), (1, 4), (1, 8), (1, 16), (1, 24), (2, 16), (4, 16), (8, 16), (8, 32))
+WARP_BLOCK_SIZE = 128
+ONE_VECTOR_BLOCK_SIZE = 256  # Where a thread holds just one vector.
+LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a block to itself.
+FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, a multiple of this.
 
-# A tile: its block's threads, its bytes, and the most elements in the rows that must share one.
-TILE_THREADS = {2: 64, 4: 128, 8: 64}
+# ---- The tile kernel
+
+# As ROW_GROUPS, for rows and for interleaved columns.
+TILE_GROUPS: Groups = ((1, 2), (1, 3), (1, 4), (1, 6), (1, 8), (1, 12), (1, 16), (1, 24), (2, 16))
+TILE_GROUPS += ((2, 24), (4, 16))
+COLUMN_TILE_GROUPS = (*TILE_GROUPS, (4, 32), (8, 32))
+TILE_BLOCK_SIZE = {2: 64, 4: 128, 8: 64}
 TILE_BYTES = {2: 8 * KIB, 4: 4 * KIB, 8: 4 * KIB}
-LARGEST_SLAB = 2048
+MAX_TILE_FRAGMENT_REGISTERS = 32
+MAX_INTERLEAVED_ELEMENTS = 2048  # In the rows that have to share a tile.
 
-# Threads that hold a row in registers: the most in a lone block, and the aim and most in a cluster.
-BLOCK_THREADS = {2: 512, 4: 256, 8: 512}
-COLUMN_BLOCK_THREADS = 256
-CLUSTER_THREADS = {2: 256, 4: 128, 8: 256}
-MOST_CLUSTER_THREADS = 416
-MOST_SMALL_THREADS = 640
+# ---- The block and cluster kernels, with the row in registers
+
+# The largest block that holds a row alone: where a cluster could take it,
+MAX_BLOCK_SIZE = {2: 512, 4: 256, 8: 512}
+MAX_LONE_BLOCK_SIZE = 512  # where there are none or the array is small,
+MAX_READ_ONLY_BLOCK_SIZE = 128  # and where nothing is stored, so that streaming costs no more.
 CLUSTER_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)
+CLUSTER_BLOCK_SIZE = {2: 256, 4: 128, 8: 256}  # The aim.
+MAX_CLUSTER_BLOCK_SIZE = 416
+# For a small array. Only a few of the largest clusters find an SM for each of their blocks.
+MAX_SMALL_BLOCK_SIZE = 640
+MAX_SMALL_CLUSTER_SIZE = 8
+MAX_LARGEST_CLUSTERS = 4
 
-# Bytes that a block of 128 threads aims to hold in shared memory, and the most for columns.
-ROW_SHELF, COLUMN_SHELF = 32 * KIB, {2: 32 * KIB, 4: 64 * KIB, 8: 64 * KIB}
-MOST_COLUMN_SHELF = 64 * KIB
-# Threads side by side on columns that one block holds in registers, widest first.
-COLUMN_BLOCKS = {2: (16,), 4: (16, 8), 8: (16, 8)}
-# The same for longer columns, each with the most blocks that may share them.
-_SPLITS = ((16, 4), (8, 16), (4, 16))
-COLUMN_SPLITS = {2: _SPLITS[1:], 4: _SPLITS, 8: _SPLITS}
+# ---- The same kernels, with the row staged in shared memory
 
-# Streaming: threads in a block, and the share of the GPU that one wave of blocks must fill.
-STREAM_THREADS = 512
-FULL_ENOUGH = 0.85
-# Part of a row stays in shared memory while that is at least this share of it.
-WORTH_SHELVING = 0.1
+# From this many bytes for each SM, halves are better off packed there than widened in registers.
+PACKED_BYTES = 128 * KIB
+STAGED_BYTES = 32 * KIB  # The aim for each block,
+STAGED_SLACK = 1.05  # which may be passed by this factor before the cluster grows,
+STAGED_BLOCK_SIZE = 128
+LARGE_STAGED_FACTOR = 1.5  # and by this before the block does.
+LARGE_STAGED_BLOCK_SIZE = 256
+MAX_STAGED_VECTORS = 4
+STAGED_BLOCKS_PER_SM = 2
+# A cluster stages what it can of a longer row, if that is over this share of it.
+MIN_CLUSTER_STAGED_SHARE = 0.3
+
+# ---- The online kernel
+
+ONLINE_BLOCK_SIZE = 512
+ONLINE_ROWS_PER_SM = 4  # With fewer, rows are split over several blocks.
+# Where nothing is stored: a block's size, after the most threads that the whole row would fill.
+READ_ONLY_BLOCK_SIZES = ((512, 64), (2048, 128), (inf, 256))
+
+# ---- The cooperative kernel
+
+GRID_BLOCKS_PER_SM = (1, 2)  # To try in turn, for rows in registers.
+MIN_GRID_BLOCK_SIZE = 128
+MIN_WAVE_SHARE = 0.85  # Of the GPU, that a single wave of blocks must fill.
+# The share of a block's shared memory that stages its part, and the least share of the part that
+# this must hold. It does not pay for columns that are many threads across.
+GRID_STAGING_SHARE = 0.75
+MIN_GRID_STAGED_SHARE = 0.1
+MAX_GRID_STAGED_ACROSS = 2
+GRID_STAGED_REGISTERS = 128
+TWO_LAUNCH_BLOCK_SIZE = 256
+TWO_LAUNCH_BLOCKS_PER_SM = 2
+TWO_LAUNCH_WAVES = 4  # Where one wave would leave too much of the GPU idle.
+TWO_LAUNCH_COLUMN_REGISTERS = 128
+
+# ---- The strided kernel. Its columns are "odd" where they allow no vectors.
+
+# Each column of a vector has its own state, and more of those would crowd out the fragment.
+MAX_COLUMN_VECTOR_SIZE = 4
+COLUMN_REGISTERS = 8  # For those states, and for strides.
+ODD_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 8}  # In a fragment. Each has an address of its own.
+# Groups get narrower, down to MIN_TRIMMED_ACROSS, while padding multiplies the threads by more.
+MAX_COLUMN_PADDING = 1.25
+MIN_TRIMMED_ACROSS = 8
+# Within a warp: threads along a column, and vectors for each.
+COLUMN_GROUPS = ((1, 2), (1, 4), (1, 8), (2, 6), (2, 8), (4, 6), (4, 8), (8, 8), (16, 8), (32, 8))
+ODD_COLUMN_GROUPS = ((1, 2), (1, 4), (1, 8), (1, 16), (1, 24), (2, 16), (4, 16), (8, 16), (8, 32))
+COALESCED_ACROSS = 8  # The fewest threads across whose accesses are well coalesced.
+ODD_COALESCED_ACROSS = 16
+MAX_COLUMN_FRAGMENT_REGISTERS = 64
+ODD_COLUMN_WARP_BLOCK_SIZE = 256
+# In one block's registers: threads across, to try in turn.
+COLUMN_BLOCK_ACROSS = {2: (16,), 4: (16, 8), 8: (16, 8)}
+ODD_COLUMN_BLOCK_ACROSS = (32,)
+MAX_COLUMN_BLOCK_SIZE = 256
+# In a cluster: threads across, and the most blocks.
+COLUMN_CLUSTERS = {
+    2: ((8, 16), (4, 16)),
+    4: ((16, 4), (8, 16), (4, 16)),
+    8: ((16, 4), (8, 16), (4, 16)),
+}
+ODD_COLUMN_CLUSTERS = ((32, 16), (16, 16))
+COLUMN_STAGED_BYTES = {2: 32 * KIB, 4: 64 * KIB, 8: 64 * KIB}
+MAX_COLUMN_STAGED_BYTES = 64 * KIB
+STREAMED_ACROSS = 16
+ODD_STREAMED_ACROSS = 32
+WIDE_ACROSS = 4  # From this many threads across, a block uses the reductions for wide groups.
+
+# ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
+
+STAGING_SLOTS = 16
+CHUNK_BYTES = 16 * MIB  # For a chunk's operands together, pinned and again on the GPU.
+MIN_CHUNK_BYTES = 4 * MIB  # A smaller chunk gains less from a slot of its own than it costs.
+MIN_CHUNK_COLUMNS = 128  # Side by side, or copying the chunk is slow,
+SPLIT_CHUNK_COLUMNS = 1024  # and this many if it cannot have their whole length anyway.
+CHUNK_MULTIPLE = 16  # Of a chunk's sides, which keeps the kernels' vectors whole.
+DASK_FAN_IN = 32  # States along one axis that a task merges.
+
+# ---- The CPU, from `pytest benchmarks` on 16 Xeon and 2 EPYC cores with AVX-512
+
+CPU_VECTOR_SIZE = 16  # Elements in the widest one. A shorter inner loop is not vectorised.
+CPU_SHORT_ROW = 32  # Shorter rows are vectorised across, with a row in each lane.
+CPU_TILE_ELEMENTS = 4096  # So that a tile stays in the L1 cache,
+CPU_MAX_SHORT_ROWS = 1024  # and its rows' states with it.
+CPU_MAX_COLUMNS = 4096  # In a tile.
+# The longest running sums, in a column and along a row. Longer ones lose accuracy.
+CPU_COLUMN_RUN = 32
+CPU_ROW_RUN = 512
+CPU_MIN_TASK = 2**18  # Elements: enough to be worth waking a thread,
+CPU_MAX_TASK = 2**22  # and few enough to end soon after Ctrl-C.
+CPU_TASKS_PER_THREAD = 2
+CPU_MAX_PARTS = 512  # Over all the tiles' rows that threads share. Each has its states in memory.

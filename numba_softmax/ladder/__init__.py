@@ -11,21 +11,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _arrays
+from .._arrays.adapters import Array, as_numpy, checked_dtype, gpu_library
+from .._arrays.views import unmasked
 from .._cuda import presence
-from .._forms import check_type
-from .._layout import ceil_div
+from .._problem.options import check_type
+from .._support.integers import ceil_div
 
 __all__ = ["STEPS"]
 
 _NAMES = ("thread_per_row", "shared_memory", "warp_shuffle", "warps_per_block", "rows_per_warp")
-_MOST_BLOCKS, _LONGEST_IN_REGISTERS = 1024, 512
+_MAX_BLOCKS = 1024
+_LONGEST_IN_REGISTERS = 512
 
 
 class _Launch(NamedTuple):
     kernel: Any
     blocks: int
-    threads: int | tuple[int, int]
+    threads: tuple[int, int]
 
 
 def _launch(name: str, shape: tuple[int, ...]) -> _Launch:
@@ -42,29 +44,31 @@ def _launch(name: str, shape: tuple[int, ...]) -> _Launch:
     warps = k.BLOCK // k.WARP
     match name:
         case "thread_per_row":
-            return _Launch(k.thread_per_row, min(ceil_div(rows, k.BLOCK), _MOST_BLOCKS), k.BLOCK)
+            return _Launch(
+                k.thread_per_row, min(ceil_div(rows, k.BLOCK), _MAX_BLOCKS), (k.BLOCK, 1)
+            )
         case "shared_memory":
-            return _Launch(k.shared_memory, rows, k.BLOCK)
+            return _Launch(k.shared_memory, rows, (k.BLOCK, 1))
         case "warp_shuffle":
-            return _Launch(k.warp_shuffle, rows, k.WARP)
+            return _Launch(k.warp_shuffle, rows, (k.WARP, 1))
         case "warps_per_block":
             return _Launch(k.warps_per_block, ceil_div(rows, warps), (k.WARP, warps))
     kernel = k.rows_per_warp(ceil_div(length, k.WARP))
     return _Launch(kernel, ceil_div(rows, warps * k.ROWS_PER_WARP), (k.WARP, warps))
 
 
-def _step(name: str, x: Any) -> Any:
-    on_gpu = _arrays.gpu_library(x)
+def _step(name: str, x: Array) -> Array:
+    on_gpu = gpu_library(x)
     x = _gpu_matrix(x) if on_gpu else _host_matrix(x)
     kernel, blocks, threads = _launch(name, x.shape)
     if presence.SIMULATED:
-        from .._cuda.simulated.machine import run_threads
+        from .._cuda.arch.simulator.machine import Dim, launch
 
         y = np.empty_like(x)
         if x.size:
-            run_threads(partial(kernel, x, y), blocks, threads)
+            launch(partial(kernel, x, y), Dim(blocks), Dim(*threads))
         return y
-    from .._cuda.target import cuda
+    from .._cuda.arch import cuda
 
     y = cuda.device_array(x.shape, np.float32)
     if x.size:
@@ -73,8 +77,8 @@ def _step(name: str, x: Any) -> Any:
     return y if on_gpu else y.copy_to_host()
 
 
-def _host_matrix(x: Any) -> Any:
-    matrix = _arrays.as_numpy("x", _arrays.unmasked(x), "x")
+def _host_matrix(x: Array) -> Array:
+    matrix = as_numpy("x", unmasked(x), "x")
     check_type("x", matrix.dtype.name)
     matrix = matrix.astype(np.float32, "C")
     if np.ma.isMaskedArray(x):
@@ -82,12 +86,12 @@ def _host_matrix(x: Any) -> Any:
     return matrix
 
 
-def _gpu_matrix(x: Any) -> Any:
-    from .._cuda.target import cuda
+def _gpu_matrix(x: Array) -> Array:
+    from .._cuda.arch import cuda
 
-    if (dtype := _arrays.type_of("x", x, x)) != "float32":
+    if (dtype := checked_dtype("x", x, x)) != "float32":
         raise TypeError(f"x must hold float32 if it is on a GPU; it holds {dtype}")
     return cuda.as_cuda_array(x)
 
 
-STEPS: dict[str, Callable[[Any], Any]] = {name: partial(_step, name) for name in _NAMES}
+STEPS: dict[str, Callable[[Array], Array]] = {name: partial(_step, name) for name in _NAMES}

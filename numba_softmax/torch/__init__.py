@@ -5,7 +5,6 @@ flow to the input, `bias` and `sinks`; any other operand that requires one is a 
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -73,6 +72,7 @@ def logsumexp(
     logits = _logits(input, scale, softcap, bias, where, causal, temperature, sinks)
     if b is not None:
         b = _tensor("b", b, input)
+        assert b is not None
         input = input.expand(torch.broadcast_shapes(input.shape, b.shape))
     value, sign = _logsumexp.logsumexp(
         input, _dims(input, dim), _type(input, dtype), keepdim, b, return_sign, *logits
@@ -104,19 +104,34 @@ def cross_entropy(
 
 
 def _logits(
-    x: Any, scale: Any, softcap: Any, bias: Any, where: Any, causal: Any, heat: Any, sinks: Any
+    x: Tensor,
+    scale: float | None,
+    softcap: float | None,
+    bias: Tensor | None,
+    where: Tensor | None,
+    causal: bool,
+    temperature: Tensor | float | None,
+    sinks: Tensor | float | None,
 ) -> Logits:
     if not isinstance(x, Tensor):
         raise TypeError(f"input must be a tensor; got {type(x).__name__}")
     for name, value in (("scale", scale), ("softcap", softcap)):
         if isinstance(value, Tensor):
             raise TypeError(f"{name} must be a number, which gets no gradient; got a tensor")
-    one, each = (None, heat) if isinstance(heat, Tensor) else (heat, None)
-    bias, where = _tensor("bias", bias, x), _tensor("where", where, x)
-    return Logits(scale, softcap, bias, where, causal, one, each, _tensor("sinks", sinks, x))
+    is_tensor = isinstance(temperature, Tensor)
+    return Logits(
+        scale=scale,
+        softcap=softcap,
+        bias=_tensor("bias", bias, x),
+        where=_tensor("where", where, x),
+        causal=causal,
+        temperature=None if is_tensor else temperature,
+        temperatures=temperature if is_tensor else None,
+        sinks=_tensor("sinks", sinks, x),
+    )
 
 
-def _tensor(name: str, value: Any, like: Tensor) -> Any:
+def _tensor(name: str, value: Tensor | float | None, like: Tensor) -> Tensor | None:
     """Return a tensor or None as it is, and a number as a tensor on `like`'s device."""
     if value is None or isinstance(value, Tensor):
         return value
@@ -132,7 +147,9 @@ def _dims(x: Tensor, dim: Dim) -> list[int]:
     return list(dim) if isinstance(dim, (tuple, list)) else [dim]  # type: ignore[list-item]
 
 
-def _type(x: Tensor, dtype: Any, widens_on: tuple[str, ...] = ("cuda",)) -> Any:
+def _type(
+    x: Tensor, dtype: torch.dtype | None, widens_on: tuple[str, ...] = ("cuda",)
+) -> torch.dtype:
     """Return the result's type. Under autocast it is float32 wherever PyTorch's own would be."""
     if dtype is not None:
         return dtype

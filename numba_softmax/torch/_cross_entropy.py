@@ -4,18 +4,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
-from .. import _loss, _options
-from .._dispatch import call
+from .._api.loss import reduced_loss
+from .._problem.option_values import loss_options
+from .._runtime.dispatch import call
 from ._operator import (
     Logits,
-    beside,
+    accumulator_dtype,
     operator,
+    own_device,
     refuse_gradients,
     row_shape,
     save,
     saved,
-    work_type,
 )
 
 _SETTINGS = (
@@ -23,7 +25,7 @@ _SETTINGS = (
     "float? softcap, float? temperature, Tensor? temperatures"
 )
 _FORWARD = f"Tensor x, Tensor target, ScalarType dtype, str reduction, {_SETTINGS}"
-_KEPT = "Tensor counted, Tensor mass, Tensor? divisor"
+_KEPT = "Tensor target_weight, Tensor label_sum, Tensor? divisor"
 _BACKWARD = f"Tensor upstream, Tensor x, Tensor target, {_KEPT}, {_SETTINGS}"
 
 
@@ -31,31 +33,37 @@ def _classes(x: Tensor) -> int:
     return 1 if x.ndim > 1 else 0
 
 
-def _logits(softcap: Any, temperature: Any, temperatures: Any) -> Logits:
+def _logits(
+    softcap: float | None, temperature: float | None, temperatures: Tensor | None
+) -> Logits:
     return Logits(softcap=softcap, temperature=temperature, temperatures=temperatures)
 
 
-def _allocate(x: Tensor, target: Tensor, dtype: Any, reduction: str, *_: Any) -> tuple[Tensor, ...]:
-    """The loss, and then each row's weight and mass and the mean's divisor."""
-    rows, real = row_shape(x, [_classes(x)], keep=False), work_type(x.dtype, dtype)
+def _allocate(
+    x: Tensor, target: Tensor, dtype: torch.dtype, reduction: str, *_: object
+) -> tuple[Tensor, ...]:
+    """The loss, and then each row's target weight and label sum, and the mean's divisor."""
+    rows = row_shape(x, [_classes(x)], keep=False)
+    acc_dtype = accumulator_dtype(x.dtype, dtype)
     kept = (
-        x.new_empty(shape, dtype=real) for shape in (rows, rows, [] if reduction == "mean" else [0])
+        x.new_empty(shape, dtype=acc_dtype)
+        for shape in (rows, rows, [] if reduction == "mean" else [0])
     )
     return x.new_empty(rows if reduction == "none" else [], dtype=dtype), *kept
 
 
 @operator("cross_entropy", f"({_FORWARD}) -> (Tensor, Tensor, Tensor, Tensor)", _allocate)
 def cross_entropy(
-    x: Tensor, target: Tensor, dtype: Any, reduction: str, *settings: Any
+    x: Tensor, target: Tensor, dtype: torch.dtype, reduction: str, *settings: Any
 ) -> tuple[Tensor, ...]:
     loss = x.new_empty(
-        row_shape(x, [_classes(x)], False) if reduction == "none" else [], dtype=dtype
+        row_shape(x, [_classes(x)], keep=False) if reduction == "none" else [], dtype=dtype
     )
-    options = _logits(*settings[3:]).options() | _options.loss(target, *settings[:3])
-    _, counted, mass, *divisor = _loss.cross_entropy(
-        x, loss, _classes(x), options, reduction, beside(x), saved=True
+    options = _logits(*settings[3:]).options() | loss_options(target, *settings[:3])
+    _, target_weight, label_sum, *divisor = reduced_loss(
+        x, loss, _classes(x), options, reduction, device=own_device(x), for_backward=True
     )
-    return loss, counted, mass, divisor[0] if divisor else mass.new_empty(0)
+    return loss, target_weight, label_sum, divisor[0] if divisor else label_sum.new_empty(0)
 
 
 @operator(
@@ -65,31 +73,49 @@ def _gradient(
     upstream: Tensor,
     x: Tensor,
     target: Tensor,
-    counted: Tensor,
-    mass: Tensor,
-    divisor: Any,
+    target_weight: Tensor,
+    label_sum: Tensor,
+    divisor: Tensor | None,
     *settings: Any,
 ) -> Tensor:
-    options = _logits(*settings[3:]).backward_options(x) | _options.loss(target, *settings[:3])
+    options = _logits(*settings[3:]).backward_options(x) | loss_options(target, *settings[:3])
     if "label_smoothing" not in options:
-        options.pop("weight", None)  # The target's own is in `counted`.
-    rows = {"upstream": upstream, "counted": counted, "mass": mass, "divisor": divisor}
+        options.pop("weight", None)  # The target's own is in `target_weight`.
+    rows = {
+        "upstream": upstream,
+        "target_weight": target_weight,
+        "label_sum": label_sum,
+        "divisor": divisor,
+    }
     for name, tensor in rows.items():
         if tensor is not None:
             options[name] = tensor.unsqueeze(_classes(x)) if tensor.ndim else tensor
     return call(
-        "cross_entropy_backward", (x, torch.empty_like(x)), _classes(x), options, beside(x)
+        "cross_entropy_backward",
+        (x, torch.empty_like(x)),
+        _classes(x),
+        options,
+        device=own_device(x),
     )[0]
 
 
-def _keep(ctx: Any, inputs: Any, output: Any) -> None:
-    (x, target, _, reduction, *settings), (_, counted, mass, divisor) = inputs, output
+def _keep(ctx: FunctionCtx, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    x, target, _, reduction, *settings = inputs
+    _, target_weight, label_sum, divisor = output
     refuse_gradients(weight=settings[0], temperature=settings[-1])
-    ctx.mark_non_differentiable(counted, mass, divisor)
-    save(ctx, x, target, counted, mass, divisor if reduction == "mean" else None, *settings)
+    ctx.mark_non_differentiable(target_weight, label_sum, divisor)
+    save(
+        ctx,
+        x,
+        target,
+        target_weight,
+        label_sum,
+        divisor if reduction == "mean" else None,
+        *settings,
+    )
 
 
-def _backward(ctx: Any, upstream: Tensor, *_: Any) -> tuple[Any, ...]:
+def _backward(ctx: FunctionCtx, upstream: Tensor, *_: object) -> tuple[Tensor | None, ...]:
     return _gradient(upstream, *saved(ctx)), *[None] * (len(ctx.needs_input_grad) - 1)
 
 

@@ -2,18 +2,20 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 
-from .._dispatch import call
+from .._runtime.dispatch import call
 from ._operator import (
     LOGITS,
-    NO_GRADIENTS,
     Logits,
     Pair,
     allocate_with_sinks,
-    beside,
     gradient_type,
+    logit_gradients,
     operator,
+    own_device,
     refuse_gradients,
     row_shape,
     save,
@@ -26,7 +28,13 @@ _BACKWARD = "Tensor upstream, Tensor x, int[] dims, ScalarType dtype, Tensor? b,
 
 
 def _allocate(
-    x: Tensor, dims: list[int], dtype: Any, keepdim: bool, b: Any, signed: bool, *_: Any
+    x: Tensor,
+    dims: list[int],
+    dtype: torch.dtype,
+    keepdim: bool,
+    b: Tensor | None,
+    signed: bool,
+    *_: object,
 ) -> Pair:
     value = x.new_empty(row_shape(x, dims, keepdim), dtype=dtype)
     return value, value.new_empty(value.shape if signed else 0)
@@ -34,16 +42,36 @@ def _allocate(
 
 @operator("logsumexp", f"({_FORWARD}, {LOGITS}) -> (Tensor, Tensor)", _allocate)
 def logsumexp(
-    x: Tensor, dims: list[int], dtype: Any, keepdim: bool, b: Any, signed: bool, *logits: Any
+    x: Tensor,
+    dims: list[int],
+    dtype: torch.dtype,
+    keepdim: bool,
+    b: Tensor | None,
+    signed: bool,
+    *logits: Any,
 ) -> Pair:
-    value, no_sign = _allocate(x, dims, dtype, keepdim, b, False)
+    value, no_sign = _allocate(x, dims, dtype, keepdim, b, signed=False)
     options = Logits(*logits).options() | ({} if b is None else {"b": b})
-    _, *sign = call("logsumexp", (x, value), dims, options, beside(x), keepdim, ("sign",) * signed)
+    _, *sign = call(
+        "logsumexp",
+        (x, value),
+        dims,
+        options,
+        device=own_device(x),
+        keepdims=keepdim,
+        row_outputs=("sign",) * signed,
+    )
     return value, sign[0] if signed else no_sign
 
 
 def _allocate_gradient(
-    upstream: Tensor, x: Tensor, dims: list[int], dtype: Any, b: Any, for_bias: bool, *logits: Any
+    upstream: Tensor,
+    x: Tensor,
+    dims: list[int],
+    dtype: torch.dtype,
+    b: Tensor | None,
+    for_bias: bool,
+    *logits: Any,
 ) -> Pair:
     """The gradients of the input, or else of the bias, and of each row's sink."""
     return allocate_with_sinks(x, dims, dtype, *logits)
@@ -51,37 +79,50 @@ def _allocate_gradient(
 
 @operator("logsumexp_backward", f"({_BACKWARD}, {LOGITS}) -> (Tensor, Tensor)", _allocate_gradient)
 def _gradient(
-    upstream: Tensor, x: Tensor, dims: list[int], dtype: Any, b: Any, for_bias: bool, *logits: Any
+    upstream: Tensor,
+    x: Tensor,
+    dims: list[int],
+    dtype: torch.dtype,
+    b: Tensor | None,
+    for_bias: bool,
+    *logits: Any,
 ) -> Pair:
     dx, no_sinks = _allocate_gradient(upstream, x, dims, dtype, b, for_bias)
     options = Logits(*logits).options() if for_bias else Logits(*logits).backward_options(x)
     options |= {"upstream": upstream.reshape(row_shape(x, dims))} | ({} if b is None else {"b": b})
     name = "logsumexp_bias_gradient" if for_bias else "logsumexp_backward"
-    _, *dsinks = call(
-        name, (x, dx), dims, options, beside(x), True, ("dsinks",) * ("sinks" in options)
+    _, *sink_gradient = call(
+        name,
+        (x, dx),
+        dims,
+        options,
+        device=own_device(x),
+        keepdims=True,
+        row_outputs=("sink_gradient",) * ("sinks" in options),
     )
-    return dx, dsinks[0] if dsinks else no_sinks
+    return dx, sink_gradient[0] if sink_gradient else no_sinks
 
 
-def _keep(ctx: Any, inputs: Any, output: Pair) -> None:
+def _keep(ctx: FunctionCtx, inputs: tuple[Any, ...], output: Pair) -> None:
     x, dims, dtype, _, b, _, *logits = inputs
     refuse_gradients(b=b, temperature=Logits(*logits).temperatures)
     ctx.mark_non_differentiable(output[1])
     save(ctx, x, dims, x.dtype if x.is_floating_point() else dtype, b, *logits)
 
 
-def _backward(ctx: Any, upstream: Tensor, _: Any) -> tuple[Any, ...]:
+def _backward(ctx: FunctionCtx, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
     x, dims, dtype, b, *rest = saved(ctx)
-    logits, needs = Logits(*rest), Logits(*ctx.needs_input_grad[6:])
-    dx, found = None, NO_GRADIENTS
+    logits = Logits(*rest)
+    needs = Logits(*ctx.needs_input_grad[6:])
+    dx = dbias = dsinks = None
     if ctx.needs_input_grad[0] or needs.sinks:
-        dx, dsinks = _gradient(upstream, x, dims, dtype, b, False, *logits)
+        dx, sink_gradient = _gradient(upstream, x, dims, dtype, b, False, *logits)
     if needs.sinks:
-        found = found._replace(sinks=unbroadcast(dsinks, logits.sinks))
+        dsinks = unbroadcast(sink_gradient, logits.sinks)
     if needs.bias:
         dbias, _ = _gradient(upstream, x, dims, gradient_type(logits.bias, x), b, True, *logits)
-        found = found._replace(bias=unbroadcast(dbias, logits.bias))
-    return dx if ctx.needs_input_grad[0] else None, *[None] * 5, *found
+        dbias = unbroadcast(dbias, logits.bias)
+    return dx if ctx.needs_input_grad[0] else None, *[None] * 5, *logit_gradients(dbias, dsinks)
 
 
 logsumexp.register_autograd(_backward, setup_context=_keep)

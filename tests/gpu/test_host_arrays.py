@@ -1,4 +1,4 @@
-"""Host arrays through the GPU's real lanes."""
+"""Host arrays through the GPU's real staging slots."""
 
 import subprocess
 import sys
@@ -25,8 +25,8 @@ def test_many_chunks_agree_with_the_cpu(function, shape, axis):
     np.testing.assert_allclose(call(x, axis, device="cuda"), expected, rtol=2e-5)
 
 
-def test_more_callers_than_lanes():
-    from numba_softmax._cuda import lanes
+def test_more_callers_than_slots():
+    from numba_softmax._runtime.staging import gpu_slots
 
     def is_right(seed):
         x = logits((700, 4096), seed=seed)
@@ -34,7 +34,7 @@ def test_more_callers_than_lanes():
 
     with ThreadPoolExecutor(24) as pool:
         assert all(pool.map(is_right, range(24)))
-    assert 1 < len(lanes.current().idle) <= 16
+    assert 1 < len(gpu_slots.current().idle) <= 16
 
 
 def test_a_stream_is_waited_for():
@@ -51,14 +51,14 @@ def test_a_stream_is_waited_for():
 
 @pytest.mark.parametrize("axis", [1, 0, None])
 def test_a_memory_map_passes_through_bounded_gpu_memory(tmp_path, axis):
-    from numba_softmax._cuda import lanes
+    from numba_softmax._runtime.staging import gpu_slots
 
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float16, (2**16, 2**13))
     x[-1, -1] = peak = 8 if axis is not None else 20
     ns.softmax(x, axis, out=x, device="cuda")
     length = x.size if axis is None else x.shape[axis]
     assert x[-1, -1] == pytest.approx(1 / (1 + (length - 1) * np.exp(-peak)), rel=1e-3)
-    assert sum(lane.memory.nbytes for lane in lanes.current().idle) <= 257 * 2**20
+    assert sum(slot.memory.nbytes for slot in gpu_slots.current().idle) <= 257 * 2**20
 
 
 def test_a_forked_worker_of_a_process_that_uses_the_gpu_gets_the_cpu():

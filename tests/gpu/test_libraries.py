@@ -143,7 +143,7 @@ def test_jax_waits_for_us_and_we_for_it():
 
 
 def test_numba():
-    from numba_softmax._cuda.target import cuda
+    from numba_softmax._cuda.arch import cuda
 
     x, stream = logits((6, 301)), cuda.stream()
     for on_gpu, options in [

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax import _on_gpu
+from numba_softmax._runtime import device as on_device
 
 from ..reference import FLOATS, assert_right, logits, operands
 from ..targets import Mirror, Target, needs_gpu
@@ -48,16 +48,16 @@ def test_large_shapes(shape, axis, dtype, function):
 def without_clusters(monkeypatch):
     from numba_softmax._cuda import driver
 
-    facts = driver.facts(0)._replace(
-        cluster=1, shared_bytes=min(driver.facts(0).shared_bytes, 99 * 1024)
+    gpu = driver.gpu_of(0)._replace(
+        max_cluster_size=1, shared_bytes=min(driver.gpu_of(0).shared_bytes, 99 * 1024)
     )
-    real_plan_for = _on_gpu.plan_for
+    real_plan_for = on_device.plan_for
     monkeypatch.setattr(
-        _on_gpu, "plan_for", lambda layout, _, kernel: real_plan_for(layout, facts, kernel)
+        on_device, "plan_for", lambda layout, _, kernel: real_plan_for(layout, gpu, kernel)
     )
-    _on_gpu._prepare.cache_clear()
+    on_device._prepare.cache_clear()
     yield
-    _on_gpu._prepare.cache_clear()
+    on_device._prepare.cache_clear()
 
 
 @pytest.mark.parametrize(("shape", "axis"), LARGE[3:])

@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._pipeline import chunks
+from numba_softmax._plan import table
+from numba_softmax._runtime.dispatch import call
+from numba_softmax._runtime.staging import chunks
 
+from ..operations import MOMENTS, TOP_TWO, expected
 from ..reference import assert_right, logits, operands
 from ..targets import KERNEL_TARGETS
+from ..tiers import exhaustive
 from .test_options import OPTIONS
 from .test_values import INF, NAN, f32
 
@@ -17,10 +21,14 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.fixture(autouse=True)
-def tiny_lanes(monkeypatch):
-    monkeypatch.setattr(chunks, "SPARE_BYTES", chunks.SPARE_BYTES + chunks.LANE_BYTES - 400)
-    for name, value in {"LANE_BYTES": 400, "NARROWEST": 2, "WIDE": 2}.items():
-        monkeypatch.setattr(chunks, name, value)
+def tiny_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "SPARE_BYTES", chunks.SPARE_BYTES + table.CHUNK_BYTES - 400)
+    for name, value in {
+        "CHUNK_BYTES": 400,
+        "MIN_CHUNK_COLUMNS": 2,
+        "SPLIT_CHUNK_COLUMNS": 2,
+    }.items():
+        monkeypatch.setattr(table, name, value)
 
 
 def check(function, *inputs, out=None, kernel=None, **options):
@@ -62,11 +70,19 @@ def test_special_values_in_split_rows(function):
     check(function, x)
 
 
-def test_summaries_of_three_totals():
+def test_states_of_three_and_four_numbers():
     x, weights = logits((2, 90)), 0.1 + abs(logits(90, seed=1))
     check("logsumexp", x, b=weights)
     options = {"weight": weights, "label_smoothing": 0.2, "temperature": 0.5, "reduction": "none"}
     check("cross_entropy", x, np.array([89, 1]), **options)
+
+
+@pytest.mark.parametrize("name", [MOMENTS, TOP_TWO])
+@pytest.mark.parametrize(("shape", "axis"), [((2, 150), 1), exhaustive((70, 3), 0)])
+def test_other_states(name, shape, axis):
+    x = logits(shape)
+    (result,) = call(name, (x, None), axis, {}, keepdims=True, device="cuda")
+    np.testing.assert_allclose(result, expected(name, x, axis), rtol=2e-5)
 
 
 def test_in_place_on_a_gapped_big_endian_array():

@@ -5,20 +5,25 @@ import pytest
 
 from ..reference import FLOATS, logits
 from ..targets import SIMULATED
-from .test_values import INF, f32, longest
+from ..tiers import case
+from .test_values import INF, f32
 
 WEIGHT = 0.1 + abs(logits(45, seed=1))
 TARGETS = np.array([[0, 44], [-100, 17]])
+OPTIONS = [
+    (FLOATS[1], {}),
+    (FLOATS[2], {"reduction": "sum", "weight": WEIGHT, "softcap": 2.0}),
+    (FLOATS[2], {"reduction": "none", "label_smoothing": 1.0, "temperature": 0.4}),
+    (FLOATS[3], {"weight": WEIGHT, "label_smoothing": 0.2}),
+]
 
 
 @pytest.mark.parametrize(
-    ("dtype", "axis", "options"),
+    ("dtype", "options", "axis"),
     [
-        (FLOATS[1], 1, {}),
-        (FLOATS[1], 2, {}),
-        (FLOATS[2], 1, {"reduction": "sum", "weight": WEIGHT, "softcap": 2.0}),
-        (FLOATS[2], 2, {"reduction": "none", "label_smoothing": 1.0, "temperature": 0.4}),
-        (FLOATS[3], 1, {"weight": WEIGHT, "label_smoothing": 0.2}),
+        case(*each, axis, quick=n % 2 == axis % 2)
+        for n, each in enumerate(OPTIONS)
+        for axis in (1, 2)
     ],
 )
 def test_options(target, dtype, options, axis):
@@ -26,8 +31,8 @@ def test_options(target, dtype, options, axis):
     assert target.check("cross_entropy", x, TARGETS, axis=axis, **options).dtype == dtype
 
 
-def test_a_long_row(target):
-    x = logits((2, longest(target, 9001)))
+def test_a_long_row(target, longest):
+    x = logits((2, longest(9001)))
     target.check("cross_entropy", x, np.array([0, x.shape[1] - 1]), reduction="none")
 
 
@@ -50,7 +55,7 @@ def test_the_loss_goes_to_out(target):
 
 def test_values_that_a_gpu_cannot_check_spoil_their_row(target, monkeypatch):
     if target.name == "cpu" or SIMULATED:
-        monkeypatch.setattr("numba_softmax._options.check_values", lambda *_: None)
+        monkeypatch.setattr("numba_softmax._runtime.host.check_host_values", lambda *_: None)
     x, targets = logits((6, 45)), np.array([45, -1, 2**62, 1, 1, 1])
     temperature = f32([1, 1, 1, 0, -1, 1])[:, None]
     losses = target.call("cross_entropy", x, targets, temperature=temperature, reduction="none")

@@ -29,6 +29,6 @@ def test_special_values_in_a_masked_transposed_array(step):
 
 
 def test_more_rows_than_one_round_takes(monkeypatch):
-    monkeypatch.setattr("numba_softmax.ladder._MOST_BLOCKS", 1)
+    monkeypatch.setattr("numba_softmax.ladder._MAX_BLOCKS", 1)
     for name, shape in {"thread_per_row": (300, 3), "rows_per_warp": (17, 512)}.items():
         assert_right(STEPS[name](logits(shape)), "softmax", logits(shape))

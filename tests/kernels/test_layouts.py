@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ..reference import BACKWARD, FLOATS, FORWARD, logits, operands
-from ..targets import SIMULATED
+from ..tiers import exhaustive
 
 
 def misaligned(array, skip):
@@ -98,9 +98,12 @@ def views(draw, shape):
     return lay_out
 
 
-@settings(max_examples=12 if SIMULATED else 25)
-@given(data=st.data())
-def test_any_shape_axes_and_layout(target, data):
+@pytest.mark.parametrize("examples", [12, exhaustive(40)])
+def test_any_shape_axes_and_layout(target, examples):
+    settings(max_examples=examples)(given(data=st.data())(check_a_random_call))(target)
+
+
+def check_a_random_call(target, data):
     sizes = data.draw(st.lists(st.integers(1, 3), max_size=2))
     shape = tuple(data.draw(st.permutations([*sizes, data.draw(st.integers(1, 70))])))
     axis = tuple(

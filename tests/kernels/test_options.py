@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ..reference import FLOATS, FORWARD, logits
-from ..targets import TARGETS
+from ..tiers import case
 from .test_layouts import misaligned
-from .test_values import INF, NAN, f32, longest
+from .test_values import INF, NAN, f32
 
 SHAPE = (2, 2, 44)
 OPTIONS = {
@@ -20,15 +20,14 @@ OPTIONS = {
     "temperature": f32([[0.3], [1.7]]),
     "sinks": f32([[[4]], [[-1]]]),
 }
-# Every pair compiles anew, and its maths is the same everywhere, so each target takes a third.
+# Every pair compiles anew, so the quick tier has a few in which each option appears.
 PAIRS = [
-    pytest.param(target, FORWARD[n // 3 % 3], pair, id="-".join((target.name, *pair)))
+    case(FORWARD[n % 3], pair, quick=n in (2, 7, 15, 20), id="-".join(pair))
     for n, pair in enumerate(combinations(OPTIONS, 2))
-    for target in TARGETS[n % 3 :: 3]
 ]
 
 
-@pytest.mark.parametrize(("target", "function", "pair"), PAIRS)
+@pytest.mark.parametrize(("function", "pair"), PAIRS)
 def test_pairs(target, function, pair):
     target.check(function, logits(SHAPE), **{name: OPTIONS[name] for name in pair})
 
@@ -86,8 +85,8 @@ def test_each_head_has_its_own_sink(target):
     assert (y == y[:, :1, :1]).all()
 
 
-def test_a_sink_joins_a_long_row_once(target):
-    x = np.zeros(longest(target, 9000), np.float32)
+def test_a_sink_joins_a_long_row_once(target, longest):
+    x = np.zeros(longest(9000), np.float32)
     y = target.call("softmax", x, sinks=f32([np.log(x.size)]))
     np.testing.assert_allclose(y, 0.5 / x.size, rtol=2e-5)
 

@@ -4,20 +4,12 @@ import numpy as np
 import pytest
 
 from ..reference import BACKWARD, FLOATS, FORWARD, operands
-from ..targets import SIMULATED
 
 INF, NAN, LOWEST = np.inf, np.nan, np.finfo(np.float32).min
 
 
 def f32(values):
     return np.array(values, np.float32)
-
-
-def longest(target, length):
-    """Return `length`, or the most that the kernel takes. The simulator has time for few."""
-    if SIMULATED and target.name not in ("auto", "online"):
-        length = min(length, 3000)
-    return next(each for each in (length, 32768, 1024) if each <= length and target.serves(each))
 
 
 @pytest.mark.parametrize(
@@ -63,8 +55,8 @@ def test_special_values_spoil_their_own_row_only(target, function, dtype):
 
 
 @pytest.mark.parametrize("place", [0, 0.37, 1])
-def test_two_finite_logits_among_minus_infinities(target, place):
-    x = np.full(longest(target, 40000), -INF, np.float32)
+def test_two_finite_logits_among_minus_infinities(target, longest, place):
+    x = np.full(longest(40000), -INF, np.float32)
     at = int(place * (x.size - 2))
     x[at : at + 2] = 0, 1
     y = target.call("softmax", x)
@@ -73,25 +65,25 @@ def test_two_finite_logits_among_minus_infinities(target, place):
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_many_small_terms_are_not_lost(target, axis):
-    x = np.full((longest(target, 16385), 2), -17, np.float32)
+def test_many_small_terms_are_not_lost(target, longest, axis):
+    x = np.full((longest(16385), 2), -17, np.float32)
     x[0] = 0
     y = target.check("softmax", x if axis == 0 else x.T.copy(), axis=axis)
     assert y[0, 0] == pytest.approx(1 / (1 + (len(x) - 1) * np.exp(-17)), rel=2e-5)
 
 
-def test_a_maximum_that_keeps_rising(target):
-    target.check("softmax", np.linspace(-20, 20, longest(target, 9001), dtype=np.float32))
+def test_a_maximum_that_keeps_rising(target, longest):
+    target.check("softmax", np.linspace(-20, 20, longest(9001), dtype=np.float32))
 
 
-def test_halves_are_summed_in_float32(target):
-    x = np.zeros(longest(target, 70000), np.float16)
+def test_halves_are_summed_in_float32(target, longest):
+    x = np.zeros(longest(70000), np.float16)
     assert target.check("softmax", x)[0] == np.float16(1 / x.size)
     assert target.check("logsumexp", x) == np.float16(np.log(x.size))
 
 
-def test_the_last_element_of_an_odd_row_counts(target):
-    x = np.zeros((longest(target, 70002) - 1), np.float32)
+def test_the_last_element_of_an_odd_row_counts(target, longest):
+    x = np.zeros((longest(70002) - 1), np.float32)
     x[-1] = 10
     assert target.check("softmax", x)[-1] == pytest.approx(
         1 / (1 + (x.size - 1) * np.exp(-10)), rel=2e-5

@@ -1,22 +1,29 @@
-"""What a CPU can do and Numba has no word for: raw addresses, and sums in any order."""
+"""What the CPU path needs and Numba lacks: raw addresses, and sums in any order."""
 
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.types import Type
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from ..._operations import Function
-from ..desk import DESK, LINE
+from ..._operations.interface import Function
+from ..workspace import FIELD_LENGTH, HEADER, LOOP
 
-Builder = Any
+Typed = tuple[Signature, Function]  # What an intrinsic's typer returns: a signature and its code.
+Values = Sequence[Value]  # Its arguments.
 _POINTER = ir.IntType(8).as_pointer()
 
 
-def jit(function: Function, **options: Any) -> Any:
+def jit(function: Function, **options: object) -> Any:
     """Compile a helper. Dividing by zero gives infinity in it, as on the GPU.
 
     Python never calls it and it allocates nothing, so it does without wrappers or reference counts.
@@ -32,135 +39,169 @@ inlined = partial(jit, inline="always")
 @cache
 def loader(dtype: str, swapped: bool = False) -> Function:
     """Return `load(address, i)`, which gives element `i` from there. It may be misaligned."""
-    kind = getattr(types, dtype)
+    number = getattr(types, dtype)
 
-    def generate(context: Any, builder: Builder, _: Any, values: Any) -> Any:
-        value = builder.load(_element(builder, context.get_value_type(kind), *values), align=1)
-        return _reversed(builder, value, kind.bitwidth) if swapped else value
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+        value = builder.load(_element(builder, context.get_value_type(number), *values), align=1)
+        return _byte_swapped(builder, value, number.bitwidth) if swapped else value
 
-    return intrinsic(lambda typing, address, i: (kind(types.int64, types.int64), generate))
+    return intrinsic(lambda typing, address, i: (number(types.int64, types.int64), generate))
 
 
 @cache
 def storer(dtype: str, swapped: bool = False) -> Function:
     """Return `store(address, i, value)`."""
-    kind = getattr(types, dtype)
+    number = getattr(types, dtype)
 
-    def generate(context: Any, builder: Builder, _: Any, values: Any) -> Any:
-        value = _reversed(builder, values[2], kind.bitwidth) if swapped else values[2]
-        builder.store(value, _element(builder, value.type, *values[:2]), align=1)
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+        address, i, value = values
+        value = _byte_swapped(builder, value, number.bitwidth) if swapped else value
+        builder.store(value, _element(builder, value.type, address, i), align=1)
         return context.get_dummy_value()
 
-    signature = types.void(types.int64, types.int64, kind)
+    signature = types.void(types.int64, types.int64, number)
     return intrinsic(lambda typing, address, i, value: (signature, generate))
 
 
+@cache
+def fields_loader(acc_dtype: str) -> Function:
+    """Return `load(like, fields, first, row)`, which gives a row's tuple, of the type of `like`.
+
+    It is in the field arrays at the address `fields`, from number `first` on.
+    """
+    real = getattr(types, acc_dtype)
+
+    def load(typing: Context, like: Type, fields: Type, first: Type, row: Type) -> Typed:
+        def generate(
+            context: BaseContext, builder: IRBuilder, _: Signature, values: Values
+        ) -> Value:
+            places = _in_fields(builder, context.get_value_type(real), len(like), *values[1:])
+            pairs = zip(places, like, strict=True)
+            numbers = [context.cast(builder, builder.load(at), real, to) for at, to in pairs]
+            return context.make_tuple(builder, like, numbers)
+
+        return like(like, types.int64, types.int64, types.int64), generate
+
+    return intrinsic(load)
+
+
+@cache
+def fields_storer(acc_dtype: str) -> Function:
+    """Return `store(numbers, fields, first, row)`, the opposite of `fields_loader`'s."""
+    real = getattr(types, acc_dtype)
+
+    def store(typing: Context, numbers: Type, fields: Type, first: Type, row: Type) -> Typed:
+        def generate(
+            context: BaseContext, builder: IRBuilder, _: Signature, values: Values
+        ) -> Value:
+            places = _in_fields(builder, context.get_value_type(real), len(numbers), *values[1:])
+            for k, place in enumerate(places):
+                number = builder.extract_value(values[0], k)
+                builder.store(context.cast(builder, number, numbers[k], real), place)
+            return context.get_dummy_value()
+
+        return types.void(numbers, types.int64, types.int64, types.int64), generate
+
+    return intrinsic(store)
+
+
+def _adder(*flags: str) -> Function:
+    def add(typing: Context, sums: Type, terms: Type) -> Typed:
+        def generate(
+            context: BaseContext, builder: IRBuilder, _: Signature, values: Values
+        ) -> Value:
+            pairs = zip(*(cgutils.unpack_tuple(builder, each) for each in values), strict=True)
+            added = [builder.fadd(a, b, flags=flags) for a, b in pairs]
+            return context.make_tuple(builder, sums, added)
+
+        return sums(sums, sums), generate
+
+    return intrinsic(add)
+
+
+add_each = _adder()  # Adds two tuples, field by field.
+add_in_any_order = _adder("reassoc", "nsz")  # The same, but a loop may keep a sum for each lane.
+
+
 @intrinsic
-def get(typing: Any, like: Any, lines: Any, first: Any, track: Any) -> Any:
-    """Return a tuple of `like`'s type, from a track's place in the lines from `first` on."""
+def max_in_any_order(typing: Context, so_far: Type, x: Type, lowest: Type) -> Typed:
+    """Return `max(so_far, x)` in a way that a loop can vectorise. A NaN counts as `lowest`."""
 
-    def generate(context: Any, builder: Builder, _: Any, values: Any) -> Any:
-        places = _in_lines(context, builder, like, *values[1:])
-        return context.make_tuple(builder, like, [builder.load(place) for place in places])
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+        number = _llvm_intrinsic(builder, "maxnum", values[1:])
+        return _llvm_intrinsic(builder, "maxnum", [values[0], number], "nnan", "nsz")
 
-    return like(like, types.int64, types.int64, types.int64), generate
-
-
-@intrinsic
-def put(typing: Any, numbers: Any, lines: Any, first: Any, track: Any) -> Any:
-    """The opposite of `get`."""
-
-    def generate(context: Any, builder: Builder, _: Any, values: Any) -> Any:
-        for k, place in enumerate(_in_lines(context, builder, numbers, *values[1:])):
-            builder.store(builder.extract_value(values[0], k), place)
-        return context.get_dummy_value()
-
-    return types.void(numbers, types.int64, types.int64, types.int64), generate
+    return so_far(so_far, so_far, so_far), generate
 
 
 @intrinsic
-def add_in_any_order(typing: Any, sums: Any, terms: Any) -> Any:
-    """Add two tuples. A loop may keep a sum for each lane; other arithmetic stays as written."""
-
-    def generate(context: Any, builder: Builder, _: Any, values: Any) -> Any:
-        pairs = zip(*(cgutils.unpack_tuple(builder, each) for each in values), strict=True)
-        added = [builder.fadd(a, b, flags=("reassoc", "nsz")) for a, b in pairs]
-        return context.make_tuple(builder, sums, added)
-
-    return sums(sums, sums), generate
-
-
-@intrinsic
-def raise_peak(typing: Any, peak: Any, x: Any, floor: Any) -> Any:
-    """Return `max(peak, x)` in a way that a loop may take in any order. A NaN counts as `floor`."""
-
-    def generate(context: Any, builder: Builder, _: Any, values: Any) -> Any:
-        number = _builtin(builder, "maxnum", values[1:])
-        return _builtin(builder, "maxnum", [values[0], number], "nnan", "nsz")
-
-    return peak(peak, peak, peak), generate
-
-
-@intrinsic
-def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+def multiply_add(typing: Context, a: Type, b: Type, c: Type) -> Typed:
     """Return `a * b + c`, in one instruction where the processor has it."""
-    return a(a, a, a), lambda context, builder, _, values: _builtin(builder, "fmuladd", values)
+
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+        return _llvm_intrinsic(builder, "fmuladd", values)
+
+    return a(a, a, a), generate
 
 
 @intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
-    """Start to bring a cache line near. Any address is harmless."""
+def prefetch(typing: Context, address: Type) -> Typed:
+    """Start to bring a cache line into the L2 cache. Any address is harmless."""
 
-    def generate(context: Any, builder: Builder, _: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         for_reading, into_l2, as_data = map(ir.IntType(32), (0, 2, 1))
-        passed = [builder.inttoptr(values[0], _POINTER), for_reading, into_l2, as_data]
-        kind = ir.FunctionType(ir.VoidType(), [each.type for each in passed])
-        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [_POINTER], kind), passed)
+        arguments = [builder.inttoptr(values[0], _POINTER), for_reading, into_l2, as_data]
+        function_type = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [_POINTER], function_type)
+        builder.call(function, arguments)
         return context.get_dummy_value()
 
     return types.void(types.int64), generate
 
 
-@intrinsic
-def desk_at(typing: Any, address: Any) -> Any:
-    record = numba.from_dtype(DESK)
+def _record_viewer(dtype: np.dtype[np.void]) -> Function:
+    record = numba.from_dtype(dtype)
 
-    def generate(context: Any, builder: Builder, _: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         return builder.inttoptr(values[0], context.get_value_type(record))
 
-    return record(types.int64), generate
+    return intrinsic(lambda typing, address: (record(types.int64), generate))
+
+
+header_at = _record_viewer(HEADER)  # From an address to the record that is there.
+loop_at = _record_viewer(LOOP)
 
 
 @intrinsic
-def call(typing: Any, unit: Any, arguments: Any) -> Any:
+def call_unit(typing: Context, address: Type, arguments: Type) -> Typed:
     """Call the unit at an address with a tuple of integers."""
 
-    def generate(context: Any, builder: Builder, _: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         unread = cgutils.alloca_once(builder, _POINTER)
         passed = [unread, unread, *cgutils.unpack_tuple(builder, values[1])]
-        function = ir.FunctionType(ir.IntType(32), [each.type for each in passed])
-        return builder.call(builder.inttoptr(values[0], function.as_pointer()), passed)
+        function_type = ir.FunctionType(ir.IntType(32), [each.type for each in passed])
+        return builder.call(builder.inttoptr(values[0], function_type.as_pointer()), passed)
 
     return types.int32(types.int64, types.UniTuple(types.int64, len(arguments))), generate
 
 
-def _builtin(builder: Builder, name: str, reals: Any, *flags: str) -> Any:
-    kind = ir.FunctionType(reals[0].type, [each.type for each in reals])
-    function = builder.module.declare_intrinsic(f"llvm.{name}", [kind.return_type], kind)
+def _llvm_intrinsic(builder: IRBuilder, name: str, reals: Sequence[Value], *flags: str) -> Value:
+    function_type = ir.FunctionType(reals[0].type, [each.type for each in reals])
+    function = builder.module.declare_intrinsic(f"llvm.{name}", [reals[0].type], function_type)
     return builder.call(function, reals, fastmath=flags)
 
 
-def _element(builder: Builder, kind: Any, address: Any, i: Any) -> Any:
-    return builder.gep(builder.inttoptr(address, kind.as_pointer()), [i], inbounds=True)
+def _element(builder: IRBuilder, number: ir.Type, address: Value, i: Value) -> Value:
+    return builder.gep(builder.inttoptr(address, number.as_pointer()), [i], inbounds=True)
 
 
-def _in_lines(
-    context: Any, builder: Builder, kinds: Any, lines: Any, first: Any, track: Any
-) -> Any:
-    start = builder.add(builder.mul(first, first.type(LINE)), track)
-    indices = [builder.add(start, start.type(k * LINE)) for k in range(len(kinds))]
-    return [_element(builder, context.get_value_type(kinds[0]), lines, i) for i in indices]
+def _in_fields(
+    builder: IRBuilder, real: ir.Type, count: int, fields: Value, first: Value, row: Value
+) -> list[Value]:
+    start = builder.add(builder.mul(first, first.type(FIELD_LENGTH)), row)
+    indices = [builder.add(start, start.type(k * FIELD_LENGTH)) for k in range(count)]
+    return [_element(builder, real, fields, i) for i in indices]
 
 
-def _reversed(builder: Builder, value: Any, bits: int) -> Any:
+def _byte_swapped(builder: IRBuilder, value: Value, bits: int) -> Value:
     return builder.bitcast(builder.bswap(builder.bitcast(value, ir.IntType(bits))), value.type)

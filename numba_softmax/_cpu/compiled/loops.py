@@ -3,80 +3,101 @@
 *Along*, a vector holds neighbours in one row. *Across*, it holds one element of each of several.
 """
 
-from typing import Any
+from ..._operations.interface import Function, Real, Sums
+from ..._plan.table import CPU_ROW_RUN
+from ..workspace import CACHE_LINE, Steps
+from .intrinsics import (
+    add_in_any_order,
+    fields_loader,
+    fields_storer,
+    header_at,
+    inlined,
+    jit,
+    prefetch,
+)
+from .views import Tile, row_options_reader
 
-from ..._operations import Function
-from ..desk import CACHE_LINE, PEAK, SUMS
-from .intrinsics import add_in_any_order, desk_at, get, inlined, jit, prefetch, put
-from .windows import Tile, Windows
-
-# Elements in the inner loop of a sum. Longer running sums lose accuracy where vectors are narrow.
-STRETCH = 512
+Numbers = tuple[Real, ...]
 
 
-def sweep(windows: Windows, step: Function, given: int = 0, changed: int = 0) -> Function:
-    """Return `f(tile, given, state)`, which runs `step` on every element of the tile.
+def for_each_element(unit: Steps, body: Function, *, reads: int = 0, updates: int = 0) -> Function:
+    """Return `loop(tile, like_constant, like_running)`, which runs `body` on every element.
 
-    Each track has two tuples in the lines, from line `given` and from line `changed`. The step
-    reads the first and returns the second anew. The arguments only show the tuples' types.
+    Each row has a constant tuple, from field array `reads` on, and a running one, from `updates`
+    on. `body(running, constant, tile, r, i, row)` returns the new running tuple. The loop's last
+    two arguments only show the tuples' types.
     """
-    read_row = windows.row()
+    read_options = row_options_reader(unit)
+    load = fields_loader(unit.acc_dtype)
+    store = fields_storer(unit.acc_dtype)
 
-    def along(tile: Tile, like_given: Any, like_state: Any) -> None:
-        for t in range(tile.tracks):
-            row, facts = read_row(tile, t, 0), get(like_given, tile.lines, given, t)
-            state = get(like_state, tile.lines, changed, t)
+    def along(tile: Tile, like_constant: Numbers, like_running: Numbers) -> None:
+        for r in range(tile.rows):
+            row = read_options(tile, r, 0)
+            constant = load(like_constant, tile.fields, reads, r)
+            running = load(like_running, tile.fields, updates, r)
             for i in range(tile.elements):
-                state = step(state, facts, tile, t, i, row)
-            put(state, tile.lines, changed, t)
+                running = body(running, constant, tile, r, i, row)
+            store(running, tile.fields, updates, r)
 
-    def across(tile: Tile, like_given: Any, like_state: Any) -> None:
+    def across(tile: Tile, like_constant: Numbers, like_running: Numbers) -> None:
         for i in range(tile.elements):
-            for t in range(tile.tracks):
-                row, facts = read_row(tile, t, 0), get(like_given, tile.lines, given, t)
-                state = get(like_state, tile.lines, changed, t)
-                put(step(state, facts, tile, t, i, row), tile.lines, changed, t)
+            for r in range(tile.rows):
+                row = read_options(tile, r, 0)
+                constant = load(like_constant, tile.fields, reads, r)
+                running = load(like_running, tile.fields, updates, r)
+                store(body(running, constant, tile, r, i, row), tile.fields, updates, r)
 
-    return inlined(along if windows.unit.along else across)
+    return inlined(along if unit.along else across)
 
 
-def total(windows: Windows, terms: Function, zeros: Any) -> Function:
-    """Return a sweep that adds each element's `terms`, given its track's peak, to the sums."""
-    read_row = windows.row()
+def sum_of_elements(unit: Steps, terms: Function, zeros: Sums) -> Function:
+    """Return `loop(tile)`, which adds `terms(max, tile, r, i, row)` to each row's running sums."""
+    read_options = row_options_reader(unit)
+    load = fields_loader(unit.acc_dtype)
+    store = fields_storer(unit.acc_dtype)
+    max_field = unit.fields.max
+    sums_field = unit.fields.sums
+    like_max = zeros[:1]
 
-    def along(tile: Tile, like_peak: Any, like_sums: Any) -> None:
-        for t in range(tile.tracks):
-            row, peak = read_row(tile, t, 0), get(like_peak, tile.lines, PEAK, t)
-            sums = get(like_sums, tile.lines, SUMS, t)
-            for first in range(0, tile.elements, STRETCH):
-                recent, last = zeros, min(first + STRETCH, tile.elements)
-                _look_ahead(tile, t, first, last)
-                for i in range(first, last):
-                    recent = add_in_any_order(recent, terms(peak, tile, t, i, row))
-                sums = add_in_any_order(sums, recent)
-            put(sums, tile.lines, SUMS, t)
+    def along(tile: Tile) -> None:
+        for r in range(tile.rows):
+            row = read_options(tile, r, 0)
+            (row_max,) = load(like_max, tile.fields, max_field, r)
+            sums = load(zeros, tile.fields, sums_field, r)
+            for first in range(0, tile.elements, CPU_ROW_RUN):
+                end = min(first + CPU_ROW_RUN, tile.elements)
+                _prefetch_next_tile(tile, r, first, end)
+                of_run = zeros
+                for i in range(first, end):
+                    of_run = add_in_any_order(of_run, terms(row_max, tile, r, i, row))
+                sums = add_in_any_order(sums, of_run)
+            store(sums, tile.fields, sums_field, r)
 
-    def across(tile: Tile, like_peak: Any, like_sums: Any) -> None:
-        for first in range(0, tile.tracks, STRETCH):
-            last = min(first + STRETCH, tile.tracks)
+    def across(tile: Tile) -> None:
+        for first in range(0, tile.rows, CPU_ROW_RUN):
+            end = min(first + CPU_ROW_RUN, tile.rows)
             for i in range(tile.elements):
-                _look_ahead(tile, i, first, last)
-                for t in range(first, last):
-                    row, peak = read_row(tile, t, 0), get(like_peak, tile.lines, PEAK, t)
-                    sums = get(like_sums, tile.lines, SUMS, t)
-                    put(add_in_any_order(sums, terms(peak, tile, t, i, row)), tile.lines, SUMS, t)
+                _prefetch_next_tile(tile, i, first, end)
+                for r in range(first, end):
+                    row = read_options(tile, r, 0)
+                    (row_max,) = load(like_max, tile.fields, max_field, r)
+                    sums = load(zeros, tile.fields, sums_field, r)
+                    sums = add_in_any_order(sums, terms(row_max, tile, r, i, row))
+                    store(sums, tile.fields, sums_field, r)
 
-    return inlined(along if windows.unit.along else across)
+    return inlined(along if unit.along else across)
 
 
 @jit
-def _look_ahead(tile: Tile, outer: int, first: int, last: int) -> None:
+def _prefetch_next_tile(tile: Tile, outer: int, first: int, end: int) -> None:
     """Fetch the same stretch of the next tile, for memory is idle while exponentials are taken."""
-    desk = desk_at(tile.desk)
-    pitch, stride = desk.track_stride[0], desk.element_stride[0]
-    onward = tile.tracks * pitch if desk.tiles == 1 else tile.elements * stride
-    if not desk.along:
-        pitch, stride = stride, pitch
-    if 0 < stride <= 8:
-        for offset in range(first * stride, last * stride, CACHE_LINE):
-            prefetch(desk.place[0] + onward + outer * pitch + offset)
+    header = header_at(tile.header)
+    row_stride = header.row_stride[0]
+    element_stride = header.element_stride[0]
+    to_next_tile = tile.rows * row_stride if header.tiles == 1 else tile.elements * element_stride
+    pitch = row_stride if header.along else element_stride
+    stride = element_stride if header.along else row_stride
+    if 0 < stride <= 8:  # The first input is contiguous, or nearly.
+        for offset in range(first * stride, end * stride, CACHE_LINE):
+            prefetch(header.tile_address[0] + to_next_tile + outer * pitch + offset)

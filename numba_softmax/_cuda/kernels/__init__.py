@@ -1,18 +1,35 @@
-"""The kernels: one file for each place that a row can live while it is reduced."""
+"""The kernels: a file for each name that `kernel=` takes. Start at `warp.py`.
 
-from ..._operations import Function
-from ..._plan.variant import Variant
-from . import in_registers, in_shared, in_tile, streamed
+Each function here takes a `KernelConfig` and returns a kernel, in which all that the config says is
+a constant. `tile.py` serves short rows that allow no vectors, and `storage.py` has the ways to keep
+a row between its reduction and its store.
+"""
 
-_FACTORIES = {
-    "registers": in_registers.kernel_for,
-    "shared": in_shared.kernel_for,
-    "spill": in_shared.kernel_for,
-    "tile": in_tile.kernel_for,
-    "stream": streamed.kernel_for,
-}
+from ..._operations.interface import Function
+from ..._plan.config import KernelConfig
+from .block import block_kernel, staged_block_kernel
+from .cluster import cluster_kernel
+from .cooperative import cooperative_kernel
+from .online import online_kernel
+from .strided import strided_kernel
+from .tile import tile_kernel
+from .warp import warp_kernel
 
 
-def kernel_for(variant: Variant) -> Function:
-    """Return the Python function that `numba.cuda` compiles or simulates as the kernel."""
-    return _FACTORIES[variant.holding](variant)
+def kernel_for(config: KernelConfig) -> Function:
+    if config.is_columns:
+        return strided_kernel(config)
+    match config.scope, config.storage:
+        case "warp", "tile":
+            return tile_kernel(config)
+        case "warp", _:
+            return warp_kernel(config)
+        case "block", "registers":
+            return block_kernel(config)
+        case "block", "streamed":
+            return online_kernel(config)
+        case "block", _:
+            return staged_block_kernel(config)
+        case "cluster", _:
+            return cluster_kernel(config)
+    return cooperative_kernel(config)

@@ -1,33 +1,42 @@
-"""The blocks of a grid post their summaries in global memory; after a sync, each reads them all."""
+"""The blocks along a grid's y all-reduce their states through global memory, once in a kernel.
 
-from typing import Any
+Each block writes a slot. After a grid-wide sync, or in a second launch, each reads them all.
+"""
 
-from ..._operations import Function, Reduction
-from ..._plan.variant import Problem, Variant
-from ..share import region
-from ..target import cuda, device, primitives
-from .board import Rows, Summaries, board_in
-
-divide, sync_grid = primitives.divide, primitives.sync_grid
+from ..._operations.interface import Function, OptionValues, Reduction, State
+from ..._plan.config import Params
+from ..arch import cuda, device, grid_sync, udivmod
+from ..columns import ONE_ROW, Columns
+from .buffer import shared_buffers, slot_bytes, slot_writer, slots_combiner
 
 
-def across_grid(variant: Variant, reduction: Reduction, in_block: Function) -> Function:
-    """Return `f(problem, summaries, rows)`. Where there are two launches, the gap is the sync."""
-    _, post, _, gather = board_in("global", variant, reduction)
-    across, line_bytes = variant.across, variant.line_bytes
-    posts, gathers = variant.phase != "second", variant.phase != "first"
+def grid_reduce(
+    reduction: Reduction, reduce_block: Function, launch: str, columns: Columns = ONE_ROW
+) -> Function:
+    """Return `reduce(state, options, params) -> state`, given the same reduction over a block.
+
+    The "first" of two launches only writes its state, and the "second" only reads the states.
+    """
+    threads_across = columns.threads_across
+    bytes_per_block = slot_bytes(reduction, columns)
+    write_slot = slot_writer("global", reduction, columns)
+    combine_slots = slots_combiner("global", reduction, columns)
+    writes = launch != "second"
+    reads = launch != "first"
 
     @device
-    def in_grid(problem: Problem, summaries: Summaries, rows: Rows) -> Any:
-        rank, ranks = divide(cuda.threadIdx.x, across)[0], divide(cuda.blockDim.x, across)[0]
-        board = problem.scratch + cuda.blockIdx.x * problem.parts * line_bytes
-        if posts:
-            post(in_block(summaries, rows, region(problem, 0)), board, cuda.blockIdx.y, rank == 0)
-        if posts and gathers:
-            sync_grid()
-        if gathers:
-            summaries = gather(board, rank, ranks, problem.parts, rows)
-            return in_block(summaries, rows, region(problem, 1))
-        return summaries
+    def reduce(state: State, options: OptionValues, params: Params) -> State:
+        thread = udivmod(cuda.threadIdx.x, threads_across)[0]
+        threads = udivmod(cuda.blockDim.x, threads_across)[0]
+        buffer = params.scratch + cuda.blockIdx.x * params.parts * bytes_per_block
+        if writes:
+            of_block = reduce_block(state, options, shared_buffers(params), 0)
+            write_slot(buffer, cuda.blockIdx.y, of_block, thread == 0)
+        if writes and reads:
+            grid_sync()
+        if reads:
+            of_some_blocks = combine_slots(buffer, thread, threads, params.parts, options)
+            return reduce_block(of_some_blocks, options, shared_buffers(params), 1)
+        return state
 
-    return in_grid
+    return reduce

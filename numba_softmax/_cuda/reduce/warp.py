@@ -1,32 +1,83 @@
-"""Lanes meet by shuffles: one butterfly finds the peak, and a second adds up the rebased totals."""
+"""The lanes of a warp all-reduce their states with butterfly shuffles."""
 
-from ..._operations import Function, Real, Reduction, Row, Summary
-from ..._plan.variant import Variant
-from ..target import cuda, device, primitives
+from functools import cache
 
-ALL_LANES = 0xFFFFFFFF
+from ..._operations.interface import Function, OptionValues, Real, Reduction, State
+from ..._plan.config import WARP
+from ..arch import cast_like, cuda, device, zipped
+from ..columns import ONE_ROW, Columns
+
+FULL_MASK = 0xFFFFFFFF
 
 
-def across_warp(variant: Variant, reduction: Reduction) -> Function:
-    """Return `f(summaries, rows)`."""
-    rounds, across, rebase = variant.lanes.bit_length() - 1, variant.across, reduction.rebase
+@cache
+def warp_reduce(reduction: Reduction, lanes: int = WARP, columns: Columns = ONE_ROW) -> Function:
+    """Return `reduce(state, options) -> state`, over each run of `lanes`, a power of two.
+
+    All 32 lanes must call it together, as often as they like. The block is one-dimensional.
+    """
+    steps = lanes.bit_length() - 1
+    # Columns lie on neighbouring lanes, so the lanes of one row are this far apart.
+    stride = columns.threads_across
+    if reduction.rescale and steps:
+        return columns.each(_max_then_sum(reduction, steps, stride))
+    return columns.each(_with_combine(reduction, steps, stride))
+
+
+def _max_then_sum(reduction: Reduction, steps: int, stride: int) -> Function:
+    """One butterfly finds the maximum, and then one adds up each sum.
+
+    A lane takes one exponential to rescale its sums, where `combine` would take two in each step.
+    """
+    rescale = reduction.rescale
+    assert rescale is not None
+    as_state = cast_like(reduction.identity)
 
     @device
-    def add_up(total: Real) -> Real:
-        for step in range(rounds):
-            total += cuda.shfl_xor_sync(ALL_LANES, total, across << step)
-        return total
+    def warp_sum(value: Real) -> Real:
+        for step in range(steps):
+            value += cuda.shfl_xor_sync(FULL_MASK, value, stride << step)
+        return value
 
-    add_up_each = primitives.zipped(add_up)
+    warp_sum_each = zipped(warp_sum)
 
     @device
-    def butterfly(summary: Summary, row: Row) -> Summary:
-        peak, leads = summary[0], True
-        for step in range(rounds):
-            other = cuda.shfl_xor_sync(ALL_LANES, peak, across << step)
-            wins_a_tie = cuda.threadIdx.x & (across << step) == 0
-            leads &= (peak > other) | ((peak == other) & wins_a_tie)
-            peak = max(peak, other)
-        return (peak, *add_up_each(rebase(summary, peak, leads, row))) if rounds else summary
+    def reduce(state: State, options: OptionValues) -> State:
+        row_max = state[0]
+        owns_max = True
+        for step in range(steps):
+            other = cuda.shfl_xor_sync(FULL_MASK, row_max, stride << step)
+            is_lower_lane = cuda.threadIdx.x & (stride << step) == 0
+            owns_max &= (row_max > other) | ((row_max == other) & is_lower_lane)
+            row_max = max(row_max, other)
+        return as_state((row_max, *warp_sum_each(rescale(state, row_max, owns_max, options))))
 
-    return primitives.zipped(butterfly)
+    return reduce
+
+
+def _with_combine(reduction: Reduction, steps: int, stride: int) -> Function:
+    """In each step, a lane swaps states with a partner and combines the two."""
+    combine = reduction.combine
+    is_symmetric = reduction.is_symmetric
+    as_state = cast_like(reduction.identity)
+
+    @device
+    def reduce(own: State, options: OptionValues) -> State:
+        state = as_state(own)
+        for step in range(steps):
+            other = as_state(_shuffle_each(state, stride << step))
+            # Both partners put the lower lane's state first, so that they get the same bits.
+            goes_first = is_symmetric or cuda.threadIdx.x & (stride << step) == 0
+            first, second = (state, other) if goes_first else (other, state)
+            state = as_state(combine(first, second, options))
+        return state
+
+    return reduce
+
+
+@device
+def _shuffle(value: Real, lane_mask: int) -> Real:
+    return cuda.shfl_xor_sync(FULL_MASK, value, lane_mask)
+
+
+_shuffle_each = zipped(_shuffle)

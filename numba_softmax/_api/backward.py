@@ -1,0 +1,66 @@
+"""The gradients of softmax and log_softmax, from their results."""
+
+from numpy.typing import DTypeLike
+
+from .._arrays.adapters import Array
+from .._problem.option_values import number
+from .._problem.request import Axis
+from .._runtime.dispatch import call
+
+
+def softmax_backward(
+    dy: Array,
+    y: Array,
+    axis: Axis = -1,
+    *,
+    scale: float | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    kernel: str | None = None,
+    device: str | None = None,
+    stream: object = None,
+) -> Array:
+    """Return `scale * y * (dy - sum(dy * y))`: the gradient of `y = softmax(scale * x)` in `x`.
+
+    `dy` and `y` have one shape and are on one device. Other arguments are `softmax`'s.
+    """
+    options = {} if scale is None else {"scale": number("scale", scale)}
+    return call(
+        "softmax_backward",
+        (dy, y, out),
+        axis,
+        options,
+        dtype=dtype,
+        kernel=kernel,
+        device=device,
+        stream=stream,
+    )[0]
+
+
+def log_softmax_backward(
+    dy: Array,
+    y: Array,
+    axis: Axis = -1,
+    *,
+    scale: float | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    kernel: str | None = None,
+    device: str | None = None,
+    stream: object = None,
+) -> Array:
+    """Return `scale * (dy - exp(y) * sum(dy))`: the gradient of `log_softmax(scale * x)` in `x`.
+
+    `dy` and `y` have one shape and are on one device. Other arguments are `softmax`'s.
+    """
+    options = {} if scale is None else {"scale": number("scale", scale)}
+    return call(
+        "log_softmax_backward",
+        (dy, y, out),
+        axis,
+        options,
+        dtype=dtype,
+        kernel=kernel,
+        device=device,
+        stream=stream,
+    )[0]

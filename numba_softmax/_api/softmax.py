@@ -1,0 +1,137 @@
+"""softmax, log_softmax and logsumexp."""
+
+from numpy.typing import DTypeLike
+
+from .._arrays.adapters import Array
+from .._problem.option_values import blend_options, logit_options, operand
+from .._problem.request import Axis
+from .._runtime.dispatch import call
+
+
+def softmax(
+    x: Array,
+    axis: Axis = -1,
+    *,
+    scale: float | None = None,
+    softcap: float | None = None,
+    bias: Array | None = None,
+    where: Array | None = None,
+    causal: bool = False,
+    temperature: Array | float | None = None,
+    sinks: Array | float | None = None,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    kernel: str | None = None,
+    device: str | None = None,
+    stream: object = None,
+) -> Array:
+    """Return `exp(z) / sum(exp(z))` along `axis`, where `z` is `x` after the options.
+
+    The options apply as the kernel reads `x`, in this order, and make no array of its size:
+    `z = (softcap * tanh(x * scale / softcap) + bias) / temperature`, and -inf where hidden.
+
+    Args:
+        x: A NumPy array or anything like one, or a PyTorch, CuPy, JAX or Numba array. An array on
+            a GPU is read where it is, and the call does not wait for the result.
+        axis: An axis, a tuple of axes, or None for all of them.
+        scale: A finite number.
+        softcap: A finite number above 0.
+        bias: Numbers that broadcast to `x`.
+        where: Booleans that broadcast to `x`; False hides. So does the mask of an `np.ma` input.
+        causal: For `(..., queries, keys)`, hide the keys after `query + keys - queries`.
+        temperature: Above 0: a number, or an array that broadcasts to `x` with one for each row.
+        sinks: One more logit for each row, in the sum only. It broadcasts like `temperature`.
+        alpha: A factor on the result.
+        beta: Add this times what `out` held.
+        dtype: The result's float type. By default `x`'s, or float64 for integers and booleans.
+        out: Where to write the result, which may be `x` itself. It is returned.
+        kernel: One of `KERNELS`, to use that kernel or get a ValueError.
+        device: "cuda" or "cpu", for an array on the host. None lets the library choose.
+        stream: A CUDA stream or its handle. By default the current one of `x`'s library.
+
+    Returns:
+        An array of `x`'s shape, from `x`'s library and on its device.
+    """
+    options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)
+    if type(alpha) is not float or type(beta) is not float or alpha != 1.0 or beta:
+        options |= blend_options(alpha, beta, out)
+    return call(
+        "softmax", (x, out), axis, options, dtype=dtype, kernel=kernel, device=device, stream=stream
+    )[0]
+
+
+def log_softmax(
+    x: Array,
+    axis: Axis = -1,
+    *,
+    scale: float | None = None,
+    softcap: float | None = None,
+    bias: Array | None = None,
+    where: Array | None = None,
+    causal: bool = False,
+    temperature: Array | float | None = None,
+    sinks: Array | float | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    kernel: str | None = None,
+    device: str | None = None,
+    stream: object = None,
+) -> Array:
+    """Return `z - logsumexp(z)` along `axis`, accurate near 0 too. Arguments are `softmax`'s."""
+    options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)
+    return call(
+        "log_softmax",
+        (x, out),
+        axis,
+        options,
+        dtype=dtype,
+        kernel=kernel,
+        device=device,
+        stream=stream,
+    )[0]
+
+
+def logsumexp(
+    x: Array,
+    axis: Axis = -1,
+    *,
+    b: Array | float | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    scale: float | None = None,
+    softcap: float | None = None,
+    bias: Array | None = None,
+    where: Array | None = None,
+    causal: bool = False,
+    temperature: Array | float | None = None,
+    sinks: Array | float | None = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    kernel: str | None = None,
+    device: str | None = None,
+    stream: object = None,
+) -> Array:
+    """Return `log(sum(b * exp(z)))` along `axis`, in one read of `x`.
+
+    `b` broadcasts against `x`, and a zero in it hides. A negative sum gives NaN, unless
+    `return_sign` asks for the pair of the logarithm of its size and its sign. With `keepdims` the
+    reduced axes stay, with length 1. Other arguments are `softmax`'s.
+    """
+    options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)
+    if b is not None:
+        options["b"] = operand("b", b)
+    results = call(
+        "logsumexp",
+        (x, out),
+        axis,
+        options,
+        dtype=dtype,
+        kernel=kernel,
+        device=device,
+        stream=stream,
+        keepdims=bool(keepdims),
+        row_outputs=("sign",) if return_sign else (),
+    )
+    return tuple(results) if return_sign else results[0]

@@ -1,0 +1,89 @@
+"""Finding an array's adapter, and converting host arrays to NumPy's and back."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._problem.options import check_type
+from .._support.dtypes import name_of
+from .library import Library
+from .views import unmasked
+
+Array = Any  # Of any library. They share no type.
+_ADAPTERS = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "numba": "numba"}
+
+
+def gpu_library(array: Array) -> Library | None:
+    """Return the adapter for an array that is on a GPU, and None for anything else."""
+    library = _library_of(array.__class__)
+    return library if library and library.on_gpu(array) else None
+
+
+def own_device(array: Array) -> str | None:
+    """Return the `device` argument that computes where an array lives."""
+    return None if gpu_library(array) else "cpu"
+
+
+def as_numpy(name: str, array: Array, first: str) -> NDArray[Any]:
+    """Return the argument `name` as a NumPy array. The argument `first` is on the host."""
+    if np.ma.isMaskedArray(array) and array.mask.any():
+        raise TypeError(f"{name} has masked elements, which have no meaning there; fill them in")
+    if gpu_library(array):
+        raise ValueError(f"{name} is on a GPU, but {first} is not")
+    library = _library_of(array.__class__)
+    try:
+        return library.to_numpy(name, array) if library else np.asarray(array)
+    except ValueError as error:
+        raise ValueError(f"{name} cannot be made into an array: {error}") from None
+
+
+def as_writable_numpy(out: Array, first: str) -> NDArray[Any]:
+    array = as_numpy("out", out, first)
+    if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
+        raise TypeError(f"out must be an array or a tensor; got {type(out).__name__}")
+    if not array.flags.writeable:
+        raise ValueError("out is read-only")
+    return array
+
+
+def from_numpy(result: NDArray[Any], like: Array) -> Array:
+    """Return `result` as an array of the library of `like`, which is on the host."""
+    library = _library_of(like.__class__)
+    return library.from_numpy(result, like) if library else result
+
+
+def mark_written(out: Array) -> None:
+    if library := _library_of(out.__class__):
+        library.mark_written(out)
+
+
+def checked_dtype(name: str, array: Array, x: Array, shape: tuple[int, ...] | None = None) -> str:
+    """Return the type of "x" or "out", which must be where `x` is and may need a `shape`."""
+    if library := gpu_library(x) and gpu_library(array):
+        _, (_, found, _, _, dtype, _) = library.describe(name, array, library.stream(array))
+    elif gpu_library(x):
+        raise ValueError(f"{name} is not on a GPU, but x is")
+    else:
+        is_out = name == "out"
+        host = as_writable_numpy(array, "x") if is_out else as_numpy(name, unmasked(array), "x")
+        found = host.shape
+        dtype = host.dtype.name
+    check_type(name, name_of(dtype))
+    if shape not in (None, tuple(found)):
+        raise ValueError(f"{name} has shape {tuple(found)}, but the result has shape {shape}")
+    return name_of(dtype)
+
+
+@cache
+def _library_of(array_class: type) -> Library | None:
+    if issubclass(array_class, np.ndarray | np.generic):
+        return None
+    is_array = hasattr(array_class, "__dlpack__") or hasattr(
+        array_class, "__cuda_array_interface__"
+    )
+    packages = [base.__module__.partition(".")[0] for base in array_class.__mro__ if is_array]
+    adapter = next((_ADAPTERS[package] for package in packages if package in _ADAPTERS), "other")
+    return import_module(f"{__package__}.{adapter}").LIBRARY

@@ -1,0 +1,40 @@
+"""Views and descriptions of NumPy arrays."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._problem.layout import ArraySpec
+from .._support.dtypes import DTYPES, SIZES
+
+# An array's shape, strides and dtype. It is quick to make, for use as a cache key.
+HostDescription = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
+
+
+def describe(arrays: Sequence[NDArray[Any] | None]) -> tuple[HostDescription | None, ...]:
+    return tuple([None if a is None else (a.shape, a.strides, a.dtype) for a in arrays])
+
+
+def unmasked(array: Any) -> Any:
+    """Return the data of a masked array, and anything else as it is."""
+    return array.data if np.ma.isMaskedArray(array) else array
+
+
+def unbroadcast(array: NDArray[Any]) -> NDArray[Any]:
+    """Return the smallest view of an array that broadcasts back to it."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def placeholder(address: int, spec: ArraySpec) -> NDArray[Any]:
+    """Return an array at any address, a GPU's too, whose elements must never be read."""
+    interface = {
+        "shape": spec.shape,
+        "strides": spec.strides,
+        "typestr": f"|V{SIZES[spec.dtype]}",
+        "data": (address, True),
+        "version": 3,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(DTYPES[spec.dtype])

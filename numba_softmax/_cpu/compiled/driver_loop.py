@@ -1,0 +1,205 @@
+"""Taking groups of rows through the steps, a tile at a time, whatever the operation and types."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..workspace import (
+    APPLY,
+    COMBINE,
+    ELEMENT_INPUT,
+    ELEMENT_OUTPUT,
+    FIELD_LENGTH,
+    FINALIZE,
+    FULL,
+    LOOP,
+    MERGE,
+    PARTIAL,
+    PREPARE,
+    REDUCE,
+    ROW_INPUT,
+    ROW_OUTPUT,
+    STORE,
+)
+from .intrinsics import call_unit, header_at, jit, loader, loop_at
+
+Workspace = int  # Its address.
+LOOP_BYTES = LOOP.itemsize
+load_float64 = loader("float64")
+subroutine = partial(jit, forceinline=False)  # Called from several places, and for a whole tile.
+
+
+def driver_loop(workspace: Workspace, part_states: int, mode: int, first: int, end: int) -> None:
+    """Do some tasks. Each is a group, or a part of one, whose state is then in `part_states`."""
+    header = header_at(workspace)
+    for task in range(first, end):
+        part, group = divmod(task, header.groups)
+        load_group(workspace, group)
+        tiles = range(part * header.part_tiles, min((part + 1) * header.part_tiles, header.tiles))
+        is_loaded = False  # Whether the task's only tile is in the views.
+
+        if mode == MERGE:
+            for n in range(header.parts):
+                copy_state(workspace, part_states, group + n * header.groups, True)
+                push(workspace, n, header.parts)
+        elif mode == APPLY:
+            copy_state(workspace, part_states, group, True)
+        elif header.reduces:
+            for n, tile in enumerate(tiles):
+                load_tile(workspace, tile)
+                run_step(workspace, REDUCE)
+                push(workspace, n, len(tiles))
+            is_loaded = len(tiles) == 1
+        header.level = 0
+
+        if mode in (PARTIAL, MERGE):  # The merged state replaces that of the first part.
+            copy_state(workspace, part_states, task, False)
+        if mode != PARTIAL:
+            finalize(workspace, part == 0 and mode != APPLY)
+        if mode in (FULL, APPLY) and header.stores:
+            for tile in tiles:
+                if not is_loaded:
+                    load_tile(workspace, tile)
+                run_step(workspace, STORE)
+                convert(workspace, ELEMENT_OUTPUT)
+
+
+@subroutine
+def load_group(workspace: Workspace, group: int) -> None:
+    """Find a group in every operand, and put its rows' options in the views."""
+    header = header_at(workspace)
+    for k in range(header.operands):  # A scalar is in `given`, at the start of the workspace.
+        header.group_address[k] = workspace + 8 * k if header.is_scalar[k] else header.given[k]
+    _, rows, growth = advance(header.group_loop, group, header.group_address, header.operands)
+    header.rows = rows
+    header.valid_length = header.first_valid_length + growth
+    for k in range(header.operands):
+        header.tile_address[k] = header.group_address[k]
+    convert(workspace, ROW_INPUT)
+
+
+@subroutine
+def load_tile(workspace: Workspace, tile: int) -> None:
+    """Put one of the group's tiles in the views, and prepare its elements."""
+    header = header_at(workspace)
+    for k in range(header.operands):
+        header.tile_address[k] = header.group_address[k]
+    begin, elements, _ = advance(header.tile_loop, tile, header.tile_address, header.operands)
+    header.begin = begin
+    header.elements = elements
+    convert(workspace, ELEMENT_INPUT)
+    run_step(workspace, PREPARE)
+
+
+@subroutine
+def push(workspace: Workspace, n: int, count: int) -> None:
+    """Keep state `n` of `count`, which is at the top of the stack.
+
+    States combine in pairs, as the digits of a binary counter carry, so rounding errors grow only
+    with the logarithm of a row's length. After the last, the one at the bottom is of them all.
+    """
+    header = header_at(workspace)
+    is_last = n == count - 1
+    while header.level and (n & 1 or is_last):
+        header.level -= 1
+        run_step(workspace, COMBINE)
+        n >>= 1
+    header.level += 1
+
+
+@subroutine
+def finalize(workspace: Workspace, stores_row_outputs: bool) -> None:
+    header = header_at(workspace)
+    for k in range(header.operands):
+        if header.targets and header.role[k] == ELEMENT_INPUT:
+            gather_targets(workspace, k)
+    run_step(workspace, FINALIZE)
+    if stores_row_outputs:
+        convert(workspace, ROW_OUTPUT)
+
+
+@subroutine
+def gather_targets(workspace: Workspace, k: int) -> None:
+    """Fill an operand's view with the element at each row's target."""
+    header = header_at(workspace)
+    view = workspace + header.buffer[k]
+    header.view_address[k] = view
+    header.view_pitch[k] = header.itemsize[k]
+    for r in range(header.rows):
+        target = load_float64(header.view_address[header.targets], r)
+        if 0 <= target < header.length:
+            offset = r * header.row_stride[k] + int(target) * header.element_stride[k]
+            source = header.group_address[k] + offset
+            call_unit(
+                header.converter[k], (source, 0, 0, view + r * header.itemsize[k], 0, 0, 1, 1)
+            )
+
+
+@subroutine
+def convert(workspace: Workspace, role: int) -> None:
+    """Copy the operands that have a role into their views, or outputs out of theirs.
+
+    This also sets the views of all other operands with as many values, for the steps to write to.
+    """
+    header = header_at(workspace)
+    per_row = role in (ROW_INPUT, ROW_OUTPUT)
+    for k in range(header.operands):
+        if (header.role[k] in (ROW_INPUT, ROW_OUTPUT)) != per_row:
+            continue
+        outer, pitch = 1 if per_row else header.elements, header.element_stride[k]
+        inner, stride = header.rows, header.row_stride[k]
+        if header.along and not per_row:
+            outer, pitch, inner, stride = inner, stride, outer, pitch
+        operand = header.tile_address[k], pitch, stride
+        buffer = workspace + header.buffer[k], inner * header.itemsize[k], header.itemsize[k]
+        header.view_address[k], header.view_pitch[k], _ = (
+            operand if header.is_own_view[k] else buffer
+        )
+        if header.role[k] == role and not header.is_own_view[k]:
+            is_input = role in (ROW_INPUT, ELEMENT_INPUT)
+            source, target = (operand, buffer) if is_input else (buffer, operand)
+            call_unit(header.converter[k], (*source, *target, outer, inner))
+
+
+@subroutine
+def copy_state(workspace: Workspace, part_states: int, task: int, to_stack: bool) -> None:
+    """Copy a group's states between a task's place in `part_states` and the top of the stack."""
+    header = header_at(workspace)
+    itemsize = header.acc_itemsize
+    stack_pitch = FIELD_LENGTH * itemsize
+    top_of_stack = header.stack + header.level * header.state_size
+    on_stack = workspace + header.fields + top_of_stack * stack_pitch, stack_pitch, itemsize
+    saved_pitch = header.max_rows * itemsize
+    saved = part_states + task * header.state_size * saved_pitch, saved_pitch, itemsize
+    source, target = (saved, on_stack) if to_stack else (on_stack, saved)
+    call_unit(header.copy, (*source, *target, header.state_size, header.rows))
+
+
+@subroutine
+def advance(
+    loops: int, index: int, addresses: NDArray[np.int64], operands: int
+) -> tuple[int, int, int]:
+    """Move `addresses` to one iteration of a loop nest.
+
+    Return the first index and the length of its block, and how much the valid length has grown.
+    """
+    begin = length = growth = 0
+    while True:
+        loop = loop_at(loops)
+        index, position = divmod(index, loop.count)
+        position *= loop.step
+        if loop.is_blocked:
+            begin = position
+            length = min(loop.step, loop.size - begin)
+        growth += position * loop.valid_length_step
+        for k in range(operands):
+            addresses[k] += position * loop.strides[k]
+        if loop.is_last:
+            return begin, length, growth
+        loops += LOOP_BYTES
+
+
+@jit
+def run_step(workspace: Workspace, which: int) -> None:
+    call_unit(header_at(workspace).steps, (workspace, which))

@@ -1,0 +1,257 @@
+"""An operation applied to a tile: the unit that is compiled for each set of options."""
+
+from numba.np.unsafe.ndarray import to_fixed_tuple
+
+from ..._operations.interface import (
+    Element,
+    ElementFunction,
+    Fold,
+    Function,
+    OptionValues,
+    Real,
+    Reduction,
+    RowOp,
+    RowStats,
+    State,
+    Summation,
+    Sums,
+)
+from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE, Steps
+from .elementary import cpu_math
+from .intrinsics import fields_loader, fields_storer, header_at, inlined, jit, max_in_any_order
+from .loops import for_each_element, sum_of_elements
+from .views import Tile, element_reader, entry_reader, row_options_reader, view_reader, view_writer
+
+Nothing = tuple[()]  # A loop's tuple that its body has no use for.
+_SKIP = jit(lambda *arguments: None)  # Stands in for a step that an operation lacks.
+
+
+def steps_for(unit: Steps) -> Function:
+    op = unit.operation.row_op(cpu_math(unit.acc_dtype))
+    operands = len(unit.names)
+    stack = unit.fields.stack
+    state_size = len(op.reduction.identity)
+    prepare = _preparer(unit, op.prepare) if op.prepare else _SKIP
+    reduce = _reducer(unit, op.reduction)
+    combine = _combiner(unit, op.reduction)
+    finalize = _finalizer(unit, op)
+    store = _storer(unit, op, op.output) if op.output else _SKIP
+
+    def steps(address: int, which: int) -> None:
+        header = header_at(address)
+        tile = Tile(
+            to_fixed_tuple(header.view_address, operands),
+            to_fixed_tuple(header.view_pitch, operands),
+            address + header.fields,
+            header.rows,
+            header.elements,
+            header.begin,
+            header.valid_length,
+            header.valid_length_step,
+            address,
+        )
+        top_of_stack = stack + header.level * state_size
+        if which == PREPARE:
+            prepare(tile, (), ())
+        elif which == REDUCE:
+            reduce(tile, top_of_stack)
+        elif which == COMBINE:
+            combine(tile, top_of_stack)
+        elif which == FINALIZE:
+            finalize(tile)
+        else:
+            store(tile)
+
+    return steps
+
+
+def _preparer(unit: Steps, prepare: ElementFunction) -> Function:
+    """The step fills the prepared buffers from the first input."""
+    prepare_function = prepare.function
+    read = view_reader(unit, unit.operation.inputs[0])
+    read_entry = entry_reader(unit, prepare.fields)
+    write_element = _SKIP
+    for k, name in enumerate(unit.prepared):
+        write_element = _and_write_field(write_element, view_writer(unit, name), k)
+
+    def body(
+        running: Nothing, constant: Nothing, tile: Tile, r: int, i: int, row: OptionValues
+    ) -> Nothing:
+        element = prepare_function(read(tile, r, i), True, read_entry(tile, r, i), row)
+        write_element(tile, r, i, element)
+        return running
+
+    return for_each_element(unit, inlined(body))
+
+
+def _and_write_field(write_earlier: Function, write: Function, k: int) -> Function:
+    def write_fields(tile: Tile, r: int, i: int, element: Element) -> None:
+        write_earlier(tile, r, i, element)
+        write(tile, r, i, element[k])
+
+    return inlined(write_fields)
+
+
+def _reducer(unit: Steps, reduction: Reduction) -> Function:
+    """The step puts the state of each of the tile's rows at the top of the stack."""
+    method = reduction.thread_reduce
+    if isinstance(method, Summation):
+        return _summer(unit, reduction, method)
+    return _folder(unit, reduction, method) if method else _SKIP
+
+
+def _summer(unit: Steps, reduction: Reduction, summation: Summation) -> Function:
+    has_max = reduction.rescale is not None
+    lowest = reduction.identity[0]
+    start = summation.start
+    accumulate = summation.accumulate
+    to_state = summation.to_state
+    zeros = (-type(lowest)(0),) * len(start)  # The compiler can drop an addition to -0.0.
+    read_element = element_reader(unit)
+    load = fields_loader(unit.acc_dtype)
+    store = fields_storer(unit.acc_dtype)
+    max_field = unit.fields.max
+    sums_field = unit.fields.sums
+
+    def raise_max(
+        so_far: tuple[Real], constant: Nothing, tile: Tile, r: int, i: int, row: OptionValues
+    ) -> tuple[Real]:
+        return (max_in_any_order(so_far[0], read_element(tile, r, i)[0], lowest),)
+
+    def terms(row_max: Real, tile: Tile, r: int, i: int, row: OptionValues) -> Sums:
+        return accumulate(zeros, read_element(tile, r, i), row_max, row)
+
+    find_maxima = for_each_element(unit, inlined(raise_max), updates=max_field)
+    add_up = sum_of_elements(unit, inlined(terms), zeros)
+
+    def reduce(tile: Tile, top_of_stack: int) -> None:
+        for r in range(tile.rows):
+            store((lowest,), tile.fields, max_field, r)
+            store(start, tile.fields, sums_field, r)
+        if has_max:
+            find_maxima(tile, (), (lowest,))
+        add_up(tile)
+        for r in range(tile.rows):
+            (row_max,) = load((lowest,), tile.fields, max_field, r)
+            sums = load(start, tile.fields, sums_field, r)
+            store(to_state(row_max, sums), tile.fields, top_of_stack, r)
+
+    return inlined(reduce)
+
+
+def _folder(unit: Steps, reduction: Reduction, fold: Fold) -> Function:
+    identity = reduction.identity
+    combine = reduction.combine
+    to_state = fold.to_state
+    read_element = element_reader(unit)
+    load = fields_loader(unit.acc_dtype)
+    store = fields_storer(unit.acc_dtype)
+    running_field = unit.fields.sums
+
+    def body(
+        state: State, constant: Nothing, tile: Tile, r: int, i: int, row: OptionValues
+    ) -> State:
+        return combine(state, to_state(read_element(tile, r, i), row), row)
+
+    fold_elements = for_each_element(unit, inlined(body), updates=running_field)
+
+    def reduce(tile: Tile, top_of_stack: int) -> None:
+        for r in range(tile.rows):
+            store(identity, tile.fields, running_field, r)
+        fold_elements(tile, (), identity)
+        for r in range(tile.rows):
+            store(load(identity, tile.fields, running_field, r), tile.fields, top_of_stack, r)
+
+    return inlined(reduce)
+
+
+def _combiner(unit: Steps, reduction: Reduction) -> Function:
+    """The step combines the state above the top of the stack into the top."""
+    identity = reduction.identity
+    combine = reduction.combine
+    state_size = len(identity)
+    read_options = row_options_reader(unit)
+    load = fields_loader(unit.acc_dtype)
+    store = fields_storer(unit.acc_dtype)
+
+    def combine_states(tile: Tile, top_of_stack: int) -> None:
+        for r in range(tile.rows):
+            a = load(identity, tile.fields, top_of_stack, r)
+            b = load(identity, tile.fields, top_of_stack + state_size, r)
+            store(combine(a, b, read_options(tile, r, 0)), tile.fields, top_of_stack, r)
+
+    return inlined(combine_states)
+
+
+def _finalizer(unit: Steps, op: RowOp) -> Function:
+    """The step turns the states at the bottom of the stack into row stats and row outputs."""
+    identity = op.reduction.identity
+    finalize = op.finalize
+    read_options = row_options_reader(unit)
+    read_target = _target_reader(unit, op.prepare_target) if op.prepare_target else _SKIP
+    load = fields_loader(unit.acc_dtype)
+    store = fields_storer(unit.acc_dtype)
+    stack = unit.fields.stack
+    stats_field = unit.fields.stats
+    write_outputs = _SKIP
+    for name in unit.operation.row_outputs:
+        write = view_writer(unit, name, per_row=True)
+        write_outputs = _and_write_output(write_outputs, write, op.row_outputs[name])
+
+    def finalize_rows(tile: Tile) -> None:
+        for r in range(tile.rows):
+            state = load(identity, tile.fields, stack, r)
+            row = read_options(tile, r, 0)
+            stats = finalize(state, state, row)
+            store(stats, tile.fields, stats_field, r)
+            write_outputs(tile, r, stats, read_target(tile, r, row), row)
+
+    return inlined(finalize_rows)
+
+
+def _target_reader(unit: Steps, prepare: ElementFunction) -> Function:
+    """The driver loop has made a tile of one element for each row: that at its target."""
+    prepare_function = prepare.function
+    read = view_reader(unit, unit.operation.inputs[0])
+    read_entry = entry_reader(unit, prepare.fields)
+
+    def read_target(tile: Tile, r: int, row: OptionValues) -> Element:
+        return prepare_function(read(tile, r, 0), True, read_entry(tile, r, 0), row)
+
+    return inlined(read_target)
+
+
+def _and_write_output(write_earlier: Function, write: Function, row_output: Function) -> Function:
+    def write_outputs(
+        tile: Tile, r: int, stats: RowStats, target: Element, row: OptionValues
+    ) -> None:
+        write_earlier(tile, r, stats, target, row)
+        write(tile, r, 0, row_output(stats, target, row))
+
+    return inlined(write_outputs)
+
+
+def _storer(unit: Steps, op: RowOp, output: ElementFunction) -> Function:
+    """The step writes the result of each of the tile's elements."""
+    identity = op.reduction.identity
+    finalize = op.finalize
+    output_function = output.function
+    read_element = element_reader(unit)
+    read_entry = entry_reader(unit, output.fields)
+    read_options = row_options_reader(unit)
+    write = view_writer(unit, "out")
+
+    def body(
+        running: Nothing, stats: RowStats, tile: Tile, r: int, i: int, row: OptionValues
+    ) -> Nothing:
+        result = output_function(read_element(tile, r, i), stats, read_entry(tile, r, i), row)
+        write(tile, r, i, result)
+        return running
+
+    store_elements = for_each_element(unit, inlined(body), reads=unit.fields.stats)
+
+    def store(tile: Tile) -> None:
+        like_stats = finalize(identity, identity, read_options(tile, 0, 0))  # Only for its type.
+        store_elements(tile, like_stats, ())
+
+    return inlined(store)

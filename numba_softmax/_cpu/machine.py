@@ -1,0 +1,17 @@
+"""The processor that code is compiled for: the one at hand."""
+
+from llvmlite import binding as llvm
+
+ENTRY_POINT = "numba_softmax_unit"  # The one symbol in a unit's object file.
+
+
+def processor() -> tuple[str, str]:
+    """Return its name and its features."""
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def target_machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(*processor(), opt=2, codemodel="jitdefault", jit=True)

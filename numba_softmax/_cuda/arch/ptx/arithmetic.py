@@ -1,0 +1,83 @@
+"""Cheap integer arithmetic for indices, and the `Math` of the GPU."""
+
+import math
+import operator
+
+import numpy as np
+from llvmlite.ir import IRBuilder, Value
+from numba import types
+
+from ...._operations.interface import Function, Math
+from ...._support import exp64
+from .emit import F32, I32, I64, primitive, ptx
+from .jit import device
+from .tuples import zipped
+
+LOG2_E = float(np.float32(math.log2(math.e)))
+
+
+@primitive(types.UniTuple(types.int64, 2), types.int64, types.int64)
+def udivmod(builder: IRBuilder, a: Value, b: Value) -> list[Value]:
+    """`divmod` for numbers that are not negative, without the cost of Python's sign rules."""
+    return [builder.udiv(a, b), builder.urem(a, b)]
+
+
+@primitive(types.int64, types.int64, types.int64)
+def umulhi(builder: IRBuilder, a: Value, b: Value) -> Value:
+    """Return `a * b >> 64`, for numbers that are not negative."""
+    return ptx(builder, "mul.hi.u64 $0, $1, $2;", a, b, gives=I64, pure=True)
+
+
+@primitive(types.int64, types.int64)
+def assume_int32(builder: IRBuilder, number: Value) -> Value:
+    """Promise that a number fits in 32 bits, which halves the cost of comparing it."""
+    return builder.sext(builder.trunc(number, I32), I64)
+
+
+@primitive(types.float32, types.float32)
+def _exp32(builder: IRBuilder, x: Value) -> Value:
+    power_of_two = builder.fmul(x, F32(LOG2_E))
+    return ptx(builder, "ex2.approx.ftz.f32 $0, $1;", power_of_two, gives=F32, pure=True)
+
+
+@primitive(types.float32, types.float32)
+def _reciprocal32(builder: IRBuilder, x: Value) -> Value:
+    return ptx(builder, "rcp.approx.ftz.f32 $0, $1;", x, gives=F32, pure=True)
+
+
+@primitive(types.float64, types.float64)
+def _reciprocal64(builder: IRBuilder, x: Value) -> Value:
+    return builder.fdiv(x.type(1), x)
+
+
+def _rounded(instruction: str, acc_dtype: str) -> Function:
+    """Return one instruction on two reals, which is neither fused with others nor repeated."""
+    real = getattr(types, acc_dtype)
+    text = f"{instruction}.rn.f{real.bitwidth} $0, $1, $2;"
+
+    @primitive(real, real, real)
+    def rounded(builder: IRBuilder, a: Value, b: Value) -> Value:
+        return ptx(builder, text, a, b, gives=a.type, pure=True)
+
+    return rounded
+
+
+def _math(acc_dtype: str, exp: Function, reciprocal: Function) -> Math:
+    return Math(
+        jit=device,
+        real=getattr(np, acc_dtype),
+        exp=exp,
+        log=math.log,
+        log1p=math.log1p,
+        tanh=math.tanh,
+        reciprocal=reciprocal,
+        multiply=_rounded("mul", acc_dtype),
+        divide=_rounded("div", acc_dtype),
+        add_each=zipped(operator.add),
+    )
+
+
+MATH = {
+    "float32": _math("float32", _exp32, _reciprocal32),
+    "float64": _math("float64", device(exp64.exp), _reciprocal64),
+}

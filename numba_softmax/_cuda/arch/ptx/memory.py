@@ -1,0 +1,228 @@
+"""Loads, stores and copies, at byte addresses in a PTX state space such as "global" or "shared".
+
+Each takes a predicate and becomes one predicated instruction for every 16 bytes. With no branches
+between them, all of a thread's loads are in flight before it waits for the first.
+"""
+
+from functools import cache
+
+import numpy as np
+from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
+from numba import typeof, types
+
+from ...._operations.interface import Function, State
+from ...._plan.config import state_bytes
+from ...._problem.layout import VECTOR_BYTES
+from ...._support.dtypes import DTYPES, FLOATS, SIZES
+from .conversions import from_words, pack, to_words, unpack
+from .emit import F32, F64, I1, I8, I32, I64, predicated_ptx, primitive, ptx
+
+Capability = tuple[int, int]
+_SUFFIXES = {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}
+_FIELD_TYPES = {"float32": F32, "float64": F64, "int32": I32, "uint32": I32, "int64": I64}
+_SHARED = 3  # LLVM's number for the address space.
+
+
+@primitive(types.int64)
+def shared_base(builder: IRBuilder) -> Value:
+    """Return the address of the block's dynamic shared memory."""
+    memory = builder.module.globals.get("shared_memory")
+    if memory is None:
+        memory = ir.GlobalVariable(builder.module, ir.ArrayType(I8, 0), "shared_memory", _SHARED)
+        memory.linkage = "external"
+        memory.align = 128
+    return builder.ptrtoint(memory, I64)
+
+
+@cache
+def reader(
+    space: str, dtype: str, count: int, acc_dtype: str, padding: float = 0.0, shifted: bool = False
+) -> Function:
+    """Return `read(address, predicate)`: `count` elements as `acc_dtype`, or else `padding`.
+
+    A shifted read takes any address. It loads the two aligned vectors that the address falls in.
+    """
+    size = count * SIZES[dtype]
+    paddings = np.full(max(count, 4), padding if dtype in FLOATS else 0, DTYPES[dtype])
+    real = _FIELD_TYPES[acc_dtype]
+
+    @primitive(types.UniTuple(getattr(types, acc_dtype), count), types.int64, types.boolean)
+    def read(builder: IRBuilder, address: Value, predicate: Value) -> list[Value]:
+        words = _constant_words(paddings.tobytes()[: max(size, 4)])
+        if shifted:
+            words = _load_shifted(builder, space, address, predicate, words, SIZES[dtype])
+        else:
+            words = _load(builder, space, size, address, predicate, words)
+        values = unpack(builder, words, dtype, count, real)
+        if dtype in FLOATS or not padding:
+            return values
+        return [builder.select(predicate, value, real(padding)) for value in values]
+
+    return read
+
+
+@cache
+def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capability) -> Function:
+    """Return `write(address, predicate, values)`, which stores a tuple of `count` values."""
+    values_type = types.UniTuple(getattr(types, acc_dtype), count)
+
+    @primitive(types.void, types.int64, types.boolean, values_type)
+    def write(builder: IRBuilder, address: Value, predicate: Value, values: Value) -> None:
+        elements = [builder.extract_value(values, i) for i in range(count)]
+        words = pack(builder, elements, dtype, capability)
+        _store(builder, space, count * SIZES[dtype], address, predicate, words)
+
+    return write
+
+
+@cache
+def copier(to_space: str, from_space: str, size: int, capability: Capability) -> Function:
+    """Return `copy(to, source, predicate)`. A copy to shared memory needs `wait_for_copies`."""
+
+    @primitive(types.void, types.int64, types.int64, types.boolean)
+    def copy(builder: IRBuilder, to: Value, source: Value, predicate: Value) -> None:
+        if to_space == "shared" and size == VECTOR_BYTES and capability >= (8, 0):
+            text = "cp.async.cg.shared.global [$0], [$1], 16;"
+            predicated_ptx(builder, predicate, text, [], builder.trunc(to, I32), source)
+        else:
+            zeros = _constant_words(bytes(max(size, 4)))
+            words = _load(builder, from_space, size, source, predicate, zeros)
+            _store(builder, to_space, size, to, predicate, words)
+
+    return copy
+
+
+@cache
+def copy_waiter(capability: Capability) -> Function:
+    """Return `wait_for_copies()`, which returns once this thread's copies have arrived."""
+
+    @primitive(types.void)
+    def wait_for_copies(builder: IRBuilder) -> None:
+        if capability >= (8, 0):
+            ptx(builder, "cp.async.wait_all;")
+
+    return wait_for_copies
+
+
+def state_reader(space: str, identity: State) -> Function:
+    """Return `read(address, predicate)`: a state, or else `identity`."""
+    size = state_bytes(identity)
+    identity_bytes = b"".join(field.tobytes() for field in identity).ljust(size, b"\0")
+
+    @primitive(typeof(identity), types.int64, types.boolean)
+    def read(builder: IRBuilder, address: Value, predicate: Value) -> list[Value]:
+        words = iter(
+            _load(builder, space, size, address, predicate, _constant_words(identity_bytes))
+        )
+        fields = []
+        for field in identity:
+            field_words = [next(words) for _ in range(field.itemsize // 4)]
+            fields.append(from_words(builder, field_words, _FIELD_TYPES[field.dtype.name]))
+        return fields
+
+    return read
+
+
+def state_writer(space: str, identity: State) -> Function:
+    """Return `write(address, predicate, state)`."""
+    size = state_bytes(identity)
+
+    @primitive(types.void, types.int64, types.boolean, typeof(identity))
+    def write(builder: IRBuilder, address: Value, predicate: Value, state: Value) -> None:
+        _store(builder, space, size, address, predicate, _state_words(builder, state, identity))
+
+    return write
+
+
+def remote_state_writer(identity: State) -> Function:
+    """Return `write(block, address, mbarrier, state)`, a store into another block of the cluster.
+
+    It counts its bytes on that block's mbarrier. Both addresses are as in this block.
+    """
+    store = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+
+    @primitive(types.void, types.int64, types.int64, types.int64, typeof(identity))
+    def write(builder: IRBuilder, block: Value, to: Value, mbarrier: Value, state: Value) -> None:
+        def in_block(address: Value) -> Value:
+            operands = builder.trunc(address, I32), builder.trunc(block, I32)
+            text = "mapa.shared::cluster.u32 $0, $1, $2;"
+            return ptx(builder, text, *operands, gives=I32, pure=True)
+
+        remote = in_block(to), in_block(mbarrier)
+        words = _state_words(builder, state, identity)
+        for first in range(0, len(words), 4):
+            vector = words[first : first + 4]
+            operands = f"[$0+{4 * first}], {_registers(2, len(vector))}, [$1]"
+            ptx(builder, f"{store}.{_SUFFIXES[4 * len(vector)]} {operands};", *remote, *vector)
+
+    return write
+
+
+def _state_words(builder: IRBuilder, state: Value, identity: State) -> list[Value]:
+    fields = [builder.extract_value(state, k) for k in range(len(identity))]
+    words = [word for field in fields for word in to_words(builder, field)]
+    return words + [I32(0)] * (state_bytes(identity) // 4 - len(words))
+
+
+def _constant_words(data: bytes) -> list[Value]:
+    return [I32(int(word)) for word in np.frombuffer(data, np.int32)]
+
+
+def _load(
+    builder: IRBuilder, space: str, size: int, address: Value, predicate: Value, words: list[Value]
+) -> list[Value]:
+    """Return the words at `address`, or `words` themselves if `predicate` is false."""
+    loaded = []
+    for offset in range(0, size, VECTOR_BYTES):
+        vector = words[offset // 4 :][:4]
+        suffix = _SUFFIXES[min(size, VECTOR_BYTES)]
+        text = f"ld.{space}.{suffix} {_registers(0, len(vector))}, [${len(vector)}];"
+        pointer = _pointer(builder, space, address, offset)
+        loaded += predicated_ptx(builder, predicate, text, vector, pointer)
+    return loaded
+
+
+def _store(
+    builder: IRBuilder, space: str, size: int, address: Value, predicate: Value, words: list[Value]
+) -> None:
+    for offset in range(0, size, VECTOR_BYTES):
+        vector = words[offset // 4 :][:4]
+        text = (
+            f"st.{space}.{_SUFFIXES[min(size, VECTOR_BYTES)]} [$0], {_registers(1, len(vector))};"
+        )
+        pointer = _pointer(builder, space, address, offset)
+        predicated_ptx(builder, predicate, text, [], pointer, *vector)
+
+
+def _load_shifted(
+    builder: IRBuilder,
+    space: str,
+    address: Value,
+    predicate: Value,
+    padding: list[Value],
+    itemsize: int,
+) -> list[Value]:
+    aligned = builder.and_(address, I64(-VECTOR_BYTES))
+    words = _load(builder, space, 2 * VECTOR_BYTES, aligned, predicate, padding * 2)
+    for step in (2, 1):  # Drop two words, then one, as the address's bits say.
+        if itemsize <= 4 * step:
+            drop = builder.trunc(builder.lshr(address, I64(step + 1)), I1)
+            words = [builder.select(drop, b, a) for a, b in zip(words, words[step:], strict=False)]
+    if itemsize < 4:  # A funnel shift drops the last few bytes.
+        bits = builder.shl(builder.trunc(address, I32), I32(3))
+        text = "shf.r.wrap.b32 $0, $1, $2, $3;"
+        words = [
+            ptx(builder, text, *words[i : i + 2], bits, gives=I32, pure=True) for i in range(4)
+        ]
+    return words[:4]
+
+
+def _pointer(builder: IRBuilder, space: str, address: Value, offset: int) -> Value:
+    address = builder.add(address, I64(offset)) if offset else address
+    return builder.trunc(address, I32) if space == "shared" else address
+
+
+def _registers(first: int, count: int) -> str:
+    names = ", ".join(f"${first + i}" for i in range(count))
+    return names if count == 1 else "{" + names + "}"

@@ -1,0 +1,58 @@
+"""A twin in plain Python of everything in `ptx`, for Numba's CUDA simulator."""
+
+from .arithmetic import MATH, assume_int32, udivmod, umulhi
+from .jit import cuda, device, no_unroll
+from .memory import (
+    copier,
+    copy_waiter,
+    reader,
+    remote_state_writer,
+    shared_base,
+    state_reader,
+    state_writer,
+    writer,
+)
+from .sync import (
+    cluster_arrive,
+    cluster_wait,
+    fence_mbarrier_init,
+    grid_sync,
+    mbarrier_expect,
+    mbarrier_init,
+    mbarrier_wait,
+    pdl_sync,
+)
+from .tuples import call_each, cast_like, choose, records, unroll, with_index, zipped
+
+__all__ = [
+    "MATH",
+    "assume_int32",
+    "call_each",
+    "cast_like",
+    "choose",
+    "cluster_arrive",
+    "cluster_wait",
+    "copier",
+    "copy_waiter",
+    "cuda",
+    "device",
+    "fence_mbarrier_init",
+    "grid_sync",
+    "mbarrier_expect",
+    "mbarrier_init",
+    "mbarrier_wait",
+    "no_unroll",
+    "pdl_sync",
+    "reader",
+    "records",
+    "remote_state_writer",
+    "shared_base",
+    "state_reader",
+    "state_writer",
+    "udivmod",
+    "umulhi",
+    "unroll",
+    "with_index",
+    "writer",
+    "zipped",
+]

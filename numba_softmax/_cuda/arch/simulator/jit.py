@@ -1,0 +1,59 @@
+"""Twins of `ptx.jit`. Kernels and device functions stay plain functions, for `machine.launch`."""
+
+from typing import Any
+
+from ...._operations.interface import Function
+from . import machine
+from .machine import Dim, current
+
+
+class SimulatedCuda:
+    """Stands in for `numba.cuda` in kernels, with the indices and barriers of `machine`."""
+
+    def __getattr__(self, name: str) -> Any:
+        # While a kernel runs, the simulator replaces that module's `cuda` with its own.
+        return getattr(vars(machine)["cuda"], name)
+
+    def jit(self, function: Function | None = None, device: bool = False) -> Function:
+        return function or self.jit
+
+    @property
+    def threadIdx(self) -> Dim:
+        return current.index
+
+    @property
+    def blockIdx(self) -> Dim:
+        return current.block.index
+
+    @property
+    def blockDim(self) -> Dim:
+        return current.block_dim
+
+    @property
+    def gridDim(self) -> Dim:
+        return current.grid_dim
+
+    def grid(self, dimensions: int) -> int:
+        assert dimensions == 1
+        return self.blockIdx.x * self.blockDim.x + self.threadIdx.x
+
+    def gridsize(self, dimensions: int) -> int:
+        assert dimensions == 1
+        return self.gridDim.x * self.blockDim.x
+
+    def syncthreads(self) -> None:
+        current.block.barrier.wait()
+
+    def shfl_xor_sync(self, mask: int, value: object, lane_mask: int) -> object:
+        return current.shuffle_xor(value, lane_mask)
+
+
+cuda = SimulatedCuda()
+
+
+def device(function: Function) -> Function:
+    return function
+
+
+def no_unroll() -> None:
+    """A hint to the compiler means nothing here."""

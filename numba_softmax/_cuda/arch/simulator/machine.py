@@ -1,0 +1,176 @@
+"""What Numba's simulator lacks: byte addresses, shuffles, and blocks that run side by side.
+
+The simulator runs one block after another, with a Python thread for each GPU thread, so a block
+cannot wait for a later one. Blocks that wait for each other (a cluster, or a cooperative grid)
+therefore run as one large block of the simulator's, and `Thread` gives each its own indices and
+barrier.
+"""
+
+import ctypes
+import math
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from types import FrameType
+from typing import NamedTuple
+
+import numpy as np
+from numba import cuda
+from numpy.typing import NDArray
+
+from ...._problem.layout import VECTOR_BYTES
+
+TIMEOUT = 120  # Seconds to wait for a thread before deciding that it will never come.
+_one_launch_at_a_time = threading.Lock()
+
+
+class Dim(NamedTuple):
+    x: int
+    y: int = 1
+
+
+class Latch:
+    """Lets threads through once it has been counted down to 0."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._lock = threading.Lock()
+        self.opened = threading.Event()
+
+    def count_down(self) -> None:
+        with self._lock:
+            self._count -= 1
+            if not self._count:
+                self.opened.set()
+
+    def wait(self) -> None:
+        assert self.opened.wait(TIMEOUT), "some threads never reached the barrier"
+
+
+class Mbarrier:
+    """A phase ends when its one arrival has happened, and the bytes that it expects have come."""
+
+    def __init__(self) -> None:
+        self._phase = 0
+        self._has_arrived = False
+        self._missing_bytes = 0
+        self._changed = threading.Condition()
+
+    def update(self, *, arrives: bool, missing_bytes: int) -> None:
+        with self._changed:
+            assert not (arrives and self._has_arrived), "two arrivals in one phase of an mbarrier"
+            self._has_arrived |= arrives
+            self._missing_bytes += missing_bytes
+            if self._has_arrived and not self._missing_bytes:
+                self._phase += 1
+                self._has_arrived = False
+                self._changed.notify_all()
+
+    def wait(self, parity: int) -> None:
+        with self._changed:
+            has_ended = self._changed.wait_for(lambda: self._phase % 2 != parity, TIMEOUT)
+        assert has_ended, "an mbarrier's phase never ended"
+
+
+class Block:
+    def __init__(self, index: Dim, threads: int, shared_bytes: int) -> None:
+        self.index = index
+        self.barrier = threading.Barrier(threads, timeout=TIMEOUT)
+        # All ones reads as NaN, which shows up any use of memory that nothing wrote.
+        self.shared = np.full(shared_bytes, 0xFF, np.uint8)
+        self.mbarriers: dict[int, Mbarrier] = {}
+        self.shuffles: dict[tuple[int, int], SimpleQueue[object]] = defaultdict(SimpleQueue)
+
+
+class Wave:
+    """The blocks that run at the same time."""
+
+    def __init__(self, blocks: list[Block], threads: int) -> None:
+        self.blocks = blocks
+        self.cluster_barrier = Latch(threads)
+        self.grid_barrier = threading.Barrier(threads, timeout=TIMEOUT)
+        self.running = Latch(threads)
+
+
+class Thread(threading.local):
+    """The simulated thread that the calling Python thread is."""
+
+    index: Dim
+    block: Block
+    wave: Wave
+    block_dim: Dim
+    grid_dim: Dim
+    extents: Sequence[range]  # The addresses in global memory that it may touch.
+
+    def bytes_at(
+        self, space: str, address: int, size: int, block: Block | None = None
+    ) -> NDArray[np.uint8]:
+        """Return a view of memory, or fail as the GPU's memory checker would."""
+        address = int(address)
+        assert address % min(size, VECTOR_BYTES) == 0, (
+            f"misaligned {size}-byte access to {space} memory"
+        )
+        if space == "shared":
+            shared = (block or self.block).shared
+            assert 0 <= address <= shared.size - size, "access outside shared memory"
+            return shared[address : address + size]
+        inside = any(address in each and address + size <= each.stop for each in self.extents)
+        assert inside, "access outside the operands"
+        return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
+
+    def shuffle_xor(self, value: object, lane_mask: int) -> object:
+        own = self.index.y * self.block_dim.x + self.index.x
+        self.block.shuffles[own, own ^ lane_mask].put(value)
+        return self.block.shuffles[own ^ lane_mask, own].get(timeout=TIMEOUT)
+
+
+current = Thread()
+
+
+def launch(
+    kernel: Callable[[], object],
+    grid_dim: Dim,
+    block_dim: Dim,
+    *,
+    blocks_at_once: int = 1,
+    shared_bytes: int = 0,
+    extents: Sequence[range] = (),
+) -> None:
+    """Run a function once for each thread of a grid. Blocks are taken along y first."""
+    indices = [Dim(x, y) for x in range(grid_dim.x) for y in range(grid_dim.y)]
+    block_size = math.prod(block_dim)
+
+    def run_thread() -> None:
+        current.index = Dim(cuda.threadIdx.x, cuda.threadIdx.y)
+        current.block = wave.blocks[cuda.threadIdx.z]
+        current.wave = wave
+        current.block_dim = block_dim
+        current.grid_dim = grid_dim
+        current.extents = extents
+        with np.errstate(all="ignore"):
+            try:
+                kernel()
+            except BaseException:
+                wave.running.opened.set()  # The simulator then finds the error, and raises it.
+                raise
+        wave.running.count_down()
+
+    def sleep_instead_of_polling(frame: FrameType, event: str, _: object) -> None:
+        """The simulator asks without rest whether its threads are done, and would starve them."""
+        if event == "call" and frame.f_code.co_name == "is_alive":
+            wave.running.opened.wait()
+            sys.setprofile(profiler)
+
+    with _one_launch_at_a_time:
+        profiler = sys.getprofile()
+        for first in range(0, len(indices), blocks_at_once):
+            at_once = indices[first : first + blocks_at_once]
+            blocks = [Block(index, block_size, shared_bytes) for index in at_once]
+            wave = Wave(blocks, len(blocks) * block_size)
+            sys.setprofile(sleep_instead_of_polling)
+            try:
+                cuda.jit(run_thread)[1, (*block_dim, len(blocks))]()
+            finally:
+                sys.setprofile(profiler)

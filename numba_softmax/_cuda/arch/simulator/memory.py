@@ -1,0 +1,97 @@
+"""Twins of `ptx.memory`. Each access is checked for bounds and alignment."""
+
+import numpy as np
+
+from ...._operations.interface import Function, Real, State
+from ...._plan.config import state_bytes
+from ...._problem.layout import VECTOR_BYTES
+from ...._support.dtypes import DTYPES, SIZES
+from .machine import current
+from .tuples import cast_like
+
+Capability = tuple[int, int]
+
+
+def shared_base() -> int:
+    return 0
+
+
+def reader(
+    space: str, dtype: str, count: int, acc_dtype: str, padding: float = 0.0, shifted: bool = False
+) -> Function:
+    paddings = (DTYPES[acc_dtype].type(padding),) * count
+
+    def read(address: int, predicate: bool) -> tuple[Real, ...]:
+        if not predicate:
+            return paddings
+        if shifted:
+            skip = address % VECTOR_BYTES
+            both = current.bytes_at(space, address - skip, 2 * VECTOR_BYTES)
+            data = both[skip : skip + VECTOR_BYTES]
+        else:
+            data = current.bytes_at(space, address, count * SIZES[dtype])
+        return tuple(data.view(DTYPES[dtype]).astype(acc_dtype))
+
+    return read
+
+
+def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capability) -> Function:
+    def write(address: int, predicate: bool, values: tuple[Real, ...]) -> None:
+        if predicate:
+            data = current.bytes_at(space, address, count * SIZES[dtype])
+            data.view(DTYPES[dtype])[:] = np.array(values, acc_dtype)
+
+    return write
+
+
+def copier(to_space: str, from_space: str, size: int, capability: Capability) -> Function:
+    def copy(to: int, source: int, predicate: bool) -> None:
+        if predicate:
+            current.bytes_at(to_space, to, size)[:] = current.bytes_at(from_space, source, size)
+
+    return copy
+
+
+def copy_waiter(capability: Capability) -> Function:
+    return lambda: None
+
+
+def state_reader(space: str, identity: State) -> Function:
+    struct = _struct_of(identity)
+    as_state = cast_like(identity)
+
+    def read(address: int, predicate: bool) -> State:
+        if not predicate:
+            return identity
+        return as_state(current.bytes_at(space, address, struct.itemsize).view(struct)[0])
+
+    return read
+
+
+def state_writer(space: str, identity: State) -> Function:
+    struct = _struct_of(identity)
+
+    def write(address: int, predicate: bool, state: State) -> None:
+        if predicate:
+            current.bytes_at(space, address, struct.itemsize).view(struct)[0] = tuple(state)
+
+    return write
+
+
+def remote_state_writer(identity: State) -> Function:
+    struct = _struct_of(identity)
+
+    def write(block_rank: int, to: int, mbarrier: int, state: State) -> None:
+        block = current.wave.blocks[block_rank]
+        current.bytes_at("shared", to, struct.itemsize, block).view(struct)[0] = tuple(state)
+        block.mbarriers[mbarrier].update(arrives=False, missing_bytes=-struct.itemsize)
+
+    return write
+
+
+def _struct_of(identity: State) -> np.dtype[np.void]:
+    names = [f"field_{k}" for k in range(len(identity))]
+    size = state_bytes(identity)
+    return np.dtype(
+        {"names": names, "formats": [each.dtype for each in identity], "itemsize": size}
+    )

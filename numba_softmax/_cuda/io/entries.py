@@ -1,0 +1,71 @@
+"""Reading the options that have a value for each element: an operation's `entry`."""
+
+from ..._operations.interface import ElementFunction, Function, Real
+from ..._plan.config import KernelConfig, Params
+from ..._support.dtypes import DTYPES
+from ..arch import assume_int32, device, reader, records, udivmod, unroll
+from ..columns import Columns
+from .indexing import element_addresser
+from .view import RowView
+
+
+def entries_reader(config: KernelConfig, function: ElementFunction, count: int) -> Function:
+    """Return `read(params, view, index, first, inside)`, which gives `count` entries.
+
+    They are for the vector at `index`, from its element `first` on.
+    """
+    return records({name: _field_reader(config, name, count) for name in function.fields}, count)
+
+
+def _field_reader(config: KernelConfig, name: str, count: int) -> Function:
+    scalars = config.operation.fusion.scalars
+    if name in ("is_valid", "is_target"):
+        return unroll(_index_comparer(config, name), count)
+    if name in scalars:
+        k = scalars.index(name)
+        convert = DTYPES[config.acc_dtype].type
+        return device(lambda params, view, index, first, inside: convert(params.scalars[k]))
+
+    operand = config.operation.operands.index(name)
+    access = config.accesses[operand]
+    address = element_addresser(config, operand)
+    at_once = 1 if access == "scalar" else count
+    is_shifted = access == "shifted" and at_once > 1
+    read = reader("global", config.dtypes[operand], at_once, config.acc_dtype, 0.0, is_shifted)
+
+    @device
+    def read_one(
+        e: int, params: Params, view: RowView, index: int, first: int, inside: bool
+    ) -> Real:
+        return read(address(params, view.origins, index, first + e), inside)[0]
+
+    @device
+    def read_vector(
+        params: Params, view: RowView, index: int, first: int, inside: bool
+    ) -> tuple[Real, ...]:
+        return read(address(params, view.origins, index, 0), inside)
+
+    return unroll(read_one, count) if at_once == 1 else read_vector
+
+
+def _index_comparer(config: KernelConfig, name: str) -> Function:
+    """Return whether an element is within its row's valid length, or else is its row's target."""
+    columns_per_thread = config.columns_per_thread
+    vector_length = config.vector_length
+    of_column = Columns.of(config).getter
+    with_valid_length = name == "is_valid"
+
+    @device
+    def compare(
+        e: int, params: Params, view: RowView, index: int, first: int, inside: bool
+    ) -> bool:
+        i, column = udivmod(first + e, columns_per_thread)
+        if with_valid_length:
+            other = view.valid_length + column * params.valid_length_steps[0]
+        else:
+            other = int(of_column(view.options, column).targets)
+        # Clamped, the distance fits 32 bits and is shared by the whole vector.
+        distance = assume_int32(max(min(other - index, vector_length), -1))
+        return i < distance if with_valid_length else i == distance
+
+    return compare

@@ -1,0 +1,193 @@
+"""From memory to a thread's fragment, converted to the accumulator type and made into logits.
+
+What is past the end of the row becomes the operation's padding.
+"""
+
+from functools import cache
+
+from ..._operations.interface import Element, ElementFunction, Function, OptionValues
+from ..._plan.config import WARP, KernelConfig, Params
+from ..._problem.layout import VECTOR_BYTES
+from ..arch import call_each, copier, cuda, device, reader, udivmod, unroll
+from ..columns import Columns
+from ..operation import operation_for, padding_for
+from .entries import entries_reader
+from .indexing import element_addresser, shared_region
+from .view import Fragment, RowView, head_tail_locator, vector_locator
+
+EVICT_FIRST = "global.cs"  # Global memory, with a hint that the cache need not keep the data.
+STAGED = "staged"  # The copy that `fragment_stager` has made.
+
+
+def row_loader(config: KernelConfig) -> Function:
+    """Return `load(params, view, values)`, for a row of which each thread has one fragment."""
+    load_body = body_loader(config, config.memory_space)
+    load_head_and_tail = head_tail_loader(config)
+
+    @device
+    def load(params: Params, view: RowView, values: Fragment) -> None:
+        load_body(params, view, 0, values)
+        load_head_and_tail(params, view, values)
+
+    return load
+
+
+def body_loader(config: KernelConfig, source: str) -> Function:
+    """Return `load(params, view, fragment, values)`. `source` is a memory space, or STAGED."""
+    inputs = range(len(config.operation.inputs))
+    steps = [_vector_loader(config, operand, source) for operand in inputs]
+    if prepare := operation_for(config).prepare:  # Only once all of the input is on its way.
+        steps.append(_vector_preparer(config, prepare))
+    return call_each([unroll(step, config.vectors) for step in steps])
+
+
+def head_tail_loader(config: KernelConfig) -> Function:
+    """Return `load(params, view, values)`, for the single elements after the fragment's body."""
+    inputs = range(len(config.operation.inputs))
+    steps = [_single_loader(config, operand) for operand in inputs]
+    if prepare := operation_for(config).prepare:
+        steps.append(_single_preparer(config, prepare))
+    return call_each([unroll(step, config.head_tail_size) for step in steps])
+
+
+def fragment_stager(config: KernelConfig) -> Function:
+    """Return `stage(params, view, fragment)`, which starts to copy a body to shared memory."""
+    locate = vector_locator(config)
+    copy = copier("shared", "global", VECTOR_BYTES, config.capability)
+
+    def vector_stager(operand: int) -> Function:
+        address = element_addresser(config, operand)
+        staged_address = _staged_addresser(config, operand)
+
+        @device
+        def stage(v: int, params: Params, view: RowView, fragment: int) -> None:
+            index, _, is_needed = locate(params, view, fragment, v)
+            source = address(params, view.origins, index, 0)
+            copy(staged_address(params, fragment, v), source, is_needed)
+
+        return stage
+
+    inputs = range(len(config.operation.inputs))
+    return call_each([unroll(vector_stager(operand), config.vectors) for operand in inputs])
+
+
+def _vector_loader(config: KernelConfig, operand: int, source: str) -> Function:
+    vector_size = config.vector_size
+    vector_length = config.vector_length
+    columns_per_thread = config.columns_per_thread
+    locate = vector_locator(config)
+    address = element_addresser(config, operand)
+    staged_address = _staged_addresser(config, operand)
+    is_staged = source == STAGED
+    at_once = 1 if config.accesses[operand] == "scalar" else vector_size
+    read = reader(
+        "shared" if is_staged else source,
+        config.dtypes[operand],
+        at_once,
+        config.acc_dtype,
+        padding_for(config, operand),
+        shifted=config.accesses[operand] == "shifted",
+    )
+
+    @device
+    def load(v: int, params: Params, view: RowView, fragment: int, values: Fragment) -> None:
+        index, _, is_needed = locate(params, view, fragment, v)
+        for first in range(0, vector_size, at_once):
+            if is_staged:
+                loaded = read(staged_address(params, fragment, v), is_needed)
+            else:
+                loaded = read(address(params, view.origins, index, first), is_needed)
+            for e in range(at_once):
+                i, column = udivmod(first + e, columns_per_thread)
+                values[operand, column, v * vector_length + i] = loaded[e]
+
+    return load
+
+
+def _single_loader(config: KernelConfig, operand: int) -> Function:
+    body_size = config.body_size
+    locate = head_tail_locator(config)
+    address = element_addresser(config, operand)
+    padding = padding_for(config, operand)
+    read = reader("global", config.dtypes[operand], 1, config.acc_dtype, padding)
+
+    @device
+    def load(i: int, params: Params, view: RowView, values: Fragment) -> None:
+        index, inside = locate(view, i)
+        values[operand, 0, body_size + i] = read(address(params, view.origins, index, 0), inside)[0]
+
+    return load
+
+
+@cache
+def _staged_addresser(config: KernelConfig, operand: int) -> Function:
+    """A warp's lanes stage their vectors side by side, which has no bank conflicts."""
+    vectors = config.vectors
+    vectors_per_thread = len(config.operation.inputs) * vectors
+
+    @device
+    def staged_address(params: Params, fragment: int, v: int) -> int:
+        warp, lane = udivmod(fragment * cuda.blockDim.x + cuda.threadIdx.x, WARP)
+        after_reduction_buffers = shared_region(params, 2)
+        first = after_reduction_buffers + (warp * vectors_per_thread * WARP + lane) * VECTOR_BYTES
+        return first + (operand * vectors + v) * WARP * VECTOR_BYTES
+
+    return staged_address
+
+
+@cache
+def _vector_preparer(config: KernelConfig, prepare: ElementFunction) -> Function:
+    vector_length = config.vector_length
+    locate = vector_locator(config)
+    read_entries = entries_reader(config, prepare, config.vector_size)
+    prepare_elements = unroll(_element_preparer(config, prepare), config.vector_size)
+
+    @device
+    def prepare_vector(
+        v: int, params: Params, view: RowView, fragment: int, values: Fragment
+    ) -> None:
+        index, _, is_needed = locate(params, view, fragment, v)
+        entries = read_entries(params, view, index, 0, is_needed)
+        prepare_elements(v * vector_length, is_needed, entries, view.options, values)
+
+    return prepare_vector
+
+
+def _single_preparer(config: KernelConfig, prepare: ElementFunction) -> Function:
+    body_size = config.body_size
+    locate = head_tail_locator(config)
+    read_entries = entries_reader(config, prepare, 1)
+    prepare_element = _element_preparer(config, prepare)
+
+    @device
+    def prepare_single(i: int, params: Params, view: RowView, values: Fragment) -> None:
+        index, inside = locate(view, i)
+        entries = read_entries(params, view, index, 0, inside)
+        prepare_element(0, body_size + i, inside, entries, view.options, values)
+
+    return prepare_single
+
+
+def _element_preparer(config: KernelConfig, prepare: ElementFunction) -> Function:
+    """Return the function that replaces one loaded number with the element that `prepare` gives."""
+    prepare_function = prepare.function
+    element_size = config.operation.sizes.element
+    columns_per_thread = config.columns_per_thread
+    of_column = Columns.of(config).getter
+
+    @device
+    def prepare_element(
+        e: int,
+        first: int,
+        inside: bool,
+        entries: tuple[OptionValues, ...],
+        options: OptionValues,
+        values: Fragment,
+    ) -> None:
+        i, column = udivmod(e, columns_per_thread)
+        x = values[0, column, first + i]
+        element: Element = prepare_function(x, inside, entries[e], of_column(options, column))
+        for k in range(element_size):
+            values[k, column, first + i] = element[k]
+
+    return prepare_element

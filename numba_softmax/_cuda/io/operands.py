@@ -1,0 +1,44 @@
+"""Reading the options that have one value for a whole row: an operation's `row`."""
+
+from typing import Any
+
+from ..._operations.interface import Function, Real
+from ..._plan.config import KernelConfig, Params
+from ..._problem.options import option, row_fields
+from ..._support.dtypes import DTYPES
+from ..arch import device, reader, records, unroll
+from .indexing import Origins
+
+
+def row_options_reader(config: KernelConfig) -> Function:
+    """Return `read(params, origins, has_row)`, which gives a `row` for each column."""
+    fields = {name: _field_reader(config, name) for name in row_fields(config.operation.fusion)}
+    read_columns = records(fields, config.columns_per_thread)
+    if config.columns_per_thread > 1:
+        return read_columns
+
+    @device
+    def read(params: Params, origins: Origins, has_row: bool) -> Any:
+        return read_columns(params, origins, has_row)[0]
+
+    return read
+
+
+def _field_reader(config: KernelConfig, name: str) -> Function:
+    operation = config.operation
+    dtype = "float64" if option(name).is_index else config.acc_dtype
+    if name == "classes":
+        return device(lambda params, origins, has_row: params.length)
+    if name in operation.fusion.scalars:
+        k = operation.fusion.scalars.index(name)
+        convert = DTYPES[dtype].type
+        return device(lambda params, origins, has_row: convert(params.scalars[k]))
+
+    operand = operation.operands.index(name)
+    read = reader("global", config.dtypes[operand], 1, dtype)
+
+    @device
+    def read_column(column: int, params: Params, origins: Origins, has_row: bool) -> Real:
+        return read(origins[operand] + column * params.kept.strides[operand][0], has_row)[0]
+
+    return unroll(read_column, config.columns_per_thread)

@@ -1,0 +1,156 @@
+"""From a thread's fragment and the row stats to results in memory."""
+
+from ..._operations.interface import (
+    Element,
+    ElementFunction,
+    Function,
+    OptionValues,
+    Real,
+    RowStats,
+)
+from ..._plan.config import KernelConfig, Params
+from ..arch import call_each, device, reader, udivmod, unroll, writer
+from ..columns import Columns
+from ..operation import operation_for
+from .entries import entries_reader
+from .indexing import element_addresser
+from .load import EVICT_FIRST
+from .view import Fragment, RowView, element_getter, head_tail_locator, vector_locator
+
+
+def row_storer(config: KernelConfig) -> Function:
+    """Return `store(params, view, values, stats)`, for a row with one fragment in each thread."""
+    store_body = body_storer(config)
+    store_head_and_tail = head_tail_storer(config)
+    store_row_outputs = row_output_storer(config)
+
+    @device
+    def store(params: Params, view: RowView, values: Fragment, stats: RowStats) -> None:
+        store_body(params, view, 0, values, stats)
+        store_head_and_tail(params, view, values, stats)
+        store_row_outputs(params, view, stats)
+
+    return store
+
+
+def body_storer(config: KernelConfig) -> Function:
+    """Return `store(params, view, fragment, values, stats)`."""
+    output = operation_for(config).output
+    if output is None:
+        return call_each([])
+    output_function = output.function
+    vector_length = config.vector_length
+    columns_per_thread = config.columns_per_thread
+    of_column = Columns.of(config).getter
+    element_at = element_getter(config)
+    locate = vector_locator(config)
+    address = element_addresser(config, config.operation.out_index)
+    read_entries = entries_reader(config, output, config.vector_size)
+    write = _result_writer(config, config.vector_size)
+
+    @device
+    def result(
+        e: int,
+        v: int,
+        values: Fragment,
+        stats: RowStats,
+        entries: tuple[OptionValues, ...],
+        options: OptionValues,
+    ) -> Real:
+        i, column = udivmod(e, columns_per_thread)
+        element = element_at(values, column, v * vector_length + i)
+        row = of_column(options, column)
+        return output_function(element, of_column(stats, column), entries[e], row)
+
+    results = unroll(result, config.vector_size)
+
+    @device
+    def store(
+        v: int, params: Params, view: RowView, fragment: int, values: Fragment, stats: RowStats
+    ) -> None:
+        index, inside, _ = locate(params, view, fragment, v)
+        entries = read_entries(params, view, index, 0, inside)
+        to = address(params, view.origins, index, 0)
+        write(to, inside, results(v, values, stats, entries, view.options))
+
+    return unroll(store, config.vectors)
+
+
+def head_tail_storer(config: KernelConfig) -> Function:
+    """Return `store(params, view, values, stats)`, for the single elements after the body."""
+    output = operation_for(config).output
+    if output is None:
+        return call_each([])
+    output_function = output.function
+    body_size = config.body_size
+    element_at = element_getter(config)
+    locate = head_tail_locator(config)
+    address = element_addresser(config, config.operation.out_index)
+    read_entries = entries_reader(config, output, 1)
+    write = _result_writer(config, 1)
+
+    @device
+    def store(i: int, params: Params, view: RowView, values: Fragment, stats: RowStats) -> None:
+        index, inside = locate(view, i)
+        entry = read_entries(params, view, index, 0, inside)[0]
+        result = output_function(element_at(values, 0, body_size + i), stats, entry, view.options)
+        write(address(params, view.origins, index, 0), inside, (result,))
+
+    return unroll(store, config.head_tail_size)
+
+
+def row_output_storer(config: KernelConfig) -> Function:
+    """Return `store(params, view, stats)`, in which a row's first thread stores its row outputs."""
+    prepare_target = operation_for(config).prepare_target
+    load_target = _target_loader(config, prepare_target) if prepare_target else _no_target
+    storers = [_one_row_output(config, name, load_target) for name in config.operation.row_outputs]
+    return call_each([unroll(store, config.columns_per_thread) for store in storers])
+
+
+def _result_writer(config: KernelConfig, count: int) -> Function:
+    # Results must not push out of the cache what a second pass has yet to read.
+    reads_twice = config.storage in ("streamed", "partly_shared")
+    space = EVICT_FIRST if reads_twice else config.memory_space
+    dtype = config.dtypes[config.operation.out_index]
+    return writer(space, dtype, count, config.acc_dtype, config.capability)
+
+
+def _one_row_output(config: KernelConfig, name: str, load_target: Function) -> Function:
+    operand = config.operation.operands.index(name)
+    row_output = operation_for(config).row_outputs[name]
+    of_column = Columns.of(config).getter
+    write = writer("global", config.dtypes[operand], 1, config.acc_dtype, config.capability)
+
+    @device
+    def store(column: int, params: Params, view: RowView, stats: RowStats) -> None:
+        if (view.thread == 0) & (view.begin == 0):  # A branch spares the other warps a logarithm.
+            row = of_column(view.options, column)
+            value = row_output(
+                of_column(stats, column), load_target(params, view, column, row), row
+            )
+            write(view.origins[operand] + column * params.kept.strides[operand][0], True, (value,))
+
+    return store
+
+
+def _target_loader(config: KernelConfig, prepare: ElementFunction) -> Function:
+    """Return the function that loads the element at a row's target, if that is in range."""
+    prepare_function = prepare.function
+    address = element_addresser(config, 0)
+    read_entries = entries_reader(config, prepare, 1)
+    read = reader(config.memory_space, config.dtypes[0], 1, config.acc_dtype)
+
+    @device
+    def load_target(params: Params, view: RowView, column: int, row: OptionValues) -> Element:
+        index = int(row.targets)
+        inside = (index >= 0) & (index < params.length)
+        x = read(address(params, view.origins, index, column), inside)[0]
+        entry = read_entries(params, view, index, column, inside)[0]
+        return prepare_function(x, inside, entry, row)
+
+    return load_target
+
+
+@device
+def _no_target(params: Params, view: RowView, column: int, row: OptionValues) -> None:
+    return None

@@ -1,0 +1,106 @@
+"""Moving a tile, a contiguous run of short rows, between global and shared memory.
+
+Each input and the result has a region of shared memory, where its tile starts at the same offset
+into a 16-byte vector as it does in global memory. So whole vectors can be copied.
+"""
+
+from functools import cache
+
+from ..._operations.interface import Function
+from ..._plan.config import KernelConfig, Params
+from ..._problem.layout import VECTOR_BYTES
+from ..._support.dtypes import SIZES
+from ..arch import assume_int32, call_each, copier, cuda, device, unroll, with_index
+from .indexing import offset_of, row_address, shared_region
+from .operands import row_options_reader
+from .view import IDLE, RowView, valid_length_of
+
+
+def tile_loader(config: KernelConfig) -> Function:
+    """Return `load_tile(params, first_row, rows)`, which starts to copy the inputs' tiles in."""
+    return unroll(_tile_copier(config, inward=True), len(config.operation.inputs))
+
+
+def tile_storer(config: KernelConfig) -> Function:
+    """Return `store_tile(params, first_row, rows)`, which copies the result's tile out."""
+    if config.operation.per_row:
+        return call_each([])
+    return with_index(_tile_copier(config, inward=False), config.operation.out_index)
+
+
+def tile_row_viewer(config: KernelConfig) -> Function:
+    """Return `row_view(params, first_row, rows, row, lane)`, for a row of a tile of `rows`."""
+    tile_addresses = _tile_addresser(config)
+    tiled_operands = config.operation.leading_operand + 1
+    is_causal = config.operation.fusion.causal
+    read_options = row_options_reader(config)
+
+    @device
+    def origin(operand: int, params: Params, first_row: int, row: int) -> int:
+        if operand < tiled_operands:
+            _, in_shared = tile_addresses(operand, params, first_row)
+            return in_shared + offset_of(row, params.kept, params.kept.strides[operand])
+        return row_address(operand, params, first_row + row)
+
+    row_addresses = unroll(origin, len(config.dtypes))
+
+    @device
+    def row_view(params: Params, first_row: int, rows: int, row: int, lane: int) -> RowView:
+        origins = row_addresses(params, first_row, row)
+        has_row = row < rows
+        length, thread = (assume_int32(params.length), lane) if has_row else (0, IDLE)
+        return RowView(
+            origins=origins,
+            options=read_options(params, origins, has_row),
+            valid_length=valid_length_of(params, first_row + row) if is_causal else 0,
+            begin=0,
+            body=0,
+            end=length,
+            vectors=length,  # Of one element each.
+            first_vector=lane,
+            stride=0,
+            fragments=1,
+            thread=thread,
+        )
+
+    return row_view
+
+
+@cache
+def _tile_addresser(config: KernelConfig) -> Function:
+    itemsizes = tuple(SIZES[dtype] for dtype in config.dtypes)
+
+    @device
+    def tile_addresses(operand: int, params: Params, first_row: int) -> tuple[int, int]:
+        in_global = params.addresses[operand] + first_row * params.length * itemsizes[operand]
+        return in_global, shared_region(params, operand) + (in_global & (VECTOR_BYTES - 1))
+
+    return tile_addresses
+
+
+def _tile_copier(config: KernelConfig, *, inward: bool) -> Function:
+    """Return `copy(operand, params, first_row, rows)`, which all of a block's threads call."""
+    itemsizes = tuple(SIZES[dtype] for dtype in config.dtypes)
+    tile_addresses = _tile_addresser(config)
+    spaces = ("shared", "global") if inward else ("global", "shared")
+    copy_vector = copier(*spaces, VECTOR_BYTES, config.capability)
+    copy_byte = copier(*spaces, 1, config.capability)
+
+    @device
+    def copy(operand: int, params: Params, first_row: int, rows: int) -> None:
+        in_global, in_shared = tile_addresses(operand, params, first_row)
+        to = in_shared if inward else in_global
+        source = in_global if inward else in_shared
+        size = rows * params.length * itemsizes[operand]
+        head = min(-source & (VECTOR_BYTES - 1), size)
+        body = (size - head) & -VECTOR_BYTES
+
+        offset = head + cuda.threadIdx.x * VECTOR_BYTES
+        while assume_int32(offset) < assume_int32(head + body):
+            copy_vector(to + offset, source + offset, True)
+            offset += cuda.blockDim.x * VECTOR_BYTES
+        # The head and the tail have under 32 bytes together: one for each of the first threads.
+        offset = cuda.threadIdx.x + (body if cuda.threadIdx.x >= head else 0)
+        copy_byte(to + offset, source + offset, offset < size)
+
+    return copy

@@ -1,0 +1,170 @@
+"""Which elements of a row a thread works on.
+
+A group's part of a row has a *body* of aligned vectors, between an unaligned *head* and *tail*. In
+the body, each warp takes one contiguous stretch, and its lanes take the vectors of that in turn:
+
+    head | warp 0: v0 v0 .. v1 v1 .. | warp 1: v0 v0 .. v1 v1 .. | the next fragments | tail
+
+Here v0 is each lane's first vector. The head and the tail go to the first warp's lanes, an element
+at a time.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from ..._operations.interface import Function
+from ..._plan.config import VECTORS_PER_CACHE_LINE, WARP, KernelConfig, Params
+from ..._support.dtypes import SIZES
+from ..arch import assume_int32, cuda, device, udivmod, unroll
+from .indexing import Origins, fast_divmod, offset_of, row_address
+from .operands import row_options_reader
+
+# The `thread` of a thread with no row. It is neither the first of a row nor in its first warp.
+IDLE = WARP
+
+# A thread's fragment, as `values[k, column, i]`: number k of the i-th element of a column. It is a
+# local array with only constant indices, so it lives in registers.
+Fragment = Any
+
+
+class RowView(NamedTuple):
+    """One thread's place in its part of a row. Indices count elements along the row."""
+
+    origins: Origins
+    options: Any  # The operation's `row`.
+    valid_length: int  # In a causal call, that of the thread's first column.
+    begin: int  # The part's first index,
+    body: int  # that of its first whole vector,
+    end: int  # and the index past its last.
+    vectors: int  # In the body.
+    first_vector: int  # This thread's. It is negative if it falls before the body.
+    stride: int  # Vectors from one of its fragments to the next.
+    fragments: int  # How many it takes in turn.
+    thread: int  # Its number along the row, in its block.
+
+
+def row_viewer(config: KernelConfig) -> Function:
+    """Return `row_view(params, row, part, thread)`, for the `thread`-th along a block's part.
+
+    A thread past the last row gets an empty view, so that it can still take part in reductions.
+    """
+    lanes = config.lanes_per_row
+    vectors = config.vectors
+    vector_length = config.vector_length
+    leading = config.operation.leading_operand
+    itemsize = SIZES[config.dtypes[leading]]
+    in_warp = config.scope == "warp"
+    has_parts = config.scope in ("cluster", "grid")
+    is_columns = config.is_columns
+    is_ragged = config.head_tail_size > 0
+    is_causal = config.operation.fusion.causal
+    # A shifted load reaches into the vectors on either side, which must be in the row too.
+    margin = vector_length if "shifted" in config.accesses else 0
+    row_addresses = unroll(row_address, len(config.dtypes))
+    read_options = row_options_reader(config)
+
+    @device
+    def row_view(params: Params, row: int, part: int, thread: int) -> RowView:
+        warps = 1 if in_warp else udivmod(cuda.blockDim.x, WARP)[0]
+        warp, lane = udivmod(thread, lanes)
+        origins = row_addresses(params, row)
+        begin = part * params.part_length if has_parts else 0
+        size = (
+            max(min(params.part_length, params.length - begin), 0) if has_parts else params.length
+        )
+
+        has_row = True
+        if in_warp:
+            has_row &= row < params.rows
+        if is_columns:
+            has_row &= fast_divmod(row, params.kept, 0)[1] < params.inner_rows
+        if not has_row:
+            size = 0
+            thread = IDLE
+
+        head = 0
+        first_vector = warp * vectors * lanes + lane
+        if is_ragged:
+            position = udivmod(origins[leading], itemsize)[0] + begin
+            head = min((-position & (vector_length - 1)) + margin, size)
+            if not in_warp:  # Start early, so that each warp's access fills whole cache lines.
+                body_position = udivmod(position + head, vector_length)[0]
+                first_vector -= body_position & (VECTORS_PER_CACHE_LINE - 1)
+        body_vectors = udivmod(max(size - head - margin, 0), vector_length)[0]
+        stride = warps * lanes * vectors
+        skips_last = first_vector + (params.fragments - 1) * stride >= body_vectors
+        return RowView(
+            origins,
+            read_options(params, origins, has_row),
+            valid_length_of(params, row) if is_causal else 0,
+            begin,
+            begin + head,
+            begin + size,
+            body_vectors,
+            first_vector,
+            stride,
+            params.fragments - skips_last,
+            thread,
+        )
+
+    return row_view
+
+
+@device
+def valid_length_of(params: Params, row: int) -> int:
+    """Return how many of a row's elements a causal call sees."""
+    return params.valid_length + offset_of(row, params.kept, params.valid_length_steps)
+
+
+@cache
+def vector_locator(config: KernelConfig) -> Function:
+    """Return `locate(params, view, fragment, v)`, for vector `v` of one of a thread's fragments.
+
+    It gives the vector's index, whether the row has it, and whether it needs to be loaded: in a
+    causal call, not if all of it is past the valid length.
+    """
+    lanes = config.lanes_per_row
+    vectors = config.vectors
+    vector_length = config.vector_length
+    last_column = config.columns_per_thread - 1
+    starts_early = config.head_tail_size > 0 and config.scope != "warp"
+    is_causal = config.operation.fusion.causal
+
+    @device
+    def locate(params: Params, view: RowView, fragment: int, v: int) -> tuple[int, bool, bool]:
+        first = view.first_vector + fragment * view.stride
+        index = view.body + first * vector_length + v * lanes * vector_length
+        inside = v * lanes < assume_int32(min(view.vectors - first, vectors * lanes))
+        if starts_early:
+            inside &= (v > 0) | (first >= 0)
+        if is_causal:
+            valid_length = view.valid_length + last_column * params.valid_length_steps[0]
+            return index, inside, inside & (index < valid_length)
+        return index, inside, inside
+
+    return locate
+
+
+@cache
+def head_tail_locator(config: KernelConfig) -> Function:
+    """Return `locate(view, i)`: the index of a single element, and whether it is in the row."""
+    lanes = config.lanes_per_row
+    vector_length = config.vector_length
+
+    @device
+    def locate(view: RowView, i: int) -> tuple[int, bool]:
+        index = view.begin + i * lanes + view.thread
+        index += view.vectors * vector_length if index >= view.body else 0
+        return index, (index < view.end) & (view.thread < lanes)
+
+    return locate
+
+
+def element_getter(config: KernelConfig) -> Function:
+    """Return `element_at(values, column, i)`, which gives one element of a fragment."""
+    return _element_getter(config.operation.sizes.element)
+
+
+@cache
+def _element_getter(element_size: int) -> Function:
+    return unroll(device(lambda k, values, column, i: values[k, column, i]), element_size)

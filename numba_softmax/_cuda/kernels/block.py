@@ -1,0 +1,70 @@
+"""A block for each row. The row stays in the block's registers, or in its shared memory.
+
+Block `b` takes row `b`. Each of its warps takes one contiguous stretch of the row, and the warp's
+lanes take the 16-byte vectors of that stretch in turn:
+
+    | warp 0: t0 .. t31 t0 .. t31 | warp 1: t32 .. t63 t32 .. t63 | ...
+
+The block is as large as the row needs. Each element is read once and written once.
+"""
+
+from ..._operations.interface import Function
+from ..._plan.config import KernelConfig, Params
+from ..._support.dtypes import DTYPES
+from ..arch import cuda, pdl_sync
+from ..io.load import row_loader
+from ..io.store import row_storer
+from ..io.view import row_viewer
+from ..operation import operation_for
+from ..reduce.block import block_reduce
+from ..reduce.buffer import shared_buffers
+from ..reduce.thread import thread_reducer
+from .storage import in_shared_memory
+
+
+def block_kernel(config: KernelConfig) -> Function:
+    op = operation_for(config)
+    fragment_shape = config.fragment_shape
+    acc_dtype = DTYPES[config.acc_dtype].type
+    wait_for_previous_kernel = pdl_sync(config.capability)
+    row_view = row_viewer(config)
+    load = row_loader(config)
+    thread_reduce = thread_reducer(config)
+    reduce = block_reduce(op.reduction)
+    finalize = op.finalize
+    store = row_storer(config)
+
+    @cuda.jit
+    def kernel(params: Params) -> None:
+        wait_for_previous_kernel()
+        view = row_view(params, cuda.blockIdx.x, 0, cuda.threadIdx.x)
+        values = cuda.local.array(fragment_shape, acc_dtype)
+
+        load(params, view, values)
+        own = thread_reduce(values, view.options)
+        state = reduce(own, view.options, shared_buffers(params), 0)
+        store(params, view, values, finalize(own, state, view.options))
+
+    return kernel
+
+
+def staged_block_kernel(config: KernelConfig) -> Function:
+    """The same for a row that is too long for registers, mostly on GPUs with no clusters."""
+    fragment_shape = config.fragment_shape
+    acc_dtype = DTYPES[config.acc_dtype].type
+    wait_for_previous_kernel = pdl_sync(config.capability)
+    row_view = row_viewer(config)
+    load_and_reduce, finalize_and_store = in_shared_memory(config)
+    reduce = block_reduce(operation_for(config).reduction)
+
+    @cuda.jit
+    def kernel(params: Params) -> None:
+        wait_for_previous_kernel()
+        view = row_view(params, cuda.blockIdx.x, 0, cuda.threadIdx.x)
+        values = cuda.local.array(fragment_shape, acc_dtype)
+
+        own = load_and_reduce(params, view, values)
+        state = reduce(own, view.options, shared_buffers(params), 0)
+        finalize_and_store(params, view, values, own, state)
+
+    return kernel

@@ -1,0 +1,135 @@
+"""Where a thread keeps its elements between the reduction and the store.
+
+The kernels that serve rows of many lengths get these two halves of their work from here, and put
+their own reduction in between.
+"""
+
+from typing import NamedTuple
+
+from ..._operations.interface import Function, State
+from ..._plan.config import KernelConfig, Params
+from ..arch import copy_waiter, device
+from ..columns import Columns
+from ..io.load import STAGED, body_loader, fragment_stager, head_tail_loader, row_loader
+from ..io.store import body_storer, head_tail_storer, row_output_storer, row_storer
+from ..io.view import Fragment, RowView
+from ..operation import operation_for
+from ..reduce.thread import thread_reducer
+from .online import first_pass_for, second_pass_for
+
+
+class RowStorage(NamedTuple):
+    load_and_reduce: Function  # (params, view, values) -> the thread's own state
+    finalize_and_store: Function  # (params, view, values, that state, the row's state)
+
+
+def row_storage(config: KernelConfig) -> RowStorage:
+    if config.storage == "registers":
+        return in_registers(config)
+    return streamed(config) if config.storage == "streamed" else in_shared_memory(config)
+
+
+def in_registers(config: KernelConfig) -> RowStorage:
+    """Each thread has one fragment, as in `warp.py`."""
+    load = row_loader(config)
+    thread_reduce = thread_reducer(config)
+    finalize = Columns.of(config).each(operation_for(config).finalize)
+    store = row_storer(config)
+
+    @device
+    def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
+        load(params, view, values)
+        return thread_reduce(values, view.options)
+
+    @device
+    def finalize_and_store(
+        params: Params, view: RowView, values: Fragment, own: State, state: State
+    ) -> None:
+        store(params, view, values, finalize(own, state, view.options))
+
+    return RowStorage(load_and_reduce, finalize_and_store)
+
+
+def in_shared_memory(config: KernelConfig) -> RowStorage:
+    """Each thread stages its fragments in shared memory, in the input's own type.
+
+    The copies are asynchronous and need no registers, so a block asks for all of its part at once.
+    A thread reads back only what it staged itself, so no barrier is needed. Of a partly staged
+    row, the other fragments are streamed as in `online.py`, and only those are read twice.
+    """
+    op = operation_for(config)
+    columns = Columns.of(config)
+    is_partly_staged = config.storage == "partly_shared"
+    stage = fragment_stager(config)
+    wait_for_copies = copy_waiter(config.capability)
+    load_staged = body_loader(config, STAGED)
+    load_head_and_tail = head_tail_loader(config)
+    reduce_body = thread_reducer(config, config.body)
+    reduce_head_and_tail = thread_reducer(config, config.head_and_tail)
+    first_pass = first_pass_for(config)
+    combine = columns.each(op.reduction.combine)
+    finalize = columns.each(op.finalize)
+    store_head_and_tail = head_tail_storer(config)
+    store_row_outputs = row_output_storer(config)
+    store_body = body_storer(config)
+    second_pass = second_pass_for(config)
+
+    @device
+    def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
+        staged = min(view.fragments, params.staged_fragments)
+        for fragment in range(staged):
+            stage(params, view, fragment)
+        load_head_and_tail(params, view, values)
+        if is_partly_staged:
+            state = first_pass(params, view, staged, values)
+        else:
+            state = reduce_head_and_tail(values, view.options)
+        wait_for_copies()
+        for fragment in range(staged):
+            load_staged(params, view, fragment, values)
+            state = combine(state, reduce_body(values, view.options), view.options)
+        return state
+
+    @device
+    def finalize_and_store(
+        params: Params, view: RowView, values: Fragment, own: State, state: State
+    ) -> None:
+        staged = min(view.fragments, params.staged_fragments)
+        stats = finalize(state, state, view.options)
+        store_head_and_tail(params, view, values, stats)
+        store_row_outputs(params, view, stats)
+        if is_partly_staged:
+            second_pass(params, view, staged, values, stats)
+        for fragment in range(staged):
+            load_staged(params, view, fragment, values)
+            store_body(params, view, fragment, values, stats)
+
+    return RowStorage(load_and_reduce, finalize_and_store)
+
+
+def streamed(config: KernelConfig) -> RowStorage:
+    """Nothing is kept but the head and the tail, and the row is read twice, as in `online.py`."""
+    load_head_and_tail = head_tail_loader(config)
+    first_pass = first_pass_for(config)
+    finalize = Columns.of(config).each(operation_for(config).finalize)
+    store_head_and_tail = head_tail_storer(config)
+    store_row_outputs = row_output_storer(config)
+    second_pass = second_pass_for(config)
+    stores = config.launch != "first"
+
+    @device
+    def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
+        load_head_and_tail(params, view, values)
+        return first_pass(params, view, 0, values)
+
+    @device
+    def finalize_and_store(
+        params: Params, view: RowView, values: Fragment, own: State, state: State
+    ) -> None:
+        if stores:
+            stats = finalize(state, state, view.options)
+            store_head_and_tail(params, view, values, stats)
+            store_row_outputs(params, view, stats)
+            second_pass(params, view, 0, values, stats)
+
+    return RowStorage(load_and_reduce, finalize_and_store)

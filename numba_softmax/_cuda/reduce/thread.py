@@ -1,0 +1,72 @@
+"""One thread reduces the elements of its fragment, which are in registers."""
+
+from ..._operations.interface import Fold, Function, OptionValues, Reduction, State, Summation
+from ..._plan.config import KernelConfig
+from ..arch import device
+from ..columns import Columns
+from ..io.view import Fragment, element_getter
+from ..operation import operation_for
+
+
+def thread_reducer(config: KernelConfig, elements: range | None = None) -> Function:
+    """Return `thread_reduce(values, options) -> state`, over some `elements` or else all."""
+    reduction = operation_for(config).reduction
+    identity = reduction.identity
+    method = reduction.thread_reduce
+    columns = Columns.of(config)
+    if elements is None:
+        elements = range(config.fragment_shape[-1])
+
+    if method is None or not elements:
+        return columns.collect(device(lambda column, values, options: identity))
+    if isinstance(method, Fold):
+        return columns.collect(_folder(config, reduction, method, elements))
+    return columns.collect(_summer(config, reduction, method, elements))
+
+
+def _summer(
+    config: KernelConfig, reduction: Reduction, summation: Summation, elements: range
+) -> Function:
+    start = elements.start
+    stop = elements.stop
+    has_max = reduction.rescale is not None
+    lowest = reduction.identity[0]
+    empty_sums = summation.start
+    accumulate = summation.accumulate
+    to_state = summation.to_state
+    element_at = element_getter(config)
+    of_column = Columns.of(config).getter
+
+    @device
+    def thread_reduce(column: int, values: Fragment, options: OptionValues) -> State:
+        row = of_column(options, column)
+        thread_max = lowest
+        if has_max:
+            for i in range(start, stop):
+                thread_max = max(thread_max, values[0, column, i])
+        sums = empty_sums
+        for i in range(start, stop):
+            sums = accumulate(sums, element_at(values, column, i), thread_max, row)
+        return to_state(thread_max, sums)
+
+    return thread_reduce
+
+
+def _folder(config: KernelConfig, reduction: Reduction, fold: Fold, elements: range) -> Function:
+    start = elements.start
+    stop = elements.stop
+    identity = reduction.identity
+    combine = reduction.combine
+    to_state = fold.to_state
+    element_at = element_getter(config)
+    of_column = Columns.of(config).getter
+
+    @device
+    def thread_reduce(column: int, values: Fragment, options: OptionValues) -> State:
+        row = of_column(options, column)
+        state = identity
+        for i in range(start, stop):
+            state = combine(state, to_state(element_at(values, column, i), row), row)
+        return state
+
+    return thread_reduce

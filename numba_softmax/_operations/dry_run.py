@@ -1,0 +1,109 @@
+"""Running an operation once in plain Python, to learn its sizes and check that its parts fit.
+
+So an operation states each size once, in its code, and a mistake is an error here and not a stray
+access in compiled code.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .interface import Element, Fold, OptionValues, Real, Reduction, RowOp, State
+
+ONE: Real = np.float32(1)  # type: ignore[assignment]
+
+
+class Sizes(NamedTuple):
+    """How many numbers each of an operation's tuples has."""
+
+    element: int
+    state: int
+    sums: int  # A thread's running sums; 0 for a fold.
+    stats: int
+
+
+class _Ones:
+    """A `row` or an `entry` in which every option is 1."""
+
+    def __getattr__(self, name: str) -> Real:
+        return ONE
+
+
+@np.errstate(all="ignore")
+def dry_run(op: RowOp, padding: Element, row_outputs: tuple[str, ...]) -> Sizes:
+    """Return the sizes of `op`, which is in float32 `numpy_math`, or raise a TypeError."""
+    options = _Ones()
+    reduction = op.reduction
+    identity = reduction.identity
+    if not hasattr(identity, "_fields") or not identity:
+        raise TypeError(f"identity must be a named tuple with some fields; it is {identity!r}")
+    _check_reals("identity", identity)
+    if op.prepare:
+        padding = op.prepare.function(padding[0], False, options, options)
+        _check_reals("the result of prepare", padding)
+    element = (ONE,) * len(padding)
+
+    state = _thread_reduce(reduction, [element], options)
+    if _thread_reduce(reduction, [element, padding], options) != state:
+        raise TypeError(f"the padding {padding} must leave the state as it was, and not be NaN")
+    if reduction.rescale:
+        _check_reals(
+            "the result of rescale", reduction.rescale(state, ONE, True, options), state[1:]
+        )
+    combined = reduction.combine(state, identity, options)
+    _check_state("combine", combined, identity)
+    if combined != state:
+        raise TypeError(f"combining {state} with the identity must not change it to {combined}")
+
+    stats = op.finalize(state, state, options)
+    _check_reals("the result of finalize", stats)
+    if op.output:
+        _check_real("output", op.output.function(element, stats, options, options))
+    target = op.prepare_target and op.prepare_target.function(ONE, True, options, options)
+    for name in ("out",) * (op.output is None) + row_outputs:
+        if name not in op.row_outputs:
+            raise TypeError(f"it has no row output named {name!r}")
+        _check_real(f"the row output {name!r}", op.row_outputs[name](stats, target, options))
+    sums = getattr(reduction.thread_reduce, "start", ())
+    return Sizes(len(element), len(state), len(sums), len(stats))
+
+
+def _thread_reduce(reduction: Reduction, elements: list[Element], options: OptionValues) -> State:
+    method = reduction.thread_reduce
+    if method is None:
+        raise TypeError("its reduction has no thread_reduce")
+    state = reduction.identity
+    if isinstance(method, Fold):
+        for element in elements:
+            of_element = method.to_state(element, options)
+            _check_state("to_state", of_element, reduction.identity)
+            state = reduction.combine(state, of_element, options)
+            _check_state("combine", state, reduction.identity)
+        return state
+
+    sums = method.start
+    _check_reals("start", sums)
+    for element in elements:
+        sums = method.accumulate(sums, element, ONE, options)
+        _check_reals("the result of accumulate", sums, method.start)
+    state = method.to_state(ONE, sums)
+    _check_state("to_state", state, reduction.identity)
+    return state
+
+
+def _check_state(function: str, state: State, identity: State) -> None:
+    if type(state) is not type(identity):
+        raise TypeError(f"{function} must return a {type(identity).__name__}; it gave {state!r}")
+    _check_reals(f"the result of {function}", state)
+
+
+def _check_real(function: str, number: object) -> None:
+    if type(number) is not np.float32:
+        raise TypeError(f"{function} must return one math.real number; it gave {number!r}")
+
+
+def _check_reals(what: str, numbers: object, like: tuple[Real, ...] | None = None) -> None:
+    if not isinstance(numbers, tuple) or any(type(each) is not np.float32 for each in numbers):
+        raise TypeError(f"{what} must be a tuple of math.real numbers; it is {numbers!r}")
+    if like is not None and len(numbers) != len(like):
+        raise TypeError(f"{what} must have {len(like)} numbers; it has {len(numbers)}")

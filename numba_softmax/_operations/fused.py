@@ -1,0 +1,129 @@
+"""An operation together with a call's options: what a plan is made for and code is compiled for."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from .dry_run import Sizes, dry_run
+from .fusion import PLAIN, Fusion
+from .interface import Math, Operation, RowOp
+from .modes import Mode, in_mode, state_names
+from .numpy_math import numpy_math
+from .registry import OPERATIONS
+
+
+@dataclass(frozen=True)
+class FusedOperation:
+    name: str
+    fusion: Fusion = PLAIN
+    mode: Mode = "full"
+
+    @cache  # noqa: B019  Kernels share the compiled functions, for as long as the process lasts.
+    def row_op(self, math: Math) -> RowOp:
+        """Return the operation's functions for one target."""
+        return in_mode(_registered(self.name).define(math, self.fusion), self.mode, math)
+
+    @property
+    def is_in_package(self) -> bool:
+        """If not, the disk cache would not notice a change to it, and so must not keep its code."""
+        return _registered(self.name).define.__module__.startswith(f"{__package__}.")
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        if self.mode == "merge":
+            return tuple(f"shard_{name}" for name in state_names(self.sizes.state))
+        return _registered(self.name).inputs
+
+    @cached_property
+    def extra_outputs(self) -> tuple[str, ...]:
+        """The row outputs that are wanted besides the result."""
+        if self.mode in ("partial", "merge"):
+            return state_names(self.sizes.state)[1:]
+        return self.fusion.row_outputs
+
+    @cached_property
+    def operands(self) -> tuple[str, ...]:
+        """The names of all the arrays, in the order in which they are passed around."""
+        return (*self.inputs, "out", *self.fusion.arrays, *self.extra_outputs)
+
+    @property
+    def out_index(self) -> int:
+        """The result's place among the operands."""
+        return len(self.inputs)
+
+    @property
+    def output_indices(self) -> tuple[int, ...]:
+        """The places of the result and the extra outputs."""
+        count = len(self.operands)
+        return self.out_index, *range(count - len(self.extra_outputs), count)
+
+    @cached_property
+    def per_row(self) -> bool:
+        """Whether the result has one value for each row, and not one for each element."""
+        return self.row_op(_DRY_RUN_MATH).output is None
+
+    @property
+    def row_outputs(self) -> tuple[str, ...]:
+        """All the outputs with one value for each row."""
+        return ("out",) * self.per_row + self.extra_outputs
+
+    @property
+    def prepares(self) -> bool:
+        """Whether elements are made by `prepare`, and are not just the inputs."""
+        return self.row_op(_DRY_RUN_MATH).prepare is not None
+
+    @property
+    def reads_target(self) -> bool:
+        """Whether the row outputs need the element at each row's target."""
+        return self.row_op(_DRY_RUN_MATH).prepare_target is not None
+
+    @property
+    def leading_operand(self) -> int:
+        """The operand whose memory order the threads follow.
+
+        That is the result, as scattered stores cost more than scattered loads, or else the last
+        input.
+        """
+        return self.out_index - self.per_row
+
+    def padding(self, math: Math) -> tuple[float, ...]:
+        """Return what stands in for each input past the end of a row."""
+        if self.mode == "merge":
+            return tuple(map(float, self.row_op(math).reduction.identity))
+        return _padding(self.name)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        sizes = _checked_sizes(self.name, self.fusion)
+        match self.mode:
+            case "partial":
+                return sizes._replace(stats=sizes.state)
+            case "merge":
+                return Sizes(element=sizes.state, state=sizes.state, sums=0, stats=sizes.state)
+            case "apply":
+                return sizes._replace(state=0, sums=0)
+        return sizes
+
+
+_DRY_RUN_MATH = numpy_math("float32")
+
+
+@cache
+def _registered(name: str) -> Operation:
+    """The first lookup holds for the whole process, since sizes and compiled code rest on it."""
+    return OPERATIONS[name]
+
+
+def _padding(name: str) -> tuple[float, ...]:
+    operation = _registered(name)
+    return (operation.padding,) + (0.0,) * (len(operation.inputs) - 1)
+
+
+@cache
+def _checked_sizes(name: str, fusion: Fusion) -> Sizes:
+    op = FusedOperation(name, fusion).row_op(_DRY_RUN_MATH)
+    try:
+        return dry_run(op, tuple(np.array(_padding(name), np.float32)), fusion.row_outputs)
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
+        raise TypeError(f"the operation {name!r} cannot be built: {error}") from error

@@ -1,0 +1,88 @@
+"""The usual ways to make a `Reduction`, and to finalize one."""
+
+from .interface import (
+    Element,
+    Fold,
+    Function,
+    Math,
+    OptionValues,
+    Real,
+    Reduction,
+    State,
+    Summation,
+    Sums,
+)
+
+
+def max_then_sum(
+    math: Math,
+    identity: State,
+    accumulate: Function,
+    rescale: Function,
+    *,
+    start: Sums | None = None,
+    to_state: Function | None = None,
+) -> Reduction:
+    """Return the reduction to a maximum, followed by any number of sums that are relative to it.
+
+    Args:
+        identity: A named tuple whose first field is the maximum.
+        accumulate: `(sums, element, max, row) -> sums`. It may only add to each sum.
+        rescale: `(state, max, owns_max, row) -> sums`, the state's sums relative to a maximum that
+            is at least its own. Of the states that are being combined, exactly one owns it.
+        start: The sums of no elements, if a thread's running sums are not the state's own,
+        to_state: and then `(max, sums) -> state`.
+    """
+    make_state = type(identity)
+    add_each = math.add_each
+    rescale = math.jit(rescale)
+
+    def combine(a: State, b: State, row: OptionValues) -> State:
+        larger = max(a[0], b[0])
+        a_owns_max = a[0] >= b[0]
+        sums_a = rescale(a, larger, a_owns_max, row)
+        sums_b = rescale(b, larger, not a_owns_max, row)
+        return make_state(larger, *add_each(sums_a, sums_b))
+
+    def prepend_max(row_max: Real, sums: Sums) -> State:
+        return make_state(row_max, *sums)  # type: ignore[arg-type]
+
+    summation = Summation(
+        start or identity[1:], math.jit(accumulate), math.jit(to_state or prepend_max)
+    )
+    return Reduction(identity, math.jit(combine), summation, rescale)
+
+
+def plain_sums(math: Math, identity: State, terms: Function) -> Reduction:
+    """Return the reduction to the sums of `terms(element)`, a tuple of the state's size."""
+    make_state = type(identity)
+    add_each = math.add_each
+    terms = math.jit(terms)
+
+    def combine(a: State, b: State, row: OptionValues) -> State:
+        return make_state(*add_each(a, b))  # type: ignore[arg-type]
+
+    def accumulate(sums: Sums, element: Element, no_max: Real, row: OptionValues) -> Sums:
+        return add_each(sums, terms(element))
+
+    def to_state(no_max: Real, sums: Sums) -> State:
+        return make_state(*sums)  # type: ignore[arg-type]
+
+    summation = Summation(tuple(identity), math.jit(accumulate), math.jit(to_state))
+    return Reduction(identity, math.jit(combine), summation, is_symmetric=True)
+
+
+def fold(math: Math, identity: State, to_state: Function, combine: Function) -> Reduction:
+    """Return the reduction with any `combine`. It costs a call of that for every element.
+
+    Args:
+        identity: A named tuple.
+        to_state: `(element, row) -> state`, the state of one element.
+        combine: `(state, state, row) -> state`.
+    """
+    return Reduction(identity, math.jit(combine), Fold(math.jit(to_state)))
+
+
+def row_state(own: State, state: State, row: OptionValues) -> State:
+    """The `finalize` of an operation whose row stats are just the row's state."""
+    return state

@@ -1,0 +1,20 @@
+"""Every operation, by name."""
+
+from math import inf
+
+from . import logarithms, loss, softmax, sums
+from .interface import Operation
+
+OPERATIONS = {
+    "softmax": Operation(("x",), softmax.softmax, padding=-inf),
+    "log_softmax": Operation(("x",), logarithms.log_softmax, padding=-inf),
+    "logsumexp": Operation(("x",), logarithms.logsumexp, padding=-inf),
+    "cross_entropy": Operation(("x",), loss.cross_entropy, padding=-inf),
+    "sum": Operation(("x",), sums.row_sum, padding=0.0),
+    "mean": Operation(("x", "target_weight"), sums.weighted_mean, padding=0.0),
+    "softmax_backward": Operation(("dy", "y"), sums.softmax_backward, padding=0.0),
+    "log_softmax_backward": Operation(("dy", "y"), sums.log_softmax_backward, padding=0.0),
+    "logsumexp_backward": Operation(("x",), softmax.logsumexp_backward, padding=-inf),
+    "logsumexp_bias_gradient": Operation(("x",), softmax.logsumexp_bias_gradient, padding=-inf),
+    "cross_entropy_backward": Operation(("x",), loss.cross_entropy_backward, padding=-inf),
+}

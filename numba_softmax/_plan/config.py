@@ -1,0 +1,158 @@
+"""What is compiled into a kernel, and what is passed to it at launch.
+
+The threads that share a row are a *group*. Where a group has several blocks, each takes one *part*
+of the row. The elements that one thread holds in registers at one time are a *fragment*.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from .._operations.fused import FusedOperation
+from .._operations.interface import State
+from .._problem.layout import VECTOR_BYTES, Dimension
+from .._support.dtypes import DTYPES, accumulator_type
+from .._support.integers import round_up
+
+WARP = 32
+VECTORS_PER_CACHE_LINE = 8
+SHARED_HEADER = 128  # Bytes at the start of shared memory, for a cluster's mbarriers.
+_STATE_DTYPES = ("float32", "float64", "int32", "uint32", "int64")
+
+# Where a row is kept between its reduction and its store. A "streamed" one is read twice, and a
+# "partly_shared" one is in shared memory as far as it fits. A "tile" holds many short rows.
+Storage = Literal["registers", "shared", "partly_shared", "streamed", "tile"]
+Scope = Literal["warp", "block", "cluster", "grid"]  # The size of a group.
+# How a vector of an operand is accessed: whole, as two aligned vectors around it, or by elements.
+Access = Literal["vector", "shifted", "scalar"]
+
+
+class KernelConfig(NamedTuple):
+    """Every constant of one compiled kernel. It holds no size, so that many shapes share it."""
+
+    operation: FusedOperation
+    dtypes: tuple[str, ...]  # Of each operand.
+    kept_rank: int
+    reduced_rank: int
+    capability: tuple[int, int]
+    storage: Storage
+    scope: Scope
+    launch: Literal["only", "first", "second"]  # A grid may reduce between two launches.
+    is_columns: bool  # Whether a vector lies across neighbouring rows, and not along one.
+    accesses: tuple[Access, ...]  # For each operand.
+    vector_size: int  # In elements.
+    vectors: int  # In a fragment.
+    head_tail_size: int  # Single elements in a fragment, from the row's unaligned head and tail.
+    lanes_per_row: int  # Lanes of one warp that work on the same row.
+    threads_across: int  # Neighbouring threads that work on neighbouring columns.
+    registers: int  # The most that a thread may use.
+
+    @property
+    def name(self) -> str:
+        """The kernel's name in machine code, which profilers show."""
+        return f"{self.operation.name}_{self.storage}_{self.scope}"
+
+    @property
+    def acc_dtype(self) -> str:
+        return accumulator_type(self.dtypes[: self.operation.out_index + 1])
+
+    @property
+    def reduces(self) -> bool:
+        """Whether this launch reads the row to reduce it. Otherwise it is given the states."""
+        return self.launch != "second" and self.operation.mode != "apply"
+
+    @property
+    def memory_space(self) -> str:
+        """Where threads load the inputs from and store the result to."""
+        return "shared" if self.storage == "tile" else "global"
+
+    @property
+    def columns_per_thread(self) -> int:
+        return self.vector_size if self.is_columns else 1
+
+    @property
+    def vector_length(self) -> int:
+        """How far a vector reaches along a row, in elements."""
+        return 1 if self.is_columns else self.vector_size
+
+    @property
+    def body_size(self) -> int:
+        """Elements of one row in all the vectors of a fragment."""
+        return self.vectors * self.vector_length
+
+    @property
+    def body(self) -> range:
+        """Where the vectors are in a fragment."""
+        return range(self.body_size)
+
+    @property
+    def head_and_tail(self) -> range:
+        """Where the single elements are."""
+        return range(self.body_size, self.body_size + self.head_tail_size)
+
+    @property
+    def fragment_shape(self) -> tuple[int, int, int]:
+        """The numbers in an element, the columns, and the body followed by the head and tail."""
+        return self.operation.sizes.element, self.columns_per_thread, self.head_and_tail.stop
+
+    @property
+    def slot_bytes(self) -> int:
+        """The size of a slot of a reduction buffer: one state for each of a group's rows."""
+        state = (DTYPES[self.acc_dtype].type(0),) * self.operation.sizes.state
+        return self.threads_across * self.columns_per_thread * state_bytes(state)
+
+    @property
+    def example_params(self) -> "Params":
+        """An argument of the type that the kernel takes."""
+        zeros = (0,) * len(self.dtypes)
+        return Params(
+            scratch=0,
+            scalars=(0.0,) * len(self.operation.fusion.scalars),
+            addresses=zeros,
+            kept=FastDivShape.of([Dimension(1, zeros)] * self.kept_rank),
+            reduced=FastDivShape.of([Dimension(1, zeros)] * self.reduced_rank),
+            valid_length_steps=(0,) * self.kept_rank * self.operation.fusion.causal,
+        )
+
+
+def state_bytes(state: State) -> int:
+    """Return the room that a state takes in memory, padded so that aligned vectors can move it."""
+    if any(type(field).__name__ not in _STATE_DTYPES for field in state):
+        raise TypeError(f"a state's fields must be among {', '.join(_STATE_DTYPES)}; got {state}")
+    size = sum(field.itemsize for field in state)
+    return 4 if size <= 4 else 8 if size <= 8 else round_up(size, VECTOR_BYTES)
+
+
+class FastDivShape(NamedTuple):
+    """Dimensions, innermost first, with what it takes to turn a flat index into offsets quickly."""
+
+    shape: tuple[int, ...]
+    reciprocals: tuple[int, ...]  # Nearly 2**63 / size. A GPU multiplies faster than it divides.
+    strides: tuple[tuple[int, ...], ...]  # In bytes, for each operand.
+
+    @classmethod
+    def of(cls, dimensions: Sequence[Dimension]) -> "FastDivShape":
+        shape = tuple(dimension.size for dimension in dimensions)
+        reciprocals = tuple((2**63 - 1) // max(size, 1) for size in shape)
+        strides = tuple(zip(*(dimension.strides for dimension in dimensions), strict=True))
+        return cls(shape, reciprocals, strides)
+
+
+class Params(NamedTuple):
+    """A kernel's one argument. Only the first three fields change from call to call."""
+
+    scratch: int  # The address of a grid's reduction buffer.
+    scalars: tuple[float, ...]
+    addresses: tuple[int, ...]  # Of each operand.
+    kept: FastDivShape  # Its innermost size is padded, so that every group has all its columns.
+    reduced: FastDivShape
+    valid_length_steps: tuple[int, ...]  # For each kept dimension, in a causal call.
+    valid_length: int = 0  # That of the first row, in a causal call.
+    rows: int = 0  # With the padding.
+    inner_rows: int = 0  # The innermost kept size, without it.
+    length: int = 0  # Of a row.
+    parts: int = 0
+    part_length: int = 0
+    fragments: int = 0  # How many a thread takes in turn, to get through its block's part.
+    staged_fragments: int = 0  # How many of those stay in shared memory.
+    tile_rows: int = 0
+    region_bytes: int = 0  # The size of each region of shared memory.

@@ -1,0 +1,123 @@
+"""What the heuristics weigh: the threads, registers and bytes that a layout takes, cut some way."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from .._problem.layout import VECTOR_BYTES, Layout
+from .._support.dtypes import SIZES
+from .._support.integers import ceil_div, round_up
+from . import table
+from .alignment import Alignment, align
+from .build import Gpu, Sync, Tiling, can_stage, part_length_of, vectors_in
+from .config import WARP, Storage
+
+
+@dataclass(frozen=True)
+class TilingCosts:
+    """A layout taken as rows if `threads_across` is 0, and else as columns."""
+
+    layout: Layout
+    gpu: Gpu
+    threads_across: int = 0
+    max_vector_size: int = VECTOR_BYTES
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        return align(self.layout, self.threads_across > 0, self.max_vector_size)
+
+    @property
+    def vector_size(self) -> int:
+        return self.alignment.vector_size
+
+    @property
+    def per_row(self) -> bool:
+        return self.layout.operation.per_row
+
+    @property
+    def itemsize(self) -> int:
+        """Bytes in the widest element that is moved; 8 whenever the work is done in float64."""
+        return 8 if self.layout.acc_dtype == "float64" else max(self.layout.itemsizes)
+
+    @property
+    def element_registers(self) -> int:
+        return self.layout.operation.sizes.element * SIZES[self.layout.acc_dtype] // 4
+
+    @property
+    def bytes_per_sm(self) -> int:
+        """The size of the first input, over the number of SMs."""
+        layout = self.layout
+        return layout.rows * layout.length * layout.itemsizes[0] // self.gpu.sm_count
+
+    @property
+    def is_small(self) -> bool:
+        return self.bytes_per_sm <= table.SMALL_BYTES
+
+    @property
+    def groups(self) -> int:
+        inner = self.layout.kept[0].size
+        rows_per_group = self.threads_across * self.vector_size or 1
+        return ceil_div(inner, rows_per_group) * (self.layout.rows // inner)
+
+    @property
+    def can_stage(self) -> bool:
+        return can_stage(self.layout, self.alignment.accesses, self.vector_size)
+
+    def part_vectors(self, parts: int = 1, *, in_warp: bool = False) -> int:
+        """Return the vectors along one part of a row."""
+        vector_length = 1 if self.threads_across else self.vector_size
+        part_length = part_length_of(self.layout.length, parts, vector_length)
+        return vectors_in(part_length, vector_length, self.alignment, in_warp)
+
+    def staged_bytes(self, parts: int = 1) -> int:
+        """Return the shared memory that a block needs to stage the whole of its part."""
+        vectors = self.part_vectors(parts) * self._across
+        return vectors * len(self.layout.operation.inputs) * VECTOR_BYTES
+
+    def threads(self, vectors: int, parts: int = 1) -> int:
+        """Return the threads that hold one part with `vectors` each."""
+        return round_up(ceil_div(self.part_vectors(parts), vectors) * self._across, WARP)
+
+    def registers(self, vectors: int) -> int:
+        """Return the register limit for a fragment of `vectors`."""
+        used = vectors * self.vector_size * self.element_registers
+        used += table.COLUMN_REGISTERS * bool(self.threads_across)
+        return next(limit for most, limit in table.REGISTER_LIMITS if used <= most)
+
+    def in_warps(self, threads_per_row: int, vectors: int, block_size: int) -> Tiling:
+        """Return a tiling with several groups in each block."""
+        tiling = self.in_blocks("registers", threads_per_row * self._across, vectors)
+        return tiling._replace(block_size=block_size)
+
+    def in_blocks(
+        self,
+        storage: Storage,
+        block_size: int,
+        vectors: int,
+        *,
+        parts: int = 1,
+        sync: Sync = "cluster",
+        staging_bytes: int = 0,
+        registers: int | None = None,
+    ) -> Tiling:
+        """Return a tiling with a block for each group, or for each part."""
+        return Tiling(
+            storage,
+            threads_per_row=block_size // self._across,
+            vectors=vectors,
+            threads_across=self.threads_across,
+            parts=parts,
+            sync=sync,
+            block_size=0,
+            staging_bytes=staging_bytes,
+            max_vector_size=self.max_vector_size,
+            registers=registers or self.registers(vectors),
+        )
+
+    def in_registers(self, vectors: int, *, parts: int = 1, sync: Sync = "cluster") -> Tiling:
+        """Return a tiling with blocks just large enough to hold their parts."""
+        block_size = self.threads(vectors, parts)
+        return self.in_blocks("registers", block_size, vectors, parts=parts, sync=sync)
+
+    @property
+    def _across(self) -> int:
+        return max(self.threads_across, 1)

@@ -1,0 +1,143 @@
+"""From shapes, strides and axes to rows: the fewest dimensions that index every operand alike.
+
+A *row* is the elements that are reduced together, whichever axes they lie along. Where neighbours
+in memory belong to different rows, the rows are called *columns*.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._operations.fused import FusedOperation
+from .._support.dtypes import DTYPES, SIZES, accumulator_type
+from .options import option
+
+VECTOR_BYTES = 16  # The widest access a GPU thread can make.
+
+
+class ArraySpec(NamedTuple):
+    """All that a plan needs to know of an array."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # In bytes.
+    dtype: str
+    misalignment: int = 0  # The address, modulo VECTOR_BYTES.
+
+    def array(self, memory: NDArray[np.uint8] | None = None, offset: int = 0) -> NDArray[Any]:
+        """Return a NumPy array like this, in new memory or in that given."""
+        return np.ndarray(self.shape, DTYPES[self.dtype], memory, offset, self.strides)
+
+
+class Dimension(NamedTuple):
+    size: int
+    strides: tuple[int, ...]  # In bytes, for each operand.
+    valid_length_step: int = 0  # How much a row's valid length grows with each index.
+
+
+class Layout(NamedTuple):
+    """One call's operands, in the order of `operation.operands`. Dimensions are innermost first."""
+
+    operation: FusedOperation
+    dtypes: tuple[str, ...]
+    misalignments: tuple[int, ...]
+    kept: tuple[Dimension, ...]  # These number the rows,
+    reduced: tuple[Dimension, ...]  # and these the elements of a row.
+    valid_length: int  # In a causal call, how many elements the first row sees. It may be negative.
+
+    @property
+    def acc_dtype(self) -> str:
+        return accumulator_type(self.dtypes[: self.operation.out_index + 1])
+
+    @property
+    def rows(self) -> int:
+        return math.prod(dimension.size for dimension in self.kept)
+
+    @property
+    def length(self) -> int:
+        return math.prod(dimension.size for dimension in self.reduced)
+
+    @property
+    def itemsizes(self) -> tuple[int, ...]:
+        """Those of the inputs, and of the result unless it has one value for each row."""
+        return tuple(SIZES[name] for name in self.dtypes[: self.operation.leading_operand + 1])
+
+    @property
+    def is_columns(self) -> bool:
+        """Whether neighbours in memory belong to different rows."""
+        leading = self.operation.leading_operand
+        across = self.kept[0]
+        along = self.reduced[0]
+        return across.size > 1 and (
+            along.size == 1 or 0 < abs(across.strides[leading]) < abs(along.strides[leading])
+        )
+
+    def moves_with_result(self, operand: int) -> bool:
+        """Whether each element serves only the result's element at the same offset."""
+        out = self.operation.out_index
+        dimensions = (each for each in self.kept + self.reduced if each.size > 1)
+        return all(each.strides[operand] == each.strides[out] for each in dimensions)
+
+    def is_per_element(self, operand: int) -> bool:
+        """Whether an operand has a value for each element, and not one for each row."""
+        operation = self.operation
+        return (
+            operand <= operation.leading_operand or option(operation.operands[operand]).per_element
+        )
+
+
+def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Sequence[int]) -> Layout:
+    """Sort and merge dimensions. Every spec has the first one's rank, and broadcasts to it."""
+    shape = specs[0].shape
+    leading_strides = specs[operation.leading_operand].strides
+    is_causal = operation.fusion.causal
+
+    def merged(group: Iterable[int]) -> tuple[Dimension, ...]:
+        dimensions: list[Dimension] = []
+        for axis in sorted(group, key=lambda axis: abs(leading_strides[axis]) or math.inf):
+            if shape[axis] == 1:
+                continue
+            strides = tuple(spec.strides[axis] * (spec.shape[axis] > 1) for spec in specs)
+            # Each query sees one key more than the query before.
+            outer = Dimension(shape[axis], strides, int(is_causal and axis == len(shape) - 2))
+            if dimensions and _continues(dimensions[-1], outer):
+                dimensions[-1] = dimensions[-1]._replace(size=dimensions[-1].size * outer.size)
+            else:
+                dimensions.append(outer)
+        return tuple(dimensions) or (Dimension(1, tuple(SIZES[spec.dtype] for spec in specs)),)
+
+    return Layout(
+        operation,
+        dtypes=tuple(spec.dtype for spec in specs),
+        misalignments=tuple(spec.misalignment for spec in specs),
+        kept=merged(axis for axis in range(len(shape)) if axis not in axes),
+        reduced=merged(axes),
+        valid_length=shape[-1] - shape[-2] + 1 if is_causal else 0,  # The last query sees all.
+    )
+
+
+def _continues(inner: Dimension, outer: Dimension) -> bool:
+    """Whether one step along `outer` is the same as going past the end of `inner`."""
+    return (
+        outer.strides == tuple(stride * inner.size for stride in inner.strides)
+        and outer.valid_length_step == inner.valid_length_step * inner.size
+    )
+
+
+def spec_of(array: NDArray[Any]) -> ArraySpec:
+    return ArraySpec(array.shape, array.strides, array.dtype.name, array.ctypes.data % VECTOR_BYTES)
+
+
+def dense_spec(shape: tuple[int, ...], dtype: str, like: Sequence[int] = ()) -> ArraySpec:
+    """Return the spec of a new array: in the order of the strides `like`, else in C order."""
+    order = list(reversed(range(len(shape))))
+    if like and all(stride or size == 1 for stride, size in zip(like, shape, strict=True)):
+        order.sort(key=lambda axis: abs(like[axis]))
+    strides = [0] * len(shape)
+    step = SIZES[dtype]
+    for axis in order:
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return ArraySpec(shape, tuple(strides), dtype)

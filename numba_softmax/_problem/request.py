@@ -1,0 +1,95 @@
+"""What a call asks for, apart from its arrays and numbers, and the checks of that."""
+
+import numbers
+import operator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._operations.fused import FusedOperation
+from .._operations.fusion import PLAIN, Fusion
+from .._operations.modes import Mode
+from .._support.dtypes import FLOATS, name_of
+
+KERNELS = ("warp", "block", "online", "strided", "cluster", "cooperative")
+Axis = int | tuple[int, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """Equal requests are the same object, so that hashing one costs nothing."""
+
+    operation: FusedOperation
+    axis: Axis
+    dtype: str | None
+    kernel: str | None
+    device: str | None
+    keepdims: bool
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of the operands that the caller gives: the inputs, "out" and the options."""
+        return (*self.operation.inputs, "out", *self.operation.fusion.arrays)
+
+
+def make_request(
+    name: str,
+    axis: object,
+    dtype: DTypeLike | None = None,
+    kernel: str | None = None,
+    device: str | None = None,
+    keepdims: bool = False,
+    fusion: Fusion = PLAIN,
+    mode: Mode = "full",
+) -> Request:
+    """Check the arguments, which are as the caller gave them."""
+    if type(axis) is not int and axis is not None:
+        axis = _axes(axis)
+    if dtype is not None:
+        dtype = float_type(dtype)
+    if kernel is not None and not (isinstance(kernel, str) and kernel in KERNELS):
+        raise ValueError(f"kernel must be None or one of {', '.join(KERNELS)}; got {kernel!r}")
+    if device is not None:
+        if not (isinstance(device, str) and device in ("cpu", "cuda")):
+            raise ValueError(f'device must be None, "cpu" or "cuda"; got {device!r}')
+        if kernel and device == "cpu":
+            raise ValueError(f'kernel="{kernel}" runs on a GPU, so device cannot be "cpu"')
+    return _shared_request(name, fusion, mode, axis, dtype, kernel, device, keepdims)
+
+
+@lru_cache(4096)
+def _shared_request(name: str, fusion: Fusion, mode: Mode, *arguments: Any) -> Request:
+    return Request(FusedOperation(name, fusion, mode), *arguments)
+
+
+def stream_handle(stream: object) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    if isinstance(stream, bool) or not isinstance(stream, numbers.Integral) or int(stream) < 0:
+        raise TypeError(
+            f"stream must be a CUDA stream's handle or have __cuda_stream__; got {stream!r}"
+        )
+    return int(stream)
+
+
+def float_type(dtype: DTypeLike) -> str:
+    """Return the name of a float type, given NumPy's, PyTorch's or JAX's object for it."""
+    name = name_of(dtype)
+    if name not in FLOATS:
+        try:
+            name = np.dtype(dtype).name
+        except TypeError:
+            name = repr(dtype)
+    if name not in FLOATS:
+        raise TypeError(f"dtype must be one of {', '.join(FLOATS)}; got {name}")
+    return name
+
+
+def _axes(axis: object) -> tuple[int, ...]:
+    axes: list[SupportsIndex] = list(axis) if isinstance(axis, tuple | list) else [axis]  # type: ignore[list-item]
+    if not all(hasattr(each, "__index__") and not isinstance(each, bool) for each in axes):
+        raise TypeError(f"axis must be an integer, a tuple of integers or None; got {axis!r}")
+    return tuple(map(operator.index, axes))

@@ -1,0 +1,173 @@
+"""Checking that a call's arrays fit together, and working out the results that they ask for."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from .._support.dtypes import accumulator_type, result_type
+from .layout import ArraySpec, Layout, dense_spec, layout_of
+from .options import check_type, option
+from .request import Axis, Request
+
+
+class OperandSpecs(NamedTuple):
+    """The specs of a call's arrays, before any is broadcast."""
+
+    inputs: tuple[ArraySpec, ...]
+    result: ArraySpec
+    options: tuple[ArraySpec, ...]
+    extra_outputs: tuple[ArraySpec, ...]
+
+    @property
+    def writes_nothing(self) -> bool:
+        return all(0 in spec.shape for spec in (self.result, *self.extra_outputs))
+
+
+@lru_cache(256)
+def operand_specs(
+    request: Request, given: tuple[ArraySpec | None, ...], c_order: bool = False
+) -> OperandSpecs:
+    """Check the specs of `request.names`, of which `out`'s may be None, and add the outputs'."""
+    operation = request.operation
+    named = {name: spec for name, spec in zip(request.names, given, strict=True) if spec}
+    for name, spec in named.items():
+        check_type(name, spec.dtype)
+    inputs = tuple(named[name] for name in operation.inputs)
+    options = tuple(named[name] for name in operation.fusion.arrays)
+    for name, spec in zip(operation.inputs, inputs, strict=True):
+        if spec.shape != inputs[0].shape:
+            raise ValueError(
+                f"{name} has shape {spec.shape}, "
+                f"but {operation.inputs[0]} has shape {inputs[0].shape}"
+            )
+
+    # A new result has the memory order of the last input.
+    shape, order, *_ = _broadcast(inputs[-1], _full_shape(request, inputs[0], options))
+    axes = reduced_axes(request.axis, len(shape))
+    row_axes = [axis for axis in range(len(shape)) if request.keepdims or axis not in axes]
+    row_shape = tuple(1 if axis in axes else shape[axis] for axis in row_axes)
+    if operation.per_row:
+        shape = row_shape
+        order = tuple(order[axis] for axis in row_axes)
+
+    if "out" in named:
+        result = _checked_out(request, named["out"], shape)
+    else:
+        dtype = request.dtype or result_type(spec.dtype for spec in inputs)
+        result = dense_spec(shape, dtype, () if c_order else order)
+    acc_dtype = accumulator_type(spec.dtype for spec in (*inputs, result))
+    extra_outputs = tuple(
+        dense_spec(row_shape, result.dtype if name == "sign" else acc_dtype)
+        for name in operation.extra_outputs
+    )
+    return OperandSpecs(inputs, result, options, extra_outputs)
+
+
+@lru_cache(256)
+def layout_for(request: Request, specs: OperandSpecs) -> Layout:
+    return layout_of(request.operation, *with_equal_ranks(request, specs))
+
+
+def with_equal_ranks(
+    request: Request, specs: OperandSpecs
+) -> tuple[list[ArraySpec], tuple[int, ...]]:
+    """Give every operand the input's axes, or raise a ValueError. Return the reduced axes too."""
+    fusion = request.operation.fusion
+    shape = _full_shape(request, specs.inputs[0], specs.options)
+    axes = reduced_axes(request.axis, len(shape))
+    if fusion.has("targets") and not shape:
+        raise ValueError("x has no axes, and needs one for the classes")
+    if fusion.causal and (len(shape) < 2 or axes != (len(shape) - 1,)):
+        raise ValueError(
+            "causal needs x to be (..., queries, keys) and axis to be the last; "
+            f"x has shape {shape} and axis is {request.axis}"
+        )
+    options = zip(fusion.arrays, specs.options, strict=True)
+    operands = [
+        *(_broadcast(spec, shape) for spec in specs.inputs),
+        _with_axes(specs.result, axes, len(shape)),
+        *(_broadcast_option(name, spec, shape, axes) for name, spec in options),
+        *(_with_axes(spec, axes, len(shape)) for spec in specs.extra_outputs),
+    ]
+    if "targets" in fusion.scalars and len(shape) > 1:  # One number serves only one row.
+        _broadcast_option("targets", dense_spec((), "int64"), shape, axes)
+    return operands, axes
+
+
+def reduced_axes(axis: Axis, rank: int) -> tuple[int, ...]:
+    if axis is None or (rank == 0 and axis in (-1, 0, (-1,), (0,))):
+        return tuple(range(rank))
+    return normalize_axis_tuple(axis, rank)
+
+
+def _full_shape(request: Request, x: ArraySpec, options: Sequence[ArraySpec]) -> tuple[int, ...]:
+    """Return the shape that is reduced. Of the options, only `b` can make it larger than `x`'s."""
+    names = request.operation.fusion.arrays
+    if "b" not in names:
+        return x.shape
+    b = options[names.index("b")]
+    try:
+        return np.broadcast_shapes(x.shape, b.shape)
+    except ValueError:
+        raise ValueError(
+            f"b has shape {b.shape}, which does not broadcast against x's {x.shape}"
+        ) from None
+
+
+def _checked_out(request: Request, out: ArraySpec, shape: tuple[int, ...]) -> ArraySpec:
+    if request.dtype not in (None, out.dtype):
+        raise TypeError(f"dtype is {request.dtype}, but out holds {out.dtype}")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if 0 not in shape and any(
+        size > 1 and not stride for size, stride in zip(shape, out.strides, strict=True)
+    ):
+        raise ValueError("out is a broadcast view, so its elements share memory")
+    return out
+
+
+def _broadcast_option(
+    name: str, spec: ArraySpec, shape: tuple[int, ...], axes: Sequence[int]
+) -> ArraySpec:
+    def refusal(need: str) -> ValueError:
+        return ValueError(
+            f"{name} has shape {spec.shape}, but x has shape {shape}, so it must {need}"
+        )
+
+    kept_axes = [axis for axis in range(len(shape)) if axis not in axes]
+    if name == "targets":
+        row_shape = tuple(shape[axis] for axis in kept_axes)
+        if spec.shape != row_shape:
+            raise refusal(f"have shape {row_shape}, without the classes' axis")
+        return _with_axes(spec, axes, len(shape))
+    if name == "weight":
+        if spec.shape != tuple(shape[axis] for axis in axes):
+            raise refusal(f"have one value for each class along axis {axes[0]}")
+        return _with_axes(spec, kept_axes, len(shape))
+
+    per_element = option(name).per_element
+    full = tuple(size if per_element or a in kept_axes else 1 for a, size in enumerate(shape))
+    pairs = zip(spec.shape[::-1], full[::-1], strict=False)
+    if len(spec.shape) > len(full) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise refusal(f"broadcast to {full}")
+    return _broadcast(spec, full)
+
+
+def _broadcast(spec: ArraySpec, shape: tuple[int, ...]) -> ArraySpec:
+    spec = _with_axes(spec, range(len(shape) - len(spec.shape)), len(shape))
+    axes = zip(spec.shape, shape, spec.strides, strict=True)
+    strides = tuple(stride if size == wanted else 0 for size, wanted, stride in axes)
+    return spec._replace(shape=shape, strides=strides)
+
+
+def _with_axes(spec: ArraySpec, axes: Sequence[int], rank: int) -> ArraySpec:
+    """Return the spec with `axes` put in at length 1, unless it has the rank already."""
+    shape = list(spec.shape)
+    strides = list(spec.strides)
+    for axis in sorted(axes) if len(shape) < rank else ():
+        shape.insert(axis, 1)
+        strides.insert(axis, 0)
+    return spec._replace(shape=tuple(shape), strides=tuple(strides))

@@ -1,0 +1,1 @@
+"""Running a call where its arrays live. Start at `dispatch.py`."""

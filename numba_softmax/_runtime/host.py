@@ -1,0 +1,145 @@
+"""A call on arrays in host memory. It runs on the CPU, on the GPU or in the simulator."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import adapters
+from .._arrays.adapters import Array
+from .._arrays.views import HostDescription, describe, placeholder, unbroadcast, unmasked
+from .._cuda import presence
+from .._operations.fusion import PLAIN
+from .._plan import Plan
+from .._problem.layout import VECTOR_BYTES, ArraySpec, Layout, spec_of
+from .._problem.option_values import check_host_values
+from .._problem.request import Request
+from .._problem.shapes import OperandSpecs, layout_for, operand_specs
+from . import simulator
+from .staging import pipeline
+from .staging.host_call import HostCall
+
+if TYPE_CHECKING:
+    from .._cpu.program import Program
+
+Descriptions = tuple[HostDescription | None, ...]
+
+
+class Prepared(NamedTuple):
+    specs: OperandSpecs
+    layout: Layout
+    out_index: int
+    writes_nothing: bool
+
+
+def run(
+    request: Request, given: Sequence[Array], scalars: Sequence[float], stream: int | None
+) -> list[Array]:
+    """Return the result and the extra outputs. `given` has the arrays of `request.names`."""
+    names = request.names
+    arrays = list(given)
+    for k, array in enumerate(given):
+        if names[k] == "out":
+            arrays[k] = array if array is None else adapters.as_writable_numpy(array, names[0])
+        elif type(array) is not np.ndarray:
+            arrays[k] = adapters.as_numpy(names[k], array, names[0])
+    descriptions = describe(arrays)
+    specs, layout, out_index, writes_nothing = _prepare(request, descriptions)
+    if (fusion := request.operation.fusion) is not PLAIN:
+        values = dict(zip(names + fusion.scalars, (*arrays, *scalars), strict=True))
+        check_host_values(values, specs.inputs[0].shape, request.axis)
+    destination = _destination(request, stream)
+
+    out = given[out_index]
+    empty = simulator.empty if destination == "simulator" else ArraySpec.array
+    in_place = out is not None and _copy_partial_overlaps(arrays, layout)
+    if out is None:
+        arrays[out_index] = empty(specs.result)
+    else:
+        descriptions = describe(arrays)
+    arrays += map(empty, specs.extra_outputs)
+
+    if writes_nothing:
+        pass
+    elif destination == "cpu" or layout.length == 0:  # Then there is nothing to launch a kernel on.
+        _program(request, descriptions, in_place).run(arrays, scalars)
+    elif destination == "simulator":
+        simulator.run(HostCall.of(request, specs, arrays, scalars), request.kernel)
+    else:
+        from .staging import gpu_slots  # Each path loads its own slow imports, on first use.
+
+        slots = gpu_slots.current()
+        if stream is not None:
+            slots.wait_for(stream)
+        pipeline.run(HostCall.of(request, specs, arrays, scalars), slots, request.kernel)
+
+    if out is None:
+        out = adapters.from_numpy(arrays[out_index], given[0])
+    else:
+        adapters.mark_written(out)
+    return [out, *[adapters.from_numpy(output, given[0]) for output in arrays[len(given) :]]]
+
+
+def explain(request: Request, x: Array) -> Plan:
+    array = adapters.as_numpy("x", unmasked(x), "x")
+    specs = _prepare(request, describe([array, None])).specs
+    destination = _destination(request, None)
+    if destination == "cpu":
+        reason = 'device="cpu" asks for it' if request.device else presence.obstacle()
+        return Plan("cpu", str(reason))
+    # The result is not allocated: any aligned address plans alike.
+    call = HostCall.of(request, specs, [array, placeholder(VECTOR_BYTES, specs.result)], ())
+    if destination == "simulator":
+        return simulator.explain(call, request.kernel)
+    from .staging import gpu_slots
+
+    return pipeline.explain(call, gpu_slots.current().gpu, request.kernel)
+
+
+@lru_cache(1024)
+def _prepare(request: Request, descriptions: Descriptions) -> Prepared:
+    given = tuple(each and ArraySpec(each[0], each[1], each[2].name) for each in descriptions)
+    specs = operand_specs(request, given)
+    return Prepared(specs, layout_for(request, specs), len(specs.inputs), specs.writes_nothing)
+
+
+@lru_cache(1024)
+def _program(request: Request, descriptions: Descriptions, in_place: bool) -> "Program":
+    from .._cpu.program import Program
+
+    swapped = [each is not None and not each[2].isnative for each in descriptions]
+    swapped += [False] * len(request.operation.extra_outputs)
+    return Program(_prepare(request, descriptions).layout, tuple(swapped), in_place=in_place)
+
+
+def _destination(request: Request, stream: int | None) -> Literal["cpu", "cuda", "simulator"]:
+    if request.device == "cpu":
+        if stream is not None:
+            raise ValueError('stream belongs to a GPU, so device cannot be "cpu"')
+        return "cpu"
+    if presence.SIMULATED:
+        return "simulator"
+    if request.device or request.kernel:
+        asked = f'kernel="{request.kernel}"' if request.kernel else 'device="cuda"'
+        presence.require(asked, "leave that out, or ")
+    return "cpu" if presence.obstacle() else "cuda"
+
+
+def _copy_partial_overlaps(arrays: list[NDArray[Any]], layout: Layout) -> bool:
+    """Copy the operands that overlap the result in part. Return whether any is the result itself.
+
+    Each element is read before it is written, so an exact overlap is harmless.
+    """
+    out_index = layout.operation.out_index
+    result = arrays[out_index]
+    in_place = False
+    for k, array in enumerate(arrays):
+        if k != out_index and np.may_share_memory(array, result):
+            is_same = array.ctypes.data == result.ctypes.data and spec_of(array) == spec_of(result)
+            if is_same and layout.moves_with_result(k):
+                in_place = True
+            else:
+                arrays[k] = np.broadcast_to(unbroadcast(array).copy("K"), array.shape)
+    return in_place

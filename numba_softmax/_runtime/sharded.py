@@ -1,0 +1,76 @@
+"""Partial, merge, apply: a call whose rows are cut into shards that no one call sees together.
+
+The shards may be chunks of a host array on their way through a GPU, or the chunks of a Dask array.
+Only their states are brought together. Those travel as one array, with the state's fields along a
+new first axis, and with one entry for each shard along the reduced axes.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._operations.modes import Mode, state_names
+from .._problem.options import Options, option
+
+Array = Any  # NumPy's, or that of a library that NumPy's functions dispatch to.
+
+
+class Compute(Protocol):
+    """Runs the operation on one shard, where that lives, and keeps the reduced axes.
+
+    It returns the result and the extra outputs. With no `dtype`, the result is the call's own.
+    """
+
+    def __call__(
+        self, mode: Mode, inputs: Sequence[Array], options: Options, dtype: str | None
+    ) -> Sequence[Array]: ...
+
+
+class Shards(Protocol):
+    """How a library maps this module's three functions over its shards."""
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """Those that are reduced."""
+
+    def map_partial(self) -> Array:
+        """Return the states from `partial` of every shard."""
+
+    def map_merge(self, states: Array) -> Array:
+        """Return fewer states, from `merge` of runs of neighbours, or of all."""
+
+    def map_apply(self, states: Array) -> Array:
+        """Return the result, from `apply` to every shard."""
+
+
+def run(shards: Shards) -> Array:
+    states = shards.map_partial()
+    while any(states.shape[1 + axis] > 1 for axis in shards.axes):
+        states = shards.map_merge(states)
+    return shards.map_apply(states)
+
+
+def partial(compute: Compute, inputs: Sequence[Array], options: Options, acc_dtype: str) -> Array:
+    """Return the state of each of a shard's rows."""
+    return np.stack(compute("partial", inputs, options, acc_dtype))
+
+
+def merge(compute: Compute, states: Array, options: Options) -> Array:
+    """Return the states combined along the reduced axes.
+
+    They are combined one after another, so this works in float64 to keep its errors small.
+    """
+    # No element is read, but the state may depend on which options the call has.
+    of_rows = {
+        name: 0.0 if option(name).per_element else value
+        for name, value in options.items()
+        if name != "causal"
+    }
+    return np.stack(compute("merge", list(states), of_rows, "float64"))
+
+
+def apply(compute: Compute, inputs: Sequence[Array], options: Options, states: Array) -> Array:
+    """Return a shard's result, given the states of its whole rows."""
+    fields = dict(zip(state_names(len(states)), states, strict=True))
+    return compute("apply", inputs, options | fields, None)[0]

@@ -1,0 +1,1 @@
+"""Host arrays through the GPU, a chunk at a time. Start at `pipeline.py`."""

@@ -1,0 +1,80 @@
+"""A call on host arrays, in a form that can be cut into chunks."""
+
+import math
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._operations.fused import FusedOperation
+from ..._problem.layout import Layout, layout_of, spec_of
+from ..._problem.options import Options
+from ..._problem.request import Request
+from ..._problem.shapes import OperandSpecs, layout_for, with_equal_ranks
+
+Slices = tuple[slice, ...]
+
+
+class HostCall(NamedTuple):
+    operation: FusedOperation
+    arrays: tuple[NDArray[Any], ...]  # Its operands. Each has the first one's rank.
+    axes: tuple[int, ...]
+    scalars: Sequence[float]
+    valid_length: int = 0  # As in a `Layout`.
+
+    @classmethod
+    def of(
+        cls,
+        request: Request,
+        specs: OperandSpecs,
+        arrays: Sequence[NDArray[Any]],
+        scalars: Sequence[float],
+    ) -> "HostCall":
+        equal_ranks, axes = with_equal_ranks(request, specs)
+        views = tuple(
+            array.reshape(spec.shape)
+            if array.size == math.prod(spec.shape)
+            else np.broadcast_to(array, spec.shape)
+            for array, spec in zip(arrays, equal_ranks, strict=True)
+        )
+        return cls(request.operation, views, axes, scalars, layout_for(request, specs).valid_length)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.arrays[0].shape
+
+    @property
+    def inputs(self) -> tuple[NDArray[Any], ...]:
+        return self.arrays[: self.operation.out_index]
+
+    @property
+    def options(self) -> Options:
+        fusion = self.operation.fusion
+        arrays = dict(zip(fusion.arrays, self.arrays[self.operation.out_index + 1 :], strict=False))
+        scalars = dict(zip(fusion.scalars, self.scalars, strict=True))
+        return {**arrays, **scalars, **({"causal": True} if fusion.causal else {})}
+
+    @property
+    def outputs(self) -> tuple[NDArray[Any], ...]:
+        """The result, and the extra outputs."""
+        return tuple(self.arrays[k] for k in self.operation.output_indices)
+
+    def chunk(self, slices: Slices) -> "HostCall":
+        valid_length = self.valid_length
+        if self.operation.fusion.causal:
+            valid_length += slices[-2].start - slices[-1].start
+        views = tuple([sliced(array, slices) for array in self.arrays])
+        return self._replace(arrays=views, valid_length=valid_length)
+
+    def layout(self) -> Layout:
+        layout = layout_of(self.operation, [spec_of(array) for array in self.arrays], self.axes)
+        return layout._replace(valid_length=self.valid_length)
+
+
+def sliced(array: NDArray[Any], slices: Slices) -> NDArray[Any]:
+    """Slice an array, but leave the axes that it is to be broadcast along."""
+    axes = zip(slices, array.shape, strict=True)
+    index: list[slice | EllipsisType] = [each if size > 1 else slice(None) for each, size in axes]
+    return array[(*index, ...)]

@@ -1,0 +1,92 @@
+"""Rows that span chunks, as the shards of `sharded.py`.
+
+Each chunk goes to the GPU once for its states, and again for its results. The states are few, so
+the CPU merges them, and computes any results that have one value for each row.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._operations.fused import FusedOperation
+from ..._operations.modes import Mode
+from ..._problem.options import Options, split
+from .. import sharded
+from .chunks import Chunks
+from .host_call import HostCall, Slices, sliced
+
+Runner = Callable[[HostCall], None]
+
+
+class ChunkShards(NamedTuple):
+    call: HostCall
+    chunks: Chunks
+    run_on_gpu: Runner
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return self.call.axes
+
+    def map_partial(self) -> NDArray[Any]:
+        call = self.call
+        acc_dtype = call.layout().acc_dtype
+        shape = [self.chunks.counts[a] if a in self.axes else n for a, n in enumerate(call.shape)]
+        states = np.empty((call.operation.sizes.state, *shape), acc_dtype)
+
+        def reduce_chunk(number: int) -> None:
+            slices = self.chunks.slices(number)
+            position = self.chunks.position(number)
+            place = [position[a] if a in self.axes else each for a, each in enumerate(slices)]
+            chunk = call.chunk(slices)
+            compute = partial(_compute, self.run_on_gpu, chunk)
+            of_chunk = sharded.partial(compute, chunk.inputs, chunk.options, acc_dtype)
+            states[(slice(None), *place)] = of_chunk.squeeze(tuple(1 + a for a in self.axes))
+
+        self.chunks.for_each(reduce_chunk)
+        return states
+
+    def map_merge(self, states: NDArray[Any]) -> NDArray[Any]:
+        return sharded.merge(partial(_compute, _run_on_cpu, self.call), states, self.call.options)
+
+    def map_apply(self, states: NDArray[Any]) -> None:
+        def apply(run: Runner, slices: Slices) -> None:
+            chunk = self.call.chunk(slices)
+            of_chunk = sliced(states, (slice(None), *slices))
+            sharded.apply(partial(_compute, run, chunk), chunk.inputs, chunk.options, of_chunk)
+
+        if self.call.operation.per_row:
+            apply(_run_on_cpu, tuple(slice(0, size) for size in self.call.shape))
+        else:
+            self.chunks.for_each(lambda number: apply(self.run_on_gpu, self.chunks.slices(number)))
+
+
+def _compute(
+    run: Runner,
+    call: HostCall,
+    mode: Mode,
+    inputs: Sequence[NDArray[Any]],
+    options: Options,
+    dtype: str | None,
+) -> Sequence[NDArray[Any]]:
+    """A `sharded.Compute`, which writes the call's own outputs or else new states."""
+    row_outputs = () if dtype else call.operation.extra_outputs
+    fusion, option_arrays, scalars = split(options, row_outputs)
+    operation = FusedOperation(call.operation.name, fusion, mode)
+    if dtype:
+        shape = [1 if axis in call.axes else size for axis, size in enumerate(call.shape)]
+        outputs = tuple(np.empty(shape, dtype) for _ in operation.row_outputs)
+    else:
+        outputs = call.outputs
+    arrays = (*inputs, outputs[0], *option_arrays, *outputs[1:])
+    run(call._replace(operation=operation, arrays=arrays, scalars=scalars))
+    return outputs
+
+
+def _run_on_cpu(call: HostCall) -> None:
+    from ..._cpu.program import Program
+
+    swapped = tuple(not array.dtype.isnative for array in call.arrays)
+    Program(call.layout(), swapped, in_place=False).run(call.arrays, call.scalars)

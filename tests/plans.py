@@ -1,0 +1,36 @@
+"""Plans for GPUs that need not be here."""
+
+from numba_softmax._operations.fused import FusedOperation
+from numba_softmax._plan import Gpu, plan_for
+from numba_softmax._problem.layout import dense_spec
+from numba_softmax._problem.options import split
+from numba_softmax._problem.request import make_request
+from numba_softmax._problem.shapes import layout_for, operand_specs
+
+TURING = Gpu("T4", (7, 5), sm_count=40, shared_bytes=64 * 1024, max_cluster_size=1)
+AMPERE = Gpu("A100", (8, 0), sm_count=108, shared_bytes=163 * 1024, max_cluster_size=1)
+HOPPER = Gpu("H100", (9, 0), sm_count=132, shared_bytes=227 * 1024, max_cluster_size=16)
+BLACKWELL = Gpu("B200", (10, 0), sm_count=148, shared_bytes=227 * 1024, max_cluster_size=16)
+DESKTOP = Gpu("RTX 5090", (12, 0), sm_count=170, shared_bytes=99 * 1024, max_cluster_size=8)
+
+
+def layout(
+    shape,
+    axis=-1,
+    dtype="float32",
+    operation="softmax",
+    options=None,
+    row_outputs=(),
+    mode="full",
+    **changes,
+):
+    """Of the `options`, those that are arrays are given as their specs. `changes` are to x's."""
+    fusion, arrays, _ = split(options or {}, row_outputs)
+    request = make_request(operation, axis, fusion=fusion, mode=mode)
+    x = dense_spec(shape, dtype)._replace(**changes)
+    inputs = [x] * len(FusedOperation(operation, fusion, mode).inputs)
+    return layout_for(request, operand_specs(request, (*inputs, None, *arrays)))
+
+
+def plan(*arguments, kernel=None, gpu=HOPPER, **options):
+    return plan_for(layout(*arguments, **options), gpu, kernel)

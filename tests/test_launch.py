@@ -1,0 +1,188 @@
+"""The GPU's call path, down to the driver's launch call, on a driver that only records.
+
+The arrays are host tensors that claim to be on a GPU. Nothing computes their results.
+"""
+
+import ctypes
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+import numba_softmax as ns
+from numba_softmax._runtime import device
+
+from .plans import HOPPER
+
+torch = pytest.importorskip("torch")
+cu = pytest.importorskip("cuda.bindings.driver", reason="needs the cu12 or cu13 extra")
+
+CONTEXT = 0xC0
+STREAM = 0x51
+
+
+class RecordingDriver:
+    """Stands in for the two functions of the driver's library that a launch calls."""
+
+    def __init__(self):
+        self.configs = []  # A kernel's handle is its place in this list, plus 1.
+        self.launch_configs = {}  # By their addresses.
+        self.launches = []
+        self.current_context = CONTEXT
+        self.status = 0
+
+    def load(self, config, device):
+        self.configs.append(config)
+        return len(self.configs)
+
+    def note(self, launch_config):
+        self.launch_configs[launch_config.getPtr()] = launch_config
+        return launch_config
+
+    @contextmanager
+    def using(self, device):
+        outer, self.current_context = self.current_context, CONTEXT
+        yield
+        self.current_context = outer
+
+    def cuCtxGetCurrent(self, context):
+        context._obj.value = self.current_context
+
+    def cuLaunchKernelEx(self, launch_config, function, pointers, extra):
+        config = self.configs[function.value - 1]
+        launch = self.launch_configs[launch_config.value]
+        unread = iter(pointers)
+        self.launches.append(
+            SimpleNamespace(
+                config=config,
+                params=read_like(config.example_params, unread),
+                grid=(launch.gridDimX, launch.gridDimY),
+                block_size=launch.blockDimX,
+                shared_bytes=launch.sharedMemBytes,
+                stream=int(launch.hStream),
+                attributes={
+                    each.id.name.removeprefix("CU_LAUNCH_ATTRIBUTE_") for each in launch.attrs
+                },
+                context=self.current_context,
+            )
+        )
+        assert next(unread, None) is None, "more parameters than the kernel takes"
+        return self.status
+
+
+def read_like(example, pointers):
+    """Read the parameters as a kernel does that was compiled for `example`."""
+    if not isinstance(example, tuple):
+        number = ctypes.c_double if isinstance(example, float) else ctypes.c_int64
+        return number.from_address(next(pointers)).value
+    fields = [read_like(each, pointers) for each in example]
+    return getattr(example, "_make", tuple)(fields)
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    from numba_softmax._arrays.torch import Torch
+    from numba_softmax._cuda import driver, launch
+
+    recorder = RecordingDriver()
+    monkeypatch.setattr(Torch, "on_gpu", lambda self, array: True)
+    monkeypatch.setattr(Torch, "stream", lambda self, array: STREAM)
+    monkeypatch.setattr(driver, "gpu_of", lambda device: HOPPER)
+    monkeypatch.setattr(driver, "context", lambda device: CONTEXT)
+    monkeypatch.setattr(driver, "using", recorder.using)
+    monkeypatch.setattr(launch, "_function", recorder.load)
+    monkeypatch.setattr(launch, "driver_library", lambda: recorder)
+    launch_config = launch._launch_config
+    monkeypatch.setattr(launch, "_launch_config", lambda each: recorder.note(launch_config(each)))
+    yield recorder
+    device._prepare.cache_clear()
+    device._prepare_plain.cache_clear()
+
+
+def addresses(*tensors):
+    return tuple(tensor.data_ptr() for tensor in tensors)
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [
+        ((99, 128), {"PROGRAMMATIC_STREAM_SERIALIZATION"}),
+        ((9, 50257), {"PROGRAMMATIC_STREAM_SERIALIZATION", "CLUSTER_DIMENSION"}),
+        ((1, 2**21), {"COOPERATIVE"}),
+    ],
+)
+def test_the_launch_is_the_plans(driver, shape, attributes):
+    x = torch.empty(shape)
+    y = ns.softmax(x)
+    plan = ns.explain(x)
+    (made,), (planned,) = driver.launches, plan.launches
+    assert (made.config, made.grid, made.block_size, made.shared_bytes) == planned[:4]
+    assert made.params == plan.params._replace(
+        addresses=addresses(x, y), scratch=made.params.scratch
+    )
+    assert bool(made.params.scratch) == bool(plan.scratch_bytes)
+    assert (made.stream, made.attributes) == (STREAM, attributes)
+    assert (y.shape, y.dtype) == (x.shape, x.dtype)
+
+
+def test_two_launches_share_their_scratch(driver):
+    ns.logsumexp(torch.empty(1, 2**22))
+    first, second = driver.launches
+    assert (first.config.launch, second.config.launch) == ("first", "second")
+    assert first.params == second.params
+    assert first.params.scratch
+    assert (first.grid[1], second.grid[1]) == (first.params.parts, 1)
+
+
+def test_each_call_brings_its_own_values_to_one_prepared_kernel(driver):
+    for scale in (0.5, -2.0):
+        x, out = torch.empty(2, 6, 64)
+        bias = torch.empty(64)
+        result = ns.softmax(
+            x, scale=scale, bias=bias, temperature=3, causal=True, out=out, stream=7
+        )
+        made = driver.launches[-1]
+        assert result is out
+        assert made.params.addresses == addresses(x, out, bias)
+        assert (made.params.scalars, made.stream) == ((scale, 3.0), 7)
+        assert (made.params.valid_length, made.params.valid_length_steps) == (59, (1,))
+    assert len(driver.configs) == 1
+
+
+def test_a_mean_loss_takes_the_rows_losses_and_weights(driver):
+    x = torch.empty(8, 100, dtype=torch.bfloat16)
+    loss = ns.cross_entropy(x, torch.zeros(8, dtype=torch.int64))
+    rows, mean = driver.launches
+    _, losses, _, weights = rows.params.addresses
+    assert mean.params.addresses == (losses, weights, loss.data_ptr())
+    assert mean.config.dtypes == ("float32", "float32", "bfloat16")
+
+
+def test_another_context_is_left_as_it_was(driver):
+    driver.current_context = 0xBAD
+    ns.softmax(torch.empty(3, 5))
+    assert (driver.launches[0].context, driver.current_context) == (CONTEXT, 0xBAD)
+
+
+def test_out_is_marked_as_written(driver):
+    x = torch.empty(3, 5)
+    ns.softmax(x, out=x)
+    assert x._version == 1
+
+
+def test_refusals_and_empty_arrays_launch_nothing(driver):
+    x = torch.empty(4, 8)
+    assert ns.softmax(x[:0]).shape == (0, 8)
+    with pytest.raises(ValueError, match="out overlaps x"):
+        ns.softmax(x[1:], out=x[:-1])
+    with pytest.raises(ValueError, match="bias is not on a GPU, but x is"):
+        ns.softmax(x, bias=x.numpy())
+    with pytest.raises(ValueError, match='device is "cpu", but x is on a GPU'):
+        ns.softmax(x, device="cpu")
+    assert not driver.launches
+
+
+def test_a_failed_launch_is_an_error(driver):
+    driver.status = int(cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY)
+    with pytest.raises(MemoryError, match="the GPU is out of memory"):
+        ns.softmax(torch.empty(3, 5))

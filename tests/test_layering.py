@@ -1,0 +1,77 @@
+"""Imports point one way, those inside functions too."""
+
+import ast
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+
+import numba_softmax
+
+ROOT = Path(numba_softmax.__file__).parent
+# Each layer may import from itself and from those before it.
+LAYERS = ["_support", "_operations", "_problem", "_plan", "_cpu", "_cuda", "_arrays", "_runtime"]
+LAYERS += ["_api", "_cli"]
+CUDA_LAYERS = ["arch", "io", "reduce", "kernels"]
+
+
+def module_name(path):
+    parts = path.relative_to(ROOT.parent).with_suffix("").parts
+    return ".".join(parts).removesuffix(".__init__")
+
+
+FILES = {module_name(path): path for path in ROOT.rglob("*.py")}
+
+
+def imports_of(module):
+    path = FILES[module]
+    package = module_name(path.with_name("__init__.py"))
+    found = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), package)
+            submodules = {f"{source}.{alias.name}" for alias in node.names}
+            found |= {name if name in FILES else source for name in submodules}
+    return found & set(FILES)
+
+
+IMPORTS = {module: imports_of(module) for module in FILES}
+
+
+def upward_imports(layers, prefix):
+    def level(module):
+        folder = module.removeprefix(prefix).partition(".")[0]
+        return layers.index(folder) if folder in layers else None
+
+    return [
+        (module, imported)
+        for module, all_imported in IMPORTS.items()
+        for imported in all_imported
+        if None not in (level(module), level(imported)) and level(imported) > level(module)
+    ]
+
+
+def test_no_cycles():
+    assert len(list(TopologicalSorter(IMPORTS).static_order())) == len(FILES)
+
+
+def test_layers():
+    private = {path.stem for path in ROOT.glob("_[a-z]*")}
+    assert private == set(LAYERS)
+    assert not upward_imports(LAYERS, "numba_softmax.")
+    assert not upward_imports(CUDA_LAYERS, "numba_softmax._cuda.")
+
+
+def test_no_layer_imports_a_public_module():
+    def is_private(module):
+        return module.partition(".")[2].partition(".")[0] in LAYERS
+
+    for module in filter(is_private, FILES):
+        assert all(map(is_private, IMPORTS[module])), module
+
+
+def test_inline_ptx_is_in_one_folder():
+    users = [module for module, imported in IMPORTS.items() if any(".emit" in i for i in imported)]
+    assert users
+    assert all(module.startswith("numba_softmax._cuda.arch.ptx.") for module in users)
