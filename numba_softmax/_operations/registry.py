@@ -2,7 +2,7 @@
 
 from math import inf
 
-from . import logarithms, loss, softmax, sums
+from . import entropy, logarithms, loss, softmax, sums
 from .interface import Operation
 
 OPERATIONS = {
@@ -10,6 +10,7 @@ OPERATIONS = {
     "log_softmax": Operation(("x",), logarithms.log_softmax, padding=-inf),
     "logsumexp": Operation(("x",), logarithms.logsumexp, padding=-inf),
     "cross_entropy": Operation(("x",), loss.cross_entropy, padding=-inf),
+    "entropy": Operation(("x",), entropy.entropy, padding=-inf),
     "sum": Operation(("x",), sums.row_sum, padding=0.0),
     "mean": Operation(("x", "target_weight"), sums.weighted_mean, padding=0.0),
     "softmax_backward": Operation(("dy", "y"), sums.softmax_backward, padding=0.0),

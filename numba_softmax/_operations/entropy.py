@@ -1,0 +1,78 @@
+"""The entropy of a row's softmax.
+
+With `gap = (max - logit) / temperature` and `total = sum(exp(-gap))`, the entropy is
+`log(total) + sum(gap * exp(-gap)) / total`. Neither part is negative, so nothing cancels.
+
+`math.exp` gives 0 in place of a subnormal number, but such terms can add up to a normal entropy.
+So the sums are held times `BOOST`, and `exp(-gap)` is applied as two factors of its square root.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .fusion import Fusion
+from .interface import Element, Math, OptionValues, Real, RowOp, Sums
+from .logits import prepare_logit, temperature_divider
+from .reductions import max_then_sum, row_state
+
+BOOST = 2.0**40
+
+
+class EntropyState(NamedTuple):
+    max: Real
+    ties: Real  # How many logits equal the maximum. Their terms of 1 would round `rest` away.
+    rest: Real  # The sum of exp(-gap) over the other logits,
+    gaps: Real  # and of gap * exp(-gap).
+
+
+def entropy(math: Math, fusion: Fusion) -> RowOp:
+    exp = math.exp
+    log1p = math.log1p
+    divide_by_temperature = temperature_divider(math, fusion)
+    zero = math.real(0)
+    one = math.real(1)
+    minus_half = math.real(-0.5)
+    boost = math.real(BOOST)
+    unboost = math.real(1 / BOOST)
+    huge = math.real(float(math.limits.max))
+    of_empty_row = zero if fusion.hides else math.real(np.nan)
+
+    @math.jit
+    def gap_and_root(logit: Real, row_max: Real, row: OptionValues) -> tuple[Real, Real]:
+        gap = divide_by_temperature(row_max - logit, row)
+        return min(gap, huge), exp(minus_half * gap)  # An infinite gap times 0 would be NaN.
+
+    def accumulate(sums: Sums, element: Element, row_max: Real, row: OptionValues) -> Sums:
+        gap, root = gap_and_root(element[0], row_max, row)
+        term = boost * root * root
+        is_tie = gap == zero
+        return (
+            sums[0] + (one if is_tie else zero),
+            sums[1] + (zero if is_tie else term),
+            sums[2] + gap * term,
+        )
+
+    def rescale(state: EntropyState, row_max: Real, owns_max: bool, row: OptionValues) -> Sums:
+        gap, root = gap_and_root(state.max, row_max, row)
+        is_tie = gap == zero
+        total = (boost * state.ties + state.rest) * root * root
+        return (
+            state.ties if is_tie else zero,
+            state.rest if is_tie else total,
+            state.gaps * root * root + gap * total,
+        )
+
+    def out(state: EntropyState, target: None, row: OptionValues) -> Real:
+        total = boost * state.ties + state.rest
+        if total == zero:
+            return of_empty_row
+        return log1p((state.ties - one) + unboost * state.rest) + state.gaps / total
+
+    identity = EntropyState(max=math.lowest, ties=zero, rest=zero, gaps=zero)
+    return RowOp(
+        reduction=max_then_sum(math, identity, accumulate, rescale),
+        finalize=math.jit(row_state),
+        row_outputs={"out": math.jit(out)},
+        prepare=prepare_logit(math, fusion),
+    )
