@@ -13,6 +13,10 @@ RECORDS = pytest.StashKey[list]()
 TOOLS = r"numba(-cuda)?|torch|triton|liger.kernel|jax|(cupy|nvidia-cudnn)-cu\w+|scipy"
 
 
+def pytest_xdist_auto_num_workers():
+    return 0  # Benchmarks must have the machine to themselves.
+
+
 def pytest_addoption(parser):
     parser.addoption("--results", type=Path, help="write every case's times to this JSON file")
 

@@ -60,24 +60,20 @@ def _tiles(layout):
 
 
 def _groups(layout, gpu, across, widest):
-    alignment, side = align(layout, across > 0, widest), max(across, 1)
-    along, vector_registers = (
-        1 if across else alignment.vector_size,
-        alignment.vector_size * _element_registers(layout),
-    )
+    alignment = align(layout, across > 0, widest)
+    side = max(across, 1)
+    along = 1 if across else alignment.vector_size
+    vector_registers = alignment.vector_size * _element_registers(layout)
     groups = ceil_div(layout.rows, side * alignment.vector_size if across else 1)
 
     def part_vectors(parts, in_warp=False):
-        return vectors_in(part_length_of(layout.length, parts, along), along, alignment, in_warp)
+        return vectors_in(
+            part_length_of(layout.length, parts, along), along, alignment, in_warp=in_warp
+        )
 
     def registers(vectors):
-        return (
-            (64,)
-            if vectors * vector_registers < 32
-            else (64, 80)
-            if vectors * vector_registers == 32
-            else (128,)
-        )
+        used = vectors * vector_registers
+        return (64,) if used < 32 else (64, 80) if used == 32 else (128,)
 
     for lanes in (lanes for lanes in POWERS if lanes * side <= WARP):
         vectors = next((count for count in COUNTS if count * lanes >= part_vectors(1, True)), 0)

@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._arrays.adapters import Array, own_device
+from ._arrays.adapters import own_device
 from ._arrays.views import unmasked
 from ._operations.fused import FusedOperation
 from ._operations.modes import Mode
@@ -22,7 +22,7 @@ from ._problem.request import Axis, make_request
 from ._problem.shapes import reduced_axes
 from ._runtime import sharded
 from ._runtime.dispatch import call
-from ._support.dtypes import DTYPES, accumulator_type, result_type
+from ._support.dtypes import DTYPES, Array, accumulator_type
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
@@ -79,7 +79,8 @@ def _call(
     if temperature is not None:
         temperature = number("temperature", temperature)
     options = logit_options(temperature=temperature)
-    tasks = _Tasks(name, axes, options, request.dtype or result_type([array.dtype.name]))
+    result_dtype = request.dtype or request.operation.result_dtype([array.dtype.name])
+    tasks = _Tasks(name, axes, options, result_dtype)
 
     shards = _ChunkShards(array, tasks)
     spans_chunks = any(array.numblocks[axis] > 1 for axis in axes)

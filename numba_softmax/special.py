@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ._api import softmax as _api
-from ._arrays.adapters import Array, as_numpy, own_device
+from ._arrays.adapters import as_numpy, own_device
 from ._problem.request import Axis
+from ._support.dtypes import Array
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 

@@ -1,15 +1,12 @@
 import gc
 import os
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from .targets import KERNEL_TARGETS, SIMULATED, SIMULATOR, TARGETS
+from .targets import KERNEL_TARGETS, SIMULATED, TARGETS
 
 settings.register_profile(
     "seeded",
@@ -20,10 +17,15 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # Compiling and simulating make short-lived objects by the million.
-if SIMULATED and hasattr(os, "nice"):
-    os.nice(5)  # The main process has the longer queue of tests.
+if SIMULATED and "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
+    # Simulated threads pass the GIL to each other all the time, which is quickest on one core.
+    cores = sorted(os.sched_getaffinity(0))
+    worker = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
+    os.sched_setaffinity(0, {cores[worker % len(cores)]})
 
-QUICK_KERNELS = 3  # Of the seven kernel targets, for each case.
+QUICK_KERNELS = 2  # Of the seven kernel targets, for each case.
+# In these files nearly every case makes the CPU path compile, so it too gets only some of them.
+CPU_TAKES_TURNS = {"test_options.py": 4, "test_cross_entropy.py": 3}
 
 
 @pytest.fixture(params=TARGETS, ids=lambda target: target.name)
@@ -33,52 +35,24 @@ def target(request):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each case runs on a few kernels in the quick tier, and on the others in the exhaustive one.
+    """Each case runs on a few targets in the quick tier, and on the others in the exhaustive one.
 
-    The kernels take turns, so that every test with some cases reaches all of them.
+    The targets take turns, so that every test with some cases reaches all of them.
     """
     cases_so_far = Counter()
     for item in items:
-        target = getattr(item, "callspec", SimpleNamespace(params={})).params.get("target")
+        target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
+        if target is None or item.get_closest_marker("exhaustive"):
+            continue
+        number = cases_so_far[item.path, target]
+        cases_so_far[item.path, target] += 1
         if target in KERNEL_TARGETS:
-            turn = KERNEL_TARGETS.index(target) + QUICK_KERNELS * cases_so_far[item.path, target]
-            cases_so_far[item.path, target] += 1
-            if turn % len(KERNEL_TARGETS) >= QUICK_KERNELS:
-                item.add_marker(pytest.mark.exhaustive)
-
-
-@pytest.fixture(scope="session")
-def simulator_processes(request):
-    """For each tier that this run has, a process that runs those of the tests under `kernels`."""
-    tiers = [item.callspec.params["tier"] for item in wanting_the_simulator(request)]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-n",
-        "auto",
-        Path(__file__).with_name("kernels"),
-    ]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    processes = {
-        tier: subprocess.Popen([*command, "-m", tier], env=SIMULATOR, **pipes) for tier in tiers
-    }
-    yield processes
-    for process in processes.values():
-        with process:
-            process.terminate()
-
-
-@pytest.fixture(scope="session", autouse=True)
-def head_start(request):
-    """Let the simulator's tests run beside the others, unless pytest-xdist is sharing them out."""
-    if not SIMULATED and not hasattr(request.config, "workerinput"):
-        request.getfixturevalue("simulator_processes")
-
-
-def wanting_the_simulator(request):
-    return [item for item in request.session.items if "simulator_processes" in item.fixturenames]
+            turn = KERNEL_TARGETS.index(target) + QUICK_KERNELS * number
+            is_quick = turn % len(KERNEL_TARGETS) < QUICK_KERNELS
+        else:
+            is_quick = number % CPU_TAKES_TURNS.get(item.path.name, 1) == 0
+        if not is_quick:
+            item.add_marker(pytest.mark.exhaustive)
 
 
 @pytest.fixture

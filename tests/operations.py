@@ -10,6 +10,7 @@ from numba_softmax._operations.registry import OPERATIONS
 
 MOMENTS = "test_moments"
 TOP_TWO = "test_top_two"
+MAXIMUM = "test_maximum"
 
 
 class Moments(NamedTuple):
@@ -25,6 +26,22 @@ class Moments(NamedTuple):
 class TopTwo(NamedTuple):
     first: float
     second: float
+
+
+class Maximum(NamedTuple):
+    max: float
+
+
+def maximum(math, fusion):
+    """A state with no sums."""
+    reduction = max_then_sum(
+        math,
+        Maximum(math.real(-np.inf)),
+        accumulate=lambda sums, element, row_max, row: sums,
+        rescale=lambda state, row_max, owns_max, row: (),
+    )
+    out = math.jit(lambda state, target, row: state.max)
+    return RowOp(reduction, math.jit(row_state), row_outputs={"out": out})
 
 
 def moments(math, fusion):
@@ -71,6 +88,8 @@ def top_two(math, fusion):
 
 def expected(name, x, axis):
     x = x.astype(np.float64)
+    if name == MAXIMUM:
+        return x.max(axis, keepdims=True)
     if name == TOP_TWO:
         ordered = np.sort(x, axis)
         return ordered.take([-1], axis) - ordered.take([-2], axis)
@@ -78,5 +97,6 @@ def expected(name, x, axis):
     return p * (p * (abs(x) + x**2 + abs(x) ** 3)).sum(axis, keepdims=True)
 
 
+OPERATIONS[MAXIMUM] = Operation(("x",), maximum, padding=-np.inf)
 OPERATIONS[MOMENTS] = Operation(("x",), moments, padding=-np.inf)
 OPERATIONS[TOP_TWO] = Operation(("x",), top_two, padding=-np.inf)

@@ -56,7 +56,7 @@ def test_wide_accesses_registers_only_and_no_float64(compile_for, gpu, call):
     for config, *_ in launches:
         ptx = compile_for(gpu).to_ptx(config)
         assert re.search(r"ld\.global[.a-z]*\.v4|cp\.async", ptx)
-        stores = config.launch != "first" and not config.operation.per_row
+        stores = config.which_launch != "first" and not config.operation.per_row
         assert bool(re.search(r"st\.global[.a-z]*\.v4", ptx)) == stores
         assert ".local" not in ptx
         assert not re.search(FLOAT64, ptx)

@@ -30,7 +30,14 @@ def check(function, x, chunks, **options):
 @pytest.mark.parametrize("function", FORWARD)
 @pytest.mark.parametrize(
     ("chunks", "axis"),
-    [((2, -1), -1), ((2, 30), 1), ((2, 30), 0), ((2, 30), None), ((-1, 1), 1), ((5, (0, 70)), 1)],
+    [
+        ((2, -1), -1),
+        ((2, 30), 1),
+        exhaustive((2, 30), 0),
+        ((2, 30), None),
+        ((-1, 1), 1),
+        ((5, (0, 70)), 1),
+    ],
 )
 def test_any_chunks_and_axes(function, chunks, axis):
     check(function, logits((5, 70)), chunks, axis=axis)
@@ -54,6 +61,7 @@ def test_other_states(name):
     np.testing.assert_allclose(lazy.compute(), expected(name, x, 1), rtol=2e-5)
 
 
+@pytest.mark.exhaustive
 def test_types_options_and_masks():
     assert check("logsumexp", logits((4, 9), np.float16), 3, keepdims=True).dtype == np.float16
     assert check("softmax", logits((4, 9), np.float16), 3, dtype="f4").dtype == np.float32

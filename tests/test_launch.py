@@ -128,7 +128,7 @@ def test_the_launch_is_the_plans(driver, shape, attributes):
 def test_two_launches_share_their_scratch(driver):
     ns.logsumexp(torch.empty(1, 2**22))
     first, second = driver.launches
-    assert (first.config.launch, second.config.launch) == ("first", "second")
+    assert (first.config.which_launch, second.config.which_launch) == ("first", "second")
     assert first.params == second.params
     assert first.params.scratch
     assert (first.grid[1], second.grid[1]) == (first.params.parts, 1)

@@ -14,6 +14,8 @@ F = torch.nn.functional
 from numba_softmax import torch as nt  # noqa: E402
 
 FUNCTIONS = ("softmax", "log_softmax", "logsumexp")
+# With options, each function compiles for many seconds.
+WITH_OPTIONS = ("softmax", exhaustive("log_softmax"), exhaustive("logsumexp"))
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -54,7 +56,7 @@ def test_without_options(device, name):
         assert_same_with_gradients(getattr(nt, name)(view, dim), getattr(torch, name)(view, dim), x)
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", WITH_OPTIONS)
 def test_gradcheck_with_every_option(device, name):
     def function(x, bias, sinks):
         y = getattr(nt, name)(x, -1, bias=bias, sinks=sinks, **constants())
@@ -63,7 +65,7 @@ def test_gradcheck_with_every_option(device, name):
     assert torch.autograd.gradcheck(function, (leaf(2, 6, 5), leaf(2, 1, 5), leaf(2, 1, 1)))
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", WITH_OPTIONS)
 def test_what_is_hidden_gets_no_gradient(device, name):
     x, options = leaf(2, 6, 5), {"bias": leaf(2, 1, 5), "sinks": leaf(2, 1, 1), **constants()}
     x.data[..., 1] = x.data[:, 0] = torch.nan
@@ -73,6 +75,15 @@ def test_what_is_hidden_gets_no_gradient(device, name):
     assert all(each.grad.isfinite().all() for each in (x, options["bias"], options["sinks"]))
 
 
+@pytest.mark.exhaustive
+def test_a_sum_that_cancels_has_no_gradient(device):
+    x = torch.zeros(2, dtype=torch.float64, requires_grad=True)
+    b = torch.tensor([1, -1], dtype=torch.float64)
+    nt.logsumexp(x, 0, b=b, return_sign=True)[0].backward()
+    assert x.grad.tolist() == [0, 0]
+
+
+@pytest.mark.exhaustive
 def test_gradcheck_with_signed_weights(device):
     b = torch.tensor([[1.0, 0, -2, 3], [-1, -1, -1, 0.5]], dtype=torch.float64)
     assert torch.autograd.gradcheck(lambda x: nt.logsumexp(x, 1, b=b, return_sign=True), leaf(4))
@@ -81,11 +92,11 @@ def test_gradcheck_with_signed_weights(device):
 @pytest.mark.parametrize(
     ("reduction", "smoothing"),
     [
-        ("mean", 0.0),
+        exhaustive("mean", 0.0),
         exhaustive("sum", 0.0),
         exhaustive("none", 0.0),
         ("mean", 0.2),
-        ("sum", 0.2),
+        exhaustive("sum", 0.2),
         ("none", 0.2),
     ],
 )
@@ -101,13 +112,14 @@ def test_cross_entropy_is_pytorchs(device, reduction, smoothing):
     assert_right(theirs, "cross_entropy", x, target, axis=1, weight=weight, **options)
 
 
+@pytest.mark.exhaustive
 def test_gradcheck_of_cross_entropy(device):
     options = {"softcap": 1.5, "temperature": torch.tensor([[0.5], [2.0], [1.0]])}
     function = partial(nt.cross_entropy, target=torch.tensor([0, -100, 4]), **options)
     assert torch.autograd.gradcheck(function, leaf(3, 5))
 
 
-@pytest.mark.parametrize("name", [*FUNCTIONS, "cross_entropy"])
+@pytest.mark.parametrize("name", [*WITH_OPTIONS, "cross_entropy"])
 def test_opcheck(device, name):
     x, (scale, softcap, where, causal, temperature) = (
         leaf(6, 2, 5).transpose(0, 1),
@@ -133,6 +145,7 @@ def test_opcheck(device, name):
     assert set(outcomes.values()) == {"SUCCESS"}
 
 
+@pytest.mark.exhaustive
 def test_compile(device):
     def loss(x, bias, sinks, target):
         y = nt.softmax(2 * x, -1, bias=bias, sinks=sinks, **options)

@@ -2,10 +2,10 @@
 
 from numpy.typing import DTypeLike
 
-from .._arrays.adapters import Array
 from .._problem.option_values import number
 from .._problem.request import Axis
 from .._runtime.dispatch import call
+from .._support.dtypes import Array
 
 
 def softmax_backward(

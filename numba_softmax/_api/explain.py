@@ -1,10 +1,11 @@
 """Showing how a call would run."""
 
-from .._arrays.adapters import Array, gpu_library
+from .._arrays.adapters import gpu_library
 from .._plan import Plan
 from .._problem.request import Axis, make_request
 from .._runtime import device as on_device
 from .._runtime import host as on_host
+from .._support.dtypes import Array
 
 
 def explain(

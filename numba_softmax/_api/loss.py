@@ -2,12 +2,12 @@
 
 from numpy.typing import DTypeLike
 
-from .._arrays.adapters import Array, checked_dtype
+from .._arrays.adapters import checked_dtype
 from .._problem.option_values import logit_options, loss_options
 from .._problem.options import Options
 from .._problem.request import float_type
 from .._runtime.dispatch import call
-from .._support.dtypes import accumulator_type, result_type
+from .._support.dtypes import Array, accumulator_type, result_type
 
 REDUCTIONS = ("mean", "sum", "none")
 

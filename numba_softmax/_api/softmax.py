@@ -2,10 +2,10 @@
 
 from numpy.typing import DTypeLike
 
-from .._arrays.adapters import Array
 from .._problem.option_values import blend_options, logit_options, operand
 from .._problem.request import Axis
 from .._runtime.dispatch import call
+from .._support.dtypes import Array
 
 
 def softmax(

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._problem.options import check_type
-from .._support.dtypes import name_of
+from .._support.dtypes import Array, name_of
 from .library import Library
 from .views import unmasked
 
-Array = Any  # Of any library. They share no type.
 _ADAPTERS = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "numba": "numba"}
 
 

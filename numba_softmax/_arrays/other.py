@@ -1,11 +1,14 @@
 """Any other array with DLPack or the CUDA array interface. Its results are NumPy arrays."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._problem.layout import VECTOR_BYTES, ArraySpec
 from .._support.dtypes import SIZES
 from .library import LEGACY_STREAM, Description, Library
+
+if TYPE_CHECKING:
+    from .._cuda.driver import Buffer
 
 _DLPACK_GPUS = (2, 13)  # CUDA and CUDA managed memory.
 
@@ -13,7 +16,7 @@ _DLPACK_GPUS = (2, 13)  # CUDA and CUDA managed memory.
 class OwnArray:
     """A result in GPU memory of our own, on its way to the host or to a second kernel."""
 
-    def __init__(self, buffer: Any, spec: ArraySpec) -> None:
+    def __init__(self, buffer: "Buffer", spec: ArraySpec) -> None:
         self.buffer = buffer
         self.spec = spec
 
@@ -60,10 +63,10 @@ class Other(Library):
     def empty(
         self, like: Any, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
     ) -> tuple[Any, int]:
-        buffer, address = self.scratch(
-            like, math.prod(spec.shape) * SIZES[spec.dtype], stream, is_own_stream
-        )
-        return OwnArray(buffer, spec), address
+        from .._cuda.driver import Buffer
+
+        buffer = Buffer(math.prod(spec.shape) * SIZES[spec.dtype], self.device(like), stream)
+        return OwnArray(buffer, spec), buffer.address
 
     def deliver(self, result: Any, stream: int) -> Any:
         array = result.spec.array()

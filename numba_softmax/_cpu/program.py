@@ -39,16 +39,16 @@ class Program:
         operation = layout.operation
         self.threads = threads.available()
         tiling = cpu_tiling(layout, self.threads)
-        self.groups = tiling.groups.iterations
+        self.panels = tiling.panels.iterations
         self.parts = tiling.parts
         self.batch = tiling.batch
         self.stores = not operation.per_row
         self.merges = tiling.parts > 1 and operation.mode != "apply"
-        self.part_state_bytes = operation.sizes.state * tiling.groups.step * SIZES[layout.acc_dtype]
+        self.part_state_bytes = operation.sizes.state * tiling.panels.step * SIZES[layout.acc_dtype]
 
         header, self.workspace_bytes = _header(layout, tiling, swapped, in_place=in_place)
-        self.loops = _loop_table(tiling.groups), _loop_table(tiling.tiles)
-        header["group_loop"], header["tile_loop"] = (loop.ctypes.data for loop in self.loops)
+        self.loops = _loop_table(tiling.panels), _loop_table(tiling.tiles)
+        header["panel_loop"], header["tile_loop"] = (loop.ctypes.data for loop in self.loops)
         # A header starts with the addresses, the scalars and `classes`. The rest never changes.
         given = struct.Struct(f"{len(layout.dtypes)}q{len(operation.fusion.scalars) + 1}d")
         self.fill = struct.Struct(f"{given.format}{HEADER.itemsize - given.size}s").pack_into
@@ -58,7 +58,7 @@ class Program:
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[float]) -> None:
         """Compute the outputs among `arrays`, which are the layout's operands, from the others."""
         header = (*[array.ctypes.data for array in arrays], *scalars, *self.constants)
-        tasks = self.groups * self.parts
+        tasks = self.panels * self.parts
         batch = self.batch
         if tasks <= batch and not self.merges:
             self._run_tasks(header, 0, workspace.FULL, 0, tasks)
@@ -77,7 +77,7 @@ class Program:
             in_parallel(workspace.FULL)
             return
         in_parallel(workspace.PARTIAL)
-        self._run_tasks(header, address, workspace.MERGE, 0, self.groups)
+        self._run_tasks(header, address, workspace.MERGE, 0, self.panels)
         if self.stores:
             in_parallel(workspace.APPLY)
 
@@ -120,7 +120,7 @@ def _header(
             f"options, but the CPU path takes at most {MAX_OPERANDS}"
         )
     dtypes = [">" * swap + name for name, swap in zip(layout.dtypes, swapped, strict=True)]
-    rows = tiling.groups.step
+    rows = tiling.panels.step
     header = np.zeros((), HEADER)
 
     used = round_up(HEADER.itemsize, CACHE_LINE)
@@ -130,7 +130,7 @@ def _header(
         dtype = dtypes[k] if in_memory else "float64"
         view_dtype = steps.dtype_of(name)
         itemsize = SIZES[view_dtype]
-        row_stride = tiling.groups.blocked_dimension.strides[k] if in_memory else 0
+        row_stride = tiling.panels.blocked_dimension.strides[k] if in_memory else 0
         element_stride = tiling.tiles.blocked_dimension.strides[k] if in_memory else 0
         per_element = role not in (workspace.ROW_INPUT, workspace.ROW_OUTPUT)
         inner_stride = element_stride if tiling.along and per_element else row_stride
@@ -142,9 +142,7 @@ def _header(
         header["itemsize"][k] = itemsize
         header["row_stride"][k] = row_stride
         header["element_stride"][k] = element_stride
-        header["is_own_view"][k] = (
-            dtype == view_dtype and inner_stride == itemsize and not is_aliased
-        )
+        header["is_direct"][k] = dtype == view_dtype and inner_stride == itemsize and not is_aliased
         header["buffer"][k] = used
         if role in (workspace.ROW_INPUT, workspace.ELEMENT_INPUT):
             header["converter"][k] = address_of(Converter(dtype, view_dtype))
@@ -165,13 +163,13 @@ def _header(
         "stores": not operation.per_row,
         "targets": names.index("targets") if operation.reads_target else 0,
         "length": layout.length,
-        "groups": tiling.groups.iterations,
+        "panels": tiling.panels.iterations,
         "max_rows": rows,
         "tiles": tiling.tiles.iterations,
         "parts": tiling.parts,
         "part_tiles": tiling.part_tiles,
         "first_valid_length": layout.valid_length,
-        "valid_length_step": tiling.groups.blocked_dimension.valid_length_step,
+        "valid_length_step": tiling.panels.blocked_dimension.valid_length_step,
     }.items():
         header[name] = value
     stack_depth = tiling.tiles.iterations.bit_length() + 1

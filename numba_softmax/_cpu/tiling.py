@@ -1,4 +1,4 @@
-"""Cutting a layout into groups of rows, tiles, parts and tasks for the CPU."""
+"""Cutting a layout into panels of rows, tiles, parts and tasks for the CPU."""
 
 import math
 from typing import NamedTuple
@@ -32,21 +32,21 @@ class LoopNest(NamedTuple):
 
 class CpuTiling(NamedTuple):
     along: bool  # Whether vectors lie along a row, and not across the rows.
-    groups: LoopNest
+    panels: LoopNest
     tiles: LoopNest
-    parts: int  # Tasks that share a group.
+    parts: int  # Tasks that share a panel.
     part_tiles: int  # A power of two, so that states combine in one order for any thread count.
     batch: int  # Tasks that a thread takes at a time.
 
 
 def cpu_tiling(layout: Layout, threads: int) -> CpuTiling:
     no_elements = (Dimension(0, (0,) * len(layout.dtypes)),)
-    groups = _loop_nest(layout.kept)
+    panels = _loop_nest(layout.kept)
     tiles = _loop_nest(layout.reduced if layout.length else no_elements)
-    rows = groups.blocked_dimension.size
+    rows = panels.blocked_dimension.size
     length = max(tiles.blocked_dimension.size, 1)
     leading = layout.operation.leading_operand
-    row_stride = abs(groups.blocked_dimension.strides[leading]) or math.inf
+    row_stride = abs(panels.blocked_dimension.strides[leading]) or math.inf
     element_stride = abs(tiles.blocked_dimension.strides[leading]) or math.inf
     vector = table.CPU_VECTOR_SIZE
     is_columns = rows >= vector and row_stride < element_stride
@@ -62,19 +62,19 @@ def cpu_tiling(layout: Layout, threads: int) -> CpuTiling:
         tile_length = min(length, table.CPU_TILE_ELEMENTS)
         tile_rows = min(table.CPU_TILE_ELEMENTS // tile_length, table.CPU_MAX_SHORT_ROWS)
         tile_rows -= 0 if along else tile_rows % vector
-    groups = groups._replace(step=min(tile_rows, rows))
+    panels = panels._replace(step=min(tile_rows, rows))
     tiles = tiles._replace(step=tile_length)
 
     even_share = layout.rows * layout.length // (table.CPU_TASKS_PER_THREAD * threads)
     task_elements = min(max(even_share, table.CPU_MIN_TASK), table.CPU_MAX_TASK)
     # Columns side by side share pages, and it is slow for two threads to touch a new page at once.
-    tile_elements = tile_length * (rows if is_columns else groups.step)
-    max_parts = max(table.CPU_MAX_PARTS // groups.iterations, 1)
+    tile_elements = tile_length * (rows if is_columns else panels.step)
+    max_parts = max(table.CPU_MAX_PARTS // panels.iterations, 1)
     part_tiles = max(task_elements // tile_elements, ceil_div(tiles.iterations, max_parts))
     part_tiles = min(1 << (part_tiles - 1).bit_length(), tiles.iterations)
-    batch = ceil_div(task_elements, part_tiles * tile_length * groups.step)
+    batch = ceil_div(task_elements, part_tiles * tile_length * panels.step)
     return CpuTiling(
-        along, groups, tiles, ceil_div(tiles.iterations, part_tiles), part_tiles, batch
+        along, panels, tiles, ceil_div(tiles.iterations, part_tiles), part_tiles, batch
     )
 
 

@@ -1,10 +1,10 @@
 """The memory that one thread works in, as Python and the compiled code both see it.
 
-A *group* is some rows that are worked on together, and a *tile* is a stretch of those rows that
-fits in the L1 cache. The compiled code comes in three kinds of unit, so that each is compiled only
-for what it depends on:
+A *panel* is some rows that are worked on together, and a *tile* is a stretch of those rows that
+fits in the L1 cache. There are three kinds of compilation unit, each one function, so that each
+is compiled only for what it depends on:
 
-- the *driver loop* finds each group's tiles in the operands, and is the same for every call;
+- the *driver loop* finds each panel's tiles in the operands, and is the same for every call;
 - a *converter* copies a tile between an operand and a buffer, and depends on their two types;
 - the *steps* do an operation's maths. They see each operand through a *view* that is contiguous and
   of the accumulator type: the buffer, or the operand itself if it is like that already.
@@ -25,12 +25,12 @@ from .._problem.options import option
 MAX_OPERANDS = 48
 CACHE_LINE = 64
 # Elements in a field array. It is padded, or all of them would share the same cache sets.
-FIELD_LENGTH = CPU_MAX_COLUMNS + 16
+FIELD_LENGTH = CPU_MAX_COLUMNS + CACHE_LINE // 4
 
 # An operand's role: read or written, with a value for each row or for each element, or neither.
 ROW_INPUT, ROW_OUTPUT, ELEMENT_INPUT, ELEMENT_OUTPUT, PREPARED = range(5)
 PREPARE, REDUCE, COMBINE, FINALIZE, STORE = range(5)  # The steps.
-# What the driver loop does. A group that threads share in parts takes the last three in turn.
+# What the driver loop does. A panel that threads share in parts takes the last three in turn.
 FULL, PARTIAL, MERGE, APPLY = range(4)
 
 _FOR_EACH_OPERAND = (
@@ -39,12 +39,12 @@ _FOR_EACH_OPERAND = (
     "role",
     "converter",  # That unit's address.
     "itemsize",  # In its view.
-    "is_own_view",  # Whether it needs no buffer.
+    "is_direct",  # Whether it is its own view, and needs no buffer.
     "row_stride",  # Strides and offsets are in bytes.
     "element_stride",
     "buffer",  # Its offset in the workspace.
     # These change as the driver loop goes.
-    "group_address",
+    "panel_address",
     "tile_address",
     "view_address",
     "view_pitch",  # Its stride in the outer loop.
@@ -62,17 +62,17 @@ _FOR_THE_CALL = (
     "stores",  # Whether there is a result for each element.
     "targets",  # That operand's number if the steps need each row's target element, or else 0.
     "length",
-    "groups",
-    "max_rows",  # In a group.
-    "tiles",  # For each group.
-    "parts",  # Tasks that share a group.
+    "panels",
+    "max_rows",  # In a panel.
+    "tiles",  # For each panel.
+    "parts",  # Tasks that share a panel.
     "part_tiles",
-    "group_loop",  # The addresses of two `LOOP` tables.
+    "panel_loop",  # The addresses of two `LOOP` tables.
     "tile_loop",
     "first_valid_length",  # In a causal call: that of the first row,
-    "valid_length_step",  # and how it grows from row to row of a group.
+    "valid_length_step",  # and how it grows from row to row of a panel.
     # These change as the driver loop goes.
-    "rows",  # In the current group.
+    "rows",  # In the current panel.
     "valid_length",  # Of its first row.
     "elements",  # Of each row, in the current tile.
     "begin",  # The first one's index in its row.

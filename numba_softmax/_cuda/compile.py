@@ -1,4 +1,7 @@
-"""From a config to PTX with Numba, and from PTX to machine code. Neither needs a GPU."""
+"""From a config to PTX with Numba, and from PTX to machine code.
+
+The only use of a GPU is that Numba asks for the current one's compute capability.
+"""
 
 import re
 from typing import Any

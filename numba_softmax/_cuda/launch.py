@@ -9,7 +9,7 @@ from functools import cache, partial
 from cuda.bindings import driver as cu
 
 from .._plan.build import Launch, Plan
-from .._plan.config import KernelConfig
+from .._plan.config import KernelConfig, Params
 from . import driver
 from .cache import cubin_for
 from .driver import checked
@@ -33,6 +33,9 @@ class Launcher(threading.local):
         start = ctypes.addressof(params)
         pointers = (Pointer * len(numbers))(*range(start, start + 8 * len(numbers), 8))
         fill = struct.Struct(f"q{len(plan.params.scalars)}d{len(plan.params.addresses)}q").pack_into
+        # The chunks of a host array share a launcher, and each sets this field anew.
+        before = _flatten(plan.params[: Params._fields.index("valid_length")])
+        self.valid_length = ctypes.c_int64.from_buffer(params, 8 * len(list(before)))
 
         self.configs = [_launch_config(launch) for launch in plan.launches]  # They own memory.
         launches = []

@@ -3,20 +3,21 @@
 import builtins
 import dis
 from collections.abc import Iterable, Iterator
-from types import FunctionType, ModuleType
+from types import ModuleType
+
+from .._operations.interface import Function
 
 
-def locate_typo(error: Exception, functions: Iterable[FunctionType]) -> None:
+def locate_typo(error: Exception, functions: Iterable[Function]) -> None:
     """If `error` is about a name that one of the functions lacks, add a note that says where."""
     for function in functions:
         for name, line in _missing_names(function):
             if repr(name) in str(error):
-                error.add_note(
-                    f'{name!r} is used in File "{function.__code__.co_filename}", line {line}'
-                )
+                path = function.__code__.co_filename
+                error.add_note(f'{name!r} is used in File "{path}", line {line}')
 
 
-def _missing_names(function: FunctionType) -> Iterator[tuple[str, int | None]]:
+def _missing_names(function: Function) -> Iterator[tuple[str, int | None]]:
     """Yield the globals and the attributes of modules that do not exist, with their lines."""
     missing = object()
     names = vars(builtins) | function.__globals__

@@ -21,9 +21,9 @@ BOOST = 2.0**40
 
 class EntropyState(NamedTuple):
     max: Real
-    ties: Real  # How many logits equal the maximum. Their terms of 1 would round `rest` away.
-    rest: Real  # The sum of exp(-gap) over the other logits,
-    gaps: Real  # and of gap * exp(-gap).
+    ties: Real  # How many logits equal the maximum. Their terms would round the next away.
+    below_max: Real  # The sum of exp(-gap) over the other logits,
+    gap_sum: Real  # and of gap * exp(-gap).
 
 
 def entropy(math: Math, fusion: Fusion) -> RowOp:
@@ -56,20 +56,20 @@ def entropy(math: Math, fusion: Fusion) -> RowOp:
     def rescale(state: EntropyState, row_max: Real, owns_max: bool, row: OptionValues) -> Sums:
         gap, root = gap_and_root(state.max, row_max, row)
         is_tie = gap == zero
-        total = (boost * state.ties + state.rest) * root * root
+        total = (boost * state.ties + state.below_max) * root * root
         return (
             state.ties if is_tie else zero,
-            state.rest if is_tie else total,
-            state.gaps * root * root + gap * total,
+            state.below_max if is_tie else total,
+            state.gap_sum * root * root + gap * total,
         )
 
     def out(state: EntropyState, target: None, row: OptionValues) -> Real:
-        total = boost * state.ties + state.rest
+        total = boost * state.ties + state.below_max
         if total == zero:
             return of_empty_row
-        return log1p((state.ties - one) + unboost * state.rest) + state.gaps / total
+        return log1p((state.ties - one) + unboost * state.below_max) + state.gap_sum / total
 
-    identity = EntropyState(max=math.lowest, ties=zero, rest=zero, gaps=zero)
+    identity = EntropyState(max=math.lowest, ties=zero, below_max=zero, gap_sum=zero)
     return RowOp(
         reduction=max_then_sum(math, identity, accumulate, rescale),
         finalize=math.jit(row_state),

@@ -1,10 +1,12 @@
 """An operation together with a call's options: what a plan is made for and code is compiled for."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
+from .._support.dtypes import accumulator_type, result_type
 from .dry_run import Sizes, dry_run
 from .fusion import PLAIN, Fusion
 from .interface import Math, Operation, RowOp
@@ -87,6 +89,11 @@ class FusedOperation:
         """
         return self.out_index - self.per_row
 
+    def result_dtype(self, input_dtypes: Iterable[str]) -> str:
+        """Return the type of the result when the caller names none."""
+        widens = _registered(self.name).widens_halves
+        return accumulator_type(input_dtypes) if widens else result_type(input_dtypes)
+
     def padding(self, math: Math) -> tuple[float, ...]:
         """Return what stands in for each input past the end of a row."""
         if self.mode == "merge":
@@ -106,6 +113,8 @@ class FusedOperation:
         return sizes
 
 
+# Equal operations that come from here are one object, which works its properties out once.
+fused_operation = lru_cache(4096)(FusedOperation)
 _DRY_RUN_MATH = numpy_math("float32")
 
 

@@ -39,7 +39,7 @@ class Math(NamedTuple):
 
     jit: Callable[[Function], Function]  # Compiles a function for the target.
     real: Callable[[float], Real]  # Converts to the accumulator type.
-    exp: Callable[[Real], Real]
+    exp: Callable[[Real], Real]  # It gives 0 in place of a subnormal number.
     log: Callable[[Real], Real]
     log1p: Callable[[Real], Real]
     tanh: Callable[[Real], Real]
@@ -96,16 +96,19 @@ class RowOp(NamedTuple):
     output named "out"."""
 
     reduction: Reduction
-    finalize: Function  # (the thread's own state, the row's state, row) -> row stats
+    # (thread state, row state, row) -> row stats. A target that reads the elements again, and so
+    # keeps nothing that is relative to the thread's state, passes the row's state twice.
+    finalize: Function
     output: ElementFunction | None = None  # (element, row stats, entry, row) -> one of the result
     row_outputs: Mapping[str, Function] = MappingProxyType({})  # (row stats, target, row) -> value
-    prepare: ElementFunction | None = None  # (x, whether it is in bounds, entry, row) -> element
+    prepare: ElementFunction | None = None  # (x, whether it was loaded, entry, row) -> element
     prepare_target: ElementFunction | None = None  # Likewise for x at `row.targets`: `target`.
 
 
 class Operation(NamedTuple):
-    """An entry of the registry."""
+    """What the registry holds."""
 
     inputs: tuple[str, ...]  # Their names, for error messages.
     define: Callable[[Math, Fusion], RowOp]
     padding: float  # Stands in for the first input past the end of a row; the others get 0.
+    widens_halves: bool = False  # Whether the default result for 16-bit floats is float32.

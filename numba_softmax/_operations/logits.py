@@ -9,6 +9,10 @@ import numpy as np
 from .fusion import Fusion
 from .interface import Element, ElementFunction, Function, Math, OptionValues, Real
 
+# The options that `prepare` reads.
+_PREPARE_ROW_FIELDS = ("scale", "softcap")
+_PREPARE_ENTRY_FIELDS = ("bias", "where", "mask", "b")
+
 
 def temperature_divider(math: Math, fusion: Fusion) -> Function:
     """Return `divide_by_temperature(value, row)`."""
@@ -66,7 +70,7 @@ def prepare_logit(math: Math, fusion: Fusion) -> ElementFunction | None:
 
     A hidden element's logit is -inf. If the input is the logits already, there is no `prepare`.
     """
-    if fusion.causal or fusion.among("scale", "softcap", "bias", "where", "mask", "b"):
+    if fusion.causal or fusion.among(*_PREPARE_ROW_FIELDS, *_PREPARE_ENTRY_FIELDS):
         return _prepare(math, fusion, with_class_weight=False)
     return None
 
@@ -91,7 +95,7 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
     one = math.real(1)
     neg_inf = math.real(-np.inf)
 
-    def prepare(x: Real, in_bounds: bool, entry: OptionValues, row: OptionValues) -> Element:
+    def prepare(x: Real, is_loaded: bool, entry: OptionValues, row: OptionValues) -> Element:
         logit = x
         if has_softcap:
             logit = multiply(row.softcap, softcap_tanh(x, row))
@@ -100,7 +104,7 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
         if has_bias:
             logit += entry.bias
 
-        visible = in_bounds
+        visible = is_loaded
         if has_where:
             visible &= entry.where != zero
         if has_mask:
@@ -112,10 +116,10 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
             return (logit, entry.b) if visible else (neg_inf, zero)
         if with_class_weight:
             weight = entry.weight if has_weight else one
-            return logit if visible else neg_inf, weight if in_bounds else zero
+            return logit if visible else neg_inf, weight if is_loaded else zero
         return (logit if visible else neg_inf,)
 
-    fields = fusion.among("bias", "where", "mask", "b")
+    fields = fusion.among(*_PREPARE_ENTRY_FIELDS)
     fields += ("is_valid",) * is_causal + ("weight",) * has_weight
     return ElementFunction(math.jit(prepare), fields)
 

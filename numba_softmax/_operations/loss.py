@@ -31,7 +31,7 @@ from .softmax import SoftmaxStats, softmax
 class SmoothingSums(NamedTuple):
     max: Real
     sum_of_others: Real
-    distance_sum: Real  # Of w * (max - logit).
+    gap_sum: Real  # Of w * (max - logit), each logit's weighted gap to the maximum.
     weight_sum: Real
 
 
@@ -40,7 +40,7 @@ class LossStats(NamedTuple):
     log_sum: Real
     smoothing_loss: Real  # s / n * sum(w * -log p)
     smoothing_weight: Real  # s / n * sum(w)
-    confidence: Real  # 1 - s
+    one_minus_smoothing: Real
 
 
 def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
@@ -57,7 +57,7 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
         log_sum = log1p(state.sum_of_others) + (state.max - state.max)  # NaN if that is infinite.
         if is_smoothed:
             per_class = row.label_smoothing / real(row.classes)
-            losses = state.weight_sum * log_sum + divide_by_temperature(state.distance_sum, row)
+            losses = state.weight_sum * log_sum + divide_by_temperature(state.gap_sum, row)
             weight = per_class * state.weight_sum
             return LossStats(
                 state.max, log_sum, per_class * losses, weight, one - row.label_smoothing
@@ -73,13 +73,15 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
     def out(stats: LossStats, target: Element, row: OptionValues) -> Real:
         logit, weight = target
         minus_log_p = divide_by_temperature(stats.max - logit, row) + stats.log_sum
-        return if_counted(stats.confidence * weight * minus_log_p + stats.smoothing_loss, row, nan)
+        return if_counted(
+            stats.one_minus_smoothing * weight * minus_log_p + stats.smoothing_loss, row, nan
+        )
 
     def target_weight(stats: LossStats, target: Element, row: OptionValues) -> Real:
         return if_counted(target[1], row, zero)
 
     def label_sum(stats: LossStats, target: Element, row: OptionValues) -> Real:
-        return if_counted(stats.confidence * target[1] + stats.smoothing_weight, row, nan)
+        return if_counted(stats.one_minus_smoothing * target[1] + stats.smoothing_weight, row, nan)
 
     return RowOp(
         reduction=_smoothing_sums(math, fusion) if is_smoothed else max_and_others(math, fusion),
@@ -135,25 +137,25 @@ def _smoothing_sums(math: Math, fusion: Fusion) -> Reduction:
     zero = math.real(0)
 
     @math.jit
-    def weighted_distance(weight: Real, row_max: Real, logit: Real) -> Real:
+    def weighted_gap(weight: Real, row_max: Real, logit: Real) -> Real:
         return zero if weight == zero or logit == row_max else weight * (row_max - logit)
 
     def accumulate(sums: Sums, element: Element, row_max: Real, row: OptionValues) -> Sums:
-        below_max, ties, distance_sum, weight_sum = sums
+        below_max, ties, gap_sum, weight_sum = sums
         logit, weight = element
         below_max, ties = accumulate_others((below_max, ties), element, row_max, row)
-        distance_sum += weighted_distance(weight, row_max, logit)
-        return below_max, ties, distance_sum, weight_sum + weight
+        gap_sum += weighted_gap(weight, row_max, logit)
+        return below_max, ties, gap_sum, weight_sum + weight
 
     def to_state(row_max: Real, sums: Sums) -> SmoothingSums:
-        below_max, ties, distance_sum, weight_sum = sums
-        return SmoothingSums(row_max, below_max + ties, distance_sum, weight_sum)
+        below_max, ties, gap_sum, weight_sum = sums
+        return SmoothingSums(row_max, below_max + ties, gap_sum, weight_sum)
 
     def rescale(state: SmoothingSums, row_max: Real, owns_max: bool, row: OptionValues) -> Sums:
         others = MaxAndOthers(state.max, state.sum_of_others)
         (sum_of_others,) = rescale_others(others, row_max, owns_max, row)
-        distance_sum = state.distance_sum + weighted_distance(state.weight_sum, row_max, state.max)
-        return sum_of_others, distance_sum, state.weight_sum
+        gap_sum = state.gap_sum + weighted_gap(state.weight_sum, row_max, state.max)
+        return sum_of_others, gap_sum, state.weight_sum
 
     identity = SmoothingSums(math.real(-np.inf), zero, zero, zero)
     start = (*summation.start, zero, zero)

@@ -65,7 +65,10 @@ def _of_states(reduction: Reduction, math: Math) -> Reduction:
 
 
 def _from_given_state(op: RowOp, math: Math) -> RowOp:
-    """Return the operation that reduces nothing. The state's fields are the last of its `row`."""
+    """Return the operation that reduces nothing. It finds the state in its `row`.
+
+    The state's arrays must be the call's last options, which makes them the last fields there.
+    """
     make_state = type(op.reduction.identity)
     first_field = -len(op.reduction.identity)
     finalize_state = op.finalize

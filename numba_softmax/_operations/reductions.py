@@ -73,7 +73,7 @@ def plain_sums(math: Math, identity: State, terms: Function) -> Reduction:
 
 
 def fold(math: Math, identity: State, to_state: Function, combine: Function) -> Reduction:
-    """Return the reduction with any `combine`. It costs a call of that for every element.
+    """Return the reduction with any associative and commutative `combine`, called for each element.
 
     Args:
         identity: A named tuple.

@@ -10,7 +10,7 @@ OPERATIONS = {
     "log_softmax": Operation(("x",), logarithms.log_softmax, padding=-inf),
     "logsumexp": Operation(("x",), logarithms.logsumexp, padding=-inf),
     "cross_entropy": Operation(("x",), loss.cross_entropy, padding=-inf),
-    "entropy": Operation(("x",), entropy.entropy, padding=-inf),
+    "entropy": Operation(("x",), entropy.entropy, padding=-inf, widens_halves=True),
     "sum": Operation(("x",), sums.row_sum, padding=0.0),
     "mean": Operation(("x", "target_weight"), sums.weighted_mean, padding=0.0),
     "softmax_backward": Operation(("dy", "y"), sums.softmax_backward, padding=0.0),

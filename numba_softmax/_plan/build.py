@@ -9,6 +9,7 @@ from .._support.integers import ceil_div, round_up
 from . import table
 from .alignment import Alignment, align, interleaved_rows
 from .config import (
+    REDUCTION_BUFFERS,
     SHARED_HEADER,
     VECTORS_PER_CACHE_LINE,
     WARP,
@@ -23,7 +24,7 @@ from .config import (
 # The hardware's limits.
 REGISTERS_PER_SM = 65536
 SCHEDULERS_PER_SM = 4  # Each has its own quarter of the registers.
-MAX_BLOCKS_PER_SM = 16
+MAX_BLOCKS_PER_SM = 16  # The lowest among the GPUs that are supported.
 MAX_THREADS_PER_BLOCK = 1024
 RESERVED_SHARED_BYTES = 1024  # The driver's, in every block.
 
@@ -64,7 +65,7 @@ class Launch(NamedTuple):
 
     @property
     def is_cooperative(self) -> bool:
-        return self.config.scope == "grid" and self.config.launch == "only"
+        return self.config.scope == "grid" and self.config.which_launch == "only"
 
 
 @dataclass(frozen=True, repr=False)
@@ -88,7 +89,7 @@ def part_length_of(length: int, parts: int, vector_length: int) -> int:
     return round_up(ceil_div(length, parts), VECTORS_PER_CACHE_LINE * vector_length)
 
 
-def vectors_in(part_length: int, vector_length: int, alignment: Alignment, in_warp: bool) -> int:
+def vectors_in(part_length: int, vector_length: int, alignment: Alignment, *, in_warp: bool) -> int:
     """Return the vectors that a group needs room for. A block starts at a cache line's start."""
     skipped = VECTORS_PER_CACHE_LINE - 1 if alignment.is_ragged and not in_warp else 0
     return max(part_length // vector_length, 1) + skipped
@@ -97,14 +98,14 @@ def vectors_in(part_length: int, vector_length: int, alignment: Alignment, in_wa
 def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     """Return the plan for `tiling`, or raise a ValueError that names the limit it breaks."""
     max_vector_size = 1 if tiling.storage == "tile" else tiling.max_vector_size
-    alignment = align(layout, tiling.threads_across > 0, max_vector_size)
+    alignment = align(layout, as_columns=tiling.threads_across > 0, max_vector_size=max_vector_size)
     config = _config(layout, gpu, tiling, alignment)
     in_warp = config.scope == "warp"
 
     # Along a row.
     part_length = part_length_of(layout.length, tiling.parts, config.vector_length)
     parts = tiling.parts if tiling.sync == "cluster" else ceil_div(layout.length, part_length)
-    vectors = vectors_in(part_length, config.vector_length, alignment, in_warp)
+    vectors = vectors_in(part_length, config.vector_length, alignment, in_warp=in_warp)
     warp_fragments = ceil_div(vectors, config.lanes_per_row * config.vectors)  # Over all warps.
     fragments = ceil_div(warp_fragments * config.lanes_per_row, tiling.threads_per_row)
 
@@ -121,7 +122,7 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         block_size = group_size
         blocks = groups
 
-    # Shared memory: a region for each tile, or two reduction buffers and then the staged row.
+    # Shared memory: a region for each tile, or the reduction buffers and then the staged row.
     warps = block_size // WARP
     tile_rows = 0
     staged_fragments = 0
@@ -138,7 +139,7 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         elif config.storage == "partly_shared":
             staged_fragments = min(tiling.staging_bytes // (fragment_bytes * block_size), fragments)
         staged_bytes = min(warp_fragments, staged_fragments * warps) * WARP * fragment_bytes
-        shared_bytes = 2 * region_bytes + staged_bytes
+        shared_bytes = REDUCTION_BUFFERS * region_bytes + staged_bytes
 
     pdl = tiling.pdl and gpu.capability >= (9, 0)
     launch = Launch(config, (blocks, parts), block_size, SHARED_HEADER + shared_bytes, pdl)
@@ -202,7 +203,7 @@ def _config(layout: Layout, gpu: Gpu, tiling: Tiling, alignment: Alignment) -> K
         capability=gpu.capability,
         storage=tiling.storage,
         scope=scope,
-        launch="only",
+        which_launch="only",
         is_columns=tiling.threads_across > 0,
         accesses=alignment.accesses,
         vector_size=alignment.vector_size,
@@ -257,8 +258,8 @@ def _launches(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
         return (launch,)
     if sync == "grid":
         return (launch._replace(pdl=False),)
-    first = launch._replace(config=config._replace(launch="first"))
-    second = launch._replace(config=config._replace(launch="second"))
+    first = launch._replace(config=config._replace(which_launch="first"))
+    second = launch._replace(config=config._replace(which_launch="second"))
     if config.operation.per_row:  # One block is enough to store a row's outputs.
         second = second._replace(grid=(launch.grid[0], 1))
     return (second,) if config.operation.mode == "apply" else (first, second)
@@ -282,7 +283,7 @@ def _reason(layout: Layout, launches: tuple[Launch, ...]) -> str:
         "streamed": "is streamed through",
         "tile": "arrives in a tile of its neighbours and stays in the registers of",
     }[config.storage]
-    sync = "at a grid-wide sync" if config.launch == "only" else "between two launches"
+    sync = "at a grid-wide sync" if config.which_launch == "only" else "between two launches"
     group = {
         "warp": f"{config.lanes_per_row} of a warp's lanes",
         "block": "one block",

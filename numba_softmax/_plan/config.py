@@ -16,27 +16,32 @@ from .._support.integers import round_up
 WARP = 32
 VECTORS_PER_CACHE_LINE = 8
 SHARED_HEADER = 128  # Bytes at the start of shared memory, for a cluster's mbarriers.
+# Reduction buffers that a plan sets aside after that: enough for any number of block reductions, or
+# for one cluster reduction, of the operation's state.
+REDUCTION_BUFFERS = 2
 _STATE_DTYPES = ("float32", "float64", "int32", "uint32", "int64")
 
+Capability = tuple[int, int]
 # Where a row is kept between its reduction and its store. A "streamed" one is read twice, and a
 # "partly_shared" one is in shared memory as far as it fits. A "tile" holds many short rows.
 Storage = Literal["registers", "shared", "partly_shared", "streamed", "tile"]
 Scope = Literal["warp", "block", "cluster", "grid"]  # The size of a group.
+WhichLaunch = Literal["only", "first", "second"]  # A grid may reduce between two launches.
 # How a vector of an operand is accessed: whole, as two aligned vectors around it, or by elements.
 Access = Literal["vector", "shifted", "scalar"]
 
 
 class KernelConfig(NamedTuple):
-    """Every constant of one compiled kernel. It holds no size, so that many shapes share it."""
+    """Every constant of one compiled kernel. It holds no array shape, so that many share it."""
 
     operation: FusedOperation
     dtypes: tuple[str, ...]  # Of each operand.
     kept_rank: int
     reduced_rank: int
-    capability: tuple[int, int]
+    capability: Capability
     storage: Storage
     scope: Scope
-    launch: Literal["only", "first", "second"]  # A grid may reduce between two launches.
+    which_launch: WhichLaunch
     is_columns: bool  # Whether a vector lies across neighbouring rows, and not along one.
     accesses: tuple[Access, ...]  # For each operand.
     vector_size: int  # In elements.
@@ -58,7 +63,7 @@ class KernelConfig(NamedTuple):
     @property
     def reduces(self) -> bool:
         """Whether this launch reads the row to reduce it. Otherwise it is given the states."""
-        return self.launch != "second" and self.operation.mode != "apply"
+        return self.which_launch != "second" and self.operation.mode != "apply"
 
     @property
     def memory_space(self) -> str:

@@ -23,7 +23,9 @@ class TilingCosts:
 
     @cached_property
     def alignment(self) -> Alignment:
-        return align(self.layout, self.threads_across > 0, self.max_vector_size)
+        return align(
+            self.layout, as_columns=self.threads_across > 0, max_vector_size=self.max_vector_size
+        )
 
     @property
     def vector_size(self) -> int:
@@ -66,7 +68,7 @@ class TilingCosts:
         """Return the vectors along one part of a row."""
         vector_length = 1 if self.threads_across else self.vector_size
         part_length = part_length_of(self.layout.length, parts, vector_length)
-        return vectors_in(part_length, vector_length, self.alignment, in_warp)
+        return vectors_in(part_length, vector_length, self.alignment, in_warp=in_warp)
 
     def staged_bytes(self, parts: int = 1) -> int:
         """Return the shared memory that a block needs to stage the whole of its part."""

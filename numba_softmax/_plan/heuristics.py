@@ -59,8 +59,10 @@ def _forced(costs: TilingCosts, kernel: str) -> Tiling:
 
 def _vectors(costs: TilingCosts, *, halved: bool = False) -> int:
     """Return how many vectors a fragment should have."""
-    is_odd = costs.threads_across and costs.vector_size == 1
-    elements = (table.ODD_COLUMN_ELEMENTS if is_odd else table.FRAGMENT_ELEMENTS)[costs.itemsize]
+    is_scalar = costs.threads_across and costs.vector_size == 1
+    elements = (table.SCALAR_COLUMN_ELEMENTS if is_scalar else table.FRAGMENT_ELEMENTS)[
+        costs.itemsize
+    ]
     numbers_per_vector = costs.layout.operation.sizes.element * costs.vector_size
     return max(elements // (numbers_per_vector * (2 if halved else 1)), 1)
 
@@ -68,7 +70,7 @@ def _vectors(costs: TilingCosts, *, halved: bool = False) -> int:
 def _in_tile(costs: TilingCosts, groups: table.Groups) -> Tiling | None:
     """Short rows, or a few interleaved columns, that cannot be cut into whole 16-byte vectors."""
     layout = costs.layout
-    alignment = align(layout, layout.is_columns)
+    alignment = align(layout, as_columns=layout.is_columns)
     if alignment.vector_size * max(layout.itemsizes) == VECTOR_BYTES and not alignment.is_ragged:
         return None
     if not 0 < interleaved_rows(layout) * layout.length <= table.MAX_INTERLEAVED_ELEMENTS:
@@ -268,33 +270,37 @@ def _in_two_launches(costs: TilingCosts) -> Tiling:
 
 def _columns(rows: TilingCosts) -> Tiling:
     """The same order as for rows, with the widest group that fits at each level."""
-    is_odd = _across(rows, WARP).vector_size == 1
-    if tiling := _columns_in_warp(rows, is_odd=is_odd):
+    is_scalar = _across(rows, WARP).vector_size == 1
+    if tiling := _columns_in_warp(rows, is_scalar=is_scalar):
         return tiling
 
-    in_block = table.ODD_COLUMN_BLOCK_ACROSS if is_odd else table.COLUMN_BLOCK_ACROSS[rows.itemsize]
+    in_block = (
+        table.SCALAR_COLUMN_BLOCK_ACROSS if is_scalar else table.COLUMN_BLOCK_ACROSS[rows.itemsize]
+    )
     for across in in_block:
         if tiling := _in_block(_across(rows, across), table.MAX_COLUMN_BLOCK_SIZE):
             return tiling
 
-    clusters = table.ODD_COLUMN_CLUSTERS if is_odd else table.COLUMN_CLUSTERS[rows.itemsize]
+    clusters = table.SCALAR_COLUMN_CLUSTERS if is_scalar else table.COLUMN_CLUSTERS[rows.itemsize]
     for across, max_size in clusters:
         costs = _across(rows, across, VECTOR_BYTES)  # Only whole vectors can be staged.
         if not costs.can_stage:
             costs = _across(rows, across)
         staged_bytes = costs.staged_bytes(min(max_size, rows.gpu.max_cluster_size))
-        if (is_odd or staged_bytes <= table.MAX_COLUMN_STAGED_BYTES) and (
+        if (is_scalar or staged_bytes <= table.MAX_COLUMN_STAGED_BYTES) and (
             tiling := _on_chip(costs)
         ):
             return tiling
-    return _off_chip(_across(rows, table.ODD_STREAMED_ACROSS if is_odd else table.STREAMED_ACROSS))
+    return _off_chip(
+        _across(rows, table.SCALAR_STREAMED_ACROSS if is_scalar else table.STREAMED_ACROSS)
+    )
 
 
-def _columns_in_warp(rows: TilingCosts, *, is_odd: bool) -> Tiling | None:
-    coalesced = table.ODD_COALESCED_ACROSS if is_odd else table.COALESCED_ACROSS
+def _columns_in_warp(rows: TilingCosts, *, is_scalar: bool) -> Tiling | None:
+    coalesced = table.SCALAR_COALESCED_ACROSS if is_scalar else table.COALESCED_ACROSS
     min_across = min(_across(rows, WARP).threads_across, coalesced)
-    block_size = table.ODD_COLUMN_WARP_BLOCK_SIZE if is_odd else table.WARP_BLOCK_SIZE
-    for threads, vectors in table.ODD_COLUMN_GROUPS if is_odd else table.COLUMN_GROUPS:
+    block_size = table.SCALAR_COLUMN_WARP_BLOCK_SIZE if is_scalar else table.WARP_BLOCK_SIZE
+    for threads, vectors in table.SCALAR_COLUMN_GROUPS if is_scalar else table.COLUMN_GROUPS:
         costs = _across(rows, WARP // threads)
         registers = vectors * costs.vector_size * costs.element_registers
         if (

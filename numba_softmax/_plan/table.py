@@ -14,8 +14,8 @@ Groups = tuple[tuple[int, int], ...]
 
 # Elements of one input in a fragment. float64's exponential needs many registers of its own.
 FRAGMENT_ELEMENTS = {2: 32, 4: 32, 8: 8}
-# A register limit, after the most registers that the fragment may then take. About half is left
-# for addresses and arithmetic.
+# Pairs of the most registers in a fragment and a thread's register limit; the first that fits is
+# taken. About half is left for addresses and arithmetic.
 REGISTER_LIMITS = ((36, 64), (40, 80), (72, 128), (inf, 255))
 DEFAULT_REGISTERS = 64
 # A row that starts inside a vector gets a head and a tail if it has this many vectors. A shorter
@@ -83,8 +83,10 @@ MIN_CLUSTER_STAGED_SHARE = 0.3
 
 ONLINE_BLOCK_SIZE = 512
 ONLINE_ROWS_PER_SM = 4  # With fewer, rows are split over several blocks.
-# Where nothing is stored: a block's size, after the most threads that the whole row would fill.
+# Where nothing is stored: pairs of the most threads that it would take to hold the whole row, and a
+# block's size. The first that fits is taken.
 READ_ONLY_BLOCK_SIZES = ((512, 64), (2048, 128), (inf, 256))
+FIRST_RUN = 16  # Fragments in the first of the runs that the first pass combines.
 
 # ---- The cooperative kernel
 
@@ -102,25 +104,36 @@ TWO_LAUNCH_BLOCKS_PER_SM = 2
 TWO_LAUNCH_WAVES = 4  # Where one wave would leave too much of the GPU idle.
 TWO_LAUNCH_COLUMN_REGISTERS = 128
 
-# ---- The strided kernel. Its columns are "odd" where they allow no vectors.
+# ---- The strided kernel. "Scalar" columns are those that allow no vectors.
 
 # Each column of a vector has its own state, and more of those would crowd out the fragment.
 MAX_COLUMN_VECTOR_SIZE = 4
 COLUMN_REGISTERS = 8  # For those states, and for strides.
-ODD_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 8}  # In a fragment. Each has an address of its own.
-# Groups get narrower, down to MIN_TRIMMED_ACROSS, while padding multiplies the threads by more.
+SCALAR_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 8}  # In a fragment. Each has an address of its own.
+# The threads across are halved, down to MIN_TRIMMED_ACROSS, while the width that whole groups pad
+# the array to is over this factor times its own.
 MAX_COLUMN_PADDING = 1.25
 MIN_TRIMMED_ACROSS = 8
 # Within a warp: threads along a column, and vectors for each.
 COLUMN_GROUPS = ((1, 2), (1, 4), (1, 8), (2, 6), (2, 8), (4, 6), (4, 8), (8, 8), (16, 8), (32, 8))
-ODD_COLUMN_GROUPS = ((1, 2), (1, 4), (1, 8), (1, 16), (1, 24), (2, 16), (4, 16), (8, 16), (8, 32))
+SCALAR_COLUMN_GROUPS = (
+    (1, 2),
+    (1, 4),
+    (1, 8),
+    (1, 16),
+    (1, 24),
+    (2, 16),
+    (4, 16),
+    (8, 16),
+    (8, 32),
+)
 COALESCED_ACROSS = 8  # The fewest threads across whose accesses are well coalesced.
-ODD_COALESCED_ACROSS = 16
+SCALAR_COALESCED_ACROSS = 16
 MAX_COLUMN_FRAGMENT_REGISTERS = 64
-ODD_COLUMN_WARP_BLOCK_SIZE = 256
+SCALAR_COLUMN_WARP_BLOCK_SIZE = 256
 # In one block's registers: threads across, to try in turn.
 COLUMN_BLOCK_ACROSS = {2: (16,), 4: (16, 8), 8: (16, 8)}
-ODD_COLUMN_BLOCK_ACROSS = (32,)
+SCALAR_COLUMN_BLOCK_ACROSS = (32,)
 MAX_COLUMN_BLOCK_SIZE = 256
 # In a cluster: threads across, and the most blocks.
 COLUMN_CLUSTERS = {
@@ -128,11 +141,11 @@ COLUMN_CLUSTERS = {
     4: ((16, 4), (8, 16), (4, 16)),
     8: ((16, 4), (8, 16), (4, 16)),
 }
-ODD_COLUMN_CLUSTERS = ((32, 16), (16, 16))
+SCALAR_COLUMN_CLUSTERS = ((32, 16), (16, 16))
 COLUMN_STAGED_BYTES = {2: 32 * KIB, 4: 64 * KIB, 8: 64 * KIB}
 MAX_COLUMN_STAGED_BYTES = 64 * KIB
 STREAMED_ACROSS = 16
-ODD_STREAMED_ACROSS = 32
+SCALAR_STREAMED_ACROSS = 32
 WIDE_ACROSS = 4  # From this many threads across, a block uses the reductions for wide groups.
 
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
@@ -158,4 +171,4 @@ CPU_ROW_RUN = 512
 CPU_MIN_TASK = 2**18  # Elements: enough to be worth waking a thread,
 CPU_MAX_TASK = 2**22  # and few enough to end soon after Ctrl-C.
 CPU_TASKS_PER_THREAD = 2
-CPU_MAX_PARTS = 512  # Over all the tiles' rows that threads share. Each has its states in memory.
+CPU_MAX_PARTS = 512  # Over all the panels that threads share. Each has its states in memory.

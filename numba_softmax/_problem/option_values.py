@@ -6,15 +6,14 @@ Values in GPU arrays are not checked, since that would wait for the GPU.
 import math
 import numbers
 import operator
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 import numpy as np
 
+from .._support.dtypes import Array
 from .options import Options, check_type, option
 from .request import Axis
 from .shapes import reduced_axes
-
-Array = Any  # Of any library. They share no type.
 
 
 def logit_options(

@@ -52,7 +52,7 @@ OPTIONS = {
     "alpha": Option(),
     "beta": Option(),
     "previous": Option(per_element=True),  # What `out` held, for `beta`.
-    "b": Option(per_element=True, masked_as=0),
+    "b": Option(per_element=True, hides=True, masked_as=0),
     # Cross entropy.
     "targets": Option(is_index=True, accepts=_CLASSES),
     "ignore_index": Option(is_index=True),
@@ -82,7 +82,10 @@ def check_type(name: str, dtype: str) -> None:
 
 
 def row_fields(fusion: Fusion) -> tuple[str, ...]:
-    """Return the fields of an operation's `row`. With targets, `classes` is the row's length."""
+    """Return the fields of an operation's `row`. With targets, `classes` is the row's length.
+
+    The arrays come last and in their order, which `modes.py` relies on to find a given state.
+    """
     names = [name for name in fusion.scalars + fusion.arrays if not option(name).per_element]
     return ("classes",) * fusion.has("targets") + tuple(names)
 

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._operations.fused import FusedOperation
+from .._operations.fused import FusedOperation, fused_operation
 from .._operations.fusion import PLAIN, Fusion
 from .._operations.modes import Mode
 from .._support.dtypes import FLOATS, name_of
@@ -62,7 +62,7 @@ def make_request(
 
 @lru_cache(4096)
 def _shared_request(name: str, fusion: Fusion, mode: Mode, *arguments: Any) -> Request:
-    return Request(FusedOperation(name, fusion, mode), *arguments)
+    return Request(fused_operation(name, fusion, mode), *arguments)
 
 
 def stream_handle(stream: object) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .._support.dtypes import accumulator_type, result_type
+from .._support.dtypes import accumulator_type
 from .layout import ArraySpec, Layout, dense_spec, layout_of
 from .options import check_type, option
 from .request import Axis, Request
@@ -56,7 +56,7 @@ def operand_specs(
     if "out" in named:
         result = _checked_out(request, named["out"], shape)
     else:
-        dtype = request.dtype or result_type(spec.dtype for spec in inputs)
+        dtype = request.dtype or operation.result_dtype(spec.dtype for spec in inputs)
         result = dense_spec(shape, dtype, () if c_order else order)
     acc_dtype = accumulator_type(spec.dtype for spec in (*inputs, result))
     extra_outputs = tuple(

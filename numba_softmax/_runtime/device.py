@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.adapters import Array, gpu_library
+from .._arrays.adapters import gpu_library
 from .._arrays.library import Description, Library
 from .._arrays.views import placeholder
 from .._plan import Plan, plan_for
@@ -14,7 +14,7 @@ from .._problem.layout import ArraySpec
 from .._problem.options import check_type
 from .._problem.request import Request, make_request
 from .._problem.shapes import OperandSpecs, layout_for, operand_specs
-from .._support.dtypes import SIZES, name_of
+from .._support.dtypes import SIZES, Array, name_of
 
 _OVERLAP_WORK: Any = 10**5  # How hard NumPy may try to prove that interleaved arrays are apart.
 Descriptions = tuple[Description | None, ...]  # Of `request.names`; `out` may have none.
@@ -63,25 +63,29 @@ def run(
         addresses.append(address)
         owners.append(owner or library)
     prepared = _prepare(request, library, descriptions)
-    start, scratch_bytes, out_index, specs, extra_outputs, same_spec, _, _ = prepared
+    out_index = prepared.out_index
 
     result = out = given[out_index]
     if out is None:
-        spec = specs[out_index]
-        result, addresses[out_index] = library.empty(x, spec, same_spec, stream, is_own_stream)
+        spec = prepared.specs[out_index]
+        result, addresses[out_index] = library.empty(
+            x, spec, prepared.same_spec, stream, is_own_stream
+        )
     else:
         _check_overlap(names, prepared, addresses)
     results = [result]
-    for spec in extra_outputs:
-        output, address = library.empty(x, spec, False, stream, is_own_stream)
+    for spec in prepared.extra_outputs:
+        output, address = library.empty(
+            x, spec, same_spec=False, stream=stream, is_own_stream=is_own_stream
+        )
         results.append(output)
         addresses.append(address)
     scratch = 0
-    if scratch_bytes:
+    if scratch_bytes := prepared.scratch_bytes:
         # Freed on return, but an allocator reuses it only for later work on the same stream.
         _memory, scratch = library.scratch(x, scratch_bytes, stream, is_own_stream)
-    if start:
-        start(addresses, scratch, scalars, stream)
+    if prepared.start:
+        prepared.start(addresses, scratch, scalars, stream)
 
     if out is not None:
         owners[out_index].mark_written(out)
@@ -99,7 +103,7 @@ def run_plain(name: str, axis: int, library: Library, x: Array) -> list[Array]:
     request, start, spec, same_spec = _prepare_plain(name, axis, library, description)
     if start is None:
         return run(request, library, (x, None), (), None)
-    result, result_address = library.empty(x, spec, same_spec, stream, True)
+    result, result_address = library.empty(x, spec, same_spec, stream, is_own_stream=True)
     start((address, result_address), 0, (), stream)
     return [result]
 
@@ -179,14 +183,16 @@ def _extent(spec: ArraySpec) -> tuple[int, int]:
 
 
 def _check_overlap(names: Sequence[str], prepared: Prepared, addresses: Sequence[int]) -> None:
-    _, _, out_index, specs, _, _, extents, may_be_out = prepared
+    out_index = prepared.out_index
+    specs = prepared.specs
+    extents = prepared.extents
     out = addresses[out_index]
     out_low, out_high = extents[out_index]
     for k, address in enumerate(addresses):
         low, high = extents[k]
         if k == out_index or address + high <= out + out_low or out + out_high <= address + low:
             continue
-        if address == out and may_be_out[k]:
+        if address == out and prepared.may_be_out[k]:
             continue
         arrays = placeholder(address, specs[k]), placeholder(out, specs[out_index])
         try:

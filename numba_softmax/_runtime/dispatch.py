@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._arrays.adapters import Array, gpu_library
+from .._arrays.adapters import gpu_library
 from .._operations.fusion import PLAIN
 from .._operations.modes import Mode
 from .._operations.registry import OPERATIONS
 from .._problem.option_values import operand
 from .._problem.options import Options, split
 from .._problem.request import make_request, stream_handle
+from .._support.dtypes import Array
 from . import device as on_device
 from . import host as on_host
 

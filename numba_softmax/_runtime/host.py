@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import adapters
-from .._arrays.adapters import Array
 from .._arrays.views import HostDescription, describe, placeholder, unbroadcast, unmasked
 from .._cuda import presence
 from .._operations.fusion import PLAIN
@@ -17,6 +16,7 @@ from .._problem.layout import VECTOR_BYTES, ArraySpec, Layout, spec_of
 from .._problem.option_values import check_host_values
 from .._problem.request import Request
 from .._problem.shapes import OperandSpecs, layout_for, operand_specs
+from .._support.dtypes import Array
 from . import simulator
 from .staging import pipeline
 from .staging.host_call import HostCall
@@ -46,7 +46,10 @@ def run(
         elif type(array) is not np.ndarray:
             arrays[k] = adapters.as_numpy(names[k], array, names[0])
     descriptions = describe(arrays)
-    specs, layout, out_index, writes_nothing = _prepare(request, descriptions)
+    prepared = _prepare(request, descriptions)
+    specs = prepared.specs
+    layout = prepared.layout
+    out_index = prepared.out_index
     if (fusion := request.operation.fusion) is not PLAIN:
         values = dict(zip(names + fusion.scalars, (*arrays, *scalars), strict=True))
         check_host_values(values, specs.inputs[0].shape, request.axis)
@@ -61,7 +64,7 @@ def run(
         descriptions = describe(arrays)
     arrays += map(empty, specs.extra_outputs)
 
-    if writes_nothing:
+    if prepared.writes_nothing:
         pass
     elif destination == "cpu" or layout.length == 0:  # Then there is nothing to launch a kernel on.
         _program(request, descriptions, in_place).run(arrays, scalars)

@@ -2,24 +2,24 @@
 
 The shards may be chunks of a host array on their way through a GPU, or the chunks of a Dask array.
 Only their states are brought together. Those travel as one array, with the state's fields along a
-new first axis, and with one entry for each shard along the reduced axes.
+new first axis, and with one index for each shard along the reduced axes.
 """
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from .._operations.modes import Mode, state_names
 from .._problem.options import Options, option
-
-Array = Any  # NumPy's, or that of a library that NumPy's functions dispatch to.
+from .._support.dtypes import Array
 
 
 class Compute(Protocol):
     """Runs the operation on one shard, where that lives, and keeps the reduced axes.
 
-    It returns the result and the extra outputs. With no `dtype`, the result is the call's own.
+    It returns the result and the extra outputs. `dtype` is that of the states that it writes,
+    and None in the mode "apply", whose result is the call's own.
     """
 
     def __call__(
@@ -41,7 +41,7 @@ class Shards(Protocol):
         """Return fewer states, from `merge` of runs of neighbours, or of all."""
 
     def map_apply(self, states: Array) -> Array:
-        """Return the result, from `apply` to every shard."""
+        """Run `apply` on every shard. Return the result, unless it is written in place."""
 
 
 def run(shards: Shards) -> Array:
@@ -59,7 +59,7 @@ def partial(compute: Compute, inputs: Sequence[Array], options: Options, acc_dty
 def merge(compute: Compute, states: Array, options: Options) -> Array:
     """Return the states combined along the reduced axes.
 
-    They are combined one after another, so this works in float64 to keep its errors small.
+    It works in float64, which keeps the error of many calls of `combine` small.
     """
     # No element is read, but the state may depend on which options the call has.
     of_rows = {
@@ -73,4 +73,4 @@ def merge(compute: Compute, states: Array, options: Options) -> Array:
 def apply(compute: Compute, inputs: Sequence[Array], options: Options, states: Array) -> Array:
     """Return a shard's result, given the states of its whole rows."""
     fields = dict(zip(state_names(len(states)), states, strict=True))
-    return compute("apply", inputs, options | fields, None)[0]
+    return compute("apply", inputs, options | fields, None)[0]  # The state must come last.

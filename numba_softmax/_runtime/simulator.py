@@ -16,7 +16,7 @@ from .._plan.config import VECTORS_PER_CACHE_LINE
 from .._problem.layout import VECTOR_BYTES, ArraySpec, Layout, dense_spec
 from .._support.dtypes import SIZES
 from .staging import pipeline
-from .staging.chunks import chunks_of, slot_bytes
+from .staging.chunks import chunks_of, staging_slot_bytes
 from .staging.host_call import HostCall
 from .staging.packing import Packing
 
@@ -48,13 +48,14 @@ def explain(call: HostCall, kernel: str | None) -> Plan:
 
 class SimulatedSlot:
     def __init__(self) -> None:
-        self.memory = empty(dense_spec((slot_bytes(),), "uint8"))
+        self.memory = empty(dense_spec((staging_slot_bytes(),), "uint8"))
 
-    def run(self, packing: Packing, kernel: str | None, scalars: Sequence[float]) -> None:
+    def run(self, packing: Packing, kernel: str | None, chunk: HostCall) -> None:
         start = self.memory.ctypes.data
         addresses = [start + offset for offset in packing.offsets]
         extent = range(start, start + packing.output_bytes.stop)
-        _launch(packing.layout, kernel, addresses, scalars, [extent])
+        layout = packing.layout._replace(valid_length=chunk.valid_length)
+        _launch(layout, kernel, addresses, chunk.scalars, [extent])
 
 
 class SimulatedSlots:

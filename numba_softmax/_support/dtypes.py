@@ -6,6 +6,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+Array = Any  # Of any library. They share no type.
+
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 DTYPES: dict[str, np.dtype[Any]] = {

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.adapters import Array, as_numpy, checked_dtype, gpu_library
+from .._arrays.adapters import as_numpy, checked_dtype, gpu_library
 from .._arrays.views import unmasked
 from .._cuda import presence
 from .._problem.options import check_type
+from .._support.dtypes import Array
 from .._support.integers import ceil_div
 
 __all__ = ["STEPS"]

@@ -42,7 +42,7 @@ def _allocate_gradient(
 
 
 def _register(name: str, hidden: float) -> Any:
-    """Return the operator `name`, which gives the value `hidden` to a hidden entry."""
+    """Return the operator `name`, which gives the value `hidden` to a hidden element."""
 
     @operator(
         name,

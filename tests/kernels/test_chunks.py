@@ -85,6 +85,13 @@ def test_other_states(name, shape, axis):
     np.testing.assert_allclose(result, expected(name, x, axis), rtol=2e-5)
 
 
+def test_a_result_that_depends_on_the_targets_place_is_refused():
+    options = {"targets": 3.0, "ignore_index": -1.0, "upstream": 1.0}
+    options |= {"target_weight": 1.0, "label_sum": 1.0}
+    with pytest.raises(ValueError, match="rows must fit in a chunk"):
+        call("cross_entropy_backward", (logits(150), None), -1, options, device="cuda")
+
+
 def test_in_place_on_a_gapped_big_endian_array():
     memory = logits((2, 120), ">f4")
     gaps, x = memory[:, 1::2].copy(), memory[:, ::2]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ..reference import FLOATS, FORWARD, logits
-from ..tiers import case
+from ..tiers import case, exhaustive
 from .test_layouts import misaligned
 from .test_values import INF, NAN, f32
 
@@ -32,7 +32,10 @@ def test_pairs(target, function, pair):
     target.check(function, logits(SHAPE), **{name: OPTIONS[name] for name in pair})
 
 
-@pytest.mark.parametrize(("function", "dtype"), [*zip(FORWARD, FLOATS[1:], strict=True)])
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [case(*each, quick=each[0] == "softmax") for each in zip(FORWARD, FLOATS[1:], strict=True)],
+)
 def test_all_at_once_on_odd_misaligned_rows(target, function, dtype):
     options = {**OPTIONS, "bias": misaligned(logits((2, 203), dtype, seed=1), 3)}
     options["where"] = logits(203, seed=2) > -1
@@ -111,7 +114,7 @@ def test_alpha_and_beta(target):
     )
 
 
-@pytest.mark.parametrize("dtype", FLOATS[2:])
+@pytest.mark.parametrize("dtype", [np.float32, exhaustive(np.float64)])
 def test_weights(target, dtype):
     x, b = logits((2, 203), dtype), abs(logits(203, dtype, seed=1))
     x[:, 5], b[5] = NAN, 0

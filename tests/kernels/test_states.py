@@ -5,13 +5,13 @@ import pytest
 
 from numba_softmax._runtime.dispatch import call
 
-from ..operations import MOMENTS, TOP_TWO, expected
+from ..operations import MAXIMUM, MOMENTS, TOP_TWO, expected
 from ..reference import logits
 from ..targets import SIMULATED, Mirror
 from ..tiers import exhaustive
 
 
-@pytest.mark.parametrize("name", [MOMENTS, TOP_TWO])
+@pytest.mark.parametrize("name", [MOMENTS, TOP_TWO, exhaustive(MAXIMUM)])
 @pytest.mark.parametrize(
     ("shape", "axis"), [((2, 203), 1), exhaustive((70, 20), 0), ((1, 9001), 1)]
 )

@@ -9,6 +9,7 @@ from numba_softmax._runtime import device as on_device
 
 from ..reference import FLOATS, logits, operands
 from ..targets import KERNEL_TARGETS, Target
+from ..tiers import case
 from .test_layouts import misaligned
 
 pytestmark = pytest.mark.skipif(
@@ -55,17 +56,25 @@ def force(monkeypatch):
     on_device._prepare.cache_clear()
 
 
+CALLS = [
+    ("softmax", np.float32),
+    ("log_softmax", BFLOAT16),
+    ("logsumexp", np.float32),
+    ("softmax_backward", np.float32),
+]
+
+
+def name_of(tiling):
+    return "-".join(map(str, tiling[:6]))
+
+
 @pytest.mark.parametrize(
-    ("function", "dtype"),
+    ("tiling", "shapes", "function", "dtype"),
     [
-        ("softmax", np.float32),
-        ("log_softmax", BFLOAT16),
-        ("logsumexp", np.float32),
-        ("softmax_backward", np.float32),
+        case(*tiling, *call, quick=n % len(CALLS) == k, id=f"{name_of(tiling[0])}-{call[0]}")
+        for n, tiling in enumerate(TILINGS)
+        for k, call in enumerate(CALLS)
     ],
-)
-@pytest.mark.parametrize(
-    ("tiling", "shapes"), TILINGS, ids=["-".join(map(str, t[:6])) for t, _ in TILINGS]
 )
 def test_tiling(force, tiling, shapes, function, dtype):
     if tiling.storage in ("shared", "partly_shared") and function == "logsumexp":
@@ -76,7 +85,7 @@ def test_tiling(force, tiling, shapes, function, dtype):
 
 
 @pytest.mark.parametrize(
-    ("tiling", "shapes"), TILINGS, ids=["-".join(map(str, t[:6])) for t, _ in TILINGS]
+    ("tiling", "shapes"), TILINGS, ids=[name_of(tiling) for tiling, _ in TILINGS]
 )
 def test_tiling_with_options(force, tiling, shapes):
     """Options for each element and for each row, and then a state of four numbers."""

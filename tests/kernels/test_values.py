@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ..reference import BACKWARD, FLOATS, FORWARD, operands
+from ..tiers import case
 
 INF, NAN, LOWEST = np.inf, np.nan, np.finfo(np.float32).min
 
@@ -97,8 +98,14 @@ def test_integers_give_float64(target, dtype):
     np.testing.assert_allclose(9 * y[:2], [0.26894142, 0.73105858], rtol=1e-7)
 
 
-@pytest.mark.parametrize("function", FORWARD + BACKWARD)
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        case(function, dtype, quick=function in FORWARD or dtype in FLOATS[1:3])
+        for function in FORWARD + BACKWARD
+        for dtype in FLOATS
+    ],
+)
 def test_every_operation_in_every_type(target, function, dtype):
     options = {"scale": -0.7} if function in BACKWARD else {}
     assert target.check(function, *operands(function, (2, 203), dtype), **options).dtype == dtype

@@ -44,18 +44,18 @@ def converter_for(unit: Converter) -> Function:
 def _reader(name: str) -> Function:
     dtype = name.lstrip(">")
     if dtype not in _STORAGE:
-        return loader(dtype, dtype != name)
+        return loader(dtype, swapped=dtype != name)
     stored, widen, _ = _STORAGE[dtype]
-    load = loader(stored, dtype != name)
+    load = loader(stored, swapped=dtype != name)
     return jit(lambda address, i: widen(load(address, i)))
 
 
 def _writer(name: str) -> Function:
     dtype = name.lstrip(">")
     if dtype not in _STORAGE:
-        return storer(dtype, dtype != name)
+        return storer(dtype, swapped=dtype != name)
     stored, _, narrow = _STORAGE[dtype]
-    store = storer(stored, dtype != name)
+    store = storer(stored, swapped=dtype != name)
     return jit(lambda address, i, value: store(address, i, narrow(np.float32(value))))
 
 

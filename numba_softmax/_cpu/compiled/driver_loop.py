@@ -1,4 +1,4 @@
-"""Taking groups of rows through the steps, a tile at a time, whatever the operation and types."""
+"""Taking panels of rows through the steps, a tile at a time, whatever the operation and types."""
 
 from functools import partial
 
@@ -31,20 +31,20 @@ subroutine = partial(jit, forceinline=False)  # Called from several places, and 
 
 
 def driver_loop(workspace: Workspace, part_states: int, mode: int, first: int, end: int) -> None:
-    """Do some tasks. Each is a group, or a part of one, whose state is then in `part_states`."""
+    """Do some tasks. Each is a panel, or a part of one, whose state is then in `part_states`."""
     header = header_at(workspace)
     for task in range(first, end):
-        part, group = divmod(task, header.groups)
-        load_group(workspace, group)
+        part, panel = divmod(task, header.panels)
+        load_panel(workspace, panel)
         tiles = range(part * header.part_tiles, min((part + 1) * header.part_tiles, header.tiles))
         is_loaded = False  # Whether the task's only tile is in the views.
 
         if mode == MERGE:
             for n in range(header.parts):
-                copy_state(workspace, part_states, group + n * header.groups, True)
+                copy_state(workspace, part_states, panel + n * header.panels, to_stack=True)
                 push(workspace, n, header.parts)
         elif mode == APPLY:
-            copy_state(workspace, part_states, group, True)
+            copy_state(workspace, part_states, panel, to_stack=True)
         elif header.reduces:
             for n, tile in enumerate(tiles):
                 load_tile(workspace, tile)
@@ -54,9 +54,9 @@ def driver_loop(workspace: Workspace, part_states: int, mode: int, first: int, e
         header.level = 0
 
         if mode in (PARTIAL, MERGE):  # The merged state replaces that of the first part.
-            copy_state(workspace, part_states, task, False)
+            copy_state(workspace, part_states, task, to_stack=False)
         if mode != PARTIAL:
-            finalize(workspace, part == 0 and mode != APPLY)
+            finalize(workspace, stores_row_outputs=part == 0 and mode != APPLY)
         if mode in (FULL, APPLY) and header.stores:
             for tile in tiles:
                 if not is_loaded:
@@ -66,25 +66,25 @@ def driver_loop(workspace: Workspace, part_states: int, mode: int, first: int, e
 
 
 @subroutine
-def load_group(workspace: Workspace, group: int) -> None:
-    """Find a group in every operand, and put its rows' options in the views."""
+def load_panel(workspace: Workspace, panel: int) -> None:
+    """Find a panel in every operand, and put its rows' options in the views."""
     header = header_at(workspace)
     for k in range(header.operands):  # A scalar is in `given`, at the start of the workspace.
-        header.group_address[k] = workspace + 8 * k if header.is_scalar[k] else header.given[k]
-    _, rows, growth = advance(header.group_loop, group, header.group_address, header.operands)
+        header.panel_address[k] = workspace + 8 * k if header.is_scalar[k] else header.given[k]
+    _, rows, growth = advance(header.panel_loop, panel, header.panel_address, header.operands)
     header.rows = rows
     header.valid_length = header.first_valid_length + growth
     for k in range(header.operands):
-        header.tile_address[k] = header.group_address[k]
+        header.tile_address[k] = header.panel_address[k]
     convert(workspace, ROW_INPUT)
 
 
 @subroutine
 def load_tile(workspace: Workspace, tile: int) -> None:
-    """Put one of the group's tiles in the views, and prepare its elements."""
+    """Put one of the panel's tiles in the views, and prepare its elements."""
     header = header_at(workspace)
     for k in range(header.operands):
-        header.tile_address[k] = header.group_address[k]
+        header.tile_address[k] = header.panel_address[k]
     begin, elements, _ = advance(header.tile_loop, tile, header.tile_address, header.operands)
     header.begin = begin
     header.elements = elements
@@ -130,7 +130,7 @@ def gather_targets(workspace: Workspace, k: int) -> None:
         target = load_float64(header.view_address[header.targets], r)
         if 0 <= target < header.length:
             offset = r * header.row_stride[k] + int(target) * header.element_stride[k]
-            source = header.group_address[k] + offset
+            source = header.panel_address[k] + offset
             call_unit(
                 header.converter[k], (source, 0, 0, view + r * header.itemsize[k], 0, 0, 1, 1)
             )
@@ -140,23 +140,23 @@ def gather_targets(workspace: Workspace, k: int) -> None:
 def convert(workspace: Workspace, role: int) -> None:
     """Copy the operands that have a role into their views, or outputs out of theirs.
 
-    This also sets the views of all other operands with as many values, for the steps to write to.
+    It also sets the view of every other per-row, or per-element, operand, so that the steps can
+    write their outputs.
     """
     header = header_at(workspace)
     per_row = role in (ROW_INPUT, ROW_OUTPUT)
     for k in range(header.operands):
         if (header.role[k] in (ROW_INPUT, ROW_OUTPUT)) != per_row:
             continue
-        outer, pitch = 1 if per_row else header.elements, header.element_stride[k]
-        inner, stride = header.rows, header.row_stride[k]
-        if header.along and not per_row:
-            outer, pitch, inner, stride = inner, stride, outer, pitch
+        rows = header.rows, header.row_stride[k]  # Each loop's count and stride.
+        elements = (1 if per_row else header.elements), header.element_stride[k]
+        is_along = header.along != 0 and not per_row
+        outer, pitch = rows if is_along else elements
+        inner, stride = elements if is_along else rows
         operand = header.tile_address[k], pitch, stride
         buffer = workspace + header.buffer[k], inner * header.itemsize[k], header.itemsize[k]
-        header.view_address[k], header.view_pitch[k], _ = (
-            operand if header.is_own_view[k] else buffer
-        )
-        if header.role[k] == role and not header.is_own_view[k]:
+        header.view_address[k], header.view_pitch[k], _ = operand if header.is_direct[k] else buffer
+        if header.role[k] == role and not header.is_direct[k]:
             is_input = role in (ROW_INPUT, ELEMENT_INPUT)
             source, target = (operand, buffer) if is_input else (buffer, operand)
             call_unit(header.converter[k], (*source, *target, outer, inner))
@@ -164,7 +164,7 @@ def convert(workspace: Workspace, role: int) -> None:
 
 @subroutine
 def copy_state(workspace: Workspace, part_states: int, task: int, to_stack: bool) -> None:
-    """Copy a group's states between a task's place in `part_states` and the top of the stack."""
+    """Copy a panel's states between a task's place in `part_states` and the top of the stack."""
     header = header_at(workspace)
     itemsize = header.acc_itemsize
     stack_pitch = FIELD_LENGTH * itemsize

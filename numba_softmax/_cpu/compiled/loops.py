@@ -5,6 +5,7 @@
 
 from ..._operations.interface import Function, Real, Sums
 from ..._plan.table import CPU_ROW_RUN
+from ..._support.dtypes import DTYPES
 from ..workspace import CACHE_LINE, Steps
 from .intrinsics import (
     add_in_any_order,
@@ -58,7 +59,7 @@ def sum_of_elements(unit: Steps, terms: Function, zeros: Sums) -> Function:
     store = fields_storer(unit.acc_dtype)
     max_field = unit.fields.max
     sums_field = unit.fields.sums
-    like_max = zeros[:1]
+    like_max = (DTYPES[unit.acc_dtype].type(0),)
 
     def along(tile: Tile) -> None:
         for r in range(tile.rows):
@@ -98,6 +99,6 @@ def _prefetch_next_tile(tile: Tile, outer: int, first: int, end: int) -> None:
     to_next_tile = tile.rows * row_stride if header.tiles == 1 else tile.elements * element_stride
     pitch = row_stride if header.along else element_stride
     stride = element_stride if header.along else row_stride
-    if 0 < stride <= 8:  # The first input is contiguous, or nearly.
+    if 0 < stride <= 8:  # The first input is contiguous: no element is wider than that.
         for offset in range(first * stride, end * stride, CACHE_LINE):
             prefetch(header.tile_address[0] + to_next_tile + outer * pitch + offset)

@@ -5,7 +5,7 @@ Each function that is made here takes a tile, a row `r` of it, and an element `i
 
 from collections import namedtuple
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._operations.interface import Function
 from ..._problem.options import row_fields
@@ -111,7 +111,7 @@ def _record_of(names: tuple[str, ...], fields: tuple[Function, ...]) -> Function
 
 
 @cache
-def _record_class(names: tuple[str, ...]) -> Any:
+def _record_class(names: tuple[str, ...]) -> type:
     return namedtuple("Record", names)
 
 

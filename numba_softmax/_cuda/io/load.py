@@ -6,12 +6,12 @@ What is past the end of the row becomes the operation's padding.
 from functools import cache
 
 from ..._operations.interface import Element, ElementFunction, Function, OptionValues
-from ..._plan.config import WARP, KernelConfig, Params
+from ..._plan.config import REDUCTION_BUFFERS, WARP, KernelConfig, Params
 from ..._problem.layout import VECTOR_BYTES
 from ..arch import call_each, copier, cuda, device, reader, udivmod, unroll
 from ..columns import Columns
 from ..operation import operation_for, padding_for
-from .entries import entries_reader
+from .element_options import entries_reader
 from .indexing import element_addresser, shared_region
 from .view import Fragment, RowView, head_tail_locator, vector_locator
 
@@ -61,9 +61,9 @@ def fragment_stager(config: KernelConfig) -> Function:
 
         @device
         def stage(v: int, params: Params, view: RowView, fragment: int) -> None:
-            index, _, is_needed = locate(params, view, fragment, v)
+            index, _, is_loaded = locate(params, view, fragment, v)
             source = address(params, view.origins, index, 0)
-            copy(staged_address(params, fragment, v), source, is_needed)
+            copy(staged_address(params, fragment, v), source, is_loaded)
 
         return stage
 
@@ -91,12 +91,12 @@ def _vector_loader(config: KernelConfig, operand: int, source: str) -> Function:
 
     @device
     def load(v: int, params: Params, view: RowView, fragment: int, values: Fragment) -> None:
-        index, _, is_needed = locate(params, view, fragment, v)
+        index, _, is_loaded = locate(params, view, fragment, v)
         for first in range(0, vector_size, at_once):
             if is_staged:
-                loaded = read(staged_address(params, fragment, v), is_needed)
+                loaded = read(staged_address(params, fragment, v), is_loaded)
             else:
-                loaded = read(address(params, view.origins, index, first), is_needed)
+                loaded = read(address(params, view.origins, index, first), is_loaded)
             for e in range(at_once):
                 i, column = udivmod(first + e, columns_per_thread)
                 values[operand, column, v * vector_length + i] = loaded[e]
@@ -113,8 +113,10 @@ def _single_loader(config: KernelConfig, operand: int) -> Function:
 
     @device
     def load(i: int, params: Params, view: RowView, values: Fragment) -> None:
-        index, inside = locate(view, i)
-        values[operand, 0, body_size + i] = read(address(params, view.origins, index, 0), inside)[0]
+        index, in_bounds = locate(view, i)
+        values[operand, 0, body_size + i] = read(
+            address(params, view.origins, index, 0), in_bounds
+        )[0]
 
     return load
 
@@ -128,7 +130,7 @@ def _staged_addresser(config: KernelConfig, operand: int) -> Function:
     @device
     def staged_address(params: Params, fragment: int, v: int) -> int:
         warp, lane = udivmod(fragment * cuda.blockDim.x + cuda.threadIdx.x, WARP)
-        after_reduction_buffers = shared_region(params, 2)
+        after_reduction_buffers = shared_region(params, REDUCTION_BUFFERS)
         first = after_reduction_buffers + (warp * vectors_per_thread * WARP + lane) * VECTOR_BYTES
         return first + (operand * vectors + v) * WARP * VECTOR_BYTES
 
@@ -146,9 +148,9 @@ def _vector_preparer(config: KernelConfig, prepare: ElementFunction) -> Function
     def prepare_vector(
         v: int, params: Params, view: RowView, fragment: int, values: Fragment
     ) -> None:
-        index, _, is_needed = locate(params, view, fragment, v)
-        entries = read_entries(params, view, index, 0, is_needed)
-        prepare_elements(v * vector_length, is_needed, entries, view.options, values)
+        index, _, is_loaded = locate(params, view, fragment, v)
+        entries = read_entries(params, view, index, 0, is_loaded)
+        prepare_elements(v * vector_length, is_loaded, entries, view.options, values)
 
     return prepare_vector
 
@@ -161,9 +163,9 @@ def _single_preparer(config: KernelConfig, prepare: ElementFunction) -> Function
 
     @device
     def prepare_single(i: int, params: Params, view: RowView, values: Fragment) -> None:
-        index, inside = locate(view, i)
-        entries = read_entries(params, view, index, 0, inside)
-        prepare_element(0, body_size + i, inside, entries, view.options, values)
+        index, in_bounds = locate(view, i)
+        entries = read_entries(params, view, index, 0, in_bounds)
+        prepare_element(0, body_size + i, in_bounds, entries, view.options, values)
 
     return prepare_single
 
@@ -179,14 +181,14 @@ def _element_preparer(config: KernelConfig, prepare: ElementFunction) -> Functio
     def prepare_element(
         e: int,
         first: int,
-        inside: bool,
+        is_loaded: bool,
         entries: tuple[OptionValues, ...],
         options: OptionValues,
         values: Fragment,
     ) -> None:
         i, column = udivmod(e, columns_per_thread)
         x = values[0, column, first + i]
-        element: Element = prepare_function(x, inside, entries[e], of_column(options, column))
+        element: Element = prepare_function(x, is_loaded, entries[e], of_column(options, column))
         for k in range(element_size):
             values[k, column, first + i] = element[k]
 

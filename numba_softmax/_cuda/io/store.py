@@ -12,7 +12,7 @@ from ..._plan.config import KernelConfig, Params
 from ..arch import call_each, device, reader, udivmod, unroll, writer
 from ..columns import Columns
 from ..operation import operation_for
-from .entries import entries_reader
+from .element_options import entries_reader
 from .indexing import element_addresser
 from .load import EVICT_FIRST
 from .view import Fragment, RowView, element_getter, head_tail_locator, vector_locator
@@ -59,8 +59,8 @@ def body_storer(config: KernelConfig) -> Function:
     ) -> Real:
         i, column = udivmod(e, columns_per_thread)
         element = element_at(values, column, v * vector_length + i)
-        row = of_column(options, column)
-        return output_function(element, of_column(stats, column), entries[e], row)
+        row_options = of_column(options, column)
+        return output_function(element, of_column(stats, column), entries[e], row_options)
 
     results = unroll(result, config.vector_size)
 
@@ -68,10 +68,10 @@ def body_storer(config: KernelConfig) -> Function:
     def store(
         v: int, params: Params, view: RowView, fragment: int, values: Fragment, stats: RowStats
     ) -> None:
-        index, inside, _ = locate(params, view, fragment, v)
-        entries = read_entries(params, view, index, 0, inside)
+        index, in_bounds, _ = locate(params, view, fragment, v)
+        entries = read_entries(params, view, index, 0, in_bounds)
         to = address(params, view.origins, index, 0)
-        write(to, inside, results(v, values, stats, entries, view.options))
+        write(to, in_bounds, results(v, values, stats, entries, view.options))
 
     return unroll(store, config.vectors)
 
@@ -91,10 +91,10 @@ def head_tail_storer(config: KernelConfig) -> Function:
 
     @device
     def store(i: int, params: Params, view: RowView, values: Fragment, stats: RowStats) -> None:
-        index, inside = locate(view, i)
-        entry = read_entries(params, view, index, 0, inside)[0]
+        index, in_bounds = locate(view, i)
+        entry = read_entries(params, view, index, 0, in_bounds)[0]
         result = output_function(element_at(values, 0, body_size + i), stats, entry, view.options)
-        write(address(params, view.origins, index, 0), inside, (result,))
+        write(address(params, view.origins, index, 0), in_bounds, (result,))
 
     return unroll(store, config.head_tail_size)
 
@@ -124,9 +124,11 @@ def _one_row_output(config: KernelConfig, name: str, load_target: Function) -> F
     @device
     def store(column: int, params: Params, view: RowView, stats: RowStats) -> None:
         if (view.thread == 0) & (view.begin == 0):  # A branch spares the other warps a logarithm.
-            row = of_column(view.options, column)
+            row_options = of_column(view.options, column)
             value = row_output(
-                of_column(stats, column), load_target(params, view, column, row), row
+                of_column(stats, column),
+                load_target(params, view, column, row_options),
+                row_options,
             )
             write(view.origins[operand] + column * params.kept.strides[operand][0], True, (value,))
 
@@ -141,16 +143,18 @@ def _target_loader(config: KernelConfig, prepare: ElementFunction) -> Function:
     read = reader(config.memory_space, config.dtypes[0], 1, config.acc_dtype)
 
     @device
-    def load_target(params: Params, view: RowView, column: int, row: OptionValues) -> Element:
-        index = int(row.targets)
-        inside = (index >= 0) & (index < params.length)
-        x = read(address(params, view.origins, index, column), inside)[0]
-        entry = read_entries(params, view, index, column, inside)[0]
-        return prepare_function(x, inside, entry, row)
+    def load_target(
+        params: Params, view: RowView, column: int, row_options: OptionValues
+    ) -> Element:
+        index = int(row_options.targets)
+        in_bounds = (index >= 0) & (index < params.length)
+        x = read(address(params, view.origins, index, column), in_bounds)[0]
+        entry = read_entries(params, view, index, column, in_bounds)[0]
+        return prepare_function(x, in_bounds, entry, row_options)
 
     return load_target
 
 
 @device
-def _no_target(params: Params, view: RowView, column: int, row: OptionValues) -> None:
+def _no_target(params: Params, view: RowView, column: int, row_options: OptionValues) -> None:
     return None

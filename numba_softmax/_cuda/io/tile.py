@@ -12,7 +12,7 @@ from ..._problem.layout import VECTOR_BYTES
 from ..._support.dtypes import SIZES
 from ..arch import assume_int32, call_each, copier, cuda, device, unroll, with_index
 from .indexing import offset_of, row_address, shared_region
-from .operands import row_options_reader
+from .row_options import row_options_reader
 from .view import IDLE, RowView, valid_length_of
 
 
@@ -54,12 +54,12 @@ def tile_row_viewer(config: KernelConfig) -> Function:
             options=read_options(params, origins, has_row),
             valid_length=valid_length_of(params, first_row + row) if is_causal else 0,
             begin=0,
-            body=0,
+            body_begin=0,
             end=length,
-            vectors=length,  # Of one element each.
+            body_vectors=length,  # Of one element each.
             first_vector=lane,
             stride=0,
-            fragments=1,
+            own_fragments=1,
             thread=thread,
         )
 

@@ -3,21 +3,21 @@
 A group's part of a row has a *body* of aligned vectors, between an unaligned *head* and *tail*. In
 the body, each warp takes one contiguous stretch, and its lanes take the vectors of that in turn:
 
-    head | warp 0: v0 v0 .. v1 v1 .. | warp 1: v0 v0 .. v1 v1 .. | the next fragments | tail
+    head | t0 .. t31 t0 .. t31 | t32 .. t63 t32 .. t63 | the threads' next fragments | tail
 
-Here v0 is each lane's first vector. The head and the tail go to the first warp's lanes, an element
-at a time.
+Here a fragment has two vectors. The head and the tail go to the first warp's lanes, an element at a
+time.
 """
 
 from functools import cache
 from typing import Any, NamedTuple
 
-from ..._operations.interface import Function
+from ..._operations.interface import Function, OptionValues
 from ..._plan.config import VECTORS_PER_CACHE_LINE, WARP, KernelConfig, Params
 from ..._support.dtypes import SIZES
 from ..arch import assume_int32, cuda, device, udivmod, unroll
 from .indexing import Origins, fast_divmod, offset_of, row_address
-from .operands import row_options_reader
+from .row_options import row_options_reader
 
 # The `thread` of a thread with no row. It is neither the first of a row nor in its first warp.
 IDLE = WARP
@@ -31,15 +31,15 @@ class RowView(NamedTuple):
     """One thread's place in its part of a row. Indices count elements along the row."""
 
     origins: Origins
-    options: Any  # The operation's `row`.
+    options: OptionValues  # The operation's `row`; with several columns, a tuple of those.
     valid_length: int  # In a causal call, that of the thread's first column.
     begin: int  # The part's first index,
-    body: int  # that of its first whole vector,
+    body_begin: int  # that of its first whole vector,
     end: int  # and the index past its last.
-    vectors: int  # In the body.
+    body_vectors: int
     first_vector: int  # This thread's. It is negative if it falls before the body.
     stride: int  # Vectors from one of its fragments to the next.
-    fragments: int  # How many it takes in turn.
+    own_fragments: int  # How many it takes in turn.
     thread: int  # Its number along the row, in its block.
 
 
@@ -133,14 +133,14 @@ def vector_locator(config: KernelConfig) -> Function:
     @device
     def locate(params: Params, view: RowView, fragment: int, v: int) -> tuple[int, bool, bool]:
         first = view.first_vector + fragment * view.stride
-        index = view.body + first * vector_length + v * lanes * vector_length
-        inside = v * lanes < assume_int32(min(view.vectors - first, vectors * lanes))
+        index = view.body_begin + first * vector_length + v * lanes * vector_length
+        in_bounds = v * lanes < assume_int32(min(view.body_vectors - first, vectors * lanes))
         if starts_early:
-            inside &= (v > 0) | (first >= 0)
+            in_bounds &= (v > 0) | (first >= 0)
         if is_causal:
             valid_length = view.valid_length + last_column * params.valid_length_steps[0]
-            return index, inside, inside & (index < valid_length)
-        return index, inside, inside
+            return index, in_bounds, in_bounds & (index < valid_length)
+        return index, in_bounds, in_bounds
 
     return locate
 
@@ -154,7 +154,7 @@ def head_tail_locator(config: KernelConfig) -> Function:
     @device
     def locate(view: RowView, i: int) -> tuple[int, bool]:
         index = view.begin + i * lanes + view.thread
-        index += view.vectors * vector_length if index >= view.body else 0
+        index += view.body_vectors * vector_length if index >= view.body_begin else 0
         return index, (index < view.end) & (view.thread < lanes)
 
     return locate

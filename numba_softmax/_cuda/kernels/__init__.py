@@ -1,8 +1,11 @@
 """The kernels: a file for each name that `kernel=` takes. Start at `warp.py`.
 
 Each function here takes a `KernelConfig` and returns a kernel, in which all that the config says is
-a constant. `tile.py` serves short rows that allow no vectors, and `storage.py` has the ways to keep
-a row between its reduction and its store.
+a constant. `storage.py` has the ways to keep a row between its reduction and its store.
+
+Two plans run a kernel from another file than their name's. Short rows or columns that allow no
+vectors ("warp" or "strided") run `tile.py`, and an "online" row that is partly staged in shared
+memory runs `block.py`.
 """
 
 from ..._operations.interface import Function
@@ -20,16 +23,18 @@ def kernel_for(config: KernelConfig) -> Function:
     if config.is_columns:
         return strided_kernel(config)
     match config.scope, config.storage:
+        case "warp", "registers":
+            return warp_kernel(config)
         case "warp", "tile":
             return tile_kernel(config)
-        case "warp", _:
-            return warp_kernel(config)
         case "block", "registers":
             return block_kernel(config)
+        case "block", "shared" | "partly_shared":
+            return staged_block_kernel(config)
         case "block", "streamed":
             return online_kernel(config)
-        case "block", _:
-            return staged_block_kernel(config)
         case "cluster", _:
             return cluster_kernel(config)
-    return cooperative_kernel(config)
+        case "grid", _:
+            return cooperative_kernel(config)
+    raise ValueError(f"no kernel has the scope {config.scope} and the storage {config.storage}")

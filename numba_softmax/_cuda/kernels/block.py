@@ -37,13 +37,13 @@ def block_kernel(config: KernelConfig) -> Function:
     @cuda.jit
     def kernel(params: Params) -> None:
         wait_for_previous_kernel()
-        view = row_view(params, cuda.blockIdx.x, 0, cuda.threadIdx.x)
+        view = row_view(params, row=cuda.blockIdx.x, part=0, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 
         load(params, view, values)
-        own = thread_reduce(values, view.options)
-        state = reduce(own, view.options, shared_buffers(params), 0)
-        store(params, view, values, finalize(own, state, view.options))
+        thread_state = thread_reduce(values, view.options)
+        row_state = reduce(thread_state, view.options, shared_buffers(params), call_index=0)
+        store(params, view, values, finalize(thread_state, row_state, view.options))
 
     return kernel
 
@@ -60,11 +60,11 @@ def staged_block_kernel(config: KernelConfig) -> Function:
     @cuda.jit
     def kernel(params: Params) -> None:
         wait_for_previous_kernel()
-        view = row_view(params, cuda.blockIdx.x, 0, cuda.threadIdx.x)
+        view = row_view(params, row=cuda.blockIdx.x, part=0, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 
-        own = load_and_reduce(params, view, values)
-        state = reduce(own, view.options, shared_buffers(params), 0)
-        finalize_and_store(params, view, values, own, state)
+        thread_state = load_and_reduce(params, view, values)
+        row_state = reduce(thread_state, view.options, shared_buffers(params), call_index=0)
+        finalize_and_store(params, view, values, thread_state, row_state)
 
     return kernel

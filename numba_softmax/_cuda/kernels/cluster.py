@@ -31,11 +31,11 @@ def cluster_kernel(config: KernelConfig) -> Function:
     def kernel(params: Params) -> None:
         cluster_prologue()
         wait_for_previous_kernel()
-        view = row_view(params, cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x)
+        view = row_view(params, row=cuda.blockIdx.x, part=cuda.blockIdx.y, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 
-        own = load_and_reduce(params, view, values)
-        state = reduce(own, view.options, shared_buffers(params), 0)
-        finalize_and_store(params, view, values, own, state)
+        thread_state = load_and_reduce(params, view, values)
+        row_state = reduce(thread_state, view.options, shared_buffers(params), call_index=0)
+        finalize_and_store(params, view, values, thread_state, row_state)
 
     return kernel

@@ -27,16 +27,16 @@ def cooperative_kernel(config: KernelConfig) -> Function:
     wait_for_previous_kernel = pdl_sync(config.capability)
     row_view = row_viewer(config)
     load_and_reduce, finalize_and_store = row_storage(config)
-    reduce = grid_reduce(reduction, block_reduce(reduction), config.launch)
+    reduce = grid_reduce(reduction, block_reduce(reduction), config.which_launch)
 
     @cuda.jit
     def kernel(params: Params) -> None:
         wait_for_previous_kernel()
-        view = row_view(params, cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x)
+        view = row_view(params, row=cuda.blockIdx.x, part=cuda.blockIdx.y, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 
-        own = load_and_reduce(params, view, values)
-        state = reduce(own, view.options, params)
-        finalize_and_store(params, view, values, own, state)
+        thread_state = load_and_reduce(params, view, values)
+        row_state = reduce(thread_state, view.options, params)
+        finalize_and_store(params, view, values, thread_state, row_state)
 
     return kernel

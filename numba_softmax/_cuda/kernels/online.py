@@ -10,8 +10,9 @@ and stores the results. An operation with one result for each row needs only the
 
 from ..._operations.interface import Function, RowStats, State
 from ..._plan.config import KernelConfig, Params
+from ..._plan.table import FIRST_RUN
 from ..._support.dtypes import DTYPES
-from ..arch import call_each, cuda, device, pdl_sync
+from ..arch import cuda, device, pdl_sync
 from ..columns import Columns
 from ..io.load import EVICT_FIRST, body_loader, head_tail_loader
 from ..io.store import body_storer, head_tail_storer, row_output_storer
@@ -20,8 +21,6 @@ from ..operation import operation_for
 from ..reduce.block import block_reduce
 from ..reduce.buffer import shared_buffers
 from ..reduce.thread import thread_reducer
-
-FIRST_RUN = 16  # Fragments. See `first_pass_for`.
 
 
 def online_kernel(config: KernelConfig) -> Function:
@@ -41,17 +40,18 @@ def online_kernel(config: KernelConfig) -> Function:
     @cuda.jit
     def kernel(params: Params) -> None:
         wait_for_previous_kernel()
-        view = row_view(params, cuda.blockIdx.x, 0, cuda.threadIdx.x)
+        view = row_view(params, row=cuda.blockIdx.x, part=0, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 
         load_head_and_tail(params, view, values)  # These stay in registers throughout.
-        own = first_pass(params, view, 0, values)
-        state = reduce(own, view.options, shared_buffers(params), 0)
-        stats = finalize(state, state, view.options)
+        thread_state = first_pass(params, view, values, first=0)
+        row_state = reduce(thread_state, view.options, shared_buffers(params), call_index=0)
+        # No exponential is kept from the first pass, so the thread's maximum is of no more use.
+        stats = finalize(row_state, row_state, view.options)
 
         store_head_and_tail(params, view, values, stats)
         store_row_outputs(params, view, stats)
-        second_pass(params, view, 0, values, stats)
+        second_pass(params, view, values, stats, first=0)
 
     return kernel
 
@@ -66,7 +66,7 @@ def first_pass_for(config: KernelConfig) -> Function:
     reduction = operation_for(config).reduction
     identity = columns.repeat(reduction.identity)
     if not config.reduces:
-        return device(lambda params, view, first, values: identity)
+        return device(lambda params, view, values, first: identity)
     combine = columns.each(reduction.combine)
     load_body = body_loader(config, "global")
     reduce_body = thread_reducer(config, config.body)
@@ -74,12 +74,12 @@ def first_pass_for(config: KernelConfig) -> Function:
     has_head_and_tail = config.head_tail_size > 0
 
     @device
-    def first_pass(params: Params, view: RowView, first: int, values: Fragment) -> State:
+    def first_pass(params: Params, view: RowView, values: Fragment, first: int) -> State:
         state = identity
         run = FIRST_RUN
-        while first < view.fragments:
+        while first < view.own_fragments:
             of_run = identity
-            for fragment in range(first, min(first + run, view.fragments)):
+            for fragment in range(first, min(first + run, view.own_fragments)):
                 load_body(params, view, fragment, values)
                 of_run = combine(of_run, reduce_body(values, view.options), view.options)
             state = combine(state, of_run, view.options)
@@ -95,16 +95,16 @@ def first_pass_for(config: KernelConfig) -> Function:
 def second_pass_for(config: KernelConfig) -> Function:
     """Return the pass that reads the fragments from `first` on again, and stores their results."""
     if config.operation.per_row:
-        return call_each([])
+        return device(lambda params, view, values, stats, first: None)
     load_body = body_loader(config, EVICT_FIRST)
     store_body = body_storer(config)
 
     @device
     def second_pass(
-        params: Params, view: RowView, first: int, values: Fragment, stats: RowStats
+        params: Params, view: RowView, values: Fragment, stats: RowStats, first: int
     ) -> None:
         # Backwards, since what was read last is the likeliest to be in the L2 cache still.
-        for fragment in range(view.fragments - 1, first - 1, -1):
+        for fragment in range(view.own_fragments - 1, first - 1, -1):
             load_body(params, view, fragment, values)
             store_body(params, view, fragment, values, stats)
 

@@ -43,9 +43,9 @@ def in_registers(config: KernelConfig) -> RowStorage:
 
     @device
     def finalize_and_store(
-        params: Params, view: RowView, values: Fragment, own: State, state: State
+        params: Params, view: RowView, values: Fragment, thread_state: State, row_state: State
     ) -> None:
-        store(params, view, values, finalize(own, state, view.options))
+        store(params, view, values, finalize(thread_state, row_state, view.options))
 
     return RowStorage(load_and_reduce, finalize_and_store)
 
@@ -76,12 +76,12 @@ def in_shared_memory(config: KernelConfig) -> RowStorage:
 
     @device
     def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
-        staged = min(view.fragments, params.staged_fragments)
+        staged = min(view.own_fragments, params.staged_fragments)
         for fragment in range(staged):
             stage(params, view, fragment)
         load_head_and_tail(params, view, values)
         if is_partly_staged:
-            state = first_pass(params, view, staged, values)
+            state = first_pass(params, view, values, first=staged)
         else:
             state = reduce_head_and_tail(values, view.options)
         wait_for_copies()
@@ -92,14 +92,14 @@ def in_shared_memory(config: KernelConfig) -> RowStorage:
 
     @device
     def finalize_and_store(
-        params: Params, view: RowView, values: Fragment, own: State, state: State
+        params: Params, view: RowView, values: Fragment, thread_state: State, row_state: State
     ) -> None:
-        staged = min(view.fragments, params.staged_fragments)
-        stats = finalize(state, state, view.options)
+        staged = min(view.own_fragments, params.staged_fragments)
+        stats = finalize(row_state, row_state, view.options)
         store_head_and_tail(params, view, values, stats)
         store_row_outputs(params, view, stats)
         if is_partly_staged:
-            second_pass(params, view, staged, values, stats)
+            second_pass(params, view, values, stats, first=staged)
         for fragment in range(staged):
             load_staged(params, view, fragment, values)
             store_body(params, view, fragment, values, stats)
@@ -115,21 +115,21 @@ def streamed(config: KernelConfig) -> RowStorage:
     store_head_and_tail = head_tail_storer(config)
     store_row_outputs = row_output_storer(config)
     second_pass = second_pass_for(config)
-    stores = config.launch != "first"
+    stores = config.which_launch != "first"
 
     @device
     def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
         load_head_and_tail(params, view, values)
-        return first_pass(params, view, 0, values)
+        return first_pass(params, view, values, first=0)
 
     @device
     def finalize_and_store(
-        params: Params, view: RowView, values: Fragment, own: State, state: State
+        params: Params, view: RowView, values: Fragment, thread_state: State, row_state: State
     ) -> None:
         if stores:
-            stats = finalize(state, state, view.options)
+            stats = finalize(row_state, row_state, view.options)
             store_head_and_tail(params, view, values, stats)
             store_row_outputs(params, view, stats)
-            second_pass(params, view, 0, values, stats)
+            second_pass(params, view, values, stats, first=0)
 
     return RowStorage(load_and_reduce, finalize_and_store)

@@ -53,12 +53,12 @@ def strided_kernel(config: KernelConfig) -> Function:
             group, thread = cuda.blockIdx.x, cuda.threadIdx.x
         along, across = udivmod(thread, threads_across)
         first_column = (group * threads_across + across) * columns_per_thread
-        view = row_view(params, first_column, cuda.blockIdx.y, along)
+        view = row_view(params, row=first_column, part=cuda.blockIdx.y, thread=along)
         values = cuda.local.array(fragment_shape, acc_dtype)
 
-        own = load_and_reduce(params, view, values)
-        states = reduce(own, view.options, params)
-        finalize_and_store(params, view, values, own, states)
+        thread_states = load_and_reduce(params, view, values)
+        column_states = reduce(thread_states, view.options, params)
+        finalize_and_store(params, view, values, thread_states, column_states)
 
     return kernel
 
@@ -76,7 +76,9 @@ def _column_reduce(config: KernelConfig) -> Function:
     else:
         reduce = (wide_block_reduce if is_wide else block_reduce)(reduction, columns)
     if config.scope == "grid":
-        return grid_reduce(reduction, reduce, config.launch, columns)
+        return grid_reduce(reduction, reduce, config.which_launch, columns)
     return device(
-        lambda states, options, params: reduce(states, options, shared_buffers(params), 0)
+        lambda states, options, params: reduce(
+            states, options, shared_buffers(params), call_index=0
+        )
     )

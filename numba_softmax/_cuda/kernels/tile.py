@@ -19,7 +19,7 @@ from ..reduce.warp import warp_reduce
 
 def tile_kernel(config: KernelConfig) -> Function:
     op = operation_for(config)
-    threads_per_row = config.lanes_per_row
+    lanes_per_row = config.lanes_per_row
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
     wait_for_previous_kernel = pdl_sync(config.capability)
@@ -28,7 +28,7 @@ def tile_kernel(config: KernelConfig) -> Function:
     row_view = tile_row_viewer(config)
     load = row_loader(config)
     thread_reduce = thread_reducer(config)
-    reduce = warp_reduce(op.reduction, threads_per_row)
+    reduce = warp_reduce(op.reduction, lanes_per_row)
     finalize = op.finalize
     store = row_storer(config)
     store_tile = tile_storer(config)
@@ -42,16 +42,16 @@ def tile_kernel(config: KernelConfig) -> Function:
         wait_for_copies()
         cuda.syncthreads()
 
-        group, lane = udivmod(cuda.threadIdx.x, threads_per_row)
+        group, lane = udivmod(cuda.threadIdx.x, lanes_per_row)
         values = cuda.local.array(fragment_shape, acc_dtype)
         done = 0
         while done < rows:  # The same for every thread, as the shuffles need.
             view = row_view(params, first_row, rows, done + group, lane)
             load(params, view, values)
-            own = thread_reduce(values, view.options)
-            state = reduce(own, view.options)
-            store(params, view, values, finalize(own, state, view.options))
-            done += udivmod(cuda.blockDim.x, threads_per_row)[0]
+            thread_state = thread_reduce(values, view.options)
+            row_state = reduce(thread_state, view.options)
+            store(params, view, values, finalize(thread_state, row_state, view.options))
+            done += udivmod(cuda.blockDim.x, lanes_per_row)[0]
 
         cuda.syncthreads()
         store_tile(params, first_row, rows)

@@ -23,7 +23,7 @@ class SharedBuffers(NamedTuple):
 
 @device
 def shared_buffers(params: Params) -> SharedBuffers:
-    """Return the two buffers that a plan sets aside."""
+    """Return the REDUCTION_BUFFERS that a plan sets aside, which fit the operation's own state."""
     return SharedBuffers(shared_region(params, 0), params.region_bytes)
 
 

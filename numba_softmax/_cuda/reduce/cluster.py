@@ -54,7 +54,8 @@ def cluster_reduce(reduction: Reduction, columns: Columns = ONE_ROW) -> Function
     """Return `reduce(state, options, buffers, call_index) -> state`.
 
     `call_index` counts the cluster reductions that the kernel has done: 0, 1, 2 and so on. One call
-    needs two buffers, and more calls need four, since they take turns as in `block_reduce`.
+    needs two buffers, and more calls need four, since they take turns as in `block_reduce`. Other
+    blocks write into them, so a kernel's block reductions need buffers and a count of their own.
     """
     threads_across = columns.threads_across
     lanes = WARP // threads_across
@@ -71,7 +72,9 @@ def cluster_reduce(reduction: Reduction, columns: Columns = ONE_ROW) -> Function
         blocks = cuda.gridDim.y
         exchange = exchange_for(buffers, call_index)
 
-        state = reduce_block(own, options, SharedBuffers(exchange.warp_buffer, 0), 0)
+        state = reduce_block(
+            own, options, SharedBuffers(exchange.warp_buffer, size=0), call_index=0
+        )
         if call_index == 0:
             cluster_wait()  # For every block's prologue.
         if thread < blocks:

@@ -15,7 +15,7 @@ from ..arch import (
     cluster_wait,
     cuda,
     device,
-    no_unroll,
+    limit_unroll,
     remote_state_writer,
     state_reader,
     state_writer,
@@ -101,7 +101,7 @@ def _slots_combiner(reduction: Reduction, columns: Columns) -> Function:
     def combine_into(to: int, buffer: int, slots: int, options: OptionValues) -> None:
         offset = cuda.threadIdx.x * size
         while assume_int32(offset) < slot_size:
-            no_unroll()
+            limit_unroll()
             write(to + offset, True, combine_column(buffer, offset, slots, options))
             offset += cuda.blockDim.x * size
 
@@ -120,10 +120,10 @@ def _slots_sender(reduction: Reduction, columns: Columns) -> Function:
         to = exchange.block_buffer + cuda.blockIdx.y * slot_size
         offset = cuda.threadIdx.x * size
         while assume_int32(offset) < slot_size:
-            no_unroll()
+            limit_unroll()
             state = combine_column(exchange.warp_buffer, offset, warps, options)
             for block in range(cuda.gridDim.y):
-                no_unroll()
+                limit_unroll()
                 write_remote(block, to + offset, exchange.mbarrier, state)
             offset += cuda.blockDim.x * size
 
@@ -146,11 +146,13 @@ def _column_combiner(reduction: Reduction, columns: Columns) -> Function:
 
     @device
     def combine_column(buffer: int, offset: int, slots: int, options: OptionValues) -> State:
-        row = of_column(options, udivmod(offset, column_stride)[0])
+        row_options = of_column(options, udivmod(offset, column_stride)[0])
         state = read(buffer + offset, True)
         for slot in range(1, assume_int32(slots)):
-            no_unroll()
-            state = as_state(combine(state, read(buffer + slot * slot_size + offset, True), row))
+            limit_unroll()
+            state = as_state(
+                combine(state, read(buffer + slot * slot_size + offset, True), row_options)
+            )
         return state
 
     return combine_column

@@ -4,14 +4,17 @@ Each block writes a slot. After a grid-wide sync, or in a second launch, each re
 """
 
 from ..._operations.interface import Function, OptionValues, Reduction, State
-from ..._plan.config import Params
+from ..._plan.config import Params, WhichLaunch
 from ..arch import cuda, device, grid_sync, udivmod
 from ..columns import ONE_ROW, Columns
 from .buffer import shared_buffers, slot_bytes, slot_writer, slots_combiner
 
 
 def grid_reduce(
-    reduction: Reduction, reduce_block: Function, launch: str, columns: Columns = ONE_ROW
+    reduction: Reduction,
+    reduce_block: Function,
+    which_launch: WhichLaunch,
+    columns: Columns = ONE_ROW,
 ) -> Function:
     """Return `reduce(state, options, params) -> state`, given the same reduction over a block.
 
@@ -21,8 +24,8 @@ def grid_reduce(
     bytes_per_block = slot_bytes(reduction, columns)
     write_slot = slot_writer("global", reduction, columns)
     combine_slots = slots_combiner("global", reduction, columns)
-    writes = launch != "second"
-    reads = launch != "first"
+    writes = which_launch != "second"
+    reads = which_launch != "first"
 
     @device
     def reduce(state: State, options: OptionValues, params: Params) -> State:
@@ -30,13 +33,13 @@ def grid_reduce(
         threads = udivmod(cuda.blockDim.x, threads_across)[0]
         buffer = params.scratch + cuda.blockIdx.x * params.parts * bytes_per_block
         if writes:
-            of_block = reduce_block(state, options, shared_buffers(params), 0)
+            of_block = reduce_block(state, options, shared_buffers(params), call_index=0)
             write_slot(buffer, cuda.blockIdx.y, of_block, thread == 0)
         if writes and reads:
             grid_sync()
         if reads:
             of_some_blocks = combine_slots(buffer, thread, threads, params.parts, options)
-            return reduce_block(of_some_blocks, options, shared_buffers(params), 1)
+            return reduce_block(of_some_blocks, options, shared_buffers(params), call_index=1)
         return state
 
     return reduce

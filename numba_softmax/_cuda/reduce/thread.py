@@ -39,14 +39,14 @@ def _summer(
 
     @device
     def thread_reduce(column: int, values: Fragment, options: OptionValues) -> State:
-        row = of_column(options, column)
+        row_options = of_column(options, column)
         thread_max = lowest
         if has_max:
             for i in range(start, stop):
                 thread_max = max(thread_max, values[0, column, i])
         sums = empty_sums
         for i in range(start, stop):
-            sums = accumulate(sums, element_at(values, column, i), thread_max, row)
+            sums = accumulate(sums, element_at(values, column, i), thread_max, row_options)
         return to_state(thread_max, sums)
 
     return thread_reduce
@@ -63,10 +63,12 @@ def _folder(config: KernelConfig, reduction: Reduction, fold: Fold, elements: ra
 
     @device
     def thread_reduce(column: int, values: Fragment, options: OptionValues) -> State:
-        row = of_column(options, column)
+        row_options = of_column(options, column)
         state = identity
         for i in range(start, stop):
-            state = combine(state, to_state(element_at(values, column, i), row), row)
+            state = combine(
+                state, to_state(element_at(values, column, i), row_options), row_options
+            )
         return state
 
     return thread_reduce

@@ -17,7 +17,7 @@ from .host_call import HostCall, Slices
 SPARE_BYTES = 2**16
 
 
-def slot_bytes() -> int:
+def staging_slot_bytes() -> int:
     return table.CHUNK_BYTES + SPARE_BYTES
 
 

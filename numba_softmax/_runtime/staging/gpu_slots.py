@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
@@ -14,7 +14,8 @@ from ..._cuda.driver import checked
 from ..._cuda.launch import Launcher
 from ..._plan import plan_for, table
 from ..._problem.layout import Layout
-from .chunks import slot_bytes
+from .chunks import staging_slot_bytes
+from .host_call import HostCall
 from .packing import Packing
 
 
@@ -22,7 +23,7 @@ class GpuSlot:
     """It lasts as long as the process: pinning memory costs far more than filling it."""
 
     def __init__(self, device: int) -> None:
-        size = slot_bytes()
+        size = staging_slot_bytes()
         self.device = device
         self.on_gpu = int(checked(cu.cuMemAlloc(size)))  # First, as the likelier to fail.
         self.on_host = int(checked(cu.cuMemHostAlloc(size, 0)))
@@ -30,8 +31,9 @@ class GpuSlot:
         pinned = (ctypes.c_char * size).from_address(self.on_host)
         self.memory = np.frombuffer(memoryview(pinned), np.uint8)
 
-    def run(self, packing: Packing, kernel: str | None, scalars: Sequence[float]) -> None:
+    def run(self, packing: Packing, kernel: str | None, chunk: HostCall) -> None:
         launcher = _launcher(packing.layout, kernel, self.device)
+        launcher.valid_length.value = chunk.valid_length
         addresses = [self.on_gpu + offset for offset in packing.offsets]
         outputs = packing.output_bytes
         stream = self.stream
@@ -39,7 +41,7 @@ class GpuSlot:
         scratch = driver.Buffer(size, self.device, stream) if size else None
         try:
             checked(cu.cuMemcpyHtoDAsync(self.on_gpu, self.on_host, outputs.start, stream))
-            launcher.start(addresses, scratch.address if scratch else 0, scalars, stream)
+            launcher.start(addresses, scratch.address if scratch else 0, chunk.scalars, stream)
             to = self.on_host + outputs.start
             checked(cu.cuMemcpyDtoHAsync(to, self.on_gpu + outputs.start, len(outputs), stream))
         finally:  # After Ctrl-C too, or a late download would land in the next chunk.

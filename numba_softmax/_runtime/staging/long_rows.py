@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._operations.fused import FusedOperation
+from ..._operations.fused import fused_operation
 from ..._operations.modes import Mode
 from ..._problem.options import Options, split
 from .. import sharded
@@ -32,6 +32,11 @@ class ChunkShards(NamedTuple):
 
     def map_partial(self) -> NDArray[Any]:
         call = self.call
+        if call.operation.fusion.has("targets") and not call.operation.per_row:
+            raise ValueError(  # A kernel would look for the target within each chunk.
+                f"{call.operation.name} takes targets, so its rows must fit in a chunk on their "
+                'way through the GPU; pass device="cpu"'
+            )
         acc_dtype = call.layout().acc_dtype
         shape = [self.chunks.counts[a] if a in self.axes else n for a, n in enumerate(call.shape)]
         states = np.empty((call.operation.sizes.state, *shape), acc_dtype)
@@ -72,14 +77,14 @@ def _compute(
     dtype: str | None,
 ) -> Sequence[NDArray[Any]]:
     """A `sharded.Compute`, which writes the call's own outputs or else new states."""
-    row_outputs = () if dtype else call.operation.extra_outputs
+    row_outputs = call.operation.extra_outputs if mode == "apply" else ()
     fusion, option_arrays, scalars = split(options, row_outputs)
-    operation = FusedOperation(call.operation.name, fusion, mode)
-    if dtype:
+    operation = fused_operation(call.operation.name, fusion, mode)
+    if mode == "apply":
+        outputs = call.outputs
+    else:
         shape = [1 if axis in call.axes else size for axis, size in enumerate(call.shape)]
         outputs = tuple(np.empty(shape, dtype) for _ in operation.row_outputs)
-    else:
-        outputs = call.outputs
     arrays = (*inputs, outputs[0], *option_arrays, *outputs[1:])
     run(call._replace(operation=operation, arrays=arrays, scalars=scalars))
     return outputs

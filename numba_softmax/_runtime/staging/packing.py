@@ -22,7 +22,7 @@ class Copy(NamedTuple):
 
 
 class Packing(NamedTuple):
-    layout: Layout
+    layout: Layout  # Without its valid length, which differs from chunk to chunk.
     inputs: list[Copy]
     outputs: list[Copy]
     offsets: list[int]  # In the order of the operands.
@@ -30,14 +30,13 @@ class Packing(NamedTuple):
 
 
 def pack(call: HostCall) -> Packing:
-    return _pack(call.operation, call.axes, call.valid_length, describe(call.arrays))
+    return _pack(call.operation, call.axes, describe(call.arrays))
 
 
 @lru_cache(256)
 def _pack(
     operation: FusedOperation,
     axes: tuple[int, ...],
-    valid_length: int,
     descriptions: tuple[HostDescription, ...],
 ) -> Packing:
     operands = range(len(descriptions))
@@ -58,7 +57,7 @@ def _pack(
 
     layout = layout_of(operation, [specs[k] for k in operands], axes)
     return Packing(
-        layout._replace(valid_length=valid_length),
+        layout._replace(valid_length=0),
         inputs=[copies[k] for k in inputs],
         outputs=[copies[k] for k in outputs],
         offsets=[copies[k].offset for k in operands],

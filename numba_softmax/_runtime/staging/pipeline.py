@@ -6,7 +6,6 @@ so, all five overlap. The copies also make any layout and byte order plain.
 """
 
 import dataclasses
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Protocol
@@ -25,7 +24,7 @@ from .packing import Packing, pack
 class Slot(Protocol):
     memory: NDArray[np.uint8]
 
-    def run(self, packing: Packing, kernel: str | None, scalars: Sequence[float]) -> None:
+    def run(self, packing: Packing, kernel: str | None, chunk: HostCall) -> None:
         """Compute the outputs in `memory` from the inputs there."""
 
 
@@ -70,6 +69,6 @@ def _run_chunk(slots: Slots, kernel: str | None, chunk: HostCall) -> None:
     with slots.borrow() as slot:
         for operand, index, spec, offset in packing.inputs:
             spec.array(slot.memory, offset)[...] = chunk.arrays[operand][index]
-        slot.run(packing, kernel, chunk.scalars)
+        slot.run(packing, kernel, chunk)
         for operand, index, spec, offset in packing.outputs:
             chunk.arrays[operand][index] = spec.array(slot.memory, offset)

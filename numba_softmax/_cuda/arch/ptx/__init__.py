@@ -1,7 +1,7 @@
 """The GPU's side of `arch`. All inline PTX is in this folder."""
 
 from .arithmetic import MATH, assume_int32, udivmod, umulhi
-from .jit import cuda, device, no_unroll
+from .jit import cuda, device, limit_unroll, no_unroll
 from .memory import (
     copier,
     copy_waiter,
@@ -38,6 +38,7 @@ __all__ = [
     "device",
     "fence_mbarrier_init",
     "grid_sync",
+    "limit_unroll",
     "mbarrier_expect",
     "mbarrier_init",
     "mbarrier_wait",

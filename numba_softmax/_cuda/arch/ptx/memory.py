@@ -12,13 +12,12 @@ from llvmlite.ir import IRBuilder, Value
 from numba import typeof, types
 
 from ...._operations.interface import Function, State
-from ...._plan.config import state_bytes
+from ...._plan.config import Capability, state_bytes
 from ...._problem.layout import VECTOR_BYTES
 from ...._support.dtypes import DTYPES, FLOATS, SIZES
 from .conversions import from_words, pack, to_words, unpack
 from .emit import F32, F64, I1, I8, I32, I64, predicated_ptx, primitive, ptx
 
-Capability = tuple[int, int]
 _SUFFIXES = {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}
 _FIELD_TYPES = {"float32": F32, "float64": F64, "int32": I32, "uint32": I32, "int64": I64}
 _SHARED = 3  # LLVM's number for the address space.

@@ -60,7 +60,7 @@ def mbarrier_expect(builder: IRBuilder, mbarrier: Value, size: Value) -> None:
 
 @primitive(types.int32, types.int64, types.int64)
 def _mbarrier_try_wait(builder: IRBuilder, mbarrier: Value, parity: Value) -> Value:
-    test = "mbarrier.try_wait.parity.shared::cta.b64 p, [$1], $2;"
+    test = "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [$1], $2;"
     text = f"{{ .reg .pred p; {test} selp.u32 $0, 1, 0, p; }}"
     return ptx(builder, text, builder.trunc(mbarrier, I32), builder.trunc(parity, I32), gives=I32)
 

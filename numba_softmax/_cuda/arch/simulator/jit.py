@@ -57,3 +57,6 @@ def device(function: Function) -> Function:
 
 def no_unroll() -> None:
     """A hint to the compiler means nothing here."""
+
+
+limit_unroll = no_unroll

@@ -3,13 +3,11 @@
 import numpy as np
 
 from ...._operations.interface import Function, Real, State
-from ...._plan.config import state_bytes
+from ...._plan.config import Capability, state_bytes
 from ...._problem.layout import VECTOR_BYTES
 from ...._support.dtypes import DTYPES, SIZES
 from .machine import current
 from .tuples import cast_like
-
-Capability = tuple[int, int]
 
 
 def shared_base() -> int:

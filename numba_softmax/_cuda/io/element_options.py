@@ -10,7 +10,7 @@ from .view import RowView
 
 
 def entries_reader(config: KernelConfig, function: ElementFunction, count: int) -> Function:
-    """Return `read(params, view, index, first, inside)`, which gives `count` entries.
+    """Return `read(params, view, index, first, in_bounds)`, which gives `count` entries.
 
     They are for the vector at `index`, from its element `first` on.
     """
@@ -24,32 +24,32 @@ def _field_reader(config: KernelConfig, name: str, count: int) -> Function:
     if name in scalars:
         k = scalars.index(name)
         convert = DTYPES[config.acc_dtype].type
-        return device(lambda params, view, index, first, inside: convert(params.scalars[k]))
+        return device(lambda params, view, index, first, in_bounds: convert(params.scalars[k]))
 
     operand = config.operation.operands.index(name)
     access = config.accesses[operand]
     address = element_addresser(config, operand)
     at_once = 1 if access == "scalar" else count
     is_shifted = access == "shifted" and at_once > 1
-    read = reader("global", config.dtypes[operand], at_once, config.acc_dtype, 0.0, is_shifted)
+    read = reader("global", config.dtypes[operand], at_once, config.acc_dtype, shifted=is_shifted)
 
     @device
     def read_one(
-        e: int, params: Params, view: RowView, index: int, first: int, inside: bool
+        e: int, params: Params, view: RowView, index: int, first: int, in_bounds: bool
     ) -> Real:
-        return read(address(params, view.origins, index, first + e), inside)[0]
+        return read(address(params, view.origins, index, first + e), in_bounds)[0]
 
     @device
     def read_vector(
-        params: Params, view: RowView, index: int, first: int, inside: bool
+        params: Params, view: RowView, index: int, first: int, in_bounds: bool
     ) -> tuple[Real, ...]:
-        return read(address(params, view.origins, index, 0), inside)
+        return read(address(params, view.origins, index, 0), in_bounds)
 
     return unroll(read_one, count) if at_once == 1 else read_vector
 
 
 def _index_comparer(config: KernelConfig, name: str) -> Function:
-    """Return whether an element is within its row's valid length, or else is its row's target."""
+    """Return the function for `is_valid` (index < valid length) or `is_target` (index = target)."""
     columns_per_thread = config.columns_per_thread
     vector_length = config.vector_length
     of_column = Columns.of(config).getter
@@ -57,7 +57,7 @@ def _index_comparer(config: KernelConfig, name: str) -> Function:
 
     @device
     def compare(
-        e: int, params: Params, view: RowView, index: int, first: int, inside: bool
+        e: int, params: Params, view: RowView, index: int, first: int, in_bounds: bool
     ) -> bool:
         i, column = udivmod(first + e, columns_per_thread)
         if with_valid_length:

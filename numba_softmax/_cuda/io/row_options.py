@@ -1,8 +1,6 @@
 """Reading the options that have one value for a whole row: an operation's `row`."""
 
-from typing import Any
-
-from ..._operations.interface import Function, Real
+from ..._operations.interface import Function, OptionValues, Real
 from ..._plan.config import KernelConfig, Params
 from ..._problem.options import option, row_fields
 from ..._support.dtypes import DTYPES
@@ -18,7 +16,7 @@ def row_options_reader(config: KernelConfig) -> Function:
         return read_columns
 
     @device
-    def read(params: Params, origins: Origins, has_row: bool) -> Any:
+    def read(params: Params, origins: Origins, has_row: bool) -> OptionValues:
         return read_columns(params, origins, has_row)[0]
 
     return read
