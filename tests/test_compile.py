@@ -160,7 +160,7 @@ def test_a_typo_in_device_code_is_traced_to_its_line(
         for name, value in list(vars(user).items()):
             if getattr(value, "__module__", None) == module.__name__ and name.islower():
                 monkeypatch.setattr(user, name, edited[name])
-    with pytest.raises(Exception, match=rf'edited\.py", line {line}\b'):
+    with pytest.raises(Exception, match=rf'edited\.py(", line | \(){line}\b'):
         compiler.to_ptx(plan((9999, 128)).launches[0].config)
 
 

@@ -1,6 +1,7 @@
 """Imports point one way, those inside functions too."""
 
 import ast
+import re
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -57,7 +58,7 @@ def test_no_cycles():
 
 
 def test_layers():
-    private = {path.stem for path in ROOT.glob("_[a-z]*")}
+    private = {name.split(".")[1] for name in FILES if re.match(r"\w+\._[a-z]", name)}
     assert private == set(LAYERS)
     assert not upward_imports(LAYERS, "numba_softmax.")
     assert not upward_imports(CUDA_LAYERS, "numba_softmax._cuda.")

@@ -112,6 +112,12 @@ def assert_within_limits(launch, gpu):
         assert blocks_per_sm * (shared_bytes + 1024) <= gpu.shared_bytes + 1024
 
 
+def test_a_small_array_whose_elements_take_many_registers():
+    options = {"label_smoothing": 0.5}
+    (launch,) = plan((1, 131072), -1, "int8", "cross_entropy", options).launches[-1:]
+    assert_within_limits(launch, HOPPER)
+
+
 def test_a_kernel_that_cannot_serve_names_its_limit():
     with pytest.raises(ValueError, match="at most 1024 elements"):
         plan((2, 1025), kernel="warp")

@@ -8,7 +8,7 @@ from .._support.dtypes import SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
 from .alignment import Alignment, align
-from .build import Gpu, Sync, Tiling, can_stage, part_length_of, vectors_in
+from .build import REGISTERS_PER_SM, Gpu, Sync, Tiling, can_stage, part_length_of, vectors_in
 from .config import WARP, Storage
 
 
@@ -84,6 +84,10 @@ class TilingCosts:
         used = vectors * self.vector_size * self.element_registers
         used += table.COLUMN_REGISTERS * bool(self.threads_across)
         return next(limit for most, limit in table.REGISTER_LIMITS if used <= most)
+
+    def max_threads(self, vectors: int) -> int:
+        """Return the largest block that an SM has the registers for."""
+        return REGISTERS_PER_SM // self.registers(vectors) // WARP * WARP
 
     def in_warps(self, threads_per_row: int, vectors: int, block_size: int) -> Tiling:
         """Return a tiling with several groups in each block."""

@@ -122,7 +122,8 @@ def _on_chip(costs: TilingCosts) -> Tiling | None:
 
 def _in_block(costs: TilingCosts, max_block_size: int) -> Tiling | None:
     vectors = _vectors(costs, halved=costs.is_small)
-    return costs.in_registers(vectors) if costs.threads(vectors) <= max_block_size else None
+    fits = costs.threads(vectors) <= min(max_block_size, costs.max_threads(vectors))
+    return costs.in_registers(vectors) if fits else None
 
 
 def _in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
@@ -137,8 +138,7 @@ def _in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
     block_size = costs.threads(vectors, parts)
     in_registers = costs.in_registers(vectors, parts=parts)
     if not costs.can_stage:
-        fits = block_size * in_registers.registers <= REGISTERS_PER_SM
-        return in_registers if fits or block_size <= table.MAX_CLUSTER_BLOCK_SIZE else None
+        return in_registers if block_size <= costs.max_threads(vectors) else None
     has_many_halves = costs.itemsize == 2 and costs.bytes_per_sm > table.PACKED_BYTES
     if block_size > table.MAX_CLUSTER_BLOCK_SIZE or costs.threads_across or has_many_halves:
         return _staged(costs, sizes)
@@ -152,7 +152,8 @@ def _in_small_cluster(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
     most = min(most, max(costs.threads(_vectors(costs)) // WARP, sizes[0]))
     parts = max(size for size in sizes if size <= most)
     for vectors in (_vectors(costs, halved=True), _vectors(costs)):
-        if costs.threads(vectors, parts) <= table.MAX_SMALL_BLOCK_SIZE:
+        max_block_size = min(table.MAX_SMALL_BLOCK_SIZE, costs.max_threads(vectors))
+        if costs.threads(vectors, parts) <= max_block_size:
             return costs.in_registers(vectors, parts=parts)
     return None
 
@@ -203,7 +204,7 @@ def _online(costs: TilingCosts) -> Tiling:
     if costs.per_row and _has_many_rows(costs):
         block_size = next(size for most, size in table.READ_ONLY_BLOCK_SIZES if row_threads <= most)
     else:
-        block_size = min(row_threads, table.ONLINE_BLOCK_SIZE)
+        block_size = min(row_threads, table.ONLINE_BLOCK_SIZE, costs.max_threads(vectors))
     return costs.in_blocks("streamed", block_size, vectors)
 
 

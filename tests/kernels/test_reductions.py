@@ -123,7 +123,7 @@ def test_block(check, name, threads):
 
 @pytest.mark.parametrize(
     ("name", "threads", "blocks"),
-    each_with([(32, 3), (64, 2), (32, 1), (32, 5), (96, 7), (32, 16)]),
+    each_with([(32, 3), (64, 2), (32, 4), (32, 5), (96, 7), (32, 16)]),
 )
 def test_cluster(check, name, threads, blocks):
     check("cluster", [name], threads, blocks, times=5)  # The fifth is the first to reuse a parity.

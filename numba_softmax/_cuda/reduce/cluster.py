@@ -2,7 +2,8 @@
 
 Each block reduces its own threads, and stores its state into a slot in every block, itself too.
 Those remote stores count their bytes on the receiver's mbarrier, so a block waits only for its own
-slots to fill, and never for a barrier over the whole cluster. The cluster lies along the grid's y.
+slots to fill, and never for a barrier over the whole cluster. The cluster lies along the grid's y,
+and has at least two blocks.
 """
 
 from typing import NamedTuple

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from ..._arrays.views import unbroadcast
 from ..._plan import table
 from ..._support import threads
@@ -31,11 +29,15 @@ class Chunks(NamedTuple):
         return math.prod(self.counts)
 
     def position(self, number: int) -> tuple[int, ...]:
-        return tuple(map(int, np.unravel_index(number, self.counts)))
+        position = []
+        for count in reversed(self.counts):
+            number, index = divmod(number, count)
+            position.append(index)
+        return tuple(reversed(position))
 
     def slices(self, number: int) -> Slices:
         axes = zip(self.position(number), self.shape, strict=True)
-        return tuple(slice(n * size, (n + 1) * size) for n, size in axes)
+        return tuple([slice(n * size, (n + 1) * size) for n, size in axes])
 
     def for_each(self, task: Callable[[int], object]) -> None:
         """Call `task` with each chunk's number, on a thread for each slot."""

@@ -66,7 +66,7 @@ class HostCall(NamedTuple):
         if self.operation.fusion.causal:
             valid_length += slices[-2].start - slices[-1].start
         views = tuple([sliced(array, slices) for array in self.arrays])
-        return self._replace(arrays=views, valid_length=valid_length)
+        return HostCall(self.operation, views, self.axes, self.scalars, valid_length)
 
     def layout(self) -> Layout:
         layout = layout_of(self.operation, [spec_of(array) for array in self.arrays], self.axes)

@@ -44,11 +44,13 @@ class ChunkShards(NamedTuple):
         def reduce_chunk(number: int) -> None:
             slices = self.chunks.slices(number)
             position = self.chunks.position(number)
-            place = [position[a] if a in self.axes else each for a, each in enumerate(slices)]
+            place = [
+                slice(n, n + 1) if a in self.axes else slices[a] for a, n in enumerate(position)
+            ]
             chunk = call.chunk(slices)
             compute = partial(_compute, self.run_on_gpu, chunk)
             of_chunk = sharded.partial(compute, chunk.inputs, chunk.options, acc_dtype)
-            states[(slice(None), *place)] = of_chunk.squeeze(tuple(1 + a for a in self.axes))
+            states[(slice(None), *place)] = of_chunk
 
         self.chunks.for_each(reduce_chunk)
         return states
@@ -86,7 +88,7 @@ def _compute(
         shape = [1 if axis in call.axes else size for axis, size in enumerate(call.shape)]
         outputs = tuple(np.empty(shape, dtype) for _ in operation.row_outputs)
     arrays = (*inputs, outputs[0], *option_arrays, *outputs[1:])
-    run(call._replace(operation=operation, arrays=arrays, scalars=scalars))
+    run(HostCall(operation, arrays, call.axes, scalars, call.valid_length))
     return outputs
 
 
