@@ -1,15 +1,13 @@
-"""What a call costs apart from its kernel: host time, compiling, and the gap between launches.
+"""What lies around the kernels: compiling, memory that grows, and the gap between launches.
 
 python -m benchmarks.overhead
 """
 
 import os
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 
 import torch
 
@@ -29,29 +27,6 @@ x = torch.zeros(64, 4096, device="cuda"); torch.cuda.synchronize()
 start = time.perf_counter(); ns.softmax(x); torch.cuda.synchronize()
 print(time.perf_counter() - start)
 """
-
-
-def host_time():
-    x = torch.randn(8, 128, device="cuda")
-    out = torch.empty_like(x)
-    calls = {
-        "torch.softmax": lambda: torch.softmax(x, -1),
-        "softmax": lambda: ns.softmax(x),
-        "softmax, out=": lambda: ns.softmax(x, out=out),
-    }
-    times = {name: [] for name in calls}
-    for _ in range(21):
-        for name, call in calls.items():
-            torch.cuda.synchronize()
-            start = time.perf_counter()
-            for _ in range(500):
-                call()
-            times[name].append((time.perf_counter() - start) / 500)
-    medians = {name: statistics.median(each) for name, each in times.items()}
-    for name, seconds in medians.items():
-        print(
-            f"host time, {name}: {seconds * 1e6:.1f} us, {seconds / medians['torch.softmax']:.2f} x"
-        )
 
 
 def first_calls():
@@ -102,7 +77,6 @@ def dependent_launch():
 
 if __name__ == "__main__":
     print(driver.gpu_of(0).name)
-    host_time()
     growth()
     first_calls()
     dependent_launch()

@@ -166,5 +166,4 @@ class _ChunkShards:
         **axes: int,
     ) -> da.Array:
         meta = np.empty_like(unmasked(self.x._meta), DTYPES[dtype], shape=(0,) * len(chunks))
-        token = f"{self.tasks.name}-{task.__name__}"
-        return da.map_blocks(task, *arrays, chunks=chunks, meta=meta, token=token, **axes)
+        return da.map_blocks(task, *arrays, chunks=chunks, meta=meta, **axes)

@@ -1,7 +1,7 @@
 import gc
 import os
+import signal
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -56,14 +56,8 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
-def compile_for(monkeypatch):
-    """Return a function that gives the kernel compiler, aimed at a GPU that need not be here."""
-    pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
-    from numba_softmax._cuda import compile
-
-    def aim_at(gpu):  # Numba asks the current GPU what to compile device functions for.
-        device = SimpleNamespace(compute_capability=gpu.capability)
-        monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
-        return compile
-
-    return aim_at
+def ctrl_c():
+    """Make Ctrl-C raise, which it does not in a job that a script has put in the background."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)

@@ -1,15 +1,19 @@
 """Arguments, results and errors of the public functions, on host arrays."""
 
+import os
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import numba_softmax as ns
 from numba_softmax._cuda import presence
 from numba_softmax._support import exp64
 
+from .plans import TURING, plan
 from .reference import assert_right, logits
 from .targets import HAS_GPU
 
@@ -93,6 +97,11 @@ def test_an_out_that_is_also_a_bias_along_the_rows():
         ({"out": [[0.0] * 5] * 3}, TypeError, "out must be an array"),
         ({"out": np.broadcast_to(0.0, (3, 5))}, ValueError, "out is read-only"),
         ({"out": np.ndarray((3, 5), strides=(0, 8))}, ValueError, "out is a broadcast view"),
+        ({"out": np.ndarray((3, 5), strides=(16, 8))}, ValueError, "elements share memory"),
+        ({"x": scipy.sparse.csr_array(X)}, TypeError, "x is a sparse csr_array; pass x.todense"),
+        ({"axis": 10**30}, np.exceptions.AxisError, "is out of bounds"),
+        ({"scale": 10**400}, ValueError, "scale is too large"),
+        ({"sinks": 10**400}, ValueError, "sinks is too large"),
         ({"kernel": "fast"}, ValueError, "kernel must be None or one of warp"),
         ({"kernel": "warp", "device": "cpu"}, ValueError, "device cannot be"),
         ({"device": "gpu"}, ValueError, "device must be"),
@@ -124,18 +133,88 @@ def test_without_a_gpu():
             ns.softmax(X, **options)
 
 
+class Driver:
+    """A driver for CUDA 12.8, with a GPU of compute capability 3.0."""
+
+    def cuInit(self, flags):
+        return 0
+
+    def cuDriverGetVersion(self, version):
+        version._obj.value = 12080
+
+    def cuCtxGetDevice(self, device):
+        return 201  # There is no context.
+
+    def cuDeviceComputeCapability(self, major, minor, device):
+        major._obj.value = 3
+
+
 def test_a_driver_without_the_extra_warns(monkeypatch):
-    class Driver:
-        def cuInit(self, flags):
-            return 0
-
-        def cuDriverGetVersion(self, version):
-            version._obj.value = 12080
-
-    monkeypatch.setattr(presence.ctypes, "CDLL", lambda name: Driver())
+    monkeypatch.setattr(presence, "driver_library", Driver)
     monkeypatch.setattr(presence, "find_spec", lambda name: None)
     with pytest.warns(RuntimeWarning, match=r"without its \[cu12\] extra"):
         assert "[cu12]" in presence.obstacle.__wrapped__()
+
+
+def test_a_gpu_that_the_toolkit_cannot_compile_for(monkeypatch):
+    pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
+    from numba_softmax._cuda.cache import cubin_for
+
+    monkeypatch.setattr(presence, "driver_library", Driver)
+    with pytest.warns(RuntimeWarning, match=r"capability 3\.0.*so host arrays run on the CPU"):
+        assert presence.obstacle.__wrapped__()
+    config = plan((9, 9), gpu=TURING._replace(capability=(3, 0))).launches[0].config
+    with pytest.raises(RuntimeError, match=r"install .*\[cu12\].*copy the arrays to the host"):
+        cubin_for(config)
+
+
+@pytest.mark.skipif(presence.SIMULATED, reason="the simulator takes every array")
+def test_a_small_host_array_does_not_look_for_a_gpu(monkeypatch):
+    looked = []
+    monkeypatch.setattr(presence, "obstacle", lambda: looked.append(1) or "it is away")
+    assert_right(ns.softmax(X), "softmax", X)
+    assert re.search(
+        r"cpu: x is on the host and has 60 bytes, and under \d+ MiB", repr(ns.explain(X))
+    )
+    assert not looked
+    assert repr(ns.explain(np.broadcast_to(X, (2**22, 3, 5)))) == "Plan(cpu: it is away)"
+
+
+@pytest.mark.exhaustive
+def test_ctrl_c_while_numba_is_first_imported(tmp_path):
+    script = """
+import signal, sys, numba_softmax as ns
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == "numba.core.dispatcher":
+        signal.raise_signal(signal.SIGINT)
+sys.addaudithook(interrupt)
+try:
+    ns.softmax([0, 0.], device="cpu")
+except KeyboardInterrupt:
+    print(ns.softmax([0, 0.], device="cpu"))
+"""
+    environment = {**os.environ, "NUMBA_SOFTMAX_CACHE_DIR": str(tmp_path)}
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], env=environment) == b"[0.5 0.5]\n"
+    )
+
+
+def test_an_out_that_numpy_can_only_copy():
+    class Copying:
+        def __array__(self, dtype=None, copy=None):
+            return X.copy()
+
+        def __dlpack__(self):
+            raise BufferError
+
+    with pytest.raises(TypeError, match="out is a Copying, which gives NumPy only a copy"):
+        ns.softmax(X, out=Copying())
+
+
+def test_an_out_whose_rows_interleave_without_overlapping():
+    out = np.ndarray((3, 5), np.float32, np.zeros(99, np.float32), strides=(20, 12))
+    assert_right(ns.softmax(X, out=out), "softmax", X)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])

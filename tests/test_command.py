@@ -1,13 +1,14 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from numba_softmax._cli import command
+from numba_softmax._cli import accuracy, command
 
-from .reference import assert_right, logits
-from .targets import SIMULATOR
+from .reference import assert_right, exact, logits
+from .targets import SIMULATOR, extra_memory
 
 
 def run(capsys, *arguments):
@@ -65,6 +66,8 @@ def test_a_forced_kernel_in_the_simulator():
         (["missing.npy"], "No such file"),
         (["text.npy"], "text.npy is not a .npy file"),
         (["empty.npy"], "empty.npy is not a .npy file"),
+        (["unclosed.npy"], "unclosed.npy is not a .npy file"),
+        (["--shape", "4", "--axis", "9" * 30], "is out of bounds"),
         (["complex.npy"], "complex128"),
         (["complex.npy", "--shape", "2"], "not allowed with"),
         (["--shape", "4,-1"], "expected sizes such as"),
@@ -79,10 +82,22 @@ def test_bad_input_gets_one_line(capsys, tmp_path, monkeypatch, arguments, messa
     (tmp_path / "text.npy").write_text("1,2,3\n4,5,6\n")
     (tmp_path / "empty.npy").touch()
     np.save("complex.npy", np.zeros(3, complex))
+    Path("unclosed.npy").write_bytes(Path("complex.npy").read_bytes().replace(b"}", b" "))
     status, _, complaint = run(capsys, *arguments)
     assert status != 0
     assert complaint.count("\n") == 1
     assert message in complaint
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((900, 500), 1), ((3, 150000), 0), ((450000,), 0)])
+def test_the_check_goes_through_all_of_an_array_in_pieces(monkeypatch, shape, axis):
+    monkeypatch.setattr(accuracy, "PIECE_ELEMENTS", 2000)
+    x = logits(shape)
+    y = exact("softmax", x, axis=axis)[0].astype(np.float32)
+    assert accuracy.worst_error(x, y, axis)[0] < 1e-7
+    y.flat[-1] *= 1.01
+    assert accuracy.worst_error(x, y, axis)[0] == pytest.approx(0.01, rel=1e-3)
+    assert extra_memory(lambda: accuracy.worst_error(x, y, axis)) < x.nbytes / 4
 
 
 def test_a_wrong_result_fails_the_check(capsys, monkeypatch):

@@ -16,6 +16,8 @@ from .targets import SIMULATED
 from .tiers import case, exhaustive
 
 pytestmark = pytest.mark.skipif(SIMULATED, reason="the simulator's process cannot compile")
+pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
+compiler = None if SIMULATED else importlib.import_module("numba_softmax._cuda.compile")
 
 GPUS = (HOPPER, TURING, BLACKWELL, AMPERE)
 CALLS = {
@@ -50,24 +52,24 @@ FLOAT64 = r"(add|sub|mul|fma|div|max|setp)[.a-z]*\.f64"
         for gpu in GPUS
     ],
 )
-def test_wide_accesses_registers_only_and_no_float64(compile_for, gpu, call):
+def test_wide_accesses_registers_only_and_no_float64(gpu, call):
     launches = plan(**call, gpu=gpu).launches
     assert call is not CALLS["two launches"] or len(launches) == 2
     for config, *_ in launches:
-        ptx = compile_for(gpu).to_ptx(config)
+        ptx = compiler.to_ptx(config)
         assert re.search(r"ld\.global[.a-z]*\.v4|cp\.async", ptx)
         stores = config.which_launch != "first" and not config.operation.per_row
         assert bool(re.search(r"st\.global[.a-z]*\.v4", ptx)) == stores
         assert ".local" not in ptx
         assert not re.search(FLOAT64, ptx)
         assert ("griddepcontrol" in ptx) == (gpu.capability >= (9, 0))
-        assert compile_for(gpu).assemble(ptx, config).startswith(b"\x7fELF")
+        assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("shape", [(9999, 1024), exhaustive((999, 4096)), exhaustive((99, 2**17))])
-def test_one_exponential_for_each_element_and_it_has_base_e(compile_for, shape):
+def test_one_exponential_for_each_element_and_it_has_base_e(shape):
     config = plan(shape).launches[0].config
-    ptx = compile_for(HOPPER).to_ptx(config)
+    ptx = compiler.to_ptx(config)
     exponents = re.findall(r"ex2\.approx\.ftz\.f32 \S+, (\S+);", ptx)
     elements = config.fragment_shape[-1]
     assert elements < len(exponents) <= elements + 4  # One for each rescaling of a sum.
@@ -77,16 +79,16 @@ def test_one_exponential_for_each_element_and_it_has_base_e(compile_for, shape):
 
 
 @pytest.mark.parametrize("dtype", ["float64", exhaustive("int8")])
-def test_float64_stays_in_registers(compile_for, dtype):
-    ptx = compile_for(HOPPER).to_ptx(plan((999, 4096), dtype=dtype).launches[0].config)
+def test_float64_stays_in_registers(dtype):
+    ptx = compiler.to_ptx(plan((999, 4096), dtype=dtype).launches[0].config)
     assert "fma.rn.f64" in ptx
     assert ".local" not in ptx
 
 
-def test_cross_entropy_stays_in_registers(compile_for):
+def test_cross_entropy_stays_in_registers():
     options = {"targets": dense_spec((999,), "int64"), "ignore_index": -100.0}
     chosen = plan((999, 50257), -1, "float32", "cross_entropy", options, ("target_weight",))
-    ptx = compile_for(HOPPER).to_ptx(chosen.launches[0].config)
+    ptx = compiler.to_ptx(chosen.launches[0].config)
     assert re.search(r"ld\.global[.a-z]*\.v4", ptx)
     assert ".local" not in ptx
 
@@ -100,13 +102,13 @@ def test_cross_entropy_stays_in_registers(compile_for):
         for shape, axis in (((9, 50000), 1), ((2000, 512), 0))
     ],
 )
-def test_other_states_stay_in_registers(compile_for, operation, mode, shape, axis):
+def test_other_states_stay_in_registers(operation, mode, shape, axis):
     for config, *_ in plan(
         shape, axis, operation=operation, mode=mode, options=_state(operation, mode)
     ).launches:
-        ptx = compile_for(HOPPER).to_ptx(config)
+        ptx = compiler.to_ptx(config)
         assert ".local" not in ptx
-        assert compile_for(HOPPER).assemble(ptx, config).startswith(b"\x7fELF")
+        assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
 
 
 def _state(operation, mode):
@@ -114,16 +116,15 @@ def _state(operation, mode):
     return {f"state_{k}": dense_spec((1, 1), "float64") for k in range(size)}
 
 
-def test_a_given_state_spares_the_reduction(compile_for):
+def test_a_given_state_spares_the_reduction():
     chosen = plan((9999, 4096), mode="apply", options=_state("softmax", "apply"))
-    ptx = compile_for(HOPPER).to_ptx(chosen.launches[0].config)
+    ptx = compiler.to_ptx(chosen.launches[0].config)
     assert "shfl" not in ptx
     assert "max.f32" not in ptx
 
 
 @pytest.mark.parametrize("scope", [exhaustive("warp"), exhaustive("block"), "cluster"])
-def test_repeated_reductions_stay_in_registers(compile_for, monkeypatch, scope):
-    compiler = compile_for(HOPPER)
+def test_repeated_reductions_stay_in_registers(monkeypatch, scope):
     kernel = reduction_kernel(scope, [REDUCTIONS["arg-max"], REDUCTIONS["counts"]])
     monkeypatch.setattr(compiler, "kernel_for", lambda config: kernel)
     config = plan((9, 9)).launches[0].config
@@ -146,10 +147,7 @@ def test_repeated_reductions_stay_in_registers(compile_for, monkeypatch, scope):
         exhaustive("kernels.warp", "udivmod(cuda.grid(1),", "udivmod(cuda.grid(1), 0,"),
     ],
 )
-def test_a_typo_in_device_code_is_traced_to_its_line(
-    compile_for, monkeypatch, module, right, wrong
-):
-    compiler = compile_for(HOPPER)
+def test_a_typo_in_device_code_is_traced_to_its_line(monkeypatch, module, right, wrong):
     module = importlib.import_module(f"numba_softmax._cuda.{module}")
     source = inspect.getsource(module)
     line = source[: source.index(right)].count("\n") + 1
@@ -160,28 +158,29 @@ def test_a_typo_in_device_code_is_traced_to_its_line(
         for name, value in list(vars(user).items()):
             if getattr(value, "__module__", None) == module.__name__ and name.islower():
                 monkeypatch.setattr(user, name, edited[name])
-    with pytest.raises(Exception, match=rf'edited\.py(", line | \(){line}\b'):
+    with pytest.raises(Exception, match=rf'edited\.py", line {line}\b'):
         compiler.to_ptx(plan((9999, 128)).launches[0].config)
 
 
-def test_the_ladder_is_in_float32_and_its_last_step_in_registers(compile_for):
+def test_the_ladder_is_in_float32_and_its_last_step_in_registers():
     from numba import float32
 
     from numba_softmax.ladder import _kernels
 
-    cuda = compile_for(HOPPER).cuda
+    cuda = compiler.cuda
     matrix = float32[:, ::1]
     for kernel in (_kernels.shared_memory, _kernels.warps_per_block, _kernels.rows_per_warp(16)):
-        ptx, _ = cuda.compile(kernel, (matrix, matrix), device=False, cc=(9, 0), abi="numba")
+        with compiler.compiling_for((9, 0)):
+            ptx, _ = cuda.compile(kernel, (matrix, matrix), device=False, cc=(9, 0), abi="numba")
         assert ".f64" not in ptx
         assert ".local" not in ptx
 
 
-def test_every_instruction_has_a_twin_in_the_simulator(compile_for):
+def test_every_instruction_has_a_twin_in_the_simulator():
     from numba_softmax._cuda.arch import ptx, simulator
 
     assert ptx.__all__ == simulator.__all__
 
 
-def test_numpy_is_left_as_it_was_found(compile_for):
+def test_numpy_is_left_as_it_was_found():
     assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")

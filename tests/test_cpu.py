@@ -186,7 +186,7 @@ def test_an_error_in_any_thread_ends_the_call():
     assert len(done) < 10**7
 
 
-def test_ctrl_c_while_waiting_for_a_helper_still_waits():
+def test_ctrl_c_while_waiting_for_a_helper_still_waits(ctrl_c):
     caller, started, ended = threading.get_ident(), threading.Event(), threading.Event()
 
     def task(number):

@@ -17,7 +17,12 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 EXAMPLES = {page: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES}
-MODULES = {"ns": "numba_softmax", "nt": "numba_softmax.torch", "nd": "numba_softmax.dask"}
+MODULES = {
+    "ns": "numba_softmax",
+    "nt": "numba_softmax.torch",
+    "nd": "numba_softmax.dask",
+    "nj": "numba_softmax.jax",
+}
 
 
 def check_readme(made, printed):
@@ -54,7 +59,7 @@ def test_examples_give_right_results(page, request, capsys):
     request.addfinalizer(lambda: [OPERATIONS.pop(name) for name in set(OPERATIONS) - known])
     made = {"__name__": "example"}
     for example in EXAMPLES[page]:
-        for optional in re.findall(r"^import (torch|dask)", example, re.MULTILINE):
+        for optional in re.findall(r"^import (torch|dask|jax)", example, re.MULTILINE):
             pytest.importorskip(optional)
         exec(example, made)
     if page.name in CHECKS:
@@ -80,9 +85,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize(("prefix", "name"), [("ns", "api"), ("nt", "torch"), ("nd", "host")])
+@pytest.mark.parametrize(
+    ("prefix", "name"), [("ns", "api"), ("nt", "torch"), ("nd", "host"), ("nj", "jax")]
+)
 def test_signatures(prefix, name):
-    pytest.importorskip({"nt": "torch", "nd": "dask"}.get(prefix, "numpy"))
+    pytest.importorskip({"nt": "torch", "nd": "dask", "nj": "jax"}.get(prefix, "numpy"))
     module, text = importlib.import_module(MODULES[prefix]), (ROOT / f"docs/{name}.md").read_text()
     for group, arguments in re.findall(r"# (\w+): +(.*)", (ROOT / "docs/api.md").read_text()):
         text = text.replace(group, arguments)

@@ -4,13 +4,15 @@ The arrays are host tensors that claim to be on a GPU. Nothing computes their re
 """
 
 import ctypes
+import threading
+import weakref
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._runtime import device
+from numba_softmax._runtime import device, prepared
 
 from .plans import HOPPER
 
@@ -29,7 +31,9 @@ class RecordingDriver:
         self.launch_configs = {}  # By their addresses.
         self.launches = []
         self.current_context = CONTEXT
+        self.recorded = []  # Each tensor's address, and the stream that it was recorded on.
         self.status = 0
+        self.fits = lambda launch: True
 
     def load(self, config, device):
         self.configs.append(config)
@@ -38,6 +42,9 @@ class RecordingDriver:
     def note(self, launch_config):
         self.launch_configs[launch_config.getPtr()] = launch_config
         return launch_config
+
+    def record_stream(self, tensor, device, stream):
+        self.recorded.append((tensor.data_ptr(), stream))
 
     @contextmanager
     def using(self, device):
@@ -83,10 +90,13 @@ def read_like(example, pointers):
 def driver(monkeypatch):
     from numba_softmax._arrays.torch import Torch
     from numba_softmax._cuda import driver, launch
+    from numba_softmax.torch import _direct
 
     recorder = RecordingDriver()
-    monkeypatch.setattr(Torch, "on_gpu", lambda self, array: True)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(_direct, "_current_stream", lambda device: STREAM)
     monkeypatch.setattr(Torch, "stream", lambda self, array: STREAM)
+    monkeypatch.setattr(Torch, "record_stream", recorder.record_stream)
     monkeypatch.setattr(driver, "gpu_of", lambda device: HOPPER)
     monkeypatch.setattr(driver, "context", lambda device: CONTEXT)
     monkeypatch.setattr(driver, "using", recorder.using)
@@ -94,8 +104,10 @@ def driver(monkeypatch):
     monkeypatch.setattr(launch, "driver_library", lambda: recorder)
     launch_config = launch._launch_config
     monkeypatch.setattr(launch, "_launch_config", lambda each: recorder.note(launch_config(each)))
+    monkeypatch.setattr(launch, "_fits", lambda each, device: recorder.fits(each))
     yield recorder
-    device._prepare.cache_clear()
+    _direct._prepare.cache_clear()
+    prepared.prepare.cache_clear()
     device._prepare_plain.cache_clear()
 
 
@@ -158,6 +170,18 @@ def test_a_mean_loss_takes_the_rows_losses_and_weights(driver):
     assert mean.config.dtypes == ("float32", "float32", "bfloat16")
 
 
+def test_a_training_step_is_three_launches_on_autograds_own_tensors(driver):
+    from numba_softmax import torch as nt
+
+    x, targets = torch.empty(8, 100, requires_grad=True), torch.zeros(8, dtype=torch.int64)
+    loss = nt.cross_entropy(x, targets)
+    (gradient,) = torch.autograd.grad(loss, x)
+    rows, mean, backward = driver.launches
+    assert (rows.params.addresses[0], mean.params.addresses[2]) == addresses(x, loss)
+    assert backward.params.addresses[:2] == addresses(x, gradient)
+    assert {each.stream for each in driver.launches} == {STREAM}
+
+
 def test_another_context_is_left_as_it_was(driver):
     driver.current_context = 0xBAD
     ns.softmax(torch.empty(3, 5))
@@ -186,3 +210,86 @@ def test_a_failed_launch_is_an_error(driver):
     driver.status = int(cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY)
     with pytest.raises(MemoryError, match="the GPU is out of memory"):
         ns.softmax(torch.empty(3, 5))
+
+
+def test_a_wrapper_tensor_launches_nothing(driver):
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.empty(3, 5)
+    with pytest.raises(TypeError, match="x is a FakeTensor"):
+        ns.softmax(fake)
+    with pytest.raises(TypeError, match="bias is a FakeTensor"):
+        ns.softmax(torch.empty(3, 5), bias=fake)
+    assert not driver.launches
+
+
+def test_operands_are_recorded_on_a_stream_that_is_not_their_own(driver):
+    x, out = torch.empty(2, 3, 5)
+    ns.softmax(x, out=out)
+    assert not driver.recorded
+    ns.softmax(x, out=out, stream=7)
+    assert driver.recorded == [(x.data_ptr(), 7), (out.data_ptr(), 7)]
+
+
+def test_a_gpu_with_smaller_clusters_and_no_room_for_a_cooperative_grid(driver):
+    driver.fits = lambda launch: (
+        not launch.is_cooperative and (launch.config.scope != "cluster" or launch.grid[1] <= 4)
+    )
+    for shape in ((4, 128256), (1, 2**21)):
+        assert not driver.fits(ns.explain(torch.empty(shape)).launches[0])
+        ns.softmax(torch.empty(shape))
+    for made in driver.launches:
+        assert "COOPERATIVE" not in made.attributes
+        assert "CLUSTER_DIMENSION" not in made.attributes or made.grid[1] <= 4
+
+
+@pytest.fixture
+def driver_calls(monkeypatch):
+    """Every other call of the driver, by name and with its arguments. Each succeeds."""
+    from numba_softmax._cuda import driver
+
+    calls = []
+
+    class Bindings:
+        CUresult = cu.CUresult
+
+        def __getattr__(self, name):
+            return lambda *arguments: calls.append((name, *arguments)) or (0, 0xA0)
+
+    monkeypatch.setattr(driver, "cu", Bindings())
+    monkeypatch.setattr(driver, "context", lambda device: CONTEXT)
+    monkeypatch.setattr(driver, "device_of", lambda address: 0)
+    return calls
+
+
+def test_memory_on_a_gpu_without_pools(driver_calls, monkeypatch):
+    from numba_softmax._cuda import driver
+
+    monkeypatch.setattr(driver, "attribute", lambda device, name: name != "MEMORY_POOLS_SUPPORTED")
+    driver.Buffer(64, 0, STREAM)
+    of_memory = [call for call in driver_calls if call[0].startswith("cuMem")]
+    assert of_memory == [("cuMemAlloc", 64), ("cuMemFree", 0xA0)]
+
+
+def test_a_given_stream_waits_for_a_numba_arrays_own(driver_calls):
+    from numba_softmax._arrays.numba import LIBRARY
+
+    memory = SimpleNamespace(device_pointer=256)
+    x = SimpleNamespace(gpu_data=memory, stream=STREAM, shape=(3,), strides=(4,), dtype="float32")
+    LIBRARY.describe("x", x, 7)
+    assert ("cuEventRecord", 0xA0, STREAM) in driver_calls
+    assert ("cuStreamWaitEvent", 7, 0xA0, 0) in driver_calls
+
+
+def test_memory_is_held_until_the_stream_is_done_with_it(monkeypatch):
+    from numba_softmax._cuda import in_flight
+
+    done, freed, memory = threading.Event(), threading.Event(), torch.empty(1)
+    monkeypatch.setattr(in_flight, "Event", lambda device, stream: done)
+    monkeypatch.setattr(in_flight, "is_capturing", lambda stream: False)
+    monkeypatch.setattr(in_flight.cu, "cuThreadExchangeStreamCaptureMode", lambda mode: None)
+    weakref.finalize(memory, freed.set)
+    in_flight.hold(memory, 0, STREAM)
+    del memory
+    assert not freed.is_set()
+    done.set()
+    assert freed.wait(10)

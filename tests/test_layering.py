@@ -11,7 +11,7 @@ import numba_softmax
 ROOT = Path(numba_softmax.__file__).parent
 # Each layer may import from itself and from those before it.
 LAYERS = ["_support", "_operations", "_problem", "_plan", "_cpu", "_cuda", "_arrays", "_runtime"]
-LAYERS += ["_api", "_cli"]
+LAYERS += ["_autodiff", "_api", "_cli"]
 CUDA_LAYERS = ["arch", "io", "reduce", "kernels"]
 
 

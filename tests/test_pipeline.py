@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import numba_softmax as ns
-from numba_softmax._arrays.views import placeholder, unbroadcast
+from numba_softmax._arrays.views import unbroadcast
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.fusion import Fusion
 from numba_softmax._plan import table
@@ -33,12 +33,10 @@ def test_chunks_fit_in_a_slot_and_cover_the_array(data):
     shape = shape if math.prod(shape) < 2**50 else shape[:2]
     axes = tuple(data.draw(st.sets(st.integers(0, len(shape) - 1))))
     order = data.draw(st.permutations(range(1, len(shape) + 1)))
-    x = placeholder(
-        4096, dense_spec(shape, np.dtype(data.draw(st.sampled_from(FLOATS))).name, order)
-    )
-    bias = placeholder(
-        4096, dense_spec(tuple(data.draw(st.sampled_from([1, n])) for n in shape), "int64")
-    )
+    x = dense_spec(shape, np.dtype(data.draw(st.sampled_from(FLOATS))).name, order).placeholder()
+    bias = dense_spec(
+        tuple(data.draw(st.sampled_from([1, n])) for n in shape), "int64"
+    ).placeholder()
     call = HostCall(
         FusedOperation("softmax", Fusion((), ("bias",))),
         (x, x, np.broadcast_to(bias, shape)),
@@ -62,7 +60,7 @@ def test_chunks_fit_in_a_slot_and_cover_the_array(data):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
-def test_ctrl_c_stops_a_long_call_and_the_next_one_works(device):
+def test_ctrl_c_stops_a_long_call_and_the_next_one_works(device, ctrl_c):
     x = sliding_window_view(logits(2**20 + 2**16), 2**20)  # 256 GiB, made of 4 MiB.
     out, small = np.full(len(x), np.nan, np.float32), x[:9]
     ns.logsumexp(small, device=device)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -66,3 +67,22 @@ def test_training():
     seen = made["weights"].detach().sum(-1).numpy()
     expected = (-seen * (1 - seen)).sum((0, 2))
     np.testing.assert_allclose(made["learned_sinks"].grad.ravel(), expected, rtol=2e-5)
+
+
+@pytest.mark.exhaustive
+def test_log_probabilities_of_bfloat16_logits():
+    made = follow("Token")
+    made["logits"] = made["logits"].astype(ml_dtypes.bfloat16)
+    exec(re.findall(r"^log_probabilities = .*?^\)", PAGE.read_text(), re.DOTALL | re.M)[0], made)
+    expected = exact("log_softmax", made["logits"][1, 2])[0][made["tokens"][1, 3]]
+    assert made["log_probabilities"][1, 2] == pytest.approx(float(expected), rel=2e-5)
+
+
+@pytest.mark.exhaustive
+def test_a_language_models_loss():
+    torch = pytest.importorskip("torch")
+    made = follow("A Hugging Face")
+    logits, labels = torch.tensor(made["logits"]).bfloat16(), torch.arange(12).view(2, 6)
+    expected = torch.nn.functional.cross_entropy(logits[:, :-1].float().mT, labels[:, 1:])
+    torch.testing.assert_close(made["causal_lm_loss"](logits, labels, 1000), expected)
+    torch.testing.assert_close(made["causal_lm_loss"](logits, labels, 1000, 20), expected / 2)

@@ -1,8 +1,14 @@
 """The PyTorch operators against PyTorch's own, on CPU tensors and on a GPU's."""
 
+import subprocess
+import sys
+import warnings
 from functools import partial
 
 import pytest
+
+import numba_softmax as ns
+from numba_softmax._plan import table
 
 from .reference import assert_right
 from .targets import needs_gpu
@@ -11,7 +17,12 @@ from .tiers import exhaustive
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
+from torch._subclasses import FakeTensorMode  # noqa: E402
+from torch.autograd import forward_ad  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+
 from numba_softmax import torch as nt  # noqa: E402
+from numba_softmax.torch import _override  # noqa: E402
 
 FUNCTIONS = ("softmax", "log_softmax", "logsumexp")
 # With options, each function compiles for many seconds.
@@ -119,30 +130,23 @@ def test_gradcheck_of_cross_entropy(device):
     assert torch.autograd.gradcheck(function, leaf(3, 5))
 
 
-@pytest.mark.parametrize("name", [*WITH_OPTIONS, "cross_entropy"])
+@pytest.mark.parametrize("name", [*WITH_OPTIONS, exhaustive("cross_entropy")])
 def test_opcheck(device, name):
-    x, (scale, softcap, where, causal, temperature) = (
-        leaf(6, 2, 5).transpose(0, 1),
-        constants().values(),
-    )
-    logits = scale, softcap, leaf(2, 1, 5), where, causal, None, temperature, leaf(2, 1, 1)
-    arguments = {
-        "logsumexp": ([-1], x.dtype, False, None, False, *logits),
-        "cross_entropy": (
-            torch.randint(6, (2, 5)),
-            x.dtype,
-            "mean",
-            torch.rand(6).double(),
-            7,
-            0.2,
-            None,
-            None,
-            None,
-        ),
-    }.get(name, ([-1], x.dtype, *logits))
-    operator = getattr(torch.ops.numba_softmax, name).default
-    outcomes = torch.library.opcheck(operator, (x.detach().requires_grad_(), *arguments))
-    assert set(outcomes.values()) == {"SUCCESS"}
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments, keywords):
+            if function is operator:
+                self.arguments = arguments
+            return function(*arguments, **keywords)
+
+    operator = torch.ops.numba_softmax.call.default
+    x = leaf(6, 2, 5).transpose(0, 1).detach().requires_grad_()
+    with Recorder() as recorder:
+        if name == "cross_entropy":
+            weight = torch.rand(6).double()
+            nt.cross_entropy(x, torch.randint(6, (2, 5)), weight, label_smoothing=0.2)
+        else:
+            getattr(nt, name)(x, -1, bias=leaf(2, 1, 5), sinks=leaf(2, 1, 1), **constants())
+    assert set(torch.library.opcheck(operator, recorder.arguments).values()) == {"SUCCESS"}
 
 
 @pytest.mark.exhaustive
@@ -161,6 +165,22 @@ def test_compile(device):
         loss, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager"
     )
     assert_same_with_gradients(compiled(*leaves, target), loss(*leaves, target), *leaves)
+
+
+@pytest.mark.parametrize("name", WITH_OPTIONS)
+@pytest.mark.parametrize("shape", [(3, 70), exhaustive(())])
+def test_compile_with_no_options(device, name, shape):
+    x, dims = leaf(*shape, dtype=torch.float32), -1 if shape else None
+    torch.compiler.reset()
+    compiled = torch.compile(getattr(nt, name), backend="aot_eager", fullgraph=True)
+    assert_same_with_gradients(compiled(x, dims), getattr(torch, name)(x, -1), x)
+
+
+@pytest.mark.exhaustive
+def test_sinks_beside_integers(device):
+    x, sinks = torch.arange(6).view(2, 3), leaf(2, 1)
+    theirs = torch.cat([x, sinks], 1).softmax(1)[:, :3]
+    assert_same_with_gradients(nt.softmax(x, 1, sinks=sinks), theirs, sinks)
 
 
 def test_autocast(device):
@@ -188,14 +208,134 @@ def test_a_training_step_in_a_cuda_graph():
 
 def test_no_gradient_is_silently_lost(device):
     x, target = leaf(3, 5, dtype=torch.float32), torch.tensor([0, 1, 2])
-    with pytest.raises(TypeError, match="temperature requires a gradient"):
-        nt.softmax(x, 1, temperature=torch.ones((), requires_grad=True))
     with pytest.raises(TypeError, match="weight requires a gradient"):
         nt.cross_entropy(x, target, torch.ones(5, requires_grad=True))
     with pytest.raises(TypeError, match="scale must be a number"):
         nt.softmax(x, 1, scale=leaf())
     with pytest.raises(TypeError, match="probabilities are not supported"):
         nt.cross_entropy(x, x.softmax(1))
-    (gradient,) = torch.autograd.grad(nt.softmax(x, 1).square().sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        gradient.sum().backward()
+    with forward_ad.dual_level(), pytest.raises(TypeError, match="x has a tangent"):
+        ns.softmax(forward_ad.make_dual(x.detach(), x.detach()))
+    with pytest.raises(TypeError, match=r"x has a tangent, or is inside a torch\.func"):
+        torch.func.vmap(ns.softmax)(x.detach())
+
+
+def test_dtype_by_position(device):
+    x = leaf(3, 70, dtype=torch.float32)
+    assert_same_with_gradients(nt.softmax(x, 1, torch.float32), x.softmax(1, torch.float32), x)
+    assert nt.log_softmax(x.to("meta"), 1, torch.float64).dtype == torch.float64
+
+
+@pytest.mark.exhaustive
+def test_the_gradient_at_a_confident_target(device):
+    x = torch.tensor([[0.0, 18, 1]], requires_grad=True)
+    for create_graph in (False, True):
+        loss = nt.cross_entropy(x, torch.tensor([1]))
+        (gradient,) = torch.autograd.grad(loss, x, create_graph=create_graph)
+        assert gradient[0, 1].item() == pytest.approx(-5.6629e-8, rel=1e-4)
+
+
+@pytest.mark.exhaustive
+def test_an_option_that_hides_also_hides_minus_infinity_from_the_gradient(device):
+    x = torch.tensor([[0, -torch.inf]], dtype=torch.float64, requires_grad=True)
+    plain, causal = (nt.log_softmax(x, -1, causal=each) for each in (False, True))
+    assert torch.autograd.grad(plain, x, torch.ones_like(x))[0].tolist() == [[-1, 1]]
+    assert torch.autograd.grad(causal, x, torch.ones_like(x))[0].tolist() == [[-1, 0]]
+
+
+@pytest.mark.exhaustive
+def test_new_numbers_do_not_recompile(device):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    def function(x, temperature):
+        return nt.log_softmax(x, -1, temperature=temperature)
+
+    x, compiled = torch.randn(3, 5), torch.compile(function, backend=backend, fullgraph=True)
+    for temperature in (0.1 * step for step in range(1, 10)):
+        torch.testing.assert_close(compiled(x, temperature), (x / temperature).log_softmax(-1))
+    assert len(graphs) <= 2
+
+
+@pytest.mark.exhaustive
+def test_export_with_any_number_of_rows(device):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return nt.softmax(x, -1, scale=0.5)
+
+    rows = {"x": {0: torch.export.Dim("rows")}}
+    program = torch.export.export(Model(), (torch.randn(3, 5),), dynamic_shapes=rows)
+    x = torch.randn(7, 5)
+    torch.testing.assert_close(program.module()(x), (x / 2).softmax(-1))
+
+
+@pytest.mark.exhaustive
+def test_compiling_the_numpy_style_function_before_any_eager_call(device):
+    script = f"""
+import torch, numba_softmax as ns
+x = torch.randn(3, 5, device="{device}")
+y = torch.compile(lambda a: ns.softmax(a) * 2, backend="eager")(x)
+print(torch.allclose(y, 2 * x.softmax(-1)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"True\n"
+
+
+def test_tensors_that_keep_their_values_elsewhere(device):
+    with FakeTensorMode():
+        fake = torch.empty(3, 5)
+        assert nt.softmax(fake, 1).shape == (3, 5)
+    with pytest.raises(TypeError, match="x is a FakeTensor"):
+        ns.softmax(fake)
+    with warnings.catch_warnings(action="ignore"):  # That it is a prototype.
+        masked = torch.masked.masked_tensor(torch.ones(3), torch.ones(3, dtype=torch.bool))
+    with pytest.raises(TypeError, match="x is a MaskedTensor"):
+        ns.softmax(masked)
+
+
+@pytest.fixture
+def our_calls(device, monkeypatch):
+    """The operations that PyTorch's own functions run on our kernels while they are enabled."""
+    names, run = [], _override._run
+    monkeypatch.setattr(_override, "_run", lambda *call: names.append(call[0]) or run(*call))
+    monkeypatch.setattr(table, "MIN_ELEMENTS_TO_OVERRIDE", 100)
+    monkeypatch.setattr(table, "MIN_LENGTH_TO_OVERRIDE", 100)
+    if device == "cuda":
+        nt.enable()
+    else:
+        _override.override("CPU")
+    nt.enable()
+    yield names
+    nt.disable()
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_enable(our_calls, name):
+    x, upstream = leaf(3, 70, 4, dtype=torch.float32), torch.randn(4, 70, 3)
+    x.data[0, :, 0], x.data[1, 0, 0], x.data[2, 0, 0] = -torch.inf, torch.inf, -torch.inf
+
+    def step():
+        y = getattr(F, name)(x.transpose(0, 2), 1)
+        return y, *torch.autograd.grad(y, x, upstream)
+
+    ours = step()
+    assert our_calls == [name, f"{name}_backward"]
+    getattr(torch, name)(x[0, 0], 0)  # It is too small to gain.
+    with pytest.raises(IndexError, match="Dimension out of range"):
+        getattr(torch, name)(x, 3)
+    nt.disable()
+    torch.testing.assert_close(ours, step(), equal_nan=True, check_stride=True)
+    assert len(our_calls) == 2
+
+
+@pytest.mark.exhaustive
+def test_what_pytorch_builds_on_softmax_works_while_enabled(our_calls):
+    x, target = leaf(3, 40), torch.tensor([0, 1, 2])
+    assert torch.autograd.gradgradcheck(partial(F.cross_entropy, target=target), x)
+    assert torch.autograd.gradcheck(partial(torch.softmax, dim=0), x, check_forward_ad=True)
+    torch.testing.assert_close(torch.func.vmap(lambda row: row.softmax(0))(x), x.softmax(1))
+    with torch.autocast(x.device.type, torch.float16):
+        torch.testing.assert_close(x.half().softmax(1).double(), x.softmax(1), rtol=5e-3, atol=0)
+    assert {"softmax", "log_softmax", "log_softmax_backward"} <= set(our_calls)

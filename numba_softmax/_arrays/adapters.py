@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._problem.options import check_type
-from .._support.dtypes import Array, name_of
+from .._support.dtypes import Array
+from .._support.interrupts import uninterrupted
 from .library import Library
-from .views import unmasked
 
 _ADAPTERS = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "numba": "numba"}
 
@@ -19,6 +18,11 @@ def gpu_library(array: Array) -> Library | None:
     """Return the adapter for an array that is on a GPU, and None for anything else."""
     library = _library_of(array.__class__)
     return library if library and library.on_gpu(array) else None
+
+
+def has_adapter(array: Array) -> bool:
+    """Whether an array is on a GPU, or of a library that gets results of its own kind."""
+    return _adapter_name(array.__class__) != "other" or gpu_library(array) is not None
 
 
 def own_device(array: Array) -> str | None:
@@ -32,6 +36,8 @@ def as_numpy(name: str, array: Array, first: str) -> NDArray[Any]:
         raise TypeError(f"{name} has masked elements, which have no meaning there; fill them in")
     if gpu_library(array):
         raise ValueError(f"{name} is on a GPU, but {first} is not")
+    if hasattr(array, "todense"):
+        raise TypeError(f"{name} is a sparse {type(array).__name__}; pass {name}.todense()")
     library = _library_of(array.__class__)
     try:
         return library.to_numpy(name, array) if library else np.asarray(array)
@@ -43,6 +49,12 @@ def as_writable_numpy(out: Array, first: str) -> NDArray[Any]:
     array = as_numpy("out", out, first)
     if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
         raise TypeError(f"out must be an array or a tensor; got {type(out).__name__}")
+    if (
+        out is not array
+        and array.size
+        and not np.may_share_memory(array, as_numpy("out", out, first))
+    ):
+        raise TypeError(f"out is a {type(out).__name__}, which gives NumPy only a copy to write to")
     if not array.flags.writeable:
         raise ValueError("out is read-only")
     return array
@@ -59,30 +71,19 @@ def mark_written(out: Array) -> None:
         library.mark_written(out)
 
 
-def checked_dtype(name: str, array: Array, x: Array, shape: tuple[int, ...] | None = None) -> str:
-    """Return the type of "x" or "out", which must be where `x` is and may need a `shape`."""
-    if library := gpu_library(x) and gpu_library(array):
-        _, (_, found, _, _, dtype, _) = library.describe(name, array, library.stream(array))
-    elif gpu_library(x):
-        raise ValueError(f"{name} is not on a GPU, but x is")
-    else:
-        is_out = name == "out"
-        host = as_writable_numpy(array, "x") if is_out else as_numpy(name, unmasked(array), "x")
-        found = host.shape
-        dtype = host.dtype.name
-    check_type(name, name_of(dtype))
-    if shape not in (None, tuple(found)):
-        raise ValueError(f"{name} has shape {tuple(found)}, but the result has shape {shape}")
-    return name_of(dtype)
+@cache
+@uninterrupted()
+def _library_of(array_class: type) -> Library | None:
+    adapter = _adapter_name(array_class)
+    if issubclass(array_class, np.ndarray | np.generic):
+        return None
+    return import_module(f"{__package__}.{adapter}").LIBRARY
 
 
 @cache
-def _library_of(array_class: type) -> Library | None:
-    if issubclass(array_class, np.ndarray | np.generic):
-        return None
+def _adapter_name(array_class: type) -> str:
     is_array = hasattr(array_class, "__dlpack__") or hasattr(
         array_class, "__cuda_array_interface__"
     )
     packages = [base.__module__.partition(".")[0] for base in array_class.__mro__ if is_array]
-    adapter = next((_ADAPTERS[package] for package in packages if package in _ADAPTERS), "other")
-    return import_module(f"{__package__}.{adapter}").LIBRARY
+    return next((_ADAPTERS[package] for package in packages if package in _ADAPTERS), "other")

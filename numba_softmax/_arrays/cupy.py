@@ -2,9 +2,11 @@
 
 import math
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import cupy
 
+from .._cuda import driver
 from .._problem.layout import VECTOR_BYTES, ArraySpec
 from .._support.dtypes import DTYPES, SIZES
 from .library import Description, Library
@@ -17,40 +19,40 @@ class Cupy(Library):
     def stream(self, array: cupy.ndarray) -> int:
         return cupy.cuda.get_current_stream(array.device.id).ptr
 
-    def describe(self, name: str, array: cupy.ndarray, stream: int) -> tuple[int, Description]:
+    def describe(
+        self, name: str, array: cupy.ndarray, stream: int
+    ) -> tuple[int, Description, cupy.ndarray]:
         address = array.data.ptr
-        return address, (
-            array.device.id,
-            array.shape,
-            array.strides,
-            1,
-            array.dtype,
-            address % VECTOR_BYTES,
-        )
+        misalignment = address % VECTOR_BYTES
+        description = array.device.id, array.shape, array.strides, 1, array.dtype, misalignment
+        return address, description, array
 
     def empty(
         self, like: cupy.ndarray, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
     ) -> tuple[cupy.ndarray, int]:
-        memory, address = self.scratch(
-            like, math.prod(spec.shape) * SIZES[spec.dtype], stream, is_own_stream
+        memory = _from_pool(
+            like, math.prod(spec.shape) * SIZES[spec.dtype], None if is_own_stream else stream
         )
-        return cupy.ndarray(spec.shape, DTYPES[spec.dtype], memory, spec.strides), address
+        return cupy.ndarray(spec.shape, DTYPES[spec.dtype], memory, spec.strides), memory.ptr
 
     def scratch(
         self, like: cupy.ndarray, size: int, stream: int, is_own_stream: bool
     ) -> tuple[object, int]:
-        # CuPy's pool keeps each stream's memory apart.
-        with (
-            like.device,
-            nullcontext() if is_own_stream else cupy.cuda.Stream.from_external(_Stream(stream)),
-        ):
-            memory = cupy.cuda.alloc(size)
+        if driver.is_capturing(stream):
+            # CuPy's pool would hand the memory out again, while the graph goes on writing to it.
+            return super().scratch(like, size, stream, is_own_stream)
+        memory = _from_pool(like, size, None if is_own_stream else stream)
         return memory, memory.ptr
 
 
-class _Stream:
-    def __init__(self, handle: int) -> None:
-        self.__cuda_stream__ = lambda: (0, handle)
+def _from_pool(like: cupy.ndarray, size: int, stream: int | None) -> cupy.cuda.MemoryPointer:
+    """The pool keeps each stream's memory apart. None is the current stream."""
+    with like.device, nullcontext() if stream is None else _stream_object(stream):
+        return cupy.cuda.alloc(size)
+
+
+def _stream_object(stream: int) -> cupy.cuda.Stream:
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
 
 
 LIBRARY = Cupy()

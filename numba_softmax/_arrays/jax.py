@@ -1,11 +1,10 @@
-"""JAX arrays. JAX shows its stream only through DLPack, so the streams are ordered by events."""
+"""JAX arrays, outside `jit`. They come through DLPack, and events order our stream with XLA's."""
 
-import threading
-from collections import deque
-from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import jax
+from jax.experimental.buffer_callback import buffer_callback
 from numpy.typing import NDArray
 
 from .._problem.layout import ArraySpec
@@ -17,14 +16,11 @@ from .other import Other, view
 class Jax(Other):
     c_order = True
 
-    def __init__(self) -> None:
-        self._in_use: deque[tuple[Any, Sequence[jax.Array]]] = deque()
-        self._lock = threading.Lock()
-
     def on_gpu(self, array: jax.Array) -> bool:
         if isinstance(array, jax.core.Tracer):
             raise TypeError(
-                "a JAX tracer has no values to read; call this outside jax.jit and jax.grad"
+                "a JAX tracer has no values to read; under jax.jit, jax.grad and jax.vmap, "
+                "call numba_softmax.jax"
             )
         return any(device.platform == "gpu" for device in array.devices())
 
@@ -32,12 +28,13 @@ class Jax(Other):
         with jax.enable_x64(True):
             return jax.device_put(result, next(iter(like.devices())))
 
-    def describe(self, name: str, array: jax.Array, stream: int) -> tuple[int, Description]:
+    def describe(self, name: str, array: jax.Array, stream: int) -> tuple[int, Description, object]:
         if name == "out":
             raise ValueError("out is a JAX array, and those are read-only")
         if len(array.devices()) > 1:
             raise ValueError(f"{name} is sharded over several GPUs")
-        return super().describe(name, array, stream)
+        address, description, _ = super().describe(name, array, stream)
+        return address, description, array
 
     def empty(
         self, like: jax.Array, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
@@ -46,18 +43,29 @@ class Jax(Other):
             result = jax.numpy.empty(spec.shape, DTYPES[spec.dtype], device=like.device)
         return result, view(result, stream or LEGACY_STREAM).ptr
 
-    def retain(self, arrays: Sequence[jax.Array], stream: int) -> None:
+    def record_stream(self, memory: jax.Array, device: int, stream: int) -> None:
+        """XLA reuses memory, freed or donated, only in the order of its compute stream.
+
+        Making that wait holds no reference, so the array can still be donated or freed at once.
+        """
         from .._cuda.driver import Event
 
-        done = Event(self.device(arrays[0]), stream)
-        with self._lock:
-            while self._in_use and self._in_use[0][0].has_passed():
-                self._in_use.popleft()
-            self._in_use.append((done, arrays))
+        Event(device, stream).make_wait(_compute_stream(memory.device))
 
     def deliver(self, result: jax.Array, stream: int) -> jax.Array:
         with jax.enable_x64(True):
             return jax.dlpack.from_dlpack(_Pending(result, self.device(result), stream))
+
+
+@cache
+def _compute_stream(device: jax.Device) -> int:
+    """Return the stream on which XLA runs all of a GPU's programs. Only a callback is told it."""
+    streams = []
+    number = jax.device_put(0, device)
+    ask = buffer_callback(lambda context, out, x: streams.append(context.stream), number)
+    with jax.ensure_compile_time_eval():
+        ask(number).block_until_ready()
+    return streams[0]
 
 
 class _Pending:

@@ -8,62 +8,70 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._problem.layout import ArraySpec
+from .._support.dtypes import Array
 
 LEGACY_STREAM = 1  # The default stream's handle, as both the driver and DLPack spell it.
 # Device, shape, strides, bytes in a unit of stride, type, and address modulo 16. It is built for
-# every call, to look up what has been prepared, so it holds the library's objects as they come.
+# every call, to look up what has been prepared, so it is a plain tuple of the library's objects.
 Description = tuple[int, Sequence[int], Sequence[int], int, object, int]
 
 
 class Library(ABC):
     c_order = False  # Whether its arrays can be in no other order.
-    needs_handoff = False  # Whether a call must end with `retain` and `deliver`.
+    # Whether we see its arrays only through an export, and cannot work on its own stream. Then
+    # every call ends with `record_stream` and `deliver`.
+    is_exported = False
 
-    def on_gpu(self, array: Any) -> bool:
+    def on_gpu(self, array: Array) -> bool:
         return True
 
-    def to_numpy(self, name: str, array: Any) -> NDArray[Any]:
+    def to_numpy(self, name: str, array: Array) -> NDArray[Any]:
         """Return a NumPy view of a host array."""
         return np.asarray(array)
 
-    def from_numpy(self, result: NDArray[Any], like: Any) -> Any:
+    def from_numpy(self, result: NDArray[Any], like: Array) -> Array:
         return result
 
-    def mark_written(self, array: Any) -> None:  # noqa: B027
+    def mark_written(self, array: Array) -> None:  # noqa: B027
         """Tell the library that an array's contents have changed."""
 
-    def stream(self, array: Any) -> int:
+    def stream(self, array: Array) -> int:
         """Return the stream that work on a GPU array belongs on."""
         return LEGACY_STREAM
 
     @abstractmethod
-    def describe(self, name: str, array: Any, stream: int) -> tuple[int, Description]:
-        """Return a GPU array's address and description, for use on `stream`."""
+    def device(self, array: Array) -> int:
+        """Return the number of the GPU that an array is on."""
+
+    @abstractmethod
+    def describe(self, name: str, array: Array, stream: int) -> tuple[int, Description, object]:
+        """Return a GPU array's address, its description, and the object that keeps its memory."""
 
     @abstractmethod
     def empty(
-        self, like: Any, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
-    ) -> tuple[Any, int]:
+        self, like: Array, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
+    ) -> tuple[Array, int]:
         """Return a new array on `like`'s GPU, and its address.
 
         `same_spec` says that `spec` is that of `like`, and `is_own_stream` that `stream` is what
         `self.stream(like)` gives. Either may allow a quicker way.
         """
 
-    def scratch(self, like: Any, size: int, stream: int, is_own_stream: bool) -> tuple[object, int]:
+    def scratch(
+        self, like: Array, size: int, stream: int, is_own_stream: bool
+    ) -> tuple[object, int]:
         """Return memory that may be dropped as soon as its work has been put on `stream`."""
         from .._cuda.driver import Buffer
 
         buffer = Buffer(size, self.device(like), stream)
         return buffer, buffer.address
 
-    @abstractmethod
-    def device(self, array: Any) -> int:
-        """Return the number of the GPU that an array is on."""
+    def record_stream(self, memory: Any, device: int, stream: int) -> None:
+        """Keep memory from `describe` from being reused until `stream` has done its work so far."""
+        from .._cuda import in_flight
 
-    def retain(self, arrays: Sequence[Any], stream: int) -> None:  # noqa: B027
-        """Keep arrays from being freed until `stream` is done, if the library would not."""
+        in_flight.hold(memory, device, stream)
 
-    def deliver(self, result: Any, stream: int) -> Any:
+    def deliver(self, result: Array, stream: int) -> Array:
         """Return what the caller gets for `empty`'s array, which `stream` is filling."""
         return result

@@ -1,5 +1,7 @@
 """Numba's device arrays."""
 
+from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any
 
 from .._cuda import driver
@@ -16,15 +18,18 @@ class Numba(Library):
         return driver.device_of(_address(array))
 
     def stream(self, array: DeviceNDArray) -> int:
-        return int(array.__cuda_array_interface__["stream"] or LEGACY_STREAM)
+        return int(array.stream) or LEGACY_STREAM
 
-    def describe(self, name: str, array: DeviceNDArray, stream: int) -> tuple[int, Description]:
+    def describe(
+        self, name: str, array: DeviceNDArray, stream: int
+    ) -> tuple[int, Description, DeviceNDArray]:
         address = _address(array)
-        device = self.device(array)
+        device = driver.device_of(address)
         own = self.stream(array)
         if own not in (stream, LEGACY_STREAM):  # Each array has its own stream.
             driver.Event(device, own).make_wait(stream)
-        return address, (device, array.shape, array.strides, 1, array.dtype, address % VECTOR_BYTES)
+        misalignment = address % VECTOR_BYTES
+        return address, (device, array.shape, array.strides, 1, array.dtype, misalignment), array
 
     def empty(
         self,
@@ -34,16 +39,30 @@ class Numba(Library):
         stream: int,
         is_own_stream: bool,
     ) -> tuple[DeviceNDArray, int]:
-        with cuda.gpus[self.device(like)]:
-            owner = like.stream if is_own_stream else cuda.external_stream(stream)
-            result = cuda.devicearray.DeviceNDArray(
-                spec.shape, spec.strides, DTYPES[spec.dtype], owner
-            )
+        device = self.device(like)
+        context, template = _template(spec, device)
+        # Numba's constructor takes several times as long as a launch.
+        result = object.__new__(type(template))
+        vars(result).update(vars(template))
+        result.stream = like.stream if is_own_stream else cuda.external_stream(stream)
+        if template.size:
+            with nullcontext() if driver.is_current(device) else driver.using(device):
+                result.gpu_data = context.memalloc(template.alloc_size)
         return result, _address(result)
 
 
+@lru_cache(1024)
+def _template(spec: ArraySpec, device: int) -> tuple[Any, DeviceNDArray]:
+    """Return Numba's context for a device, and an array there that has no memory."""
+    with cuda.gpus[device]:
+        array = cuda.devicearray.DeviceNDArray(
+            spec.shape, spec.strides, DTYPES[spec.dtype], gpu_data=object()
+        )
+        return cuda.current_context(), array
+
+
 def _address(array: DeviceNDArray) -> int:
-    return int(array.__cuda_array_interface__["data"][0])
+    return int(array.gpu_data.device_pointer)
 
 
 LIBRARY = Numba()

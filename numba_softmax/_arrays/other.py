@@ -1,7 +1,7 @@
 """Any other array with DLPack or the CUDA array interface. Its results are NumPy arrays."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._problem.layout import VECTOR_BYTES, ArraySpec
 from .._support.dtypes import SIZES
@@ -13,22 +13,15 @@ if TYPE_CHECKING:
 _DLPACK_GPUS = (2, 13)  # CUDA and CUDA managed memory.
 
 
-class OwnArray:
-    """A result in GPU memory of our own, on its way to the host or to a second kernel."""
+class OwnArray(NamedTuple):
+    """A result in GPU memory of our own, on its way to the host."""
 
-    def __init__(self, buffer: "Buffer", spec: ArraySpec) -> None:
-        self.buffer = buffer
-        self.spec = spec
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, object]:
-        shape, strides, dtype, _ = self.spec
-        data = self.buffer.address, False
-        return {"shape": shape, "strides": strides, "typestr": dtype, "data": data, "version": 3}
+    buffer: "Buffer"
+    spec: ArraySpec
 
 
 class Other(Library):
-    needs_handoff = True
+    is_exported = True
 
     def on_gpu(self, array: Any) -> bool:
         if hasattr(array, "__dlpack_device__"):
@@ -42,7 +35,7 @@ class Other(Library):
 
         return device_of(array.__cuda_array_interface__["data"][0])
 
-    def describe(self, name: str, array: Any, stream: int) -> tuple[int, Description]:
+    def describe(self, name: str, array: Any, stream: int) -> tuple[int, Description, object]:
         exported = view(array, stream or LEGACY_STREAM)
         if exported.readonly and name == "out":
             raise ValueError("out is read-only")
@@ -51,14 +44,9 @@ class Other(Library):
         strides = exported.strides or tuple(
             math.prod(shape[axis + 1 :]) for axis in range(len(shape))
         )
-        return exported.ptr, (
-            self.device(array),
-            shape,
-            strides,
-            dtype.itemsize,
-            dtype,
-            exported.ptr % VECTOR_BYTES,
-        )
+        misalignment = exported.ptr % VECTOR_BYTES
+        description = self.device(array), shape, strides, dtype.itemsize, dtype, misalignment
+        return exported.ptr, description, exported
 
     def empty(
         self, like: Any, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool

@@ -1,10 +1,12 @@
 """PyTorch tensors."""
 
-from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.autograd import forward_ad
 
 from .._problem.layout import VECTOR_BYTES, ArraySpec
 from .._problem.options import check_type
@@ -13,85 +15,128 @@ from .library import LEGACY_STREAM, Description, Library
 
 
 class Torch(Library):
-    def on_gpu(self, array: torch.Tensor) -> bool:
+    def on_gpu(self, array: Tensor) -> bool:
         return array.is_cuda
 
-    def device(self, array: torch.Tensor) -> int:
+    def device(self, array: Tensor) -> int:
         return array.get_device()
 
-    def to_numpy(self, name: str, array: torch.Tensor) -> NDArray[Any]:
+    def to_numpy(self, name: str, array: Tensor) -> NDArray[Any]:
         _check(name, array)
         check_type(name, name_of(array.dtype))
-        if array.device.type != "cpu":
+        if not array.is_cpu:
             raise TypeError(f"{name} is on the device {array.device}, and not a CPU or a CUDA GPU")
         if array.dtype == torch.bfloat16:
             return array.detach().view(torch.int16).numpy().view(DTYPES["bfloat16"])
         return array.detach().numpy()
 
-    def from_numpy(self, result: NDArray[Any], like: torch.Tensor) -> torch.Tensor:
+    def from_numpy(self, result: NDArray[Any], like: Tensor) -> Tensor:
         if result.dtype == DTYPES["bfloat16"]:
             return torch.from_numpy(result.view("int16")).view(torch.bfloat16)
         return torch.from_numpy(result)
 
-    def mark_written(self, array: torch.Tensor) -> None:
+    def mark_written(self, array: Tensor) -> None:
         torch.autograd.graph.increment_version(array)
 
-    def stream(self, array: torch.Tensor) -> int:
+    def stream(self, array: Tensor) -> int:
         # The public `current_stream()` builds an object, and costs as much as our launch.
         return torch._C._cuda_getCurrentRawStream(array.get_device())
 
-    def describe(self, name: str, array: torch.Tensor, stream: int) -> tuple[int, Description]:
-        if array.requires_grad or array.layout is not torch.strided or array.is_neg():
+    def describe(self, name: str, array: Tensor, stream: int) -> tuple[int, Description, Tensor]:
+        if (
+            (array.requires_grad and torch.is_grad_enabled())
+            or array.__class__ is not Tensor
+            or forward_ad._current_level >= 0
+            or array.is_neg()
+        ):
             _check(name, array)
-        address = array.data_ptr()
+        try:
+            address = array.data_ptr()
+            shape = array.shape
+        except RuntimeError:
+            _check(name, array)
+            raise
+        if not address:
+            _check(name, array)
         dtype = array.dtype
-        return address, (
-            array.get_device(),
-            array.shape,
-            array.stride(),
-            dtype.itemsize,
-            dtype,
-            address % VECTOR_BYTES,
+        strides = array.stride()
+        misalignment = address % VECTOR_BYTES
+        return (
+            address,
+            (array.get_device(), shape, strides, dtype.itemsize, dtype, misalignment),
+            array,
         )
 
     def empty(
-        self, like: torch.Tensor, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
-    ) -> tuple[torch.Tensor, int]:
-        if same_spec and is_own_stream:
+        self, like: Tensor, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
+    ) -> tuple[Tensor, int]:
+        if not is_own_stream:
+            # The allocator orders a block's reuse by the stream that it was allocated on.
+            with torch.cuda.stream(_stream_object(stream, like.get_device())):
+                return self.empty(like, spec, same_spec, stream, is_own_stream=True)
+        if same_spec:
             result = torch.empty_like(like)
         else:
-            strides = [stride // SIZES[spec.dtype] for stride in spec.strides]
-            with nullcontext() if is_own_stream else _allocating_on(stream, like.device):
-                result = like.new_empty_strided(
-                    spec.shape, strides, dtype=getattr(torch, spec.dtype)
-                )
+            strides, dtype = _strides_and_dtype(spec)
+            result = like.new_empty_strided(spec.shape, strides, dtype=dtype)
         return result, result.data_ptr()
 
     def scratch(
-        self, like: torch.Tensor, size: int, stream: int, is_own_stream: bool
-    ) -> tuple[object, int]:
-        with nullcontext() if is_own_stream else _allocating_on(stream, like.device):
-            memory = like.new_empty(size, dtype=torch.uint8)
+        self, like: Tensor, size: int, stream: int, is_own_stream: bool
+    ) -> tuple[Tensor, int]:
+        if not is_own_stream:
+            with torch.cuda.stream(_stream_object(stream, like.get_device())):
+                return self.scratch(like, size, stream, is_own_stream=True)
+        memory = like.new_empty(size, dtype=torch.uint8)
         return memory, memory.data_ptr()
 
+    def record_stream(self, memory: Tensor, device: int, stream: int) -> None:
+        memory.record_stream(_stream_object(stream, device))
 
-def _allocating_on(stream: int, device: torch.device) -> AbstractContextManager[object]:
-    """PyTorch's allocator orders a block's reuse by the stream that it was allocated on."""
+
+@lru_cache(1024)
+def _strides_and_dtype(spec: ArraySpec) -> tuple[tuple[int, ...], torch.dtype]:
+    return tuple(stride // SIZES[spec.dtype] for stride in spec.strides), getattr(torch, spec.dtype)
+
+
+def _stream_object(stream: int, device: int) -> torch.cuda.Stream:
     if stream in (0, LEGACY_STREAM):
-        return torch.cuda.stream(torch.cuda.default_stream(device))
-    return torch.cuda.stream(torch.cuda.ExternalStream(stream, device))
+        return torch.cuda.default_stream(device)
+    return torch.cuda.ExternalStream(stream, device)
 
 
-def _check(name: str, tensor: torch.Tensor) -> None:
+def _check(name: str, tensor: Tensor) -> None:
+    """Refuse a tensor whose memory does not tell all that there is to it."""
     if tensor.requires_grad and torch.is_grad_enabled():
         raise TypeError(
             f"{name} requires a gradient, which this function would lose. Call "
             f"numba_softmax.torch for autograd, or pass {name}.detach()"
         )
+    if tensor.is_nested:
+        raise TypeError(f"{name} is a nested tensor; pass a dense one")
     if tensor.layout is not torch.strided:
         raise TypeError(f"{name} has the layout {tensor.layout}; pass a dense tensor")
+    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        raise TypeError(
+            f"{name} is a {type(tensor).__name__}, which keeps its values elsewhere; "
+            "pass the plain tensor inside it"
+        )
+    if not torch._C._has_storage(tensor) or _has_tangent(tensor):
+        raise TypeError(
+            f"{name} has a tangent, or is inside a torch.func transform, which this function "
+            "would lose. Call numba_softmax.torch"
+        )
     if tensor.is_neg():
         raise TypeError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+    if tensor.numel() and not tensor.is_meta and not tensor.data_ptr():
+        raise TypeError(f"{name} has no memory behind it")
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    autograd = torch._C.DispatchKey.AutogradFunctionality
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(autograd):  # As inside PyTorch's kernels.
+        return False
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 LIBRARY = Torch()

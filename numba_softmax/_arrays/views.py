@@ -1,14 +1,10 @@
 """Views and descriptions of NumPy arrays."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from .._problem.layout import ArraySpec
-from .._support.dtypes import DTYPES, SIZES
 
 # An array's shape, strides and dtype. It is quick to make, for use as a cache key.
 HostDescription = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
@@ -26,15 +22,3 @@ def unmasked(array: Any) -> Any:
 def unbroadcast(array: NDArray[Any]) -> NDArray[Any]:
     """Return the smallest view of an array that broadcasts back to it."""
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
-
-
-def placeholder(address: int, spec: ArraySpec) -> NDArray[Any]:
-    """Return an array at any address, a GPU's too, whose elements must never be read."""
-    interface = {
-        "shape": spec.shape,
-        "strides": spec.strides,
-        "typestr": f"|V{SIZES[spec.dtype]}",
-        "data": (address, True),
-        "version": 3,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(DTYPES[spec.dtype])

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from tokenize import TokenError
 from typing import Any, NoReturn
 
 import numpy as np
@@ -40,14 +41,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("-o", "--output", metavar="FILE.npy", help="save the result")
     try:
         return _report(parser.parse_args(argv))
-    except (OSError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError, MemoryError, OverflowError) as error:
         print(f"{PROGRAM}: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
 
 
 def _report(options: argparse.Namespace) -> int:
     x = _load(options.file) if options.file is not None else _random(options.shape, options.dtype)
-    run_on = {"kernel": options.kernel, "device": options.device}
+    has_gpu = presence.SIMULATED or (options.device is None and presence.obstacle() is None)
+    run_on = {"kernel": options.kernel, "device": options.device or ("cuda" if has_gpu else None)}
     plan = explain(x, options.axis, **run_on)
     y = softmax(x, options.axis, dtype=options.dtype, **run_on)
     error, allowed = worst_error(x, y, options.axis)
@@ -55,7 +57,8 @@ def _report(options: argparse.Namespace) -> int:
 
     print(f"device  {_device_name(plan.kernel)}")
     print(f"input   {x.dtype.name} {x.shape}, axis {options.axis}")
-    print(f"plan    {plan.kernel}: {plan.reason}")
+    reason = plan.reason if options.device or has_gpu else presence.obstacle()
+    print(f"plan    {plan.kernel}: {reason}")
     print(f"error   {error:.2g} relative to float64, where {allowed:.2g} is allowed")
     seconds = wall_time(lambda: softmax(x, options.axis, out=y, **run_on))
     print(f"time    {_rate(seconds, x, y)}" + (", from host memory and back" if on_gpu else ""))
@@ -82,14 +85,15 @@ def _load(path: str) -> NDArray[Any]:
     with open(path, "rb") as file:
         try:
             return np.lib.format.read_array(file)
-        except (ValueError, EOFError) as error:
+        except (ValueError, EOFError, SyntaxError, TokenError) as error:
             raise ValueError(f"{path} is not a .npy file of numbers: {error}") from None
 
 
 def _random(shape: tuple[int, ...] | None, dtype: str | None) -> NDArray[Any]:
     shape = shape or ((4, 256) if presence.SIMULATED else (4, 128, 2048))
-    logits = 3 * np.random.default_rng(0).standard_normal(shape, np.float32)
-    return logits.astype(DTYPES[dtype or "float32"])
+    logits = np.random.default_rng(0).standard_normal(shape, np.float32)
+    logits *= 3
+    return logits.astype(DTYPES[dtype or "float32"], copy=False)
 
 
 def _device_name(kernel: str) -> str:

@@ -4,10 +4,12 @@ from functools import cache
 
 from .._plan.config import KernelConfig
 from .._support import disk_cache
+from .presence import check_capability
 
 
 def cubin_for(config: KernelConfig) -> bytes:
     def build() -> bytes:
+        check_capability(config.capability)
         from .compile import to_cubin  # It imports Numba, which is slow to load.
 
         return to_cubin(config)

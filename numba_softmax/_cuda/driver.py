@@ -10,6 +10,9 @@ from cuda.bindings import driver as cu
 
 from .._plan.build import Gpu
 
+_DEVICE_ORDINAL = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+_EVENT_FLAGS = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING | cu.CUevent_flags.CU_EVENT_BLOCKING_SYNC
+
 
 def checked(outcome: tuple[Any, ...]) -> Any:
     """Return what a driver call gave, or raise what went wrong."""
@@ -46,31 +49,52 @@ def current_device() -> int:
     return 0 if status else int(device)
 
 
+@cache
+def _device_count() -> int:
+    checked(cu.cuInit(0))
+    return int(checked(cu.cuDeviceGetCount()))
+
+
 def device_of(address: int) -> int:
     """Return the device that owns an address. An empty array may have none."""
+    if _device_count() == 1:  # Asking takes a tenth of a call's time.
+        return 0
     if not address:
         return current_device()
-    ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    return int(checked(cu.cuPointerGetAttribute(ordinal, address)))
+    return int(checked(cu.cuPointerGetAttribute(_DEVICE_ORDINAL, address)))
+
+
+def is_current(device: int) -> bool:
+    """Whether the device's primary context is this thread's current one."""
+    return int(cu.cuCtxGetCurrent()[1]) == int(context(device))
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether work on a stream is being captured in a graph."""
+    status, capture = cu.cuStreamIsCapturing(stream)
+    return not status and capture != cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
+
+@cache
+def attribute(device: int, name: str) -> int:
+    context(device)
+    which = getattr(cu.CUdevice_attribute, "CU_DEVICE_ATTRIBUTE_" + name)
+    return int(checked(cu.cuDeviceGetAttribute(which, device)))
 
 
 @cache
 def gpu_of(device: int) -> Gpu:
-    def attribute(name: str) -> int:
-        which = getattr(cu.CUdevice_attribute, "CU_DEVICE_ATTRIBUTE_" + name)
-        return int(checked(cu.cuDeviceGetAttribute(which, device)))
-
-    context(device)
-    capability = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
-    sm_count = attribute("MULTIPROCESSOR_COUNT")
-    # Eight blocks make a cluster on any GPU that has them; whole data-centre chips allow sixteen.
-    allows_16 = capability[0] in (9, 10) and sm_count > 100
+    """Return the limits to plan with. `launch.py` checks each plan's against the driver's."""
+    major = attribute(device, "COMPUTE_CAPABILITY_MAJOR")
+    # Eight blocks make a cluster on any GPU that has them, and data-centre chips may allow sixteen.
+    max_cluster_size = 16 if major in (9, 10) else 8
     return Gpu(
-        checked(cu.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),
-        capability,
-        sm_count,
-        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
-        (16 if allows_16 else 8) if attribute("CLUSTER_LAUNCH") else 1,
+        name=checked(cu.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),
+        capability=(major, attribute(device, "COMPUTE_CAPABILITY_MINOR")),
+        sm_count=attribute(device, "MULTIPROCESSOR_COUNT"),
+        shared_bytes=attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        max_cluster_size=max_cluster_size if attribute(device, "CLUSTER_LAUNCH") else 1,
+        has_cooperative_launch=bool(attribute(device, "COOPERATIVE_LAUNCH")),
     )
 
 
@@ -81,8 +105,12 @@ class Buffer:
         self.device = device
         self.stream = stream
         with using(device):
-            self.address = int(checked(cu.cuMemAllocAsync(max(size, 1), stream)))
-        weakref.finalize(self, using(device)(cu.cuMemFreeAsync), self.address, stream)
+            if attribute(device, "MEMORY_POOLS_SUPPORTED"):
+                self.address = int(checked(cu.cuMemAllocAsync(max(size, 1), stream)))
+                weakref.finalize(self, using(device)(cu.cuMemFreeAsync), self.address, stream)
+            else:  # A virtual GPU, for one. Freeing this waits for the GPU.
+                self.address = int(checked(cu.cuMemAlloc(max(size, 1))))
+                weakref.finalize(self, using(device)(cu.cuMemFree), self.address)
 
     def download(self, host_address: int, size: int) -> None:
         """Copy to the host, and wait until the copy is there."""
@@ -97,12 +125,14 @@ class Event:
     def __init__(self, device: int, stream: int) -> None:
         self.device = device
         with using(device):
-            self.handle = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            self.handle = checked(cu.cuEventCreate(_EVENT_FLAGS))
             checked(cu.cuEventRecord(self.handle, stream))
         weakref.finalize(self, cu.cuEventDestroy, self.handle)
 
-    def has_passed(self) -> bool:
-        return not cu.cuEventQuery(self.handle)[0]
+    def wait(self) -> None:
+        """Sleep until the moment has come, or the stream has failed."""
+        with using(self.device):
+            cu.cuEventSynchronize(self.handle)
 
     def make_wait(self, stream: int) -> None:
         """Make later work on `stream` wait for this event."""

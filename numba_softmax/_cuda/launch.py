@@ -1,6 +1,7 @@
 """Loading kernels and launching them, with all that can be prepared done ahead of the call."""
 
 import ctypes
+import math
 import struct
 import threading
 from collections.abc import Iterator, Sequence
@@ -8,8 +9,11 @@ from functools import cache, partial
 
 from cuda.bindings import driver as cu
 
+from .._plan import plan_for
 from .._plan.build import Launch, Plan
 from .._plan.config import KernelConfig, Params
+from .._problem.layout import Layout
+from .._support.interrupts import uninterrupted
 from . import driver
 from .cache import cubin_for
 from .driver import checked
@@ -68,6 +72,40 @@ class Launcher(threading.local):
             stream_field.value = stream
             if status := launch_kernel(*arguments):
                 checked((cu.CUresult(status),))
+
+
+@uninterrupted()
+def launcher_for(layout: Layout, kernel: str | None, device: int) -> Launcher:
+    """Plan a call and load its kernels, with less of the GPU if the driver cannot run them.
+
+    The planner's limits are a whole chip's. A partition of one, or a cut-down chip, has lower ones,
+    which the driver can tell only of a loaded kernel.
+    """
+    gpu = driver.gpu_of(device)
+    while True:
+        plan = plan_for(layout, gpu, kernel)
+        launch = plan.launches[0]
+        if _fits(launch, device):
+            return Launcher(plan, device)
+        if launch.is_cooperative:
+            gpu = gpu._replace(has_cooperative_launch=False)
+        else:
+            gpu = gpu._replace(max_cluster_size=launch.grid[1] // 2)
+
+
+def _fits(launch: Launch, device: int) -> bool:
+    """Whether all the blocks that wait for each other can run at the same time."""
+    if not launch.is_cooperative and launch.config.scope != "cluster":
+        return True
+    with _loading:
+        function = _function(launch.config, device)
+    with driver.using(device):
+        if launch.is_cooperative:
+            occupancy = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
+            per_sm = checked(occupancy(function, launch.block_size, launch.shared_bytes))
+            return per_sm * driver.gpu_of(device).sm_count >= math.prod(launch.grid)
+        status, clusters = cu.cuOccupancyMaxActiveClusters(function, _launch_config(launch))
+        return not status and clusters > 0
 
 
 def _flatten(value: tuple[object, ...] | float) -> Iterator[float]:

@@ -49,7 +49,7 @@ class Math(NamedTuple):
     add_each: Callable[[Sums, Sums], Sums]  # Adds two tuples, field by field.
 
     @property
-    def limits(self) -> np.finfo[Any]:
+    def limits(self) -> "np.finfo[Any]":
         return np.finfo(type(self.real(0)))
 
     @property

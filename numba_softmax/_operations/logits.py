@@ -83,6 +83,7 @@ def prepare_weighted_logit(math: Math, fusion: Fusion) -> ElementFunction:
 def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementFunction:
     multiply = math.multiply
     softcap_tanh = _softcap_tanh(math, fusion)
+    moderate_weight = _weight_moderator(math, fusion)
     has_scale = fusion.has("scale")
     has_softcap = fusion.has("softcap")
     has_bias = fusion.has("bias")
@@ -113,7 +114,7 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
             visible &= bool(entry.is_valid)
         if has_b:
             visible &= entry.b != zero
-            return (logit, entry.b) if visible else (neg_inf, zero)
+            return moderate_weight(logit, entry.b, row) if visible else (neg_inf, zero)
         if with_class_weight:
             weight = entry.weight if has_weight else one
             return logit if visible else neg_inf, weight if is_loaded else zero
@@ -122,6 +123,38 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
     fields = fusion.among(*_PREPARE_ENTRY_FIELDS)
     fields += ("is_valid",) * is_causal + ("weight",) * has_weight
     return ElementFunction(math.jit(prepare), fields)
+
+
+def _weight_moderator(math: Math, fusion: Fusion) -> Function:
+    """Return the function that moves most of an extreme weight's size into its logit.
+
+    Terms are taken relative to the largest logit. So a huge weight could overflow their sum, and a
+    term that its weight makes the largest could underflow before it is weighted.
+    """
+    has_temperature = fusion.has("temperature")
+    shift = float(round(np.log(math.limits.max) / 2))  # Two of these span the type's range.
+    large = math.real(np.exp(shift / 2))
+    small = math.real(np.exp(-shift / 2))
+    down = math.real(np.exp(-shift))
+    up = math.real(np.exp(shift))
+    step = math.real(shift)
+    zero = math.real(0)
+    one = math.real(1)
+
+    @math.jit
+    def moderate_once(weight: Real) -> tuple[Real, Real]:
+        is_large = abs(weight) > large
+        is_small = abs(weight) < small
+        factor = down if is_large else up if is_small else one
+        return weight * factor, step if is_large else -step if is_small else zero
+
+    def moderate_weight(logit: Real, weight: Real, row: OptionValues) -> Element:
+        weight, first = moderate_once(weight)
+        weight, second = moderate_once(weight)
+        moved = first + second
+        return logit + (moved * row.temperature if has_temperature else moved), weight
+
+    return math.jit(moderate_weight)
 
 
 def chain_rule(math: Math, fusion: Fusion) -> ElementFunction:

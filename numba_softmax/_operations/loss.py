@@ -1,9 +1,9 @@
 """Cross entropy for each row, and its gradient.
 
 With smoothing `s` over `n` classes of weights `w`, the loss at target `t` is
-`(1 - s) * w[t] * -log p[t] + s / n * sum(w * -log p)`. There are two more row outputs:
-`target_weight` is `w[t]`, the row's weight in a mean, and `label_sum` is the sum of all the factors
-on `-log p`, which the gradient needs.
+`(1 - s) * w[t] * -log p[t] + s / n * sum(w * -log p)`. Each factor on a `-log p` is that class's
+*label*. There are three more row outputs: `target_weight` is `w[t]`, the row's weight in a mean,
+and the backward pass needs `label_sum` and `target_gradient`, the gradient in the target's logit.
 """
 
 from typing import NamedTuple
@@ -37,6 +37,7 @@ class SmoothingSums(NamedTuple):
 
 class LossStats(NamedTuple):
     max: Real
+    sum_of_others: Real
     log_sum: Real
     smoothing_loss: Real  # s / n * sum(w * -log p)
     smoothing_weight: Real  # s / n * sum(w)
@@ -45,6 +46,7 @@ class LossStats(NamedTuple):
 
 def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
     real = math.real
+    exp = math.exp
     log1p = math.log1p
     divide_by_temperature = temperature_divider(math, fusion)
     weighted_logit = prepare_weighted_logit(math, fusion)
@@ -60,9 +62,14 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
             losses = state.weight_sum * log_sum + divide_by_temperature(state.gap_sum, row)
             weight = per_class * state.weight_sum
             return LossStats(
-                state.max, log_sum, per_class * losses, weight, one - row.label_smoothing
+                state.max,
+                state.sum_of_others,
+                log_sum,
+                per_class * losses,
+                weight,
+                one - row.label_smoothing,
             )
-        return LossStats(state.max, log_sum, zero, zero, one)
+        return LossStats(state.max, state.sum_of_others, log_sum, zero, zero, one)
 
     @math.jit
     def if_counted(value: Real, row: OptionValues, if_out_of_range: Real) -> Real:
@@ -83,6 +90,16 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
     def label_sum(stats: LossStats, target: Element, row: OptionValues) -> Real:
         return if_counted(stats.one_minus_smoothing * target[1] + stats.smoothing_weight, row, nan)
 
+    def target_gradient(stats: LossStats, target: Element, row: OptionValues) -> Real:
+        logit, weight = target
+        p = exp(divide_by_temperature(logit - stats.max, row) - stats.log_sum)
+        # At a confident target p rounds to 1, but the other terms still tell 1 - p.
+        one_minus_p = stats.sum_of_others * p if logit == stats.max else one - p
+        smoothing = row.label_smoothing / real(row.classes) * weight if is_smoothed else zero
+        label = stats.one_minus_smoothing * weight + smoothing
+        other_labels = stats.smoothing_weight - smoothing
+        return if_counted(other_labels * p - label * one_minus_p, row, nan)
+
     return RowOp(
         reduction=_smoothing_sums(math, fusion) if is_smoothed else max_and_others(math, fusion),
         finalize=math.jit(finalize),
@@ -90,6 +107,7 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
             "out": math.jit(out),
             "target_weight": math.jit(target_weight),
             "label_sum": math.jit(label_sum),
+            "target_gradient": math.jit(target_gradient),
         },
         prepare=weighted_logit if is_smoothed else prepare_logit(math, fusion),
         prepare_target=weighted_logit,
@@ -97,7 +115,7 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
 
 
 def cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
-    """The gradient is `label_sum * p`, less each class's own factor. `p` is computed again."""
+    """The gradient is `label_sum * p`, less each class's label. `p` is computed again."""
     forward = softmax(math, fusion)
     assert forward.output is not None
     probability = forward.output.function
@@ -108,18 +126,16 @@ def cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
     has_weight = fusion.has("weight")
     is_mean = fusion.has("divisor")
     zero = real(0)
-    one = real(1)
 
     def output(
         element: Element, stats: SoftmaxStats, entry: OptionValues, row: OptionValues
     ) -> Real:
-        label = row.target_weight if entry.is_target else zero
+        gradient = row.label_sum * probability(element, stats, entry, row)
         if is_smoothed:
             per_class = row.label_smoothing / real(row.classes)
-            label *= one - row.label_smoothing
-            label += per_class * entry.weight if has_weight else per_class
-        upstream = row.upstream / row.divisor if is_mean else row.upstream
-        gradient = upstream * (row.label_sum * probability(element, stats, entry, row) - label)
+            gradient -= per_class * entry.weight if has_weight else per_class
+        gradient = row.target_gradient if entry.is_target else gradient
+        gradient *= row.upstream / row.divisor if is_mean else row.upstream
         return zero if row.targets == row.ignore_index else to_input_gradient(gradient, entry, row)
 
     fields = (*chain.fields, "is_target") + ("weight",) * (is_smoothed and has_weight)

@@ -96,8 +96,9 @@ def logsumexp_backward(math: Math, fusion: Fusion) -> RowOp:
 
 def logsumexp_bias_gradient(math: Math, fusion: Fusion) -> RowOp:
     """The bias is added after the scale and the cap, so its gradient does not pass through them."""
-    after_bias = tuple(name for name in fusion.scalars if name not in ("scale", "softcap"))
-    chain = chain_rule(math, fusion._replace(scalars=after_bias))
+    temperature = fusion.among("temperature")
+    is_array = "temperature" in fusion.arrays
+    chain = chain_rule(math, Fusion(arrays=temperature) if is_array else Fusion(temperature))
     return _upstream_times_softmax(math, fusion, chain)
 
 

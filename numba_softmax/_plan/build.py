@@ -38,6 +38,7 @@ class Gpu(NamedTuple):
     sm_count: int
     shared_bytes: int  # The most that one block may ask for.
     max_cluster_size: int  # 1 where there are no clusters.
+    has_cooperative_launch: bool = True
 
 
 class Tiling(NamedTuple):

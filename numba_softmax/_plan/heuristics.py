@@ -210,6 +210,8 @@ def _online(costs: TilingCosts) -> Tiling:
 
 def _over_grid(costs: TilingCosts) -> Tiling:
     """Few rows, each spread over as many blocks as fill the GPU."""
+    if not costs.gpu.has_cooperative_launch:
+        return _in_two_launches(costs)
     return _in_grid_registers(costs) or _partly_staged_in_grid(costs) or _in_two_launches(costs)
 
 

@@ -148,8 +148,18 @@ STREAMED_ACROSS = 16
 SCALAR_STREAMED_ACROSS = 32
 WIDE_ACROSS = 4  # From this many threads across, a block uses the reductions for wide groups.
 
+# ---- PyTorch's own operators, from `python -m benchmarks.calls` on an H100
+
+# `enable()` takes a tensor with this many elements, or with rows this long. On a smaller one, the
+# time that our kernel saves is less than what its launch from Python costs.
+MIN_ELEMENTS_TO_OVERRIDE = 2**23
+MIN_LENGTH_TO_OVERRIDE = 2**17
+
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
 
+# By default a smaller array stays on the CPU. From here up, the trip's fixed cost no longer shows:
+# see `python -m benchmarks.calls`.
+MIN_HOST_BYTES_FOR_GPU = 64 * MIB
 STAGING_SLOTS = 16
 CHUNK_BYTES = 16 * MIB  # For a chunk's operands together, pinned and again on the GPU.
 MIN_CHUNK_BYTES = 4 * MIB  # A smaller chunk gains less from a slot of its own than it costs.

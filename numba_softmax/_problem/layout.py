@@ -6,6 +6,7 @@ in memory belong to different rows, the rows are called *columns*.
 
 import math
 from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,29 @@ class ArraySpec(NamedTuple):
     def array(self, memory: NDArray[np.uint8] | None = None, offset: int = 0) -> NDArray[Any]:
         """Return a NumPy array like this, in new memory or in that given."""
         return np.ndarray(self.shape, DTYPES[self.dtype], memory, offset, self.strides)
+
+    def placeholder(self, address: int = VECTOR_BYTES) -> NDArray[Any]:
+        """Return an array at any address, a GPU's too, whose elements must never be read."""
+        interface = {
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{SIZES[self.dtype]}",
+            "data": (address, True),
+            "version": 3,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(DTYPES[self.dtype])
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The bytes that the array spans, counted from its address."""
+        if 0 in self.shape:
+            return 0, 0
+        reaches = [
+            (size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        low = sum(reach for reach in reaches if reach < 0)
+        high = sum(reach for reach in reaches if reach > 0)
+        return low, high + SIZES[self.dtype]
 
 
 class Dimension(NamedTuple):

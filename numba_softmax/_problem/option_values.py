@@ -6,7 +6,7 @@ Values in GPU arrays are not checked, since that would wait for the GPU.
 import math
 import numbers
 import operator
-from typing import SupportsIndex
+from typing import Any, SupportsFloat, SupportsIndex
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from .._support.dtypes import Array
 from .options import Options, check_type, option
 from .request import Axis
 from .shapes import reduced_axes
+
+_CONVERTED = (int, float, np.generic, np.ndarray)
 
 
 def logit_options(
@@ -58,17 +60,14 @@ def blend_options(alpha: float, beta: float, out: Array | None) -> Options:
 def loss_options(
     targets: Array, weight: Array | None, ignore_index: SupportsIndex, label_smoothing: float
 ) -> Options:
-    if isinstance(ignore_index, bool) or not hasattr(ignore_index, "__index__"):
-        raise TypeError(f"ignore_index must be an integer; got {ignore_index!r}")
-    ignored = operator.index(ignore_index)
+    ignored = _index("ignore_index", ignore_index)
     if isinstance(targets, np.ma.MaskedArray):
         check_type("targets", targets.dtype.name)
-        targets = np.ma.filled(targets.astype(np.int64), ignored)
-    options = {"targets": operand("targets", targets), "ignore_index": float(ignored)}
+        targets = np.ma.filled(targets.astype(np.int64), int(ignored))
+    options = {"targets": operand("targets", targets), "ignore_index": ignored}
     if weight is not None:
         options["weight"] = np.asarray(weight) if isinstance(weight, numbers.Real) else weight
-    if not 0 <= (smoothing := number("label_smoothing", label_smoothing)) <= 1:
-        raise ValueError(f"label_smoothing must be from 0 to 1; got {label_smoothing}")
+    smoothing = _smoothing(label_smoothing)
     return {**options, "label_smoothing": smoothing} if smoothing else options
 
 
@@ -81,9 +80,10 @@ def number(name: str, value: float) -> float:
             raise TypeError(f"{name} must be a real number; got {type(value).__name__}")
         if getattr(value, "requires_grad", False):
             raise TypeError(f"{name} requires a gradient, but is taken as a constant; detach it")
+        value = _as_float(name, value)
     if not math.isfinite(value):
         raise ValueError(f"{name} must be finite; got {value}")
-    return float(value)
+    return value
 
 
 def flag(name: str, value: object) -> bool:
@@ -94,14 +94,16 @@ def flag(name: str, value: object) -> bool:
 
 def operand(name: str, value: Array | float) -> Array | float:
     """Return a number as a float, which suits an input on any device, and an array as it is."""
+    if not isinstance(value, _CONVERTED):
+        return value
     if isinstance(value, np.ma.MaskedArray) and (fill := option(name).masked_as) is not None:
         check_type(name, value.dtype.name)
         value = np.where(value.mask, fill, value.data) if value.mask.any() else value.data
     if isinstance(value, int | float | np.generic) or (
         type(value) is np.ndarray and not value.ndim
     ):
-        check_type(name, np.asarray(value).dtype.name)
-        return float(value)
+        check_type(name, "int64" if type(value) is int else np.asarray(value).dtype.name)
+        return _as_float(name, value)
     return value
 
 
@@ -119,6 +121,47 @@ def check_host_values(options: Options, shape: tuple[int, ...], axis: Axis) -> N
                 f"targets holds {int(targets[wrong][0])}, which is neither one of "
                 f"the {classes} classes nor ignore_index"
             )
+
+
+def checked_scalar(name: str, value: Any) -> float | bool:
+    """Check any one option that was given as a number, and return it as the dict holds it."""
+    if name == "causal":
+        return flag(name, value)
+    if name == "ignore_index":
+        return _index(name, value)
+    if name == "label_smoothing":
+        return _smoothing(value)
+    if name in ("softcap", "temperature"):
+        return _positive(name, number(name, value))
+    if name == "scale":
+        return number(name, value)
+    if not isinstance(value, numbers.Real | np.generic):
+        raise TypeError(f"{name} must be an array or a number; got {type(value).__name__}")
+    return operand(name, value)
+
+
+def check_reduction(reduction: str) -> None:
+    if not (isinstance(reduction, str) and reduction in ("mean", "sum", "none")):
+        raise ValueError(f'reduction must be "mean", "sum" or "none"; got {reduction!r}')
+
+
+def _index(name: str, value: SupportsIndex) -> float:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer; got {value!r}")
+    return _as_float(name, operator.index(value))
+
+
+def _smoothing(value: float) -> float:
+    if not 0 <= (smoothing := number("label_smoothing", value)) <= 1:
+        raise ValueError(f"label_smoothing must be from 0 to 1; got {value}")
+    return smoothing
+
+
+def _as_float(name: str, value: SupportsFloat) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float64") from None
 
 
 def _positive(name: str, value: float) -> float:

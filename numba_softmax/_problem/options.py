@@ -63,7 +63,7 @@ OPTIONS = {
     "logits": Option(per_element=True),  # The forward pass's input, for the slope of `softcap`.
     "hidden": Option(),  # The value that the forward pass gave to a hidden element.
     "sink_probability": Option(),  # This and the rest were row outputs of the forward pass.
-    "target_weight": Option(),
+    "target_gradient": Option(),
     "label_sum": Option(),
     "divisor": Option(),
 }

@@ -28,6 +28,7 @@ class Request:
     kernel: str | None
     device: str | None
     keepdims: bool
+    reduction: str  # Of a loss, over its rows.
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -44,6 +45,7 @@ def make_request(
     keepdims: bool = False,
     fusion: Fusion = PLAIN,
     mode: Mode = "full",
+    reduction: str = "none",
 ) -> Request:
     """Check the arguments, which are as the caller gave them."""
     if type(axis) is not int and axis is not None:
@@ -57,7 +59,7 @@ def make_request(
             raise ValueError(f'device must be None, "cpu" or "cuda"; got {device!r}')
         if kernel and device == "cpu":
             raise ValueError(f'kernel="{kernel}" runs on a GPU, so device cannot be "cpu"')
-    return _shared_request(name, fusion, mode, axis, dtype, kernel, device, keepdims)
+    return _shared_request(name, fusion, mode, axis, dtype, kernel, device, keepdims, reduction)
 
 
 @lru_cache(4096)

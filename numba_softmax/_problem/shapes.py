@@ -97,9 +97,13 @@ def with_equal_ranks(
     return operands, axes
 
 
+@lru_cache(256)
 def reduced_axes(axis: Axis, rank: int) -> tuple[int, ...]:
     if axis is None or (rank == 0 and axis in (-1, 0, (-1,), (0,))):
         return tuple(range(rank))
+    for each in (axis,) if isinstance(axis, int) else axis:
+        if not -rank <= each < rank:  # NumPy's own check overflows on a huge one.
+            raise np.exceptions.AxisError(each, rank)
     return normalize_axis_tuple(axis, rank)
 
 
@@ -126,7 +130,19 @@ def _checked_out(request: Request, out: ArraySpec, shape: tuple[int, ...]) -> Ar
         size > 1 and not stride for size, stride in zip(shape, out.strides, strict=True)
     ):
         raise ValueError("out is a broadcast view, so its elements share memory")
+    if _overlaps_itself(out):
+        raise ValueError(f"out has the strides {out.strides}, so some of its elements share memory")
     return out
+
+
+def _overlaps_itself(spec: ArraySpec) -> bool:
+    """Two elements that overlap differ first along some axis, where one can be taken as 0."""
+    array = spec.placeholder()
+    for _ in range(array.ndim if array.size else 0):
+        if np.shares_memory(array[:1], array[1:]):
+            return True
+        array = array[0, ...]
+    return False
 
 
 def _broadcast_option(

@@ -1,5 +1,6 @@
 """Sending an operation and its options to where its first input lives."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,17 +31,23 @@ def call(
     keepdims: bool = False,
     row_outputs: tuple[str, ...] = (),
     mode: Mode = "full",
-    is_intermediate: bool = False,
+    reduction: str = "none",
 ) -> list[Array]:
     """Run an operation of the registry, and return its result followed by `row_outputs`.
 
     Args:
         arrays: The inputs, and then `out` or None.
         options: As `_problem/option_values.py` makes them.
-        is_intermediate: Whether the results only feed another call on the same stream.
+        reduction: Of a loss over its rows: see `_problem/loss_steps.py`.
 
     The other arguments are as the user gave them, and are checked here.
     """
+    if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        # `torch.compile` is tracing the caller, and must not follow it any further.
+        keywords = {"dtype": dtype, "kernel": kernel, "device": device, "stream": stream}
+        keywords |= {"keepdims": keepdims, "row_outputs": row_outputs}
+        untraced = sys.modules["torch"].compiler.disable(call)
+        return untraced(name, arrays, axis, options, mode=mode, reduction=reduction, **keywords)
     x = arrays[0]
     library = gpu_library(x)
     if library:
@@ -49,7 +56,7 @@ def call(
             and type(axis) is int
             and mode == "full"
             and len(arrays) == 2
-            and not (options or row_outputs or keepdims or library.needs_handoff)
+            and not (options or row_outputs or keepdims or library.is_exported)
         ):
             return on_device.run_plain(name, axis, library, x)
     elif np.ma.isMaskedArray(x) and OPERATIONS[name].inputs == ("x",):
@@ -61,8 +68,8 @@ def call(
     if options or row_outputs:
         fusion, option_arrays, scalars = split(options, row_outputs)
         arrays += tuple(option_arrays)
-    request = make_request(name, axis, dtype, kernel, device, keepdims, fusion, mode)
+    request = make_request(name, axis, dtype, kernel, device, keepdims, fusion, mode, reduction)
     handle = None if stream is None else stream_handle(stream)
     if library:
-        return on_device.run(request, library, arrays, scalars, handle, is_intermediate)
+        return on_device.run(request, library, arrays, scalars, handle)
     return on_host.run(request, arrays, scalars, handle)

@@ -1,22 +1,25 @@
 """A call on arrays in host memory. It runs on the CPU, on the GPU or in the simulator."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import adapters
-from .._arrays.views import HostDescription, describe, placeholder, unbroadcast, unmasked
+from .._arrays.views import HostDescription, describe, unbroadcast, unmasked
 from .._cuda import presence
 from .._operations.fusion import PLAIN
-from .._plan import Plan
-from .._problem.layout import VECTOR_BYTES, ArraySpec, Layout, spec_of
+from .._plan import Plan, table
+from .._problem.layout import ArraySpec, Layout, spec_of
+from .._problem.loss_steps import loss_steps
 from .._problem.option_values import check_host_values
 from .._problem.request import Request
 from .._problem.shapes import OperandSpecs, layout_for, operand_specs
 from .._support.dtypes import Array
+from .._support.interrupts import uninterrupted
 from . import simulator
 from .staging import pipeline
 from .staging.host_call import HostCall
@@ -32,6 +35,7 @@ class Prepared(NamedTuple):
     layout: Layout
     out_index: int
     writes_nothing: bool
+    size: int  # The first input's, in bytes.
 
 
 def run(
@@ -45,70 +49,101 @@ def run(
             arrays[k] = array if array is None else adapters.as_writable_numpy(array, names[0])
         elif type(array) is not np.ndarray:
             arrays[k] = adapters.as_numpy(names[k], array, names[0])
+    run_steps = _run_numpy if request.reduction == "none" else _run_loss
+    result, *extra_outputs = run_steps(request, arrays, scalars, stream)
+
+    out = given[request.operation.out_index]
+    if out is None:
+        out = adapters.from_numpy(result, given[0])
+    else:
+        adapters.mark_written(out)
+    return [out, *[adapters.from_numpy(output, given[0]) for output in extra_outputs]]
+
+
+def _run_numpy(
+    request: Request, arrays: list[Array], scalars: Sequence[float], stream: int | None
+) -> list[NDArray[Any]]:
     descriptions = describe(arrays)
     prepared = _prepare(request, descriptions)
     specs = prepared.specs
-    layout = prepared.layout
     out_index = prepared.out_index
     if (fusion := request.operation.fusion) is not PLAIN:
-        values = dict(zip(names + fusion.scalars, (*arrays, *scalars), strict=True))
+        values = dict(zip(request.names + fusion.scalars, (*arrays, *scalars), strict=True))
         check_host_values(values, specs.inputs[0].shape, request.axis)
-    destination = _destination(request, stream)
+    destination = _destination(request, prepared, stream)
 
-    out = given[out_index]
     empty = simulator.empty if destination == "simulator" else ArraySpec.array
-    in_place = out is not None and _copy_partial_overlaps(arrays, layout)
-    if out is None:
+    in_place = False
+    if arrays[out_index] is None:
         arrays[out_index] = empty(specs.result)
     else:
+        in_place = _copy_partial_overlaps(arrays, prepared.layout)
         descriptions = describe(arrays)
-    arrays += map(empty, specs.extra_outputs)
+    outputs = [arrays[out_index], *map(empty, specs.extra_outputs)]
+    arrays += outputs[1:]
 
     if prepared.writes_nothing:
         pass
-    elif destination == "cpu" or layout.length == 0:  # Then there is nothing to launch a kernel on.
+    elif destination == "cpu" or not prepared.size:  # Then there is nothing to launch a kernel on.
         _program(request, descriptions, in_place).run(arrays, scalars)
     elif destination == "simulator":
         simulator.run(HostCall.of(request, specs, arrays, scalars), request.kernel)
     else:
-        from .staging import gpu_slots  # Each path loads its own slow imports, on first use.
-
-        slots = gpu_slots.current()
+        slots = _gpu_slots().current()
         if stream is not None:
             slots.wait_for(stream)
         pipeline.run(HostCall.of(request, specs, arrays, scalars), slots, request.kernel)
+    return outputs
 
-    if out is None:
-        out = adapters.from_numpy(arrays[out_index], given[0])
-    else:
-        adapters.mark_written(out)
-    return [out, *[adapters.from_numpy(output, given[0]) for output in arrays[len(given) :]]]
+
+def _run_loss(
+    request: Request, arrays: list[Array], scalars: Sequence[float], stream: int | None
+) -> list[NDArray[Any]]:
+    x, out, *options = arrays
+    steps = loss_steps(request, _specs(describe(arrays)))
+    losses, *of_rows = _run_numpy(steps.rows.request, [x, None, *options], scalars, stream)
+    weights = of_rows[steps.kept :]
+    loss, *divisor = _run_numpy(steps.total.request, [losses, *weights, out], (), stream)
+    return [loss, *of_rows[: steps.kept], *divisor]
 
 
 def explain(request: Request, x: Array) -> Plan:
     array = adapters.as_numpy("x", unmasked(x), "x")
-    specs = _prepare(request, describe([array, None])).specs
-    destination = _destination(request, None)
+    prepared = _prepare(request, describe([array, None]))
+    specs = prepared.specs
+    destination = _destination(request, prepared, None)
     if destination == "cpu":
-        reason = 'device="cpu" asks for it' if request.device else presence.obstacle()
-        return Plan("cpu", str(reason))
+        return Plan("cpu", _why_the_cpu(request, prepared))
     # The result is not allocated: any aligned address plans alike.
-    call = HostCall.of(request, specs, [array, placeholder(VECTOR_BYTES, specs.result)], ())
+    call = HostCall.of(request, specs, [array, specs.result.placeholder()], ())
     if destination == "simulator":
         return simulator.explain(call, request.kernel)
-    from .staging import gpu_slots
-
-    return pipeline.explain(call, gpu_slots.current().gpu, request.kernel)
+    return pipeline.explain(call, _gpu_slots().current().gpu, request.kernel)
 
 
 @lru_cache(1024)
 def _prepare(request: Request, descriptions: Descriptions) -> Prepared:
-    given = tuple(each and ArraySpec(each[0], each[1], each[2].name) for each in descriptions)
-    specs = operand_specs(request, given)
-    return Prepared(specs, layout_for(request, specs), len(specs.inputs), specs.writes_nothing)
+    specs = operand_specs(request, _specs(descriptions))
+    layout = layout_for(request, specs)
+    size = layout.rows * layout.length * layout.itemsizes[0]
+    return Prepared(specs, layout, len(specs.inputs), specs.writes_nothing, size)
 
 
 @lru_cache(1024)
+def _specs(descriptions: Descriptions) -> tuple[ArraySpec | None, ...]:
+    return tuple(each and ArraySpec(each[0], each[1], each[2].name) for each in descriptions)
+
+
+@cache
+@uninterrupted()
+def _gpu_slots() -> ModuleType:
+    from .staging import gpu_slots  # Each path loads its own slow imports, on first use.
+
+    return gpu_slots
+
+
+@lru_cache(1024)
+@uninterrupted()
 def _program(request: Request, descriptions: Descriptions, in_place: bool) -> "Program":
     from .._cpu.program import Program
 
@@ -117,7 +152,9 @@ def _program(request: Request, descriptions: Descriptions, in_place: bool) -> "P
     return Program(_prepare(request, descriptions).layout, tuple(swapped), in_place=in_place)
 
 
-def _destination(request: Request, stream: int | None) -> Literal["cpu", "cuda", "simulator"]:
+def _destination(
+    request: Request, prepared: Prepared, stream: int | None
+) -> Literal["cpu", "cuda", "simulator"]:
     if request.device == "cpu":
         if stream is not None:
             raise ValueError('stream belongs to a GPU, so device cannot be "cpu"')
@@ -127,7 +164,20 @@ def _destination(request: Request, stream: int | None) -> Literal["cpu", "cuda",
     if request.device or request.kernel:
         asked = f'kernel="{request.kernel}"' if request.kernel else 'device="cuda"'
         presence.require(asked, "leave that out, or ")
+    elif stream is None and prepared.size < table.MIN_HOST_BYTES_FOR_GPU:
+        return "cpu"  # Without so much as starting CUDA.
     return "cpu" if presence.obstacle() else "cuda"
+
+
+def _why_the_cpu(request: Request, prepared: Prepared) -> str:
+    if request.device:
+        return 'device="cpu" asks for it'
+    if prepared.size < table.MIN_HOST_BYTES_FOR_GPU:
+        return (
+            f"x is on the host and has {prepared.size} bytes, and under "
+            f"{table.MIN_HOST_BYTES_FOR_GPU // table.MIB} MiB the CPU beats a trip to a GPU"
+        )
+    return str(presence.obstacle())
 
 
 def _copy_partial_overlaps(arrays: list[NDArray[Any]], layout: Layout) -> bool:

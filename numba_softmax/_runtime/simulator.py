@@ -15,6 +15,7 @@ from .._plan.build import Launch
 from .._plan.config import VECTORS_PER_CACHE_LINE
 from .._problem.layout import VECTOR_BYTES, ArraySpec, Layout, dense_spec
 from .._support.dtypes import SIZES
+from .._support.interrupts import uninterrupted
 from .staging import pipeline
 from .staging.chunks import chunks_of, staging_slot_bytes
 from .staging.host_call import HostCall
@@ -78,8 +79,9 @@ def _launch(
     scalars: Sequence[float],
     extents: Sequence[range],
 ) -> None:
-    from .._cuda.arch.simulator import machine  # These import Numba, which is slow to load.
-    from .._cuda.kernels import kernel_for
+    with uninterrupted():  # These import Numba, which is slow to load.
+        from .._cuda.arch.simulator import machine
+        from .._cuda.kernels import kernel_for
 
     plan = plan_for(layout, GPU, kernel)
     assert plan.params is not None

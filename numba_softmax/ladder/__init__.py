@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.adapters import as_numpy, checked_dtype, gpu_library
+from .._arrays.adapters import as_numpy, gpu_library
+from .._arrays.library import Library
 from .._arrays.views import unmasked
 from .._cuda import presence
 from .._problem.options import check_type
-from .._support.dtypes import Array
+from .._support.dtypes import Array, name_of
 from .._support.integers import ceil_div
 
 __all__ = ["STEPS"]
@@ -60,7 +61,7 @@ def _launch(name: str, shape: tuple[int, ...]) -> _Launch:
 
 def _step(name: str, x: Array) -> Array:
     on_gpu = gpu_library(x)
-    x = _gpu_matrix(x) if on_gpu else _host_matrix(x)
+    x = _gpu_matrix(x, on_gpu) if on_gpu else _host_matrix(x)
     kernel, blocks, threads = _launch(name, x.shape)
     if presence.SIMULATED:
         from .._cuda.arch.simulator.machine import Dim, launch
@@ -87,11 +88,12 @@ def _host_matrix(x: Array) -> Array:
     return matrix
 
 
-def _gpu_matrix(x: Array) -> Array:
+def _gpu_matrix(x: Array, library: Library) -> Array:
     from .._cuda.arch import cuda
 
-    if (dtype := checked_dtype("x", x, x)) != "float32":
-        raise TypeError(f"x must hold float32 if it is on a GPU; it holds {dtype}")
+    _, (_, _, _, _, dtype, _), _ = library.describe("x", x, library.stream(x))
+    if name_of(dtype) != "float32":
+        raise TypeError(f"x must hold float32 if it is on a GPU; it holds {name_of(dtype)}")
     return cuda.as_cuda_array(x)
 
 

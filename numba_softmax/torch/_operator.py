@@ -1,129 +1,122 @@
-"""What the operators share: their options, their shapes and the sum behind a broadcast gradient."""
+"""The `torch.library` operator that stands for any call in compiled and exported graphs."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import FunctionCtx
 
-from .._operations.interface import Function
-from .._problem.option_values import logit_options
-from .._problem.options import Options
+from .._autodiff.calls import Call, row_shape
+from .._operations.fused import fused_operation
+from .._problem.option_values import checked_scalar
 from .._problem.shapes import reduced_axes
-from .._runtime.dispatch import call
+from .._support.dtypes import name_of
+from ._direct import run_checked
 
-Pair = tuple[Tensor, Tensor]
-LOGITS = (
-    "float? scale, float? softcap, Tensor? bias, Tensor? where, bool causal, "
-    "float? temperature, Tensor? temperatures, Tensor? sinks"
+_SCHEMA = (
+    "(Tensor[] tensors, str name, int[] dims, ScalarType? dtype, str scalar_names, "
+    "float[] scalars, str tensor_names, bool keepdim, str row_outputs, str reduction)"
+    " -> Tensor[]"
 )
 
 
-class Logits(NamedTuple):
-    """The last arguments of an operator. A schema has no unions, so the temperature takes two."""
-
-    scale: float | None = None
-    softcap: float | None = None
-    bias: Tensor | None = None
-    where: Tensor | None = None
-    causal: bool = False
-    temperature: float | None = None
-    temperatures: Tensor | None = None
-    sinks: Tensor | None = None
-
-    def options(self) -> Options:
-        temperature = self.temperature if self.temperatures is None else self.temperatures
-        return logit_options(
-            self.scale, self.softcap, self.bias, self.where, self.causal, temperature, self.sinks
-        )
-
-    def backward_options(self, x: Tensor | None) -> Options:
-        """Return the options and, for the slope of a soft cap, the input."""
-        return self.options() | ({} if self.softcap is None else {"logits": x})
+def run_as_operator(call: Call, tensors: Sequence[Tensor]) -> list[Tensor]:
+    return operator(
+        list(tensors),
+        call.name,
+        [call.axis] if isinstance(call.axis, int) else list(call.axis),
+        call.dtype,
+        " ".join([name for name, _ in call.scalars]),
+        [float(value) for _, value in call.scalars],
+        " ".join(call.array_names),
+        call.keepdims,
+        " ".join(call.row_outputs),
+        call.reduction,
+    )
 
 
-def logit_gradients(bias: Tensor | None, sinks: Tensor | None) -> tuple[Tensor | None, ...]:
-    """Return a gradient for each field of `Logits`."""
-    return tuple({"bias": bias, "sinks": sinks}.get(name) for name in Logits._fields)
+def call_of(
+    name: str,
+    dims: Sequence[int],
+    dtype: torch.dtype | None,
+    scalar_names: str,
+    scalars: Sequence[float],
+    tensor_names: str,
+    keepdim: bool,
+    row_outputs: str,
+    reduction: str,
+) -> Call:
+    """Return the call that the operator's arguments after its tensors stand for."""
+    pairs = zip(scalar_names.split(), scalars, strict=True)
+    return Call(
+        name,
+        tuple(dims),
+        dtype,
+        scalars=tuple((option, True if option == "causal" else value) for option, value in pairs),
+        array_names=tuple(tensor_names.split()),
+        keepdims=keepdim,
+        row_outputs=tuple(row_outputs.split()),
+        reduction=reduction,
+    )
 
 
-def operator(name: str, schema: str, allocate: Function) -> Callable[[Function], Any]:
-    """Register an operator. `allocate` takes its arguments and gives results with no values."""
-
-    def register(function: Function) -> Any:
-        registered = torch.library.custom_op(
-            f"numba_softmax::{name}", function, mutates_args=(), schema=schema
-        )
-        registered.register_fake(allocate)
-        return registered
-
-    return register
-
-
-def own_device(x: Tensor) -> str | None:
-    """Return the `device` argument that computes where `x` lives."""
-    return None if x.is_cuda else "cpu"
-
-
-def refuse_gradients(**operands: Tensor | None) -> None:
-    for name, tensor in operands.items():
-        if tensor is not None and tensor.requires_grad:
-            raise TypeError(
-                f"{name} requires a gradient, which it cannot get; pass {name}.detach()"
-            )
-
-
-def save(ctx: FunctionCtx, *values: object) -> None:
-    """Keep tensors and other values for the backward pass, which gets them from `saved`."""
-    ctx.save_for_backward(*(each if isinstance(each, Tensor) else None for each in values))
-    ctx.others = [None if isinstance(each, Tensor) else each for each in values]
-
-
-def saved(ctx: FunctionCtx) -> list[Any]:
-    pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-    return [other if tensor is None else tensor for tensor, other in pairs]
-
-
-def row_shape(x: Tensor, dims: Sequence[int], keep: bool = True) -> list[int]:
-    axes = reduced_axes(tuple(dims), x.ndim)
-    return [1 if a in axes else size for a, size in enumerate(x.shape) if keep or a not in axes]
-
-
-def accumulator_dtype(*dtypes: torch.dtype) -> torch.dtype:
-    """Return the type of the row outputs of a call on operands of these types."""
+def acc_dtype(*dtypes: torch.dtype) -> torch.dtype:
+    """Return the type that the kernels work in, for operands of these types."""
     at_most_32_bits = all(each.is_floating_point and each != torch.float64 for each in dtypes)
     return torch.float32 if at_most_32_bits else torch.float64
 
 
-def allocate_with_sinks(x: Tensor, dims: list[int], dtype: torch.dtype, *logits: Any) -> Pair:
-    """Return a tensor like `x`, and one for each row's sink, which is empty if there are none."""
-    shape = [0] if Logits(*logits).sinks is None else row_shape(x, dims)
-    return torch.empty_like(x, dtype=dtype), x.new_empty(
-        shape, dtype=accumulator_dtype(x.dtype, dtype)
+def _empty_result(call: Call, tensors: Sequence[Tensor]) -> Tensor:
+    """The operator allocates its result itself, so that its strides are those it has promised."""
+    inputs = tensors[: call.input_count(tensors)]
+    x = inputs[-1]
+    names = [name_of(each.dtype) for each in inputs]
+    dtype = call.dtype or getattr(torch, fused_operation(call.name).result_dtype(names))
+    if not fused_operation(call.name).per_row:
+        return torch.empty_like(x, dtype=dtype)
+    return x.new_empty(_row_output_shape(call, x) if call.reduction == "none" else (), dtype=dtype)
+
+
+def _row_output_shape(call: Call, x: Tensor) -> list[int]:
+    axes = reduced_axes(call.axis, x.ndim)
+    return [n for a, n in enumerate(row_shape(x.shape, axes)) if call.keepdims or a not in axes]
+
+
+@torch.library.custom_op("numba_softmax::call", mutates_args=(), schema=_SCHEMA)
+def operator(tensors: list[Tensor], *arguments: Any) -> list[Tensor]:
+    call = call_of(*arguments)
+    scalars = tuple((name, _checked(name, value)) for name, value in call.scalars)
+    return run_checked(call._replace(scalars=scalars), tensors, _empty_result(call, tensors))
+
+
+def _checked(name: str, value: float) -> float:
+    """A traced call cannot check its numbers."""
+    if name in ("scale", "softcap", "temperature", "label_smoothing"):
+        return checked_scalar(name, value)
+    return value
+
+
+@operator.register_fake
+def _outputs_without_values(tensors: list[Tensor], *arguments: Any) -> list[Tensor]:
+    call = call_of(*arguments)
+    result = _empty_result(call, tensors)
+    inputs = tensors[: call.input_count(tensors)]
+    dtype = acc_dtype(result.dtype, *(each.dtype for each in inputs))
+    outputs = [result]
+    for name in call.output_names[1:]:
+        is_total = name == "divisor" and call.reduction != "none"
+        shape = () if is_total else _row_output_shape(call, inputs[0])
+        outputs.append(result.new_empty(shape, dtype=result.dtype if name == "sign" else dtype))
+    return outputs
+
+
+def _refuse(x: Tensor) -> Tensor:
+    raise RuntimeError(
+        "numba_softmax.torch needs PyTorch 2.13 for torch.func or forward mode inside "
+        "torch.compile; apply the transform outside it"
     )
 
 
-def _allocate_sum(x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return x.new_empty(shape, dtype=dtype)
-
-
-@operator("sum_to", "(Tensor x, SymInt[] shape, ScalarType dtype) -> Tensor", _allocate_sum)
-def _sum_to(x: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    out = _allocate_sum(x, shape, dtype)
-    with_all_axes = out.view([1] * (x.ndim - out.ndim) + list(shape))
-    axes = tuple(axis for axis, size in enumerate(with_all_axes.shape) if size == 1)
-    call("sum", (x, with_all_axes), axes, {}, device=own_device(x), keepdims=True)
-    return out
-
-
-def gradient_type(operand: Tensor, x: Tensor) -> torch.dtype:
-    """Return the type for a gradient in `x`'s shape. One that is yet to be summed stays wide."""
-    return operand.dtype if operand.shape == x.shape else accumulator_dtype(operand.dtype)
-
-
-def unbroadcast(gradient: Tensor, operand: Tensor) -> Tensor:
-    """Return the gradient of an operand that was broadcast."""
-    if gradient.shape == operand.shape and gradient.dtype == operand.dtype:
-        return gradient
-    return _sum_to(gradient, operand.shape, operand.dtype)
+# Only an operator's error stops `torch.compile`. Any other just breaks the graph.
+too_old_to_transform = torch.library.custom_op("numba_softmax::refuse", _refuse, mutates_args=())
+too_old_to_transform.register_fake(_refuse)

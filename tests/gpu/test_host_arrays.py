@@ -41,7 +41,7 @@ def test_a_stream_is_waited_for():
     torch = pytest.importorskip("torch")
     x, stream = torch.zeros(2, 1000).pin_memory(), torch.cuda.Stream()
     source = torch.randn(2, 1000, device="cuda")
-    ns.softmax(x)
+    ns.softmax(x, device="cuda")
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(10**8)
@@ -63,9 +63,10 @@ def test_a_memory_map_passes_through_bounded_gpu_memory(tmp_path, axis):
 
 def test_a_forked_worker_of_a_process_that_uses_the_gpu_gets_the_cpu():
     script = """
-import multiprocessing, numba_softmax as ns
-def where(x): return ns.explain(x).kernel, ns.softmax(x).tolist()
-print(where([0., 0.]), multiprocessing.get_context("fork").Pool(1).apply(where, ([0., 0.],)))
+import multiprocessing, numpy as np, numba_softmax as ns
+x = np.zeros((2**21, 2))
+def where(): return ns.explain(x).kernel, ns.softmax(x)[-1].tolist()
+print(where(), multiprocessing.get_context("fork").Pool(1).apply(where))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=200)
     assert printed == "('warp', [0.5, 0.5]) ('cpu', [0.5, 0.5])\n"

@@ -24,13 +24,12 @@ def torch():
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[::-1, 1::2]])
 def test_numpy(dtype, view):
     x = view(logits((33, 130), dtype))
-    assert ns.explain(x).kernel != "cpu"
-    assert_right(ns.softmax(x), "softmax", x)
+    assert_right(ns.softmax(x, device="cuda"), "softmax", x)
 
 
 def test_numpy_out_with_gaps():
     x, buffer = logits((5, 9)), np.zeros((5, 18), np.float32)
-    ns.softmax(x, out=buffer[:, ::2])
+    ns.softmax(x, out=buffer[:, ::2], device="cuda")
     assert_right(buffer[:, ::2], "softmax", x)
     assert not buffer[:, 1::2].any()
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._runtime import device as on_device
+from numba_softmax._runtime import device, prepared
 
 from ..reference import FLOATS, assert_right, logits, operands
 from ..targets import Mirror, Target, needs_gpu
@@ -51,13 +51,15 @@ def without_clusters(monkeypatch):
     gpu = driver.gpu_of(0)._replace(
         max_cluster_size=1, shared_bytes=min(driver.gpu_of(0).shared_bytes, 99 * 1024)
     )
-    real_plan_for = on_device.plan_for
-    monkeypatch.setattr(
-        on_device, "plan_for", lambda layout, _, kernel: real_plan_for(layout, gpu, kernel)
-    )
-    on_device._prepare.cache_clear()
+    monkeypatch.setattr(driver, "gpu_of", lambda device: gpu)
+    forget_plans()
     yield
-    on_device._prepare.cache_clear()
+    forget_plans()
+
+
+def forget_plans():
+    prepared.prepare.cache_clear()
+    device._prepare_plain.cache_clear()
 
 
 @pytest.mark.parametrize(("shape", "axis"), LARGE[3:])
@@ -96,7 +98,7 @@ def test_many_threads_and_streams(torch):
 
     def host_work(seed):  # In a thread that has never touched CUDA.
         x = logits((9, 100), seed=seed)
-        assert_right(ns.softmax(x), "softmax", x)
+        assert_right(ns.softmax(x, device="cuda"), "softmax", x)
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(host_work, range(8)))
@@ -121,11 +123,12 @@ def test_running_out_of_memory_and_carrying_on():
     one = np.zeros(1, np.float32)
     with pytest.raises(MemoryError, match="GPU is out of memory"):
         ns.softmax(Mirror(np.broadcast_to(one, (2**28, 1024))))
-    assert ns.softmax(one) == 1
+    assert ns.softmax(one, device="cuda") == 1
 
 
 def test_a_later_process_does_not_compile(tmp_path):
-    script = "import numba_softmax as n, sys; print(n.softmax([0., 0.]), 'numba' in sys.modules)"
+    script = "import numba_softmax as n, sys; print(n.softmax([0., 0.], device='cuda'),"
+    script += "'numba' in sys.modules)"
     environment = {**os.environ, "NUMBA_SOFTMAX_CACHE_DIR": str(tmp_path)}
     printed = [
         subprocess.check_output([sys.executable, "-c", script], env=environment) for _ in range(2)

@@ -47,8 +47,10 @@ def test_whole_rows_and_split_ones(function, shape, axis):
 
 
 def test_explain_says_how_the_array_is_cut():
-    assert "one of 4 chunks, which each go to the GPU once" in repr(ns.explain(logits((7, 20))))
-    assert "twice, as rows span them" in repr(ns.explain(logits(150)))
+    assert "one of 4 chunks, which each go to the GPU once" in repr(
+        ns.explain(logits((7, 20)), device="cuda")
+    )
+    assert "twice, as rows span them" in repr(ns.explain(logits(150), device="cuda"))
 
 
 @pytest.mark.parametrize("shape", [(2, 2, 44), (2, 2, 8)])
@@ -87,7 +89,7 @@ def test_other_states(name, shape, axis):
 
 def test_a_result_that_depends_on_the_targets_place_is_refused():
     options = {"targets": 3.0, "ignore_index": -1.0, "upstream": 1.0}
-    options |= {"target_weight": 1.0, "label_sum": 1.0}
+    options |= {"target_gradient": 1.0, "label_sum": 1.0}
     with pytest.raises(ValueError, match="rows must fit in a chunk"):
         call("cross_entropy_backward", (logits(150), None), -1, options, device="cuda")
 

@@ -127,6 +127,20 @@ def test_weights_of_one_keep_the_accuracy_near_zero(target):
     assert result == pytest.approx(9.357623e-14, rel=2e-5, abs=0)
 
 
+@pytest.mark.parametrize(
+    ("x", "b", "expected"),
+    [
+        ([0, -710.0], [1e-305, 1e5], -698.464977),
+        ([-700, -700, -700.5], [1e308] * 3, 10.154229),
+        (f32([0, -90]), f32([1e-37, 1e5]), -78.485854),
+        (f32([-80, -80, -80]), f32([3e38, 3e38, -1e38]), 9.107671),
+    ],
+)
+def test_weights_at_the_ends_of_the_range(target, x, b, expected):
+    result = target.check("logsumexp", np.asarray(x), b=np.asarray(b))
+    assert result == pytest.approx(expected, rel=2e-6)
+
+
 def test_signs(target):
     x = f32([[0, 1], [0, 1], [1, 1], [NAN, 1], [3, 4], [INF, 0]])
     b = f32([[-1, 1], [1, -1], [2, -2], [1, 1], [0, 0], [-1, 1]])

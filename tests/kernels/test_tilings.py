@@ -5,7 +5,7 @@ import pytest
 
 from numba_softmax import _plan
 from numba_softmax._plan.build import Tiling
-from numba_softmax._runtime import device as on_device
+from numba_softmax._runtime import prepared
 
 from ..reference import FLOATS, logits, operands
 from ..targets import KERNEL_TARGETS, Target
@@ -53,7 +53,7 @@ TILINGS = [
 @pytest.fixture
 def force(monkeypatch):
     yield lambda tiling: monkeypatch.setattr(_plan, "choose", lambda *_: tiling)
-    on_device._prepare.cache_clear()
+    prepared.prepare.cache_clear()
 
 
 CALLS = [

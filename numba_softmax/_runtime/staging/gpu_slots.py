@@ -11,9 +11,8 @@ from cuda.bindings import driver as cu
 
 from ..._cuda import driver
 from ..._cuda.driver import checked
-from ..._cuda.launch import Launcher
-from ..._plan import plan_for, table
-from ..._problem.layout import Layout
+from ..._cuda.launch import launcher_for
+from ..._plan import table
 from .chunks import staging_slot_bytes
 from .host_call import HostCall
 from .packing import Packing
@@ -32,7 +31,7 @@ class GpuSlot:
         self.memory = np.frombuffer(memoryview(pinned), np.uint8)
 
     def run(self, packing: Packing, kernel: str | None, chunk: HostCall) -> None:
-        launcher = _launcher(packing.layout, kernel, self.device)
+        launcher = _launcher_for(packing.layout, kernel, self.device)
         launcher.valid_length.value = chunk.valid_length
         addresses = [self.on_gpu + offset for offset in packing.offsets]
         outputs = packing.output_bytes
@@ -82,7 +81,4 @@ def current() -> GpuSlots:
 
 _by_device: dict[int, GpuSlots] = {}
 
-
-@lru_cache(256)
-def _launcher(layout: Layout, kernel: str | None, device: int) -> Launcher:
-    return Launcher(plan_for(layout, driver.gpu_of(device), kernel), device)
+_launcher_for = lru_cache(256)(launcher_for)

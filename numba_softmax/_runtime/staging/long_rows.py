@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..._operations.fused import fused_operation
 from ..._operations.modes import Mode
 from ..._problem.options import Options, split
+from ..._support.interrupts import uninterrupted
 from .. import sharded
 from .chunks import Chunks
 from .host_call import HostCall, Slices, sliced
@@ -93,7 +94,9 @@ def _compute(
 
 
 def _run_on_cpu(call: HostCall) -> None:
-    from ..._cpu.program import Program
-
     swapped = tuple(not array.dtype.isnative for array in call.arrays)
-    Program(call.layout(), swapped, in_place=False).run(call.arrays, call.scalars)
+    with uninterrupted():
+        from ..._cpu.program import Program
+
+        program = Program(call.layout(), swapped, in_place=False)
+    program.run(call.arrays, call.scalars)

@@ -1,25 +1,22 @@
 """How device functions are compiled."""
 
-from weakref import WeakSet
-
 from llvmlite.ir import IRBuilder
 from numba import cuda, types
 
 from ...._operations.interface import Function
 from .emit import primitive, ptx
+from .errors import locating_errors
 
-__all__ = ["cuda", "device", "device_functions", "limit_unroll", "no_unroll"]
+__all__ = ["cuda", "device", "limit_unroll", "no_unroll"]
 
 _NOUNROLL = r".pragma \22nounroll\22;"
 
 
-device_functions: WeakSet[Function] = WeakSet()  # Their Python functions, for finding typos.
-
-
 def device(function: Function) -> Function:
     """Make a device function. It is always inlined, or its arrays could not stay in registers."""
-    device_functions.add(function)
-    return cuda.jit(device=True, forceinline=True)(function)
+    dispatcher = cuda.jit(device=True, forceinline=True)(function)
+    dispatcher.compile_device = locating_errors(function)(dispatcher.compile_device)
+    return dispatcher
 
 
 @primitive(types.void)

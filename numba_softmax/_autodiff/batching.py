@@ -1,0 +1,59 @@
+"""A call on a batch of operands, for `vmap`: the batch becomes one more axis of rows."""
+
+from collections.abc import Sequence
+
+from .._problem.shapes import reduced_axes
+from .._support.dtypes import FLOATS, Array, name_of
+from .calls import Backend, Call
+
+
+def run_batched(
+    backend: Backend, call: Call, arrays: Sequence[Array], is_batched: Sequence[bool], size: int
+) -> list[Array]:
+    """The batch is along the first axis of the arrays that have it, and of all the outputs."""
+    xp = backend.xp
+    names = ("input",) * call.input_count(arrays) + call.array_names
+    operands = list(zip(names, arrays, is_batched, strict=True))
+    if any(name == "weight" and batched for name, _, batched in operands):
+        # The kernels take one weight for each class, so each member of the batch is a call.
+        members = [
+            backend.run(call, [array[i] if batched else array for _, array, batched in operands])
+            for i in range(size)
+        ]
+        return [xp.stack(outputs) for outputs in zip(*members, strict=True)]
+
+    rank = arrays[0].ndim - is_batched[0]
+    with_batch = []
+    for name, array, batched in operands:
+        if name in ("input", "targets"):
+            array = array if batched else xp.broadcast_to(array, (size, *array.shape))
+        elif array.ndim - batched > rank:  # It would be matched with the batch axis.
+            raise ValueError(f"{name} has {array.ndim - batched} axes, but x has only {rank}")
+        elif batched:  # An option broadcasts from the last axis on.
+            array = array.reshape((size, *[1] * (rank + 1 - array.ndim), *array.shape[1:]))
+        with_batch.append(array)
+    call = call._replace(axis=tuple(1 + axis for axis in reduced_axes(call.axis, rank)))
+    if call.reduction == "none":
+        return list(backend.run(call, with_batch))
+    return _losses(backend, call, with_batch)
+
+
+def _losses(backend: Backend, call: Call, arrays: Sequence[Array]) -> list[Array]:
+    """Reduce each member's rows on its own, in a way that outer transforms can differentiate."""
+    x_dtype = arrays[0].dtype
+    acc_dtype = backend.acc_dtype(x_dtype, x_dtype if call.dtype is None else call.dtype)
+    dtype = call.dtype
+    if dtype is None:
+        dtype = x_dtype if name_of(x_dtype) in FLOATS else acc_dtype
+    of_rows = call._replace(
+        dtype=acc_dtype,
+        row_outputs=(*call.row_outputs, "target_weight"),
+        reduction="none",
+    )
+    losses, *row_outputs, weights = backend.run(of_rows, arrays)[: len(of_rows.output_names)]
+    # A member may be a single row. PyTorch's `sum(())` would add up the batch, so add an axis.
+    axes = tuple(range(1, losses.ndim + 1))
+    loss = losses[..., None].sum(axes)
+    divisor = weights[..., None].sum(axes)
+    loss = backend.astype(loss / divisor if call.reduction == "mean" else loss, dtype)
+    return [loss, *row_outputs, divisor][: len(call.output_names)]

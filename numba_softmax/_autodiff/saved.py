@@ -1,0 +1,88 @@
+"""What a forward pass keeps for its derivatives."""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from .._problem.options import Options
+from .._problem.shapes import reduced_axes
+from .._support.dtypes import Array
+from .calls import Arrays, Call, DType, row_shape
+
+FROM_KERNELS = frozenset({"x", "bias", "sinks"})  # The operands whose gradients have kernels.
+DIFFERENTIABLE = FROM_KERNELS | {"temperature", "b"}
+FROM_RESULT = ("softmax", "log_softmax")  # Their derivatives start from the result, not the input.
+Types = dict[str, tuple[tuple[int, ...], DType]]  # Shapes and element types, by name.
+
+
+class Saved(NamedTuple):
+    call: Call
+    types: Types  # Of "x", and each option that is wanted.
+    arrays: Arrays  # Those that are needed, among the operands and the outputs.
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return reduced_axes(self.call.axis, len(self.types["x"][0]))
+
+    def per_row(self, array: Array) -> Array:
+        """Reshape an array with a value for each row, so that it broadcasts against `x`."""
+        shape = self.types["x"][0]
+        return array if array.ndim == len(shape) else array.reshape(row_shape(shape, self.axes))
+
+    def options(self, *names: str) -> Options:
+        """Return those of the named options that the call has."""
+        values = dict(self.call.scalars) | self.arrays
+        return {name: values[name] for name in names if name in values}
+
+
+def with_outputs_to_save(call: Call) -> Call:
+    """Return the call with the row outputs that its derivatives need, after its own."""
+    if call.name == "cross_entropy":
+        needed = ["label_sum", "target_gradient"]
+        if call.reduction != "none":
+            # The result has no axes to keep, so this only spares the row outputs a reshape.
+            call = call._replace(keepdims=True)
+    elif call.name in FROM_RESULT and call.has("sinks"):
+        needed = ["sink_probability"]
+    else:
+        return call
+    missing = [name for name in needed if name not in call.row_outputs]
+    return call._replace(row_outputs=(*call.row_outputs, *missing))
+
+
+def check_differentiable(names: Collection[str]) -> None:
+    for name in names:
+        if name not in DIFFERENTIABLE:
+            raise TypeError(f"{name} requires a gradient, which it cannot get; make it a constant")
+
+
+@lru_cache(1024)
+def what_to_keep(call: Call, wanted: tuple[str, ...]) -> dict[str, int]:
+    """Return what the derivatives in the `wanted` operands need, and refuse those that have none.
+
+    Each name comes with its place among the call's arrays, followed by its outputs.
+    """
+    check_differentiable(wanted)
+    unneeded = set()
+    if call.name not in FROM_RESULT:
+        unneeded = {"result"}
+    elif "temperature" not in wanted:
+        unneeded = {"bias", "where", "sinks"} | (set() if call.has("softcap") else {"x"})
+    names = ("x", *call.array_names, *call.output_names)
+    return {name: place for place, name in enumerate(names) if name not in unneeded}
+
+
+def save(
+    call: Call, arrays: Sequence[Array], outputs: Sequence[Array], wanted: tuple[str, ...]
+) -> Saved:
+    both = (*arrays, *outputs)
+    kept = {name: both[place] for name, place in what_to_keep(call, wanted).items()}
+    return Saved(call, types_of(call, arrays, wanted), kept)
+
+
+def types_of(call: Call, arrays: Sequence[Array], wanted: tuple[str, ...]) -> Types:
+    types = {"x": (arrays[0].shape, arrays[0].dtype)}
+    for place, name in enumerate(call.array_names, 1):
+        if name in wanted:
+            types[name] = arrays[place].shape, arrays[place].dtype
+    return types

@@ -1,0 +1,76 @@
+"""A loss that is summed or averaged takes two steps: each row's loss, and that reduction."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from .._operations.fusion import Fusion
+from .._support.dtypes import accumulator_type, result_type
+from .layout import ArraySpec
+from .options import check_type
+from .request import Request, make_request
+from .shapes import OperandSpecs, operand_specs, with_equal_ranks
+
+
+class Step(NamedTuple):
+    request: Request
+    specs: OperandSpecs
+
+
+class LossSteps(NamedTuple):
+    rows: Step  # For a mean, its last output is each row's `target_weight`.
+    total: Step  # Its inputs are the rows' losses and, for a mean, those weights.
+    kept: int  # How many of the rows' extra outputs the caller wants.
+
+    @property
+    def outputs(self) -> tuple[ArraySpec, ...]:
+        """The loss, the row outputs that were asked for and, if there are any, a mean's divisor."""
+        of_rows = self.rows.specs.extra_outputs[: self.kept]
+        return self.total.specs.result, *of_rows, *self.total.specs.extra_outputs
+
+
+@lru_cache(256)
+def loss_steps(request: Request, given: tuple[ArraySpec | None, ...]) -> LossSteps:
+    """Check the specs of `request.names` for both steps, so that a refusal comes before either."""
+    x, out, *options = given
+    assert x is not None
+    check_type("x", x.dtype)
+    dtypes = [x.dtype]
+    if out:
+        check_type("out", out.dtype)
+        dtypes.append(out.dtype)
+    if request.dtype:
+        dtypes.append(request.dtype)
+    fusion = request.operation.fusion
+    is_mean = request.reduction == "mean"
+
+    rows = make_request(
+        request.operation.name,
+        request.axis,
+        dtype=accumulator_type(dtypes),  # The losses are rounded once, after their sum.
+        kernel=request.kernel,
+        device=request.device,
+        keepdims=request.keepdims,
+        fusion=fusion._replace(row_outputs=fusion.row_outputs + ("target_weight",) * is_mean),
+    )
+    row_specs = operand_specs(rows, (x, None, *options))
+    total = make_request(
+        request.reduction,
+        axis=None,
+        dtype=result_type(dtypes[-1:]),
+        device="cuda" if request.kernel else request.device,
+        fusion=Fusion(row_outputs=("divisor",) if is_mean and fusion.row_outputs else ()),
+    )
+    weights = row_specs.extra_outputs[-1:] if is_mean else ()
+    total_specs = operand_specs(total, (row_specs.result, *weights, out))
+    return LossSteps(Step(rows, row_specs), Step(total, total_specs), len(fusion.row_outputs))
+
+
+def output_specs(request: Request, given: tuple[ArraySpec | None, ...]) -> tuple[ArraySpec, ...]:
+    """Check the specs of `request.names`, and return those of all that the request gives."""
+    if request.reduction != "none":
+        steps = loss_steps(request, given)
+        with_equal_ranks(*steps.rows)
+        return steps.outputs
+    specs = operand_specs(request, given)
+    with_equal_ranks(request, specs)
+    return specs.result, *specs.extra_outputs

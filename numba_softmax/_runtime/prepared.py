@@ -1,0 +1,138 @@
+"""All of a call on GPU arrays that depends only on their specs, and so is done once."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from .._arrays.library import Description
+from .._plan import Plan, plan_for
+from .._problem.layout import ArraySpec
+from .._problem.loss_steps import LossSteps, loss_steps
+from .._problem.options import check_type
+from .._problem.request import Request
+from .._problem.shapes import OperandSpecs, layout_for, operand_specs
+from .._support.dtypes import SIZES, name_of
+from .._support.integers import round_up
+from .._support.interrupts import uninterrupted
+
+Descriptions = tuple[Description | None, ...]  # Of `request.names`; `out` may have none.
+# (the addresses of `request.names` and the extra outputs, scratch memory, scalars, stream)
+Start = Callable[[Sequence[int], int, Sequence[float], int], None]
+SCRATCH_ALIGNMENT = 256
+
+
+class Prepared(NamedTuple):
+    start: Start | None  # None when the results are empty.
+    scratch_bytes: int
+    out_index: int
+    specs: tuple[ArraySpec, ...]  # Of `request.names`.
+    extra_outputs: tuple[ArraySpec, ...]
+    same_spec: bool = False  # Whether the result has the spec of the first input.
+    # The operands that `out` must not overlap: each one's number, the bytes that it spans counted
+    # from its address, and whether it may be the very same array.
+    apart: tuple[tuple[int, int, int, bool], ...] = ()
+    out_extent: tuple[int, int] = (0, 0)
+
+
+@lru_cache(4096)
+@uninterrupted()
+def prepare(request: Request, descriptions: Descriptions, c_order: bool = False) -> Prepared:
+    """Check the operands, plan, and load the kernels. With `c_order`, a new result is in that."""
+    given, device = _checked_specs(request, descriptions)
+    if request.reduction != "none":
+        return _prepare_loss(loss_steps(request, given), device)
+    operands = operand_specs(request, given, c_order)
+    layout = layout_for(request, operands)
+    start, scratch_bytes = _load(request, operands, device)
+    result = operands.result
+    specs = (*operands.inputs, result, *operands.options)
+    out_index = len(operands.inputs)
+    return Prepared(
+        start,
+        scratch_bytes,
+        out_index,
+        specs,
+        operands.extra_outputs,
+        same_spec=specs[0]._replace(misalignment=result.misalignment) == result,
+        apart=tuple(
+            (k, *spec.extent, spec == result and layout.moves_with_result(k))
+            for k, spec in enumerate(specs)
+            if k != out_index
+        ),
+        out_extent=result.extent,
+    )
+
+
+@uninterrupted()
+def plan(request: Request, descriptions: Descriptions, c_order: bool) -> Plan:
+    from .._cuda import driver
+
+    given, device = _checked_specs(request, descriptions)
+    layout = layout_for(request, operand_specs(request, given, c_order))
+    return plan_for(layout, driver.gpu_of(device), request.kernel)
+
+
+def _checked_specs(
+    request: Request, descriptions: Descriptions
+) -> tuple[tuple[ArraySpec | None, ...], int]:
+    """Return the operands' specs, and their GPU's number."""
+    names = request.names
+    assert descriptions[0] is not None
+    device = descriptions[0][0]
+    if request.device == "cpu":
+        raise ValueError(f'device is "cpu", but {names[0]} is on a GPU; copy it to the host first')
+
+    def spec_of(name: str, description: Description) -> ArraySpec:
+        own_device, shape, strides, stride_unit, library_dtype, misalignment = description
+        dtype = name_of(library_dtype)
+        check_type(name, dtype)
+        byte_strides = tuple(stride * stride_unit for stride in strides)
+        if own_device != device:
+            raise ValueError(f"{name} is on GPU {own_device}, but {names[0]} is on GPU {device}")
+        if any(offset % SIZES[dtype] for offset in (misalignment, *byte_strides)):
+            raise ValueError(f"{name}'s elements are not aligned to their size; pass a copy")
+        return ArraySpec(tuple(shape), byte_strides, dtype, misalignment)
+
+    pairs = zip(names, descriptions, strict=True)
+    return tuple(each and spec_of(name, each) for name, each in pairs), device
+
+
+def _load(request: Request, operands: OperandSpecs, device: int) -> tuple[Start | None, int]:
+    """Return the function that launches one operation, and the scratch memory that it needs."""
+    from .._cuda.launch import launcher_for
+
+    layout = layout_for(request, operands)
+    if operands.writes_nothing:
+        return None, 0
+    launcher = launcher_for(layout, request.kernel, device)
+    return launcher.start, launcher.scratch_bytes
+
+
+def _prepare_loss(steps: LossSteps, device: int) -> Prepared:
+    """The rows' losses and weights pass from one step to the next in the scratch memory."""
+    start_rows, rows_scratch = _load(*steps.rows, device)
+    start_total, total_scratch = _load(*steps.total, device)
+    rows = steps.rows.specs
+    offsets = []
+    scratch_bytes = max(rows_scratch, total_scratch)
+    for spec in steps.total.specs.inputs:
+        offsets.append(round_up(scratch_bytes, SCRATCH_ALIGNMENT))
+        scratch_bytes = offsets[-1] + spec.extent[1]
+    # `addresses` has x, the loss, the options, the row outputs that are kept, and maybe a divisor.
+    end_of_rows = 2 + len(rows.options) + steps.kept
+
+    def start(
+        addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
+    ) -> None:
+        between = [scratch + offset for offset in offsets]
+        if start_rows:
+            operands = (addresses[0], between[0], *addresses[2:end_of_rows], *between[1:])
+            start_rows(operands, scratch, scalars, stream)
+        assert start_total is not None
+        start_total((*between, addresses[1], *addresses[end_of_rows:]), scratch, (), stream)
+
+    loss, *extra_outputs = steps.outputs
+    specs = (*rows.inputs, loss, *rows.options)
+    return Prepared(
+        start, scratch_bytes, out_index=1, specs=specs, extra_outputs=tuple(extra_outputs)
+    )

@@ -1,0 +1,284 @@
+"""The ways from a call to the kernels, each with the derivatives that it has to give.
+
+| When | Route |
+|---|---|
+| nothing is differentiated | `run_directly` |
+| plain reverse mode | `_Eager` |
+| forward mode, or a `torch.func` transform | `_Transformable` |
+| compiling, exporting, tracing, or tensors that are not plain memory | the operator |
+
+An operator costs many times a launch, and so is used only where nothing else will do.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import compress
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._C._functorch import TransformType
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+from torch.autograd import forward_ad
+
+from .._autodiff.batching import run_batched
+from .._autodiff.calls import Call
+from .._autodiff.composed import composed_gradients, result_tangent
+from .._autodiff.kernel_gradients import backward_call, backward_operands, kernel_gradients
+from .._autodiff.saved import (
+    DIFFERENTIABLE,
+    FROM_KERNELS,
+    FROM_RESULT,
+    Saved,
+    check_differentiable,
+    save,
+    types_of,
+    what_to_keep,
+    with_outputs_to_save,
+)
+from ._direct import run_directly
+from ._operator import acc_dtype, call_of, operator, run_as_operator, too_old_to_transform
+
+Context = Any  # Autograd's `ctx`, which takes any attribute.
+Gradients = tuple[Tensor | None, ...]
+_PLAIN = (Tensor, torch.nn.Parameter)
+_CAN_BREAK_GRAPH = torch.__version__ >= (2, 13)  # In 2.9, `jacrev` gives zeros after any break.
+
+
+def run(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Return a call's outputs. More may follow those that it asks for."""
+    if is_transformed():
+        if not _needs_derivative_rules():
+            return run_as_operator(with_outputs_to_save(call), tensors)
+        if torch.compiler.is_compiling():  # It would trace `forward` alone, and lose the rules.
+            if not _CAN_BREAK_GRAPH:
+                return [too_old_to_transform(torch.empty(()))]
+            return torch.compiler.disable(_run_transformed)(call, tensors)
+        return _run_transformed(call, tensors)
+    if not is_eager(tensors):
+        return run_as_operator(with_outputs_to_save(call), tensors)
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor.requires_grad:
+                outputs = _apply_eager(call, *tensors)
+                return outputs if call.row_outputs else (outputs,)
+    return run_directly(call, tensors)
+
+
+def is_transformed() -> bool:
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def _needs_derivative_rules() -> bool:
+    """Of the transforms, `vmap` while compiling and `functionalize` are served by the operator."""
+    if forward_ad._current_level >= 0:
+        return True
+    innermost = retrieve_current_functorch_interpreter().key()
+    if innermost == TransformType.Vmap:
+        return not torch.compiler.is_compiling()
+    return innermost != TransformType.Functionalize
+
+
+def is_eager(tensors: Sequence[Tensor]) -> bool:
+    """Whether the tensors are plain memory, and nothing is recording what is done to them."""
+    if torch.compiler.is_compiling():
+        return False
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN or tensor.is_meta:
+            return False
+    return not torch._C._len_torch_dispatch_stack() and not torch._C._get_tracing_state()
+
+
+class _Torch:
+    """The `Backend` of the rules in `_autodiff`."""
+
+    xp = torch
+    run = staticmethod(run)
+    acc_dtype = staticmethod(acc_dtype)
+
+    def astype(self, array: Tensor, dtype: torch.dtype) -> Tensor:
+        return array.to(dtype)
+
+    def arange(self, count: int, like: Tensor) -> Tensor:
+        return torch.arange(count, device=like.device)
+
+    def constant(self, array: Tensor) -> Tensor:
+        return array.detach()
+
+
+_TORCH = _Torch()
+
+
+@lru_cache(1024)
+def _wanted(call: Call, needs_gradient: tuple[bool, ...]) -> tuple[str, ...]:
+    return tuple(compress(("x", *call.array_names), needs_gradient))
+
+
+def _stash(ctx: Context, saved: Saved, wanted: tuple[str, ...], outputs: Sequence[Tensor]) -> None:
+    call, types, arrays = saved
+    ctx.save_for_backward(*arrays.values())
+    ctx.without_tensors = call, types, tuple(arrays), wanted
+    if len(outputs) > 1:
+        ctx.mark_non_differentiable(*outputs[1:])
+        ctx.set_materialize_grads(False)
+
+
+def _unstash(ctx: Context) -> tuple[Saved, tuple[str, ...]]:
+    call, types, names, wanted = ctx.without_tensors
+    return Saved(call, types, dict(zip(names, ctx.saved_tensors, strict=True))), wanted
+
+
+def _is_final(upstream: Tensor) -> bool:
+    """Whether the gradients are just values: nothing will differentiate or batch them."""
+    return not (torch.is_grad_enabled() or is_transformed()) and torch._C._has_storage(upstream)
+
+
+def _gradients(
+    saved: Saved, wanted: tuple[str, ...], upstream: Tensor | None
+) -> list[Tensor | None]:
+    """Return a gradient, or None, for each of the call's tensors."""
+    call = saved.call
+    if upstream is None:
+        return [None] * (1 + len(call.array_names))
+    has_kernels = _is_final(upstream) and FROM_KERNELS.issuperset(wanted)
+    rule = kernel_gradients if has_kernels else composed_gradients
+    gradients = rule(_TORCH, saved, upstream, wanted)
+    return [gradients[name] if name in wanted else None for name in ("x", *call.array_names)]
+
+
+class _Steps(NamedTuple):
+    """What `_Eager` does for a call, worked out once."""
+
+    forward: Call
+    wanted: tuple[str, ...]
+    kept: dict[str, int]  # As `what_to_keep` gives it.
+    # If the input alone wants a gradient: the call that gives it, and a function that picks that
+    # call's tensors out of the upstream gradient followed by those kept.
+    backward: Call | None = None
+    pick: Any = None
+
+
+@lru_cache(1024)
+def _steps(call: Call, needs_gradient: tuple[bool, ...], x_dtype: torch.dtype) -> _Steps:
+    forward = with_outputs_to_save(call)
+    wanted = _wanted(call, needs_gradient)
+    kept = what_to_keep(forward, wanted)
+    # The upstream gradient of a value for each row would have to be reshaped.
+    if wanted != ("x",) or (call.name not in FROM_RESULT and call.reduction == "none"):
+        return _Steps(forward, wanted, kept)
+    backward = backward_call(forward, "x", x_dtype)
+    places = map(["upstream", *kept].index, backward_operands(forward, backward))
+    return _Steps(forward, wanted, kept, backward, itemgetter(*places))
+
+
+class _Eager(torch.autograd.Function):  # type: ignore[misc]
+    """A `forward` that takes `ctx` is much the quicker kind, but `torch.func` refuses it."""
+
+    @staticmethod
+    def forward(ctx: Context, call: Call, *tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
+        x = tensors[0]
+        ctx.steps = steps = _steps(call, ctx.needs_input_grad[1:], x.dtype)
+        outputs = run_directly(steps.forward, tensors)
+        both = (*tensors, *outputs)
+        ctx.save_for_backward(*[both[place] for place in steps.kept.values()])
+        ctx.types = types_of(call, tensors, steps.wanted)
+        if not call.row_outputs:
+            return outputs[0]
+        ctx.mark_non_differentiable(*outputs[1:])
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Context, upstream: Tensor, *_: Tensor) -> Gradients:
+        forward, wanted, kept, backward, pick = ctx.steps
+        if backward and _is_final(upstream) and is_eager((upstream,)):
+            (gradient,) = run_directly(backward, pick((upstream, *ctx.saved_tensors)))
+            return None, gradient, *[None] * len(forward.array_names)
+        saved = Saved(forward, ctx.types, dict(zip(kept, ctx.saved_tensors, strict=True)))
+        return None, *_gradients(saved, wanted, upstream)
+
+
+# `Function.apply` only looks for `torch.func` transforms, as `run` has, and then calls this.
+_apply_eager = super(torch.autograd.Function, _Eager).apply
+
+
+class _Transformable(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        plain = [tensor.detach() for tensor in tensors]
+        return tuple((run_directly if is_eager(plain) else run_as_operator)(call, plain))
+
+    @staticmethod
+    def setup_context(ctx: Context, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
+        call, *tensors = inputs
+        ctx.dtype = output[0].dtype
+        ctx.output_count = len(output)
+        wanted = _wanted(call, ctx.needs_input_grad[1:])
+        # Any operand may turn out to have a tangent.
+        saved = save(
+            call, tensors, output, (*wanted, *DIFFERENTIABLE.intersection(call.array_names))
+        )
+        _stash(ctx, saved, wanted, output)
+        ctx.save_for_forward(*saved.arrays.values())
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Context, upstream: Tensor | None, *_: Tensor | None) -> Gradients:
+        return None, *_gradients(*_unstash(ctx), upstream)
+
+    @staticmethod
+    def jvp(ctx: Context, _: None, *tangents: Tensor | None) -> Gradients:
+        saved, _wanted = _unstash(ctx)
+        pairs = zip(("x", *saved.call.array_names), tangents, strict=True)
+        given = {name: tangent for name, tangent in pairs if tangent is not None}
+        check_differentiable(given)
+        # PyTorch has turned forward mode off, and so an outer level of it would get zeros.
+        with forward_ad._set_fwd_grad_enabled(True):
+            arrays = saved.arrays.items()
+            primals = {name: forward_ad.unpack_dual(each).primal for name, each in arrays}
+            tangent = result_tangent(_TORCH, saved._replace(arrays=primals), given, ctx.dtype)
+        return tangent, *[None] * (ctx.output_count - 1)
+
+    @staticmethod
+    def vmap(
+        info: Any, dims: tuple[int | None, ...], call: Call, *tensors: Tensor
+    ) -> tuple[tuple[Tensor, ...], int]:
+        outputs = _run_batched(call, tensors, dims[1:], info.batch_size)
+        return tuple(outputs[: len(call.output_names)]), 0
+
+
+def _run_transformed(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    return _Transformable.apply(with_outputs_to_save(call), *tensors)
+
+
+def _run_batched(
+    call: Call, tensors: Sequence[Tensor], dims: Sequence[int | None], size: int
+) -> list[Tensor]:
+    pairs = list(zip(tensors, dims, strict=True))
+    batch_first = [tensor if dim is None else tensor.movedim(dim, 0) for tensor, dim in pairs]
+    return run_batched(_TORCH, call, batch_first, [dim is not None for dim in dims], size)
+
+
+def _keep_for_operator(ctx: Context, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
+    tensors, *arguments = inputs
+    call = call_of(*arguments)
+    wanted = _wanted(call, tuple(tensor.requires_grad for tensor in tensors))
+    _stash(ctx, save(call, tensors, output, wanted), wanted, output)
+
+
+def _operator_backward(ctx: Context, upstreams: Sequence[Tensor | None]) -> tuple[Any, ...]:
+    # PyTorch takes an empty list of numbers for one of tensors, and wants a list back for it.
+    others = [[] if needs == [] else None for needs in ctx.needs_input_grad[1:]]  # type: ignore[var-annotated]
+    return _gradients(*_unstash(ctx), upstreams[0]), *others
+
+
+def _batched_operator(
+    info: Any, dims: tuple[Any, ...], tensors: Sequence[Tensor], *arguments: Any
+) -> tuple[list[Tensor], list[int]]:
+    call = call_of(*arguments)
+    outputs = _run_batched(call, tensors, dims[0], info.batch_size)[: len(call.output_names)]
+    return outputs, [0] * len(outputs)
+
+
+operator.register_autograd(_operator_backward, setup_context=_keep_for_operator)
+operator.register_vmap(_batched_operator)

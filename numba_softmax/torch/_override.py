@@ -1,0 +1,73 @@
+"""Putting our kernels behind PyTorch's own softmax and log_softmax, and their backward passes.
+
+They are registered for CUDA below autograd, so all that PyTorch builds on those four operators
+keeps working.
+"""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .._autodiff.calls import Call
+from .._plan import table
+from ._direct import run_directly
+
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_registered: list[torch.library.Library] = []
+
+
+def enable() -> None:
+    """Run PyTorch's softmax and log_softmax of CUDA tensors on our kernels, in every thread."""
+    if not _registered and torch.backends.cuda.is_built():
+        override("CUDA")
+
+
+def disable() -> None:
+    """Give PyTorch its own kernels back."""
+    while _registered:
+        _registered.pop()._destroy()
+
+
+def override(dispatch_key: str) -> None:
+    library = torch.library.Library("aten", "IMPL")
+    _registered.append(library)
+    for name in ("softmax", "log_softmax"):
+        for operator, wrap in {f"_{name}": _forward, f"_{name}_backward_data": _backward}.items():
+            theirs = torch.library.get_kernel(f"aten::{operator}", dispatch_key).call_boxed
+            with warnings.catch_warnings(action="ignore"):  # That a kernel is being replaced.
+                library.impl(operator, wrap(name, theirs), dispatch_key, with_keyset=True)
+
+
+def _forward(name: str, theirs: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def forward(keys: torch.DispatchKeySet, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+        if not _gains(x, dim) or (half_to_float and x.dtype != torch.float16):
+            return theirs(keys, x, dim, half_to_float)
+        return _run(name, (x,), dim, torch.float32 if half_to_float else x.dtype)
+
+    return forward
+
+
+def _backward(name: str, theirs: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def backward(
+        keys: torch.DispatchKeySet, dy: Tensor, y: Tensor, dim: int, x_dtype: torch.dtype
+    ) -> Tensor:
+        if not _gains(y, dim) or dy.shape != y.shape or dy.dtype != y.dtype:
+            return theirs(keys, dy, y, dim, x_dtype)
+        return _run(f"{name}_backward", (dy, y), dim, x_dtype)
+
+    return backward
+
+
+def _gains(x: Tensor, dim: int) -> bool:
+    """PyTorch's kernel gets what is too small to pay for our launch, and raises its own errors."""
+    size = x.numel()
+    if size < table.MIN_LENGTH_TO_OVERRIDE or x.dtype not in _FLOATS or not -x.ndim <= dim < x.ndim:
+        return False
+    return size >= table.MIN_ELEMENTS_TO_OVERRIDE or x.shape[dim] >= table.MIN_LENGTH_TO_OVERRIDE
+
+
+def _run(name: str, inputs: tuple[Tensor, ...], dim: int, dtype: torch.dtype) -> Tensor:
+    """PyTorch promises a contiguous result."""
+    return run_directly(Call(name, dim, dtype), inputs, c_order=True)[0]

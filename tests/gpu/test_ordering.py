@@ -1,0 +1,144 @@
+"""Memory that a call uses is not reused under it: on side streams, in graphs, and when donated.
+
+Each case runs a hundred times, behind enough other work that the host is far ahead of the GPU.
+"""
+
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import numba_softmax as ns
+
+from ..targets import needs_gpu
+
+pytestmark = needs_gpu
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+torch = pytest.importorskip("torch")  # It keeps the GPU busy.
+RUNS = range(100)
+SHAPE = (512, 1024)
+
+
+def keep_busy(stream=None):
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(10**7)
+
+
+class Exported:
+    """An array of a library that has no adapter."""
+
+    def __init__(self, tensor):
+        self.__dlpack__ = tensor.__dlpack__
+        self.__dlpack_device__ = tensor.__dlpack_device__
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, Exported], ids=["tensor", "DLPack"])
+def test_an_operand_freed_while_a_side_stream_reads_it(wrap):
+    side, out = torch.cuda.Stream(), torch.empty(SHAPE, device="cuda")
+    for _ in RUNS:
+        x = torch.randn(SHAPE, device="cuda")
+        expected = x.softmax(-1)
+        torch.cuda.synchronize()
+        keep_busy(side)
+        ns.softmax(wrap(x), out=out, stream=side)
+        del x
+        others = [torch.zeros(SHAPE, device="cuda") for _ in range(4)]
+        torch.cuda.synchronize()
+        torch.testing.assert_close(out, expected)
+        del others
+
+
+def test_a_cupy_array_freed_while_a_side_stream_reads_it():
+    cupy = pytest.importorskip("cupy")
+    side = torch.cuda.Stream()
+    for _ in RUNS:
+        x = cupy.tri(*SHAPE, dtype="float32")
+        torch.cuda.synchronize()
+        keep_busy(side)
+        y = ns.logsumexp(x, stream=side)
+        del x
+        others = [cupy.zeros(SHAPE, "float32") for _ in range(4)]
+        torch.cuda.synchronize()
+        assert float(y[0]) == pytest.approx(np.log(np.e + 1023))
+        del others
+
+
+def test_a_given_stream_waits_for_a_numba_arrays_own():
+    from numba_softmax._cuda.arch import cuda
+
+    own, side = torch.cuda.Stream(), torch.cuda.Stream()
+    x = cuda.device_array(SHAPE, np.float32, stream=cuda.external_stream(own.cuda_stream))
+    tensor = torch.as_tensor(x, device="cuda")
+    for run in RUNS:
+        keep_busy(own)
+        with torch.cuda.stream(own):
+            tensor.fill_(run)
+        y = ns.logsumexp(x, stream=side)
+        torch.cuda.synchronize()
+        assert y.copy_to_host()[0] == pytest.approx(run + np.log(1024))
+
+
+@pytest.mark.parametrize("how", ["donated", "deleted"])
+def test_a_jax_array_that_is_given_up_at_once(how):
+    jax = pytest.importorskip("jax")
+    overwrite = jax.jit(lambda x: x * 0, donate_argnums=0)
+    for run in RUNS:
+        x = jax.numpy.full(SHAPE, run + 1.0).block_until_ready()
+        keep_busy()
+        y = ns.logsumexp(x)
+        other = overwrite(x) if how == "donated" else x.delete() or jax.numpy.zeros(SHAPE)
+        assert float(y[-1]) == pytest.approx(run + 1 + np.log(1024))
+        assert not other.any()
+
+
+def test_jax_gets_its_memory_back():
+    jax = pytest.importorskip("jax")
+
+    def in_use():
+        return jax.devices()[0].memory_stats()["bytes_in_use"]
+
+    before, x = in_use(), jax.numpy.zeros((2**14, 2**12))
+    y = ns.softmax(x).block_until_ready()
+    del x, y
+    deadline = time.monotonic() + 10
+    while in_use() - before >= 2**20 and time.monotonic() < deadline:
+        jax.numpy.zeros(1).block_until_ready()
+    assert in_use() - before < 2**20
+
+
+@pytest.mark.parametrize("loss", [False, True])
+def test_a_cupy_graph_owns_its_scratch_memory(loss):
+    cupy = pytest.importorskip("cupy")
+    x = cupy.zeros((64, 1000) if loss else (2, 2**21), "float32")
+    targets, out = cupy.zeros(64, "int64"), cupy.empty(() if loss else x.shape, "float32")
+
+    def call():
+        return ns.cross_entropy(x, targets, out=out) if loss else ns.softmax(x, out=out)
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        call()
+        stream.begin_capture()
+        call()
+        graph = stream.end_capture()
+        others = [cupy.ones(2**power, "uint8") for power in range(6, 18) for _ in range(3)]
+        for _ in RUNS:
+            out.fill(0)
+            keep_busy(torch.cuda.ExternalStream(stream.ptr))
+            graph.launch()
+            assert float(out.min()) == pytest.approx(np.log(1000) if loss else 2**-21)
+            assert cupy.concatenate(others).tobytes().count(1) == sum(map(len, others))
+
+
+def test_a_small_host_array_does_not_start_cuda():
+    script = """
+import os, torch, numba_softmax as ns
+ns.softmax([0.0, 1.0])
+if not os.fork():
+    print(torch.ones(1, device="cuda").item(), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"1.0\n"

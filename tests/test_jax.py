@@ -1,0 +1,126 @@
+"""`numba_softmax.jax` against JAX's own functions, on the CPU and on a GPU."""
+
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+
+import numba_softmax as ns
+
+from .reference import assert_right, logits
+from .targets import needs_gpu
+from .tiers import exhaustive
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+jax = pytest.importorskip("jax")
+
+from jax import numpy as jnp  # noqa: E402
+from jax.test_util import check_grads  # noqa: E402
+
+from numba_softmax import jax as nj  # noqa: E402
+
+assert_close = partial(np.testing.assert_allclose, rtol=2e-5, atol=2e-6)
+
+
+@pytest.fixture(autouse=True, params=["cpu", pytest.param("gpu", marks=needs_gpu)])
+def device(request):
+    with jax.default_device(jax.devices(request.param)[0]):
+        yield request.param
+
+
+def with_gradient(function, x):
+    y, pull = jax.vjp(function, x)
+    return y, *pull(jnp.asarray(logits(y.shape, seed=1)))
+
+
+@pytest.mark.parametrize("name", ["softmax", exhaustive("log_softmax"), exhaustive("logsumexp")])
+@pytest.mark.parametrize("axis", [-1, exhaustive(0)])
+def test_jit_grad_and_vmap(device, name, axis):
+    x = jnp.asarray(logits((3, 4, 70)))
+    ours, theirs = (
+        jax.jit(jax.vmap(partial(with_gradient, partial(getattr(module, name), axis=axis)), 1))(x)
+        for module in (nj, jax.nn)
+    )
+    assert ours[0].device.platform == device
+    for each, expected in zip(ours, theirs, strict=True):
+        assert_close(each, expected)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_cross_entropy(reduction):
+    x, targets = logits((2, 6, 37)), np.int32([[0, 5, -100, 36, 2, 2], [1] * 6])
+    ours = partial(nj.cross_entropy, reduction=reduction)
+
+    def theirs(x, targets):
+        losses = -(jax.nn.log_softmax(x) * jax.nn.one_hot(targets, 37)).sum(-1)
+        means = {"mean": losses.sum() / (targets >= 0).sum()}
+        return (means | {"sum": losses.sum(), "none": losses})[reduction]
+
+    def step(loss):
+        return jax.vmap(lambda x, t: with_gradient(lambda x: loss(x, t), x))(x, targets)
+
+    assert_right(np.asarray(ours(x, targets)), "cross_entropy", x, targets, reduction=reduction)
+    for each, expected in zip(step(ours), step(theirs), strict=True):
+        assert_close(each, expected)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["softmax", "logsumexp"])
+def test_every_option_and_every_gradient(name):
+    constants = {"scale": -0.7, "softcap": 2.0, "where": np.arange(5) != 1, "causal": True}
+    shapes = {"x": (2, 6, 5), "bias": (2, 1, 5), "sinks": (2, 1, 1)}
+    operands = {name: logits(shape, np.float64) for name, shape in shapes.items()}
+
+    def function(operands):
+        return getattr(nj, name)(**constants, **operands)
+
+    with jax.enable_x64(True):
+        options = {**constants, **operands}
+        assert_right(np.asarray(function(operands)), name, options.pop("x"), **options)
+        check_grads(function, (operands,), 1, ["rev"])
+        check_grads(function, (operands | {"temperature": np.array(1.3)},), 1, ["rev"])
+
+
+@pytest.mark.exhaustive
+def test_weights_and_their_gradient():
+    x, b = logits((4,), np.float64), np.array([[1.0, 0, -2, 3], [-1, -1, 0, 0.5]])
+    with jax.enable_x64(True):
+        check_grads(lambda x, b: nj.logsumexp(x, b=b, return_sign=True)[0], (x, b), 1, ["rev"])
+
+
+@pytest.mark.exhaustive
+def test_a_traced_scale():
+    x = logits((3, 70))
+    assert_close(jax.jit(lambda s: nj.softmax(x, scale=s))(0.5), jax.nn.softmax(x / 2))
+
+
+@pytest.mark.exhaustive
+def test_other_derivatives_are_refused():
+    x = jnp.zeros(5)
+    for twice in (jax.hessian(nj.softmax), jax.jacrev(jax.jacrev(nj.softmax))):
+        with pytest.raises(TypeError, match="first derivatives in reverse mode only"):
+            twice(x)
+    with pytest.raises(TypeError, match="forward-mode"):
+        jax.jvp(nj.softmax, (x,), (x,))
+
+
+@pytest.mark.exhaustive
+def test_arrays_as_users_hold_them():
+    assert_close(nj.softmax([0, 0]), [0.5, 0.5])
+    assert_close(nj.softmax(np.ma.array([0.0, 9, 0], mask=[0, 1, 0])), [0.5, 0, 0.5])
+    assert nj.softmax(jnp.zeros((0, 3))).shape == (0, 3)
+    assert nj.softmax(jnp.zeros(3, jnp.bfloat16)).dtype == jnp.bfloat16
+
+
+def test_errors_come_while_tracing():
+    x = jnp.zeros((3, 5))
+    with pytest.raises(np.exceptions.AxisError):
+        nj.softmax(x, 2)
+    with pytest.raises(ValueError, match="bias"):
+        jax.jit(nj.softmax)(x, bias=jnp.zeros(4))
+    with pytest.raises(TypeError, match="scale requires a gradient"):
+        jax.grad(lambda scale: nj.softmax(x, scale=scale)[0, 0])(1.0)
+    with pytest.raises(TypeError, match=r"a JAX tracer.*call numba_softmax\.jax"):
+        jax.jit(ns.softmax)(x)
