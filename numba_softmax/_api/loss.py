@@ -2,7 +2,7 @@
 
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import check_reduction, logit_options, loss_options
+from .._problem.option_values import check_class_axis, check_reduction, logit_options, loss_options
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
 
@@ -41,8 +41,7 @@ def cross_entropy(
     options = logit_options(softcap=softcap, temperature=temperature)
     options |= loss_options(targets, weight, ignore_index, label_smoothing)
     check_reduction(reduction)
-    if axis is None or isinstance(axis, tuple | list):
-        raise TypeError(f"axis must be one integer, that of the classes; got {axis!r}")
+    check_class_axis(axis)
     return call(
         "cross_entropy",
         (x, out),

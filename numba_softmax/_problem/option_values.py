@@ -140,6 +140,11 @@ def checked_scalar(name: str, value: Any) -> float | bool:
     return operand(name, value)
 
 
+def check_class_axis(axis: object) -> None:
+    if axis is None or isinstance(axis, tuple | list):
+        raise TypeError(f"axis must be one integer, that of the classes; got {axis!r}")
+
+
 def check_reduction(reduction: str) -> None:
     if not (isinstance(reduction, str) and reduction in ("mean", "sum", "none")):
         raise ValueError(f'reduction must be "mean", "sum" or "none"; got {reduction!r}')

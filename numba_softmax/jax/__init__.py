@@ -12,7 +12,13 @@ from jax.typing import ArrayLike, DTypeLike
 from .._arrays.adapters import as_numpy
 from .._autodiff.calls import split_call
 from .._operations.fused import fused_operation
-from .._problem.option_values import check_reduction, checked_scalar, flag, operand
+from .._problem.option_values import (
+    check_class_axis,
+    check_reduction,
+    checked_scalar,
+    flag,
+    operand,
+)
 from .._problem.options import Options, check_type
 from .._problem.request import Axis, make_request
 from .._problem.shapes import reduced_axes
@@ -97,8 +103,7 @@ def cross_entropy(
 ) -> jax.Array:
     """As `numba_softmax.cross_entropy`."""
     check_reduction(reduction)
-    if axis is None or isinstance(axis, tuple | list):
-        raise TypeError(f"axis must be one integer, that of the classes; got {axis!r}")
+    check_class_axis(axis)
     if isinstance(targets, np.ma.MaskedArray):
         targets = np.where(targets.mask, np.int64(ignore_index), targets.data)
     options = _logit_options(softcap=softcap, temperature=temperature)

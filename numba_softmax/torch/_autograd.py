@@ -110,7 +110,6 @@ class _Torch:
 _TORCH = _Torch()
 
 
-@lru_cache(1024)
 def _wanted(call: Call, needs_gradient: tuple[bool, ...]) -> tuple[str, ...]:
     return tuple(compress(("x", *call.array_names), needs_gradient))
 
@@ -228,7 +227,7 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def jvp(ctx: Context, _: None, *tangents: Tensor | None) -> Gradients:
-        saved, _wanted = _unstash(ctx)
+        saved = _unstash(ctx)[0]
         pairs = zip(("x", *saved.call.array_names), tangents, strict=True)
         given = {name: tangent for name, tangent in pairs if tangent is not None}
         check_differentiable(given)

@@ -1,7 +1,7 @@
 """Running a call on plain tensors, with as little Python as can be.
 
-Autograd runs a backward pass in another thread. The two take turns to sleep and wake with cold
-caches, so that every line here costs several times what it does in a loop.
+Autograd runs a backward pass in another thread. When the two threads take turns, every line here
+costs several times what it does in a loop.
 """
 
 from collections.abc import Sequence

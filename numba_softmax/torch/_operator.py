@@ -10,7 +10,7 @@ from .._autodiff.calls import Call, row_shape
 from .._operations.fused import fused_operation
 from .._problem.option_values import checked_scalar
 from .._problem.shapes import reduced_axes
-from .._support.dtypes import name_of
+from .._support.dtypes import accumulator_type, name_of
 from ._direct import run_checked
 
 _SCHEMA = (
@@ -62,8 +62,7 @@ def call_of(
 
 def acc_dtype(*dtypes: torch.dtype) -> torch.dtype:
     """Return the type that the kernels work in, for operands of these types."""
-    at_most_32_bits = all(each.is_floating_point and each != torch.float64 for each in dtypes)
-    return torch.float32 if at_most_32_bits else torch.float64
+    return getattr(torch, accumulator_type(map(name_of, dtypes)))
 
 
 def _empty_result(call: Call, tensors: Sequence[Tensor]) -> Tensor:
