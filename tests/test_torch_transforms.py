@@ -122,9 +122,21 @@ def test_an_option_cannot_reach_the_batch_axis():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(torch.__version__ < (2, 13), reason="needs PyTorch 2.13")
+def test_vmap_of_an_exported_program():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return nt.softmax(x, -1)
+
+    x = torch.randn(3, 5)
+    exported = torch.export.export(Model(), (x[0],)).module()
+    torch.testing.assert_close(torch.func.vmap(exported)(x), torch.softmax(x, -1))
+
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("transform", ["vmap", "jacfwd", "jacrev"])
 def test_a_transform_inside_torch_compile(transform):
+    if transform != "vmap" and torch.__version__ < (2, 13):
+        pytest.skip("needs PyTorch 2.13")
     x = torch.randn(3, 5)
     ours, theirs = (
         getattr(torch.func, transform)(partial(each.softmax, dim=-1)) for each in (nt, torch)

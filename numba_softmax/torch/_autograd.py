@@ -50,20 +50,24 @@ def run(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """Return a call's outputs. More may follow those that it asks for."""
     if is_transformed():
         if not _needs_derivative_rules():
-            return run_as_operator(with_outputs_to_save(call), tensors)
+            return _run_operator(call, tensors)
         if torch.compiler.is_compiling():  # It would trace `forward` alone, and lose the rules.
             if not _CAN_BREAK_GRAPH:
                 return [too_old_to_transform(torch.empty(()))]
             return torch.compiler.disable(_run_transformed)(call, tensors)
         return _run_transformed(call, tensors)
     if not is_eager(tensors):
-        return run_as_operator(with_outputs_to_save(call), tensors)
+        return _run_operator(call, tensors)
     if torch.is_grad_enabled():
         for tensor in tensors:
             if tensor.requires_grad:
                 outputs = _apply_eager(call, *tensors)
                 return outputs if call.row_outputs else (outputs,)
     return run_directly(call, tensors)
+
+
+def _run_operator(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    return run_as_operator(with_outputs_to_save(call), tensors)
 
 
 def is_transformed() -> bool:
@@ -105,6 +109,12 @@ class _Torch:
 
     def constant(self, array: Tensor) -> Tensor:
         return array.detach()
+
+
+class _TorchOperator(_Torch):
+    """For the operator's own `vmap` rule, inside which PyTorch cannot apply a `Function`."""
+
+    run = staticmethod(_run_operator)
 
 
 _TORCH = _Torch()
@@ -242,7 +252,7 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
     def vmap(
         info: Any, dims: tuple[int | None, ...], call: Call, *tensors: Tensor
     ) -> tuple[tuple[Tensor, ...], int]:
-        outputs = _run_batched(call, tensors, dims[1:], info.batch_size)
+        outputs = _run_batched(_TORCH, call, tensors, dims[1:], info.batch_size)
         return tuple(outputs[: len(call.output_names)]), 0
 
 
@@ -251,11 +261,11 @@ def _run_transformed(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def _run_batched(
-    call: Call, tensors: Sequence[Tensor], dims: Sequence[int | None], size: int
+    backend: _Torch, call: Call, tensors: Sequence[Tensor], dims: Sequence[int | None], size: int
 ) -> list[Tensor]:
     pairs = list(zip(tensors, dims, strict=True))
     batch_first = [tensor if dim is None else tensor.movedim(dim, 0) for tensor, dim in pairs]
-    return run_batched(_TORCH, call, batch_first, [dim is not None for dim in dims], size)
+    return run_batched(backend, call, batch_first, [dim is not None for dim in dims], size)
 
 
 def _keep_for_operator(ctx: Context, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
@@ -275,8 +285,9 @@ def _batched_operator(
     info: Any, dims: tuple[Any, ...], tensors: Sequence[Tensor], *arguments: Any
 ) -> tuple[list[Tensor], list[int]]:
     call = call_of(*arguments)
-    outputs = _run_batched(call, tensors, dims[0], info.batch_size)[: len(call.output_names)]
-    return outputs, [0] * len(outputs)
+    outputs = _run_batched(_TorchOperator(), call, tensors, dims[0], info.batch_size)
+    count = len(call.output_names)
+    return outputs[:count], [0] * count
 
 
 operator.register_autograd(_operator_backward, setup_context=_keep_for_operator)
