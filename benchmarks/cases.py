@@ -40,6 +40,11 @@ class Case(NamedTuple):
         return FusedOperation(self.operation).per_row
 
     @property
+    def row_shape(self):
+        axis = self.axis % len(self.shape)
+        return self.shape[:axis] + self.shape[axis + 1 :]
+
+    @property
     def array_bytes(self):
         return math.prod(self.shape) * SIZES[self.dtype]
 
@@ -132,4 +137,19 @@ HOST = [
     Case("host", F16, (8192, 4096)),
     Case("host", F32, (10,), target=0.5),
     *(Case("host", F32, (rows, 4096)) for rows in (16, 256, 1638, 16384)),
+]
+
+# Where threads and the cost of a call count. `python -m benchmarks.cpu` times these.
+CPU = [
+    Case("cpu", F32, (10,)),
+    *(Case("cpu", F32, (rows, 4096)) for rows in (16, 256, 1638)),
+    Case("cpu", F32, (512, 128)),
+    Case("cpu", F32, (6554, 10)),
+    Case("cpu", F32, (1, 151936)),
+    Case("cpu", F32, (256, 256), 0),
+    Case("cpu", F32, (1024, 1024), 0),
+    Case("cpu", F64, (256, 4096)),
+    Case("cpu", F16, (256, 4096)),
+    Case("cpu", F32, (256, 4096), operation="log_softmax"),
+    Case("cpu", F32, (256, 4096), operation="logsumexp"),
 ]

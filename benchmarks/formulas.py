@@ -17,7 +17,7 @@ def options_of(case):
         "bias": lambda: torch.randn(rows[1], 1, keys, dtype=dtype, **on_gpu),
         "sinks": lambda: torch.randn(rows[1], 1, 1, dtype=dtype, **on_gpu),
         "temperature": lambda: 0.5 + torch.rand(*rows, 1, **on_gpu),
-        "targets": lambda: torch.randint(keys, rows, **on_gpu),
+        "targets": lambda: torch.randint(case.shape[case.axis], case.row_shape, **on_gpu),
     }
     names = case.options + ("targets",) * (case.operation == "cross_entropy")
     return {name: makers[name]() for name in names}

@@ -1,14 +1,21 @@
 """The disk cache never gives a wrong kernel and never raises."""
 
+import gc
+import logging
 import os
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from numba_softmax._cuda import cache
 from numba_softmax._support import disk_cache
+from numba_softmax._support.compiling import compiling
+from numba_softmax._support.memo import Memo
 
 from .plans import HOPPER, plan
 
@@ -36,6 +43,56 @@ def test_each_config_is_compiled_once(compiled):
         repr(v).encode() for v in (ONE, OTHER) * 2
     ]
     assert compiled == [ONE, OTHER]
+
+
+def test_each_compile_is_logged_and_a_load_is_not(compiled, caplog):
+    with caplog.at_level(logging.INFO, "numba_softmax"):
+        cache.cubin_for(ONE)
+        cache.cubin_for(ONE)
+    (message,) = caplog.messages
+    assert re.fullmatch(r"Compiled softmax of float32 for sm_90 \(.*warp.*\) in [\d.]+ s", message)
+
+
+@pytest.mark.parametrize("was_collecting", [True, False])
+def test_a_failed_compile_leaves_the_garbage_collector_as_it_was(was_collecting):
+    gc.enable() if was_collecting else gc.disable()
+    try:
+        with pytest.raises(ZeroDivisionError), compiling("nothing"):
+            raise ZeroDivisionError
+        assert gc.isenabled() == was_collecting
+    finally:
+        gc.enable()
+
+
+@pytest.mark.exhaustive
+def test_a_warmed_cache_serves_a_copy_of_the_package_elsewhere(tmp_path):
+    script = """
+import logging, sys, numba_softmax as ns
+logging.basicConfig(stream=sys.stdout, format="%(message)s")
+logging.getLogger("numba_softmax").setLevel(logging.INFO)
+ns.softmax([0, 0.], temperature=2, device="cpu")
+print(ns.__file__, "numba" in sys.modules)
+"""
+
+    def run(home):
+        environment = {**os.environ, "NUMBA_SOFTMAX_CACHE_DIR": str(home / "cache")}
+        command = [sys.executable, "-c", script]
+        return subprocess.check_output(command, env=environment, cwd=home, text=True)
+
+    built, shipped = tmp_path / "built", tmp_path / "shipped"
+    shutil.copytree(Path(cache.__file__).parents[1], built / "numba_softmax")
+    assert "Compiled softmax with temperature in float64, along rows for the CPU in" in run(built)
+    shutil.copytree(built, shipped)
+    assert run(shipped) == f"{shipped / 'numba_softmax' / '__init__.py'} False\n"
+
+
+def test_a_memo_is_bounded_and_mostly_hits_in_a_cycle_that_is_a_little_too_long():
+    misses = []
+    memo = Memo(lambda n: misses.append(n) or n * n, capacity=100)
+    for _ in range(20):
+        assert [memo[n,] for n in range(110)] == [n * n for n in range(110)]
+    assert len(memo) == 100
+    assert len(misses) < 0.3 * 20 * 110
 
 
 def test_a_change_of_source_or_tools_compiles_again(compiled, monkeypatch):

@@ -15,15 +15,19 @@ import pytest
 import numba_softmax as ns
 from numba_softmax._cpu import code, compiled, workspace
 from numba_softmax._cpu.compiled.elementary import cpu_math
+from numba_softmax._cpu.tiling import cpu_tiling
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.fusion import Fusion
 from numba_softmax._plan import table
 from numba_softmax._runtime import host as on_host
 from numba_softmax._runtime.dispatch import call
 from numba_softmax._support import threads as thread_pool
+from numba_softmax._support.memo import Memo
 
+from .plans import layout
 from .reference import FLOATS, assert_right, logits, operands
 from .targets import Target, extra_memory
+from .tiers import exhaustive
 
 CPU = Target("cpu")
 SHAPES = {
@@ -35,6 +39,8 @@ SHAPES = {
     "slabs": ((40, 21, 17), 1),
     "slabs of three": ((300, 10, 3), 1),
     "axes apart": ((50, 3, 90), (0, 2)),
+    "a few short rows": ((200, 10), 1),
+    "a few columns": ((5, 30, 20), 1),
 }
 
 
@@ -44,12 +50,12 @@ def threads(monkeypatch):
 
     def use(count):
         monkeypatch.setattr(thread_pool, "available", lambda: count)
-        on_host._program.cache_clear()
+        monkeypatch.setattr(on_host, "_prepared", Memo(on_host.Prepared, 64))
 
-    monkeypatch.setattr(table, "CPU_MIN_TASK", 1)
+    monkeypatch.setattr(table, "CPU_MIN_PARALLEL", 1)
+    monkeypatch.setattr(table, "CPU_BATCH", 1)
     use(3)
-    yield use
-    on_host._program.cache_clear()
+    return use
 
 
 @pytest.mark.parametrize("function", ["softmax", "logsumexp", "softmax_backward"])
@@ -57,8 +63,21 @@ def threads(monkeypatch):
 def test_every_tiling_gives_the_same_bits_on_any_number_of_threads(threads, shape, axis, function):
     inputs = operands(function, shape, axis=axis)
     result = CPU.check(function, *inputs, axis=axis)
-    threads(1)
-    assert CPU.call(function, *inputs, axis=axis).tobytes() == result.tobytes()
+    for count in (1, 23):
+        threads(count)
+        assert CPU.call(function, *inputs, axis=axis).tobytes() == result.tobytes()
+
+
+def test_a_call_in_several_jobs(threads, monkeypatch):
+    monkeypatch.setattr(table, "CPU_JOB", 5000)
+    for shape, axis in SHAPES.values():
+        CPU.check("softmax", logits(shape), axis=axis)
+
+
+def test_small_arrays_of_any_layout_share_their_steps():
+    cases = [((7,), 0), ((200, 3), 1), ((30, 100), 0), ((4, 5, 60), 1), ((2, 2000), 1)]
+    assert all(cpu_tiling(layout(shape, axis), 2).along for shape, axis in cases)
+    assert not cpu_tiling(layout((3000, 3)), 2).along
 
 
 @pytest.mark.parametrize(("shape", "axis"), SHAPES.values(), ids=SHAPES)
@@ -153,6 +172,55 @@ def test_callers_on_many_threads(threads):
         results = list(pool.map(lambda x: ns.softmax(x, device="cpu"), arrays))
     for x, y in zip(arrays, results, strict=True):
         assert_right(y, "softmax", x)
+
+
+@pytest.mark.parametrize("calls", [300, exhaustive(20000)])
+def test_jobs_of_all_sizes_from_rival_callers_as_threads_sleep_and_wake(threads, calls):
+    threads(1)
+    arrays = [logits((rows, 4096), seed=rows) for rows in (2, 3, 7, 12, 31)]
+    expected = [CPU.call("softmax", x) for x in arrays]
+    threads(9)
+
+    def caller(seed):
+        rng = np.random.default_rng(seed)
+        for n in rng.integers(len(arrays), size=calls):
+            out = np.full_like(arrays[n], np.nan)
+            assert np.array_equal(CPU.call("softmax", arrays[n], out=out), expected[n])
+            time.sleep(rng.choice([0, 1e-4, 2e-3], p=[0.8, 0.17, 0.03]))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(caller, range(3)))
+
+
+def test_the_caller_does_the_work_of_threads_that_cannot_start(threads, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    threads(5)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    CPU.check("softmax", logits((40, 4096)))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forks_while_another_thread_has_the_pool():
+    script = """
+import os, threading, numpy as np, numba_softmax as ns
+x = np.zeros((64, 4096), "f4")
+def is_right():
+    return (ns.softmax(x, device="cpu") == 2.0**-12).all()
+def for_ever():
+    while is_right():
+        pass
+assert is_right()
+threading.Thread(target=for_ever, daemon=True).start()
+for _ in range(20):
+    if not (child := os.fork()):
+        os._exit(not (is_right() and threading.active_count() == 3))
+    assert os.waitpid(child, 0)[1] == 0
+"""
+    environment = {**os.environ, "NUMBA_NUM_THREADS": "3"}
+    finished = subprocess.run([sys.executable, "-c", script], env=environment, timeout=120)
+    assert finished.returncode == 0
 
 
 WORKERS = """

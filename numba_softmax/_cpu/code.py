@@ -1,26 +1,44 @@
 """Loading a unit's machine code into this process, from the disk cache or the compiler."""
 
-from functools import cache
+import ctypes
+from collections.abc import Callable
+from functools import cache, partial
 
 from llvmlite import binding as llvm
 
 from .._support import disk_cache, forks
+from .._support.compiling import compiling
+from .._support.interrupts import uninterrupted
 from .machine import ENTRY_POINT, processor, target_machine
 from .workspace import Steps, Unit
+
+# Numba's calling convention puts places for a result and for an exception before the arguments.
+_unread = ctypes.c_void_p()
+_UNREAD = ctypes.c_void_p(ctypes.addressof(_unread))
 
 _loading = forks.lock()
 _engines: dict[Unit, llvm.ExecutionEngine] = {}  # Each owns the memory that its code is in.
 
 
+@cache
+def function_of(unit: Unit) -> Callable[..., int]:
+    """Return a unit as a function of integers, which releases the GIL while it runs."""
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * (2 + unit.arguments))
+    return partial(signature(address_of(unit)), _UNREAD, _UNREAD)
+
+
+@cache
+@uninterrupted()
 def address_of(unit: Unit) -> int:
     def build() -> bytes:
         from numba import config  # Slow to load, and not needed if the cache has the code.
 
         if config.DISABLE_JIT:
             raise RuntimeError("this call has to be compiled, but NUMBA_DISABLE_JIT is set")
-        from .compiled import to_object
+        with compiling(f"{unit} for the CPU"):
+            from .compiled import to_object
 
-        return to_object(unit)
+            return to_object(unit)
 
     with _loading:
         if unit not in _engines:

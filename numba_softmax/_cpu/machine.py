@@ -1,10 +1,13 @@
 """The processor that code is compiled for: the one at hand."""
 
+from functools import cache
+
 from llvmlite import binding as llvm
 
 ENTRY_POINT = "numba_softmax_unit"  # The one symbol in a unit's object file.
 
 
+@cache
 def processor() -> tuple[str, str]:
     """Return its name and its features."""
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()

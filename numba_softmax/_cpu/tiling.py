@@ -13,21 +13,10 @@ class LoopNest(NamedTuple):
 
     dimensions: tuple[Dimension, ...]
     blocked: int  # Which one.
+    blocked_dimension: Dimension
     step: int
-
-    @property
-    def blocked_dimension(self) -> Dimension:
-        return self.dimensions[self.blocked]
-
-    @property
-    def counts(self) -> list[int]:
-        counts = [dimension.size for dimension in self.dimensions]
-        counts[self.blocked] = max(ceil_div(self.blocked_dimension.size, self.step), 1)
-        return counts
-
-    @property
-    def iterations(self) -> int:
-        return math.prod(self.counts)
+    counts: list[int]  # Each dimension's iterations,
+    iterations: int  # and their product.
 
 
 class CpuTiling(NamedTuple):
@@ -36,49 +25,70 @@ class CpuTiling(NamedTuple):
     tiles: LoopNest
     parts: int  # Tasks that share a panel.
     part_tiles: int  # A power of two, so that states combine in one order for any thread count.
-    batch: int  # Tasks that a thread takes at a time.
+    threads: int
+    batch: int  # Tasks that a thread claims at a time,
+    job_tasks: int  # and that the threads do before Python has a turn.
 
 
-def cpu_tiling(layout: Layout, threads: int) -> CpuTiling:
-    no_elements = (Dimension(0, (0,) * len(layout.dtypes)),)
-    panels = _loop_nest(layout.kept)
-    tiles = _loop_nest(layout.reduced if layout.length else no_elements)
-    rows = panels.blocked_dimension.size
-    length = max(tiles.blocked_dimension.size, 1)
+def cpu_tiling(layout: Layout, max_threads: int) -> CpuTiling:
+    all_rows = layout.rows
+    elements = all_rows * layout.length
+    reduced = layout.reduced if layout.length else (Dimension(0, (0,) * len(layout.dtypes)),)
+    across = _dimension_to_block(layout.kept)
+    along_row = _dimension_to_block(reduced)
+    rows = layout.kept[across].size
+    length = max(reduced[along_row].size, 1)
     leading = layout.operation.leading_operand
-    row_stride = abs(panels.blocked_dimension.strides[leading]) or math.inf
-    element_stride = abs(tiles.blocked_dimension.strides[leading]) or math.inf
+    row_stride = abs(layout.kept[across].strides[leading]) or math.inf
+    element_stride = abs(reduced[along_row].strides[leading]) or math.inf
     vector = table.CPU_VECTOR_SIZE
-    is_columns = rows >= vector and row_stride < element_stride
-    along = rows < vector or not (is_columns or length < table.CPU_SHORT_ROW)
+    is_small = all_rows <= table.CPU_SMALL_ROWS and elements <= table.CPU_SMALL_ELEMENTS
+    may_go_across = rows >= vector and not is_small
+    is_columns = may_go_across and row_stride < element_stride
+    along = not (is_columns or (may_go_across and length < table.CPU_SHORT_ROW))
 
     if is_columns:
         tile_length = min(length, table.CPU_COLUMN_RUN)
         tile_rows = table.CPU_MAX_COLUMNS
-    elif layout.is_columns:  # Too few to fill a vector, but they share their cache lines.
+    elif layout.is_columns and not is_small:  # Too few to fill a vector, but they share lines.
         tile_length = min(length, table.CPU_TILE_ELEMENTS // min(rows, vector))
         tile_rows = vector
     else:
         tile_length = min(length, table.CPU_TILE_ELEMENTS)
         tile_rows = min(table.CPU_TILE_ELEMENTS // tile_length, table.CPU_MAX_SHORT_ROWS)
         tile_rows -= 0 if along else tile_rows % vector
-    panels = panels._replace(step=min(tile_rows, rows))
-    tiles = tiles._replace(step=tile_length)
+    panels = _loop_nest(layout.kept, across, min(tile_rows, rows))
+    tiles = _loop_nest(reduced, along_row, tile_length)
 
-    even_share = layout.rows * layout.length // (table.CPU_TASKS_PER_THREAD * threads)
-    task_elements = min(max(even_share, table.CPU_MIN_TASK), table.CPU_MAX_TASK)
+    is_parallel = elements >= table.CPU_MIN_PARALLEL
+    threads = min(max_threads, ceil_div(elements, table.CPU_BATCH)) if is_parallel else 1
+    even_share = elements // (table.CPU_TASKS_PER_THREAD * threads) if threads > 1 else elements
+    task_elements = min(max(even_share, table.CPU_BATCH), table.CPU_MAX_TASK)
     # Columns side by side share pages, and it is slow for two threads to touch a new page at once.
     tile_elements = tile_length * (rows if is_columns else panels.step)
     max_parts = max(table.CPU_MAX_PARTS // panels.iterations, 1)
     part_tiles = max(task_elements // tile_elements, ceil_div(tiles.iterations, max_parts))
     part_tiles = min(1 << (part_tiles - 1).bit_length(), tiles.iterations)
-    batch = ceil_div(task_elements, part_tiles * tile_length * panels.step)
+    part_elements = part_tiles * tile_length * panels.step
     return CpuTiling(
-        along, panels, tiles, ceil_div(tiles.iterations, part_tiles), part_tiles, batch
+        along,
+        panels,
+        tiles,
+        parts=ceil_div(tiles.iterations, part_tiles),
+        part_tiles=part_tiles,
+        threads=threads,
+        batch=max(table.CPU_BATCH // part_elements, 1),
+        job_tasks=threads * ceil_div(table.CPU_JOB, part_elements),
     )
 
 
-def _loop_nest(dimensions: tuple[Dimension, ...]) -> LoopNest:
-    """Block the innermost dimension that fills a vector, or else the longest."""
+def _dimension_to_block(dimensions: tuple[Dimension, ...]) -> int:
+    """Return the innermost that fills a vector, or else the longest."""
     sizes = [min(dimension.size, table.CPU_VECTOR_SIZE) for dimension in dimensions]
-    return LoopNest(dimensions, sizes.index(max(sizes)), step=1)
+    return sizes.index(max(sizes))
+
+
+def _loop_nest(dimensions: tuple[Dimension, ...], blocked: int, step: int) -> LoopNest:
+    counts = [dimension.size for dimension in dimensions]
+    counts[blocked] = max(ceil_div(counts[blocked], step), 1)
+    return LoopNest(dimensions, blocked, dimensions[blocked], step, counts, math.prod(counts))

@@ -1,19 +1,22 @@
 """The memory that one thread works in, as Python and the compiled code both see it.
 
 A *panel* is some rows that are worked on together, and a *tile* is a stretch of those rows that
-fits in the L1 cache. There are three kinds of compilation unit, each one function, so that each
+fits in the L1 cache. There are several kinds of compilation unit, each one function, so that each
 is compiled only for what it depends on:
 
 - the *driver loop* finds each panel's tiles in the operands, and is the same for every call;
 - a *converter* copies a tile between an operand and a buffer, and depends on their two types;
 - the *steps* do an operation's maths. They see each operand through a *view* that is contiguous and
-  of the accumulator type: the buffer, or the operand itself if it is like that already.
+  of the accumulator type: the buffer, or the operand itself if it is like that already;
+- the *pool thread* shares the driver loop's tasks among threads.
 
-A workspace is a `HEADER`, a buffer for each operand, and the *field arrays*. Those hold the tuples
-that each row has, such as its state, with one array for each field, so that loops over the rows
-vectorise.
+A workspace starts with the call's *description*: a `Header`, an `Operand` for each, two tables of
+`Loop`, and the arrays and scalars that were given. After that come a buffer for each operand, and
+the *field arrays*. Those hold the tuples that each row has, such as its state, with one array for
+each field, so that loops over the rows vectorise.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -22,85 +25,105 @@ from .._operations.fused import FusedOperation
 from .._plan.table import CPU_MAX_COLUMNS
 from .._problem.options import option
 
-MAX_OPERANDS = 48
 CACHE_LINE = 64
 # Elements in a field array. It is padded, or all of them would share the same cache sets.
 FIELD_LENGTH = CPU_MAX_COLUMNS + CACHE_LINE // 4
 
+# These constants are NumPy's integers, because Numba compiles a function again for each of
+# Python's that is passed to it.
+
 # An operand's role: read or written, with a value for each row or for each element, or neither.
-ROW_INPUT, ROW_OUTPUT, ELEMENT_INPUT, ELEMENT_OUTPUT, PREPARED = range(5)
-PREPARE, REDUCE, COMBINE, FINALIZE, STORE = range(5)  # The steps.
+ROW_INPUT, ROW_OUTPUT, ELEMENT_INPUT, ELEMENT_OUTPUT, PREPARED = np.arange(5)
+PREPARE, REDUCE, COMBINE, FINALIZE, STORE = np.arange(5)  # The steps.
 # What the driver loop does. A panel that threads share in parts takes the last three in turn.
 FULL, PARTIAL, MERGE, APPLY = range(4)
 
-_FOR_EACH_OPERAND = (
-    "given",  # Its address, or a scalar's value.
-    "is_scalar",
-    "role",
-    "converter",  # That unit's address.
-    "itemsize",  # In its view.
-    "is_direct",  # Whether it is its own view, and needs no buffer.
-    "row_stride",  # Strides and offsets are in bytes.
-    "element_stride",
-    "buffer",  # Its offset in the workspace.
+
+class Header(NamedTuple):
+    """Every field of a record is an int64. Offsets count bytes from the workspace's start."""
+
+    mode: int
+    part_states: int  # Their address.
+    operands: int
+    given: int  # The offset of the call's arrays and scalars, 8 bytes for each.
+    panel_loop: int  # The offsets of two tables of `Loop`,
+    tile_loop: int
+    fields: int  # and of the field arrays.
+    steps: int  # The address of that unit,
+    copy: int  # and of the converter from the accumulator type to itself.
+    acc_itemsize: int
+    state_size: int
+    stack: int  # The first field array of a stack of states.
+    along: int  # Whether the inner loop runs along a row, and not across the rows.
+    reduces: int  # Not if the state is given.
+    stores: int  # Whether there is a result for each element.
+    targets: int  # That operand's number if the steps need each row's target element, or else 0.
+    length: int
+    panels: int
+    max_rows: int  # In a panel.
+    tiles: int  # For each panel.
+    parts: int  # Tasks that share a panel.
+    part_tiles: int
+    first_valid_length: int  # In a causal call: that of the first row,
+    valid_length_step: int  # and how it grows from row to row of a panel.
     # These change as the driver loop goes.
-    "panel_address",
-    "tile_address",
-    "view_address",
-    "view_pitch",  # Its stride in the outer loop.
-)
-_FOR_THE_CALL = (
-    "operands",
-    "fields",  # The offset of the field arrays.
-    "steps",  # The address of that unit,
-    "copy",  # and of the converter from the accumulator type to itself.
-    "acc_itemsize",
-    "state_size",
-    "stack",  # The first field array of a stack of states.
-    "along",  # Whether the inner loop runs along a row, and not across the rows.
-    "reduces",  # Not if the state is given.
-    "stores",  # Whether there is a result for each element.
-    "targets",  # That operand's number if the steps need each row's target element, or else 0.
-    "length",
-    "panels",
-    "max_rows",  # In a panel.
-    "tiles",  # For each panel.
-    "parts",  # Tasks that share a panel.
-    "part_tiles",
-    "panel_loop",  # The addresses of two `LOOP` tables.
-    "tile_loop",
-    "first_valid_length",  # In a causal call: that of the first row,
-    "valid_length_step",  # and how it grows from row to row of a panel.
+    rows: int = 0  # In the current panel.
+    valid_length: int = 0  # Of its first row.
+    elements: int = 0  # Of each row, in the current tile.
+    begin: int = 0  # The first one's index in its row.
+    level: int = 0  # The top of the stack.
+
+
+class Operand(NamedTuple):
+    role: int
+    is_array: int
+    converter: int  # That unit's address.
+    itemsize: int  # In its view.
+    is_direct: int  # Whether it is its own view, and needs no buffer.
+    row_stride: int  # In bytes.
+    element_stride: int
+    buffer: int  # Its offset.
     # These change as the driver loop goes.
-    "rows",  # In the current panel.
-    "valid_length",  # Of its first row.
-    "elements",  # Of each row, in the current tile.
-    "begin",  # The first one's index in its row.
-    "level",  # The top of the stack.
-)
-HEADER = np.dtype(
-    [(name, np.int64, MAX_OPERANDS) for name in _FOR_EACH_OPERAND]
-    + [(name, np.int64) for name in _FOR_THE_CALL]
-)
-
-# One dimension of a loop nest. A table of them starts with the innermost.
-LOOP = np.dtype(
-    [
-        ("count", np.int64),
-        ("step", np.int64),  # Indices in each of those.
-        ("size", np.int64),
-        ("is_blocked", np.int64),  # Whether this is the one dimension that lies within a tile.
-        ("is_last", np.int64),
-        ("valid_length_step", np.int64),
-        ("strides", np.int64, MAX_OPERANDS),
-    ]
-)
+    panel_address: int = 0
+    tile_address: int = 0
+    view_address: int = 0
+    view_pitch: int = 0  # Its stride in the outer loop.
 
 
-class DriverLoop(NamedTuple):
-    """`driver_loop(workspace, the parts' states, mode, first task, end task)`"""
+class Loop(NamedTuple):
+    """One dimension of a loop nest, innermost first. A stride for each operand follows it."""
 
-    arguments: int = 5
+    iterations: int
+    step: int  # Indices in each of those.
+    size: int
+    is_blocked: int  # Whether this is the one dimension that lies within a tile.
+    is_last: int
+    valid_length_step: int
+
+
+HEADER_BYTES = 8 * len(Header._fields)
+OPERAND_BYTES = 8 * len(Operand._fields)
+LOOP_BYTES = 8 * len(Loop._fields)
+
+
+@dataclass(frozen=True)
+class DriverLoop:
+    """`driver_loop(workspace, first task, end task)`"""
+
+    arguments: int = 3
+
+    def __str__(self) -> str:
+        return "the driver loop"
+
+
+@dataclass(frozen=True)
+class PoolThread:
+    """`pool_thread(pool, thread, the address of a job)`: see `pool.py`."""
+
+    arguments: int = 3
+
+    def __str__(self) -> str:
+        return "the thread pool"
 
 
 class Converter(NamedTuple):
@@ -112,6 +135,9 @@ class Converter(NamedTuple):
     source: str
     target: str
     arguments: int = 8
+
+    def __str__(self) -> str:
+        return f"a copy from {self.source} to {self.target}"
 
 
 class Fields(NamedTuple):
@@ -130,6 +156,9 @@ class Steps(NamedTuple):
     acc_dtype: str
     along: bool
     arguments: int = 2
+
+    def __str__(self) -> str:
+        return f"{self.operation} in {self.acc_dtype}, {'along' if self.along else 'across'} rows"
 
     @property
     def prepared(self) -> tuple[str, ...]:
@@ -155,4 +184,4 @@ class Steps(NamedTuple):
         return "float64" if name == "classes" or option(name).is_index else self.acc_dtype
 
 
-Unit = DriverLoop | Converter | Steps
+Unit = DriverLoop | PoolThread | Converter | Steps

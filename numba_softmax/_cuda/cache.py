@@ -4,15 +4,17 @@ from functools import cache
 
 from .._plan.config import KernelConfig
 from .._support import disk_cache
+from .._support.compiling import compiling
 from .presence import check_capability
 
 
 def cubin_for(config: KernelConfig) -> bytes:
     def build() -> bytes:
         check_capability(config.capability)
-        from .compile import to_cubin  # It imports Numba, which is slow to load.
+        with compiling(str(config)):
+            from .compile import to_cubin  # It imports Numba, which is slow to load.
 
-        return to_cubin(config)
+            return to_cubin(config)
 
     if not config.operation.is_in_package:
         return build()

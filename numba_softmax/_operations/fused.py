@@ -21,6 +21,11 @@ class FusedOperation:
     fusion: Fusion = PLAIN
     mode: Mode = "full"
 
+    def __str__(self) -> str:
+        fusion = self.fusion
+        options = ", ".join((*fusion.scalars, *fusion.arrays, *["causal"] * fusion.causal))
+        return f"{self.name} with {options}" if options else self.name
+
     @cache  # noqa: B019  Kernels share the compiled functions, for as long as the process lasts.
     def row_op(self, math: Math) -> RowOp:
         """Return the operation's functions for one target."""
@@ -49,7 +54,7 @@ class FusedOperation:
         """The names of all the arrays, in the order in which they are passed around."""
         return (*self.inputs, "out", *self.fusion.arrays, *self.extra_outputs)
 
-    @property
+    @cached_property
     def out_index(self) -> int:
         """The result's place among the operands."""
         return len(self.inputs)
@@ -75,12 +80,12 @@ class FusedOperation:
         """Whether elements are made by `prepare`, and are not just the inputs."""
         return self.row_op(_DRY_RUN_MATH).prepare is not None
 
-    @property
+    @cached_property
     def reads_target(self) -> bool:
         """Whether the row outputs need the element at each row's target."""
         return self.row_op(_DRY_RUN_MATH).prepare_target is not None
 
-    @property
+    @cached_property
     def leading_operand(self) -> int:
         """The operand whose memory order the threads follow.
 

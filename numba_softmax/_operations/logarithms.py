@@ -4,6 +4,7 @@ The maximum's own term, `exp(0) = 1`, is kept out of their sum, so that `log1p` 
 stays accurate when the result is near 0.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ class SignedLog(NamedTuple):
     sign: Real
 
 
+@cache
 def max_and_others(math: Math, fusion: Fusion) -> Reduction:
     exp_t = tempered_exp(math, fusion)
     zero = math.real(0)

@@ -4,6 +4,8 @@ A logit is held before its division by the temperature. Only its distance from t
 divided, which keeps a low temperature accurate and finite.
 """
 
+from functools import cache
+
 import numpy as np
 
 from .fusion import Fusion
@@ -14,6 +16,7 @@ _PREPARE_ROW_FIELDS = ("scale", "softcap")
 _PREPARE_ENTRY_FIELDS = ("bias", "where", "mask", "b")
 
 
+@cache  # Operations then share the compiled function.
 def temperature_divider(math: Math, fusion: Fusion) -> Function:
     """Return `divide_by_temperature(value, row)`."""
     divide = math.divide
@@ -38,6 +41,7 @@ def temperature_divider(math: Math, fusion: Fusion) -> Function:
     return math.jit(divide_by_temperature)
 
 
+@cache
 def tempered_exp(math: Math, fusion: Fusion) -> Function:
     """Return `exp_t(value, row)`, which is `exp(value / temperature)`."""
     exp = math.exp

@@ -51,6 +51,13 @@ class KernelConfig(NamedTuple):
     threads_across: int  # Neighbouring threads that work on neighbouring columns.
     registers: int  # The most that a thread may use.
 
+    def __str__(self) -> str:
+        architecture = "sm_{}{}".format(*self.capability)
+        return (
+            f"{self.operation} of {self.dtypes[0]} for {architecture} "
+            f"({self.name}, {self.vectors} x {self.vector_size} elements a thread)"
+        )
+
     @property
     def name(self) -> str:
         """The kernel's name in machine code, which profilers show."""

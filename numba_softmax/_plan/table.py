@@ -160,6 +160,7 @@ MIN_LENGTH_TO_OVERRIDE = 2**17
 # By default a smaller array stays on the CPU. From here up, the trip's fixed cost no longer shows:
 # see `python -m benchmarks.calls`.
 MIN_HOST_BYTES_FOR_GPU = 64 * MIB
+PREPARED_HOST_CALLS = 8192  # Combinations of shapes and options that are remembered.
 STAGING_SLOTS = 16
 CHUNK_BYTES = 16 * MIB  # For a chunk's operands together, pinned and again on the GPU.
 MIN_CHUNK_BYTES = 4 * MIB  # A smaller chunk gains less from a slot of its own than it costs.
@@ -178,7 +179,14 @@ CPU_MAX_COLUMNS = 4096  # In a tile.
 # The longest running sums, in a column and along a row. Longer ones lose accuracy.
 CPU_COLUMN_RUN = 32
 CPU_ROW_RUN = 512
-CPU_MIN_TASK = 2**18  # Elements: enough to be worth waking a thread,
-CPU_MAX_TASK = 2**22  # and few enough to end soon after Ctrl-C.
-CPU_TASKS_PER_THREAD = 2
+# An array this small is taken along its rows in any layout, so that it needs no second compile.
+CPU_SMALL_ROWS = 256
+CPU_SMALL_ELEMENTS = 4096
+CPU_MIN_PARALLEL = 2**15  # Elements. A smaller array is left to the caller's thread.
+CPU_BATCH = 2**13  # Elements that a thread claims at a time, and the fewest worth a thread.
+CPU_MAX_TASK = 2**22  # Elements. A longer panel is cut into parts,
+CPU_TASKS_PER_THREAD = 2  # and so is one that would leave fewer tasks than this.
+CPU_JOB = 2**25  # Elements for each thread between two chances to notice Ctrl-C.
 CPU_MAX_PARTS = 512  # Over all the panels that threads share. Each has its states in memory.
+CPU_WAKE_FAN_OUT = 4  # Threads that each thread wakes.
+CPU_POLLS = 512  # Times that an idle thread looks for a signal before it sleeps: about 0.1 ms.

@@ -1,9 +1,9 @@
 """A call on arrays in host memory. It runs on the CPU, on the GPU or in the simulator."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,10 @@ from .._problem.layout import ArraySpec, Layout, spec_of
 from .._problem.loss_steps import loss_steps
 from .._problem.option_values import check_host_values
 from .._problem.request import Request
-from .._problem.shapes import OperandSpecs, layout_for, operand_specs
+from .._problem.shapes import layout_for, operand_specs
 from .._support.dtypes import Array
 from .._support.interrupts import uninterrupted
+from .._support.memo import Memo
 from . import simulator
 from .staging import pipeline
 from .staging.host_call import HostCall
@@ -30,12 +31,27 @@ if TYPE_CHECKING:
 Descriptions = tuple[HostDescription | None, ...]
 
 
-class Prepared(NamedTuple):
-    specs: OperandSpecs
-    layout: Layout
-    out_index: int
-    writes_nothing: bool
-    size: int  # The first input's, in bytes.
+class Prepared:
+    """What is worked out once for a request and its arrays' shapes, strides and types."""
+
+    def __init__(self, request: Request, descriptions: Descriptions) -> None:
+        self.specs = specs = operand_specs(request, _specs(descriptions))
+        self.layout = layout = layout_for(request, specs)
+        self.out_index = len(specs.inputs)
+        self.writes_nothing = specs.writes_nothing
+        self.size = layout.rows * layout.length * layout.itemsizes[0]  # The first input's.
+        swapped = [each is not None and not each[2].isnative for each in descriptions]
+        self._swapped = (*swapped, *[False] * len(specs.extra_outputs))
+        self._programs: dict[bool, Program] = {}
+
+    def cpu_program(self, in_place: bool) -> "Program":
+        if in_place not in self._programs:
+            program = _cpu().Program(self.layout, self._swapped, in_place=in_place)
+            self._programs[in_place] = program
+        return self._programs[in_place]
+
+
+_prepared = Memo(Prepared, table.PREPARED_HOST_CALLS)
 
 
 def run(
@@ -50,9 +66,12 @@ def run(
         elif type(array) is not np.ndarray:
             arrays[k] = adapters.as_numpy(names[k], array, names[0])
     run_steps = _run_numpy if request.reduction == "none" else _run_loss
-    result, *extra_outputs = run_steps(request, arrays, scalars, stream)
+    outputs = run_steps(request, arrays, scalars, stream)
 
     out = given[request.operation.out_index]
+    if out is None and type(given[0]) is np.ndarray:
+        return outputs
+    result, *extra_outputs = outputs
     if out is None:
         out = adapters.from_numpy(result, given[0])
     else:
@@ -63,8 +82,7 @@ def run(
 def _run_numpy(
     request: Request, arrays: list[Array], scalars: Sequence[float], stream: int | None
 ) -> list[NDArray[Any]]:
-    descriptions = describe(arrays)
-    prepared = _prepare(request, descriptions)
+    prepared = _prepared[request, describe(arrays)]
     specs = prepared.specs
     out_index = prepared.out_index
     if (fusion := request.operation.fusion) is not PLAIN:
@@ -78,14 +96,14 @@ def _run_numpy(
         arrays[out_index] = empty(specs.result)
     else:
         in_place = _copy_partial_overlaps(arrays, prepared.layout)
-        descriptions = describe(arrays)
+        prepared = _prepared[request, describe(arrays)]  # A copy has other strides.
     outputs = [arrays[out_index], *map(empty, specs.extra_outputs)]
     arrays += outputs[1:]
 
     if prepared.writes_nothing:
         pass
     elif destination == "cpu" or not prepared.size:  # Then there is nothing to launch a kernel on.
-        _program(request, descriptions, in_place).run(arrays, scalars)
+        prepared.cpu_program(in_place).run(arrays, scalars)
     elif destination == "simulator":
         simulator.run(HostCall.of(request, specs, arrays, scalars), request.kernel)
     else:
@@ -109,7 +127,7 @@ def _run_loss(
 
 def explain(request: Request, x: Array) -> Plan:
     array = adapters.as_numpy("x", unmasked(x), "x")
-    prepared = _prepare(request, describe([array, None]))
+    prepared = _prepared[request, describe([array, None])]
     specs = prepared.specs
     destination = _destination(request, prepared, None)
     if destination == "cpu":
@@ -121,17 +139,13 @@ def explain(request: Request, x: Array) -> Plan:
     return pipeline.explain(call, _gpu_slots().current().gpu, request.kernel)
 
 
-@lru_cache(1024)
-def _prepare(request: Request, descriptions: Descriptions) -> Prepared:
-    specs = operand_specs(request, _specs(descriptions))
-    layout = layout_for(request, specs)
-    size = layout.rows * layout.length * layout.itemsizes[0]
-    return Prepared(specs, layout, len(specs.inputs), specs.writes_nothing, size)
+@cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy takes microseconds to put it together.
 
 
-@lru_cache(1024)
 def _specs(descriptions: Descriptions) -> tuple[ArraySpec | None, ...]:
-    return tuple(each and ArraySpec(each[0], each[1], each[2].name) for each in descriptions)
+    return tuple(each and ArraySpec(each[0], each[1], _name_of(each[2])) for each in descriptions)
 
 
 @cache
@@ -142,14 +156,12 @@ def _gpu_slots() -> ModuleType:
     return gpu_slots
 
 
-@lru_cache(1024)
+@cache
 @uninterrupted()
-def _program(request: Request, descriptions: Descriptions, in_place: bool) -> "Program":
-    from .._cpu.program import Program
+def _cpu() -> ModuleType:
+    from .._cpu import program
 
-    swapped = [each is not None and not each[2].isnative for each in descriptions]
-    swapped += [False] * len(request.operation.extra_outputs)
-    return Program(_prepare(request, descriptions).layout, tuple(swapped), in_place=in_place)
+    return program
 
 
 def _destination(

@@ -1,9 +1,4 @@
-"""A parallel for loop on Python threads, which survives forks and Ctrl-C.
-
-Numba's own thread pools will not do: one aborts when two threads call it, one when the process
-forks, and the third has to be installed separately. Our tasks release the GIL, so plain threads
-serve.
-"""
+"""The thread count, and a parallel for loop over Python tasks that survives forks and Ctrl-C."""
 
 import os
 import threading

@@ -1,6 +1,17 @@
 import pytest
 
+from numba_softmax._plan import table
+from numba_softmax._runtime import host
+from numba_softmax._support.memo import Memo
+
 from ..targets import SIMULATED
+
+
+@pytest.fixture(autouse=True)
+def small_arrays_are_tiled_like_large_ones(monkeypatch):
+    """Otherwise the CPU would take all the cases here along their rows."""
+    monkeypatch.setattr(table, "CPU_SMALL_ELEMENTS", 0)
+    monkeypatch.setattr(host, "_prepared", Memo(host.Prepared, 64))
 
 
 @pytest.fixture

@@ -4,10 +4,11 @@ from llvmlite import binding as llvm
 from numba import types
 
 from ..machine import ENTRY_POINT, target_machine
-from ..workspace import Converter, Steps, Unit
+from ..workspace import Converter, DriverLoop, PoolThread, Steps, Unit
 from .converters import converter_for
 from .driver_loop import driver_loop
-from .intrinsics import jit
+from .jit import jit
+from .pool_thread import pool_thread
 from .steps import steps_for
 
 
@@ -17,21 +18,25 @@ def to_object(unit: Unit) -> bytes:
 
 def to_module(unit: Unit) -> llvm.ModuleRef:
     """Return the unit in LLVM's form, without the helpers that have been inlined into it."""
-    if isinstance(unit, Steps):
-        function = steps_for(unit)
-    else:
-        function = converter_for(unit) if isinstance(unit, Converter) else driver_loop
+    match unit:
+        case Steps():
+            function = steps_for(unit)
+        case Converter():
+            function = converter_for(unit)
+        case DriverLoop():
+            function = driver_loop
+        case PoolThread():
+            function = pool_thread
     signature = (types.int64,) * unit.arguments
     compiled = jit(function)
     compiled.compile(signature)
-    module = llvm.parse_assembly(compiled.inspect_llvm(signature))
-    entry = module.get_function(compiled.overloads[signature].fndesc.mangled_name)
+    result = compiled.overloads[signature]
+    module = result.library.linked_module()
+    entry = module.get_function(result.fndesc.mangled_name)
     entry.name = ENTRY_POINT
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != ENTRY_POINT:
             symbol.linkage = "internal"
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.add_strip_dead_prototype_pass()
-    passes.run(module, llvm.create_pass_builder(target_machine(), llvm.PipelineTuningOptions()))
+    builder = llvm.create_pass_builder(target_machine(), llvm.PipelineTuningOptions(speed_level=3))
+    builder.getModulePassManager().run(module, builder)
     return module

@@ -5,7 +5,8 @@ import numpy as np
 from ..._operations.interface import Function
 from ..._support.dtypes import SIZES
 from ..workspace import Converter
-from .intrinsics import jit, loader, storer
+from .intrinsics import loader, storer
+from .jit import jit
 
 
 def converter_for(unit: Converter) -> Function:

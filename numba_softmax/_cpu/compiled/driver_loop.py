@@ -2,9 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ..workspace import (
     APPLY,
     COMBINE,
@@ -13,7 +10,7 @@ from ..workspace import (
     FIELD_LENGTH,
     FINALIZE,
     FULL,
-    LOOP,
+    LOOP_BYTES,
     MERGE,
     PARTIAL,
     PREPARE,
@@ -22,17 +19,20 @@ from ..workspace import (
     ROW_OUTPUT,
     STORE,
 )
-from .intrinsics import call_unit, header_at, jit, loader, loop_at
+from .intrinsics import call_unit, header_at, loader, loop_at, operand_in
+from .jit import jit
 
 Workspace = int  # Its address.
-LOOP_BYTES = LOOP.itemsize
+load_int64 = loader("int64")
 load_float64 = loader("float64")
+DATA_POINTER = object.__basicsize__  # Its offset in a NumPy array, which NumPy's C API fixes.
 subroutine = partial(jit, forceinline=False)  # Called from several places, and for a whole tile.
 
 
-def driver_loop(workspace: Workspace, part_states: int, mode: int, first: int, end: int) -> None:
-    """Do some tasks. Each is a panel, or a part of one, whose state is then in `part_states`."""
+def driver_loop(workspace: Workspace, first: int, end: int) -> None:
+    """Do some tasks. Each is a panel, or a part of one, whose state goes to `part_states`."""
     header = header_at(workspace)
+    mode = header.mode
     for task in range(first, end):
         part, panel = divmod(task, header.panels)
         load_panel(workspace, panel)
@@ -41,10 +41,10 @@ def driver_loop(workspace: Workspace, part_states: int, mode: int, first: int, e
 
         if mode == MERGE:
             for n in range(header.parts):
-                copy_state(workspace, part_states, panel + n * header.panels, to_stack=True)
+                copy_state(workspace, panel + n * header.panels, to_stack=True)
                 push(workspace, n, header.parts)
         elif mode == APPLY:
-            copy_state(workspace, part_states, panel, to_stack=True)
+            copy_state(workspace, panel, to_stack=True)
         elif header.reduces:
             for n, tile in enumerate(tiles):
                 load_tile(workspace, tile)
@@ -54,7 +54,7 @@ def driver_loop(workspace: Workspace, part_states: int, mode: int, first: int, e
         header.level = 0
 
         if mode in (PARTIAL, MERGE):  # The merged state replaces that of the first part.
-            copy_state(workspace, part_states, task, to_stack=False)
+            copy_state(workspace, task, to_stack=False)
         if mode != PARTIAL:
             finalize(workspace, stores_row_outputs=part == 0 and mode != APPLY)
         if mode in (FULL, APPLY) and header.stores:
@@ -69,13 +69,18 @@ def driver_loop(workspace: Workspace, part_states: int, mode: int, first: int, e
 def load_panel(workspace: Workspace, panel: int) -> None:
     """Find a panel in every operand, and put its rows' options in the views."""
     header = header_at(workspace)
-    for k in range(header.operands):  # A scalar is in `given`, at the start of the workspace.
-        header.panel_address[k] = workspace + 8 * k if header.is_scalar[k] else header.given[k]
-    _, rows, growth = advance(header.panel_loop, panel, header.panel_address, header.operands)
+    for k in range(header.operands):
+        operand = operand_in(workspace, k)
+        given = workspace + header.given + 8 * k  # A scalar's value, or an array's `id`.
+        operand.tile_address = (
+            load_int64(load_int64(given, 0) + DATA_POINTER, 0) if operand.is_array else given
+        )
+    _, rows, growth = advance(workspace, header.panel_loop, panel)
     header.rows = rows
     header.valid_length = header.first_valid_length + growth
     for k in range(header.operands):
-        header.tile_address[k] = header.panel_address[k]
+        operand = operand_in(workspace, k)
+        operand.panel_address = operand.tile_address
     convert(workspace, ROW_INPUT)
 
 
@@ -84,8 +89,9 @@ def load_tile(workspace: Workspace, tile: int) -> None:
     """Put one of the panel's tiles in the views, and prepare its elements."""
     header = header_at(workspace)
     for k in range(header.operands):
-        header.tile_address[k] = header.panel_address[k]
-    begin, elements, _ = advance(header.tile_loop, tile, header.tile_address, header.operands)
+        operand = operand_in(workspace, k)
+        operand.tile_address = operand.panel_address
+    begin, elements, _ = advance(workspace, header.tile_loop, tile)
     header.begin = begin
     header.elements = elements
     convert(workspace, ELEMENT_INPUT)
@@ -112,7 +118,7 @@ def push(workspace: Workspace, n: int, count: int) -> None:
 def finalize(workspace: Workspace, stores_row_outputs: bool) -> None:
     header = header_at(workspace)
     for k in range(header.operands):
-        if header.targets and header.role[k] == ELEMENT_INPUT:
+        if header.targets and operand_in(workspace, k).role == ELEMENT_INPUT:
             gather_targets(workspace, k)
     run_step(workspace, FINALIZE)
     if stores_row_outputs:
@@ -123,17 +129,17 @@ def finalize(workspace: Workspace, stores_row_outputs: bool) -> None:
 def gather_targets(workspace: Workspace, k: int) -> None:
     """Fill an operand's view with the element at each row's target."""
     header = header_at(workspace)
-    view = workspace + header.buffer[k]
-    header.view_address[k] = view
-    header.view_pitch[k] = header.itemsize[k]
+    operand = operand_in(workspace, k)
+    targets = operand_in(workspace, header.targets).view_address
+    view = workspace + operand.buffer
+    operand.view_address = view
+    operand.view_pitch = operand.itemsize
     for r in range(header.rows):
-        target = load_float64(header.view_address[header.targets], r)
+        target = load_float64(targets, r)
         if 0 <= target < header.length:
-            offset = r * header.row_stride[k] + int(target) * header.element_stride[k]
-            source = header.panel_address[k] + offset
-            call_unit(
-                header.converter[k], (source, 0, 0, view + r * header.itemsize[k], 0, 0, 1, 1)
-            )
+            offset = r * operand.row_stride + int(target) * operand.element_stride
+            source = operand.panel_address + offset
+            call_unit(operand.converter, (source, 0, 0, view + r * operand.itemsize, 0, 0, 1, 1))
 
 
 @subroutine
@@ -144,26 +150,27 @@ def convert(workspace: Workspace, role: int) -> None:
     write their outputs.
     """
     header = header_at(workspace)
-    per_row = role in (ROW_INPUT, ROW_OUTPUT)
+    per_row = role <= ROW_OUTPUT
     for k in range(header.operands):
-        if (header.role[k] in (ROW_INPUT, ROW_OUTPUT)) != per_row:
+        operand = operand_in(workspace, k)
+        if (operand.role <= ROW_OUTPUT) != per_row:
             continue
-        rows = header.rows, header.row_stride[k]  # Each loop's count and stride.
-        elements = (1 if per_row else header.elements), header.element_stride[k]
+        rows = header.rows, operand.row_stride  # Each loop's count and stride.
+        elements = (1 if per_row else header.elements), operand.element_stride
         is_along = header.along != 0 and not per_row
         outer, pitch = rows if is_along else elements
         inner, stride = elements if is_along else rows
-        operand = header.tile_address[k], pitch, stride
-        buffer = workspace + header.buffer[k], inner * header.itemsize[k], header.itemsize[k]
-        header.view_address[k], header.view_pitch[k], _ = operand if header.is_direct[k] else buffer
-        if header.role[k] == role and not header.is_direct[k]:
+        memory = operand.tile_address, pitch, stride
+        buffer = workspace + operand.buffer, inner * operand.itemsize, operand.itemsize
+        operand.view_address, operand.view_pitch, _ = memory if operand.is_direct else buffer
+        if operand.role == role and not operand.is_direct:
             is_input = role in (ROW_INPUT, ELEMENT_INPUT)
-            source, target = (operand, buffer) if is_input else (buffer, operand)
-            call_unit(header.converter[k], (*source, *target, outer, inner))
+            source, target = (memory, buffer) if is_input else (buffer, memory)
+            call_unit(operand.converter, (*source, *target, outer, inner))
 
 
 @subroutine
-def copy_state(workspace: Workspace, part_states: int, task: int, to_stack: bool) -> None:
+def copy_state(workspace: Workspace, task: int, to_stack: bool) -> None:
     """Copy a panel's states between a task's place in `part_states` and the top of the stack."""
     header = header_at(workspace)
     itemsize = header.acc_itemsize
@@ -171,33 +178,34 @@ def copy_state(workspace: Workspace, part_states: int, task: int, to_stack: bool
     top_of_stack = header.stack + header.level * header.state_size
     on_stack = workspace + header.fields + top_of_stack * stack_pitch, stack_pitch, itemsize
     saved_pitch = header.max_rows * itemsize
-    saved = part_states + task * header.state_size * saved_pitch, saved_pitch, itemsize
+    saved = header.part_states + task * header.state_size * saved_pitch, saved_pitch, itemsize
     source, target = (saved, on_stack) if to_stack else (on_stack, saved)
     call_unit(header.copy, (*source, *target, header.state_size, header.rows))
 
 
 @subroutine
-def advance(
-    loops: int, index: int, addresses: NDArray[np.int64], operands: int
-) -> tuple[int, int, int]:
-    """Move `addresses` to one iteration of a loop nest.
+def advance(workspace: Workspace, table: int, index: int) -> tuple[int, int, int]:
+    """Move each operand's `tile_address` on to one iteration of the loop nest in `table`.
 
     Return the first index and the length of its block, and how much the valid length has grown.
     """
+    operands = header_at(workspace).operands
+    address = workspace + table
     begin = length = growth = 0
     while True:
-        loop = loop_at(loops)
-        index, position = divmod(index, loop.count)
+        loop = loop_at(address)
+        strides = address + LOOP_BYTES
+        index, position = divmod(index, loop.iterations)
         position *= loop.step
         if loop.is_blocked:
             begin = position
             length = min(loop.step, loop.size - begin)
         growth += position * loop.valid_length_step
         for k in range(operands):
-            addresses[k] += position * loop.strides[k]
+            operand_in(workspace, k).tile_address += position * load_int64(strides, k)
         if loop.is_last:
             return begin, length, growth
-        loops += LOOP_BYTES
+        address = strides + 8 * operands
 
 
 @jit

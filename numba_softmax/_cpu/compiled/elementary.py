@@ -9,7 +9,8 @@ import numpy as np
 
 from ..._operations.interface import Function, Math, Real
 from ..._support import exp64
-from .intrinsics import add_each, jit, multiply_add
+from .intrinsics import add_each, multiply_add
+from .jit import jit
 
 fused = partial(jit, fastmath={"contract"})  # A product and a sum may be one instruction.
 F32 = np.float32

@@ -1,8 +1,7 @@
 """What the CPU path needs and Numba lacks: raw addresses, and sums in any order."""
 
 from collections.abc import Sequence
-from functools import cache, partial
-from typing import Any
+from functools import cache
 
 import numba
 import numpy as np
@@ -16,24 +15,13 @@ from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from ..._operations.interface import Function
-from ..workspace import FIELD_LENGTH, HEADER, LOOP
+from ..workspace import FIELD_LENGTH, HEADER_BYTES, OPERAND_BYTES, Header, Loop, Operand
+from .jit import jit
 
 Typed = tuple[Signature, Function]  # What an intrinsic's typer returns: a signature and its code.
 Values = Sequence[Value]  # Its arguments.
+_INT64 = ir.IntType(64)
 _POINTER = ir.IntType(8).as_pointer()
-
-
-def jit(function: Function, **options: object) -> Any:
-    """Compile a helper. Dividing by zero gives infinity in it, as on the GPU.
-
-    Python never calls it and it allocates nothing, so it does without wrappers or reference counts.
-    """
-    lean = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(error_model="numpy", **{"forceinline": True, **lean, **options})(function)
-
-
-# For a helper with one caller: compiled on its own, its loops would be optimised twice.
-inlined = partial(jit, inline="always")
 
 
 @cache
@@ -159,8 +147,9 @@ def prefetch(typing: Context, address: Type) -> Typed:
     return types.void(types.int64), generate
 
 
-def _record_viewer(dtype: np.dtype[np.void]) -> Function:
-    record = numba.from_dtype(dtype)
+def record_viewer(fields: tuple[str, ...]) -> Function:
+    """Return the function from an address to the record of int64 fields that is there."""
+    record = numba.from_dtype(np.dtype([(name, np.int64) for name in fields]))
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         return builder.inttoptr(values[0], context.get_value_type(record))
@@ -168,21 +157,44 @@ def _record_viewer(dtype: np.dtype[np.void]) -> Function:
     return intrinsic(lambda typing, address: (record(types.int64), generate))
 
 
-header_at = _record_viewer(HEADER)  # From an address to the record that is there.
-loop_at = _record_viewer(LOOP)
+header_at = record_viewer(Header._fields)
+loop_at = record_viewer(Loop._fields)
+_operand_at = record_viewer(Operand._fields)
+operand_in = jit(lambda workspace, k: _operand_at(workspace + HEADER_BYTES + k * OPERAND_BYTES))
 
 
-@intrinsic
-def call_unit(typing: Context, address: Type, arguments: Type) -> Typed:
-    """Call the unit at an address with a tuple of integers."""
+@cache
+def operands_field(name: str, operands: int) -> Function:
+    """Return `read(workspace)`, which gives a tuple of one field of every `Operand`."""
+    result = types.UniTuple(types.int64, operands)
+    first = HEADER_BYTES // 8 + Operand._fields.index(name)
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
-        unread = cgutils.alloca_once(builder, _POINTER)
-        passed = [unread, unread, *cgutils.unpack_tuple(builder, values[1])]
-        function_type = ir.FunctionType(ir.IntType(32), [each.type for each in passed])
-        return builder.call(builder.inttoptr(values[0], function_type.as_pointer()), passed)
+        indices = [_INT64(first + k * len(Operand._fields)) for k in range(operands)]
+        fields = [builder.load(_element(builder, _INT64, values[0], i)) for i in indices]
+        return context.make_tuple(builder, result, fields)
 
-    return types.int32(types.int64, types.UniTuple(types.int64, len(arguments))), generate
+    return intrinsic(lambda typing, workspace: (result(types.int64), generate))
+
+
+def _caller(*, is_unit: bool) -> Function:
+    def call(typing: Context, address: Type, arguments: Type) -> Typed:
+        def generate(
+            context: BaseContext, builder: IRBuilder, _: Signature, values: Values
+        ) -> Value:
+            passed = cgutils.unpack_tuple(builder, values[1])
+            if is_unit:  # Numba's convention: places for a result and an exception come first.
+                passed = [cgutils.alloca_once(builder, _POINTER)] * 2 + passed
+            function_type = ir.FunctionType(ir.IntType(32), [each.type for each in passed])
+            return builder.call(builder.inttoptr(values[0], function_type.as_pointer()), passed)
+
+        return types.int32(types.int64, types.Tuple([types.int64] * len(arguments))), generate
+
+    return intrinsic(call)
+
+
+call_unit = _caller(is_unit=True)  # Calls the code at an address with a tuple of integers.
+call_c = _caller(is_unit=False)
 
 
 def _llvm_intrinsic(builder: IRBuilder, name: str, reals: Sequence[Value], *flags: str) -> Value:

@@ -12,10 +12,10 @@ from .intrinsics import (
     fields_loader,
     fields_storer,
     header_at,
-    inlined,
-    jit,
+    operand_in,
     prefetch,
 )
+from .jit import jit
 from .views import Tile, row_options_reader
 
 Numbers = tuple[Real, ...]
@@ -49,7 +49,7 @@ def for_each_element(unit: Steps, body: Function, *, reads: int = 0, updates: in
                 running = load(like_running, tile.fields, updates, r)
                 store(body(running, constant, tile, r, i, row), tile.fields, updates, r)
 
-    return inlined(along if unit.along else across)
+    return jit(along if unit.along else across)
 
 
 def sum_of_elements(unit: Steps, terms: Function, zeros: Sums) -> Function:
@@ -87,18 +87,19 @@ def sum_of_elements(unit: Steps, terms: Function, zeros: Sums) -> Function:
                     sums = add_in_any_order(sums, terms(row_max, tile, r, i, row))
                     store(sums, tile.fields, sums_field, r)
 
-    return inlined(along if unit.along else across)
+    return jit(along if unit.along else across)
 
 
 @jit
 def _prefetch_next_tile(tile: Tile, outer: int, first: int, end: int) -> None:
     """Fetch the same stretch of the next tile, for memory is idle while exponentials are taken."""
     header = header_at(tile.header)
-    row_stride = header.row_stride[0]
-    element_stride = header.element_stride[0]
+    first_input = operand_in(tile.header, 0)
+    row_stride = first_input.row_stride
+    element_stride = first_input.element_stride
     to_next_tile = tile.rows * row_stride if header.tiles == 1 else tile.elements * element_stride
     pitch = row_stride if header.along else element_stride
     stride = element_stride if header.along else row_stride
     if 0 < stride <= 8:  # The first input is contiguous: no element is wider than that.
         for offset in range(first * stride, end * stride, CACHE_LINE):
-            prefetch(header.tile_address[0] + to_next_tile + outer * pitch + offset)
+            prefetch(first_input.tile_address + to_next_tile + outer * pitch + offset)

@@ -1,7 +1,5 @@
 """An operation applied to a tile: the unit that is compiled for each set of options."""
 
-from numba.np.unsafe.ndarray import to_fixed_tuple
-
 from ..._operations.interface import (
     Element,
     ElementFunction,
@@ -18,7 +16,8 @@ from ..._operations.interface import (
 )
 from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE, Steps
 from .elementary import cpu_math
-from .intrinsics import fields_loader, fields_storer, header_at, inlined, jit, max_in_any_order
+from .intrinsics import fields_loader, fields_storer, header_at, max_in_any_order, operands_field
+from .jit import jit
 from .loops import for_each_element, sum_of_elements
 from .views import Tile, element_reader, entry_reader, row_options_reader, view_reader, view_writer
 
@@ -28,7 +27,8 @@ _SKIP = jit(lambda *arguments: None)  # Stands in for a step that an operation l
 
 def steps_for(unit: Steps) -> Function:
     op = unit.operation.row_op(cpu_math(unit.acc_dtype))
-    operands = len(unit.names)
+    view_addresses = operands_field("view_address", len(unit.names))
+    view_pitches = operands_field("view_pitch", len(unit.names))
     stack = unit.fields.stack
     state_size = len(op.reduction.identity)
     prepare = _preparer(unit, op.prepare) if op.prepare else _SKIP
@@ -40,8 +40,8 @@ def steps_for(unit: Steps) -> Function:
     def steps(address: int, which: int) -> None:
         header = header_at(address)
         tile = Tile(
-            to_fixed_tuple(header.view_address, operands),
-            to_fixed_tuple(header.view_pitch, operands),
+            view_addresses(address),
+            view_pitches(address),
             address + header.fields,
             header.rows,
             header.elements,
@@ -81,7 +81,7 @@ def _preparer(unit: Steps, prepare: ElementFunction) -> Function:
         write_element(tile, r, i, element)
         return running
 
-    return for_each_element(unit, inlined(body))
+    return for_each_element(unit, jit(body))
 
 
 def _and_write_field(write_earlier: Function, write: Function, k: int) -> Function:
@@ -89,7 +89,7 @@ def _and_write_field(write_earlier: Function, write: Function, k: int) -> Functi
         write_earlier(tile, r, i, element)
         write(tile, r, i, element[k])
 
-    return inlined(write_fields)
+    return jit(write_fields)
 
 
 def _reducer(unit: Steps, reduction: Reduction) -> Function:
@@ -121,8 +121,8 @@ def _summer(unit: Steps, reduction: Reduction, summation: Summation) -> Function
     def terms(row_max: Real, tile: Tile, r: int, i: int, row: OptionValues) -> Sums:
         return accumulate(zeros, read_element(tile, r, i), row_max, row)
 
-    find_maxima = for_each_element(unit, inlined(raise_max), updates=max_field)
-    add_up = sum_of_elements(unit, inlined(terms), zeros)
+    find_maxima = for_each_element(unit, jit(raise_max), updates=max_field)
+    add_up = sum_of_elements(unit, jit(terms), zeros)
 
     def reduce(tile: Tile, top_of_stack: int) -> None:
         for r in range(tile.rows):
@@ -136,7 +136,7 @@ def _summer(unit: Steps, reduction: Reduction, summation: Summation) -> Function
             sums = load(start, tile.fields, sums_field, r)
             store(to_state(row_max, sums), tile.fields, top_of_stack, r)
 
-    return inlined(reduce)
+    return jit(reduce)
 
 
 def _folder(unit: Steps, reduction: Reduction, fold: Fold) -> Function:
@@ -153,7 +153,7 @@ def _folder(unit: Steps, reduction: Reduction, fold: Fold) -> Function:
     ) -> State:
         return combine(state, to_state(read_element(tile, r, i), row), row)
 
-    fold_elements = for_each_element(unit, inlined(body), updates=running_field)
+    fold_elements = for_each_element(unit, jit(body), updates=running_field)
 
     def reduce(tile: Tile, top_of_stack: int) -> None:
         for r in range(tile.rows):
@@ -162,7 +162,7 @@ def _folder(unit: Steps, reduction: Reduction, fold: Fold) -> Function:
         for r in range(tile.rows):
             store(load(identity, tile.fields, running_field, r), tile.fields, top_of_stack, r)
 
-    return inlined(reduce)
+    return jit(reduce)
 
 
 def _combiner(unit: Steps, reduction: Reduction) -> Function:
@@ -180,7 +180,7 @@ def _combiner(unit: Steps, reduction: Reduction) -> Function:
             b = load(identity, tile.fields, top_of_stack + state_size, r)
             store(combine(a, b, read_options(tile, r, 0)), tile.fields, top_of_stack, r)
 
-    return inlined(combine_states)
+    return jit(combine_states)
 
 
 def _finalizer(unit: Steps, op: RowOp) -> Function:
@@ -206,7 +206,7 @@ def _finalizer(unit: Steps, op: RowOp) -> Function:
             store(stats, tile.fields, stats_field, r)
             write_outputs(tile, r, stats, read_target(tile, r, row), row)
 
-    return inlined(finalize_rows)
+    return jit(finalize_rows)
 
 
 def _target_reader(unit: Steps, prepare: ElementFunction) -> Function:
@@ -218,7 +218,7 @@ def _target_reader(unit: Steps, prepare: ElementFunction) -> Function:
     def read_target(tile: Tile, r: int, row: OptionValues) -> Element:
         return prepare_function(read(tile, r, 0), True, read_entry(tile, r, 0), row)
 
-    return inlined(read_target)
+    return jit(read_target)
 
 
 def _and_write_output(write_earlier: Function, write: Function, row_output: Function) -> Function:
@@ -228,7 +228,7 @@ def _and_write_output(write_earlier: Function, write: Function, row_output: Func
         write_earlier(tile, r, stats, target, row)
         write(tile, r, 0, row_output(stats, target, row))
 
-    return inlined(write_outputs)
+    return jit(write_outputs)
 
 
 def _storer(unit: Steps, op: RowOp, output: ElementFunction) -> Function:
@@ -248,10 +248,10 @@ def _storer(unit: Steps, op: RowOp, output: ElementFunction) -> Function:
         write(tile, r, i, result)
         return running
 
-    store_elements = for_each_element(unit, inlined(body), reads=unit.fields.stats)
+    store_elements = for_each_element(unit, jit(body), reads=unit.fields.stats)
 
     def store(tile: Tile) -> None:
         like_stats = finalize(identity, identity, read_options(tile, 0, 0))  # Only for its type.
         store_elements(tile, like_stats, ())
 
-    return inlined(store)
+    return jit(store)

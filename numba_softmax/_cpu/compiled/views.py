@@ -10,7 +10,8 @@ from typing import NamedTuple
 from ..._operations.interface import Function
 from ..._problem.options import row_fields
 from ..workspace import Steps
-from .intrinsics import jit, loader, storer
+from .intrinsics import loader, storer
+from .jit import jit
 
 
 class Tile(NamedTuple):

@@ -1,0 +1,125 @@
+"""What the threads of a pool do. `../pool.py` describes the design."""
+
+from ..._plan.table import CPU_POLLS, CPU_WAKE_FAN_OUT
+from ..pool_memory import ASLEEP, SIGNALLED, SPACING, WAITING, Job, PoolHeader, Worker
+from . import atomics
+from .intrinsics import call_c, call_unit, loader, record_viewer, storer
+from .jit import jit
+
+Pool = int  # Its address.
+job_at = record_viewer(Job._fields)
+header_at = record_viewer(PoolHeader._fields)
+worker_at = record_viewer(Worker._fields)
+load_int64 = loader("int64")
+store_int64 = storer("int64")
+
+# The offsets of the fields that need atomics.
+IS_BUSY = 8 * PoolHeader._fields.index("is_busy")
+THREADS = 8 * PoolHeader._fields.index("threads")
+UNFINISHED = SPACING  # The job's batches.
+SIGNAL = 8 * Worker._fields.index("signal")
+UNCLAIMED = 8 * Worker._fields.index("unclaimed")
+
+
+def pool_thread(pool: Pool, thread: int, job_address: int) -> None:
+    """Thread 0 is the caller, and returns when its job is done. The others never return."""
+    if thread:
+        while True:
+            wait_for_signal(pool, thread)
+            work(pool, thread)
+    elif atomics.exchange(pool + IS_BUSY, 1):
+        job = job_at(job_address)
+        call_unit(job.driver_loop, (job.own_workspace, job.first, job.end))
+    else:
+        fill_queues(pool, job_address)
+        work(pool, thread)
+        wait_for_signal(pool, thread)
+        atomics.exchange(pool + IS_BUSY, 0)
+
+
+@jit
+def fill_queues(pool: Pool, job_address: int) -> None:
+    job = job_at(job_address)
+    header = header_at(pool)
+    header.job = job_address
+    header.job_number += 1
+    copy(job.own_workspace, job.workspaces, job.description_bytes)
+    batches = (job.end - job.first + job.batch - 1) // job.batch
+    atomics.exchange(pool + THREADS, job.threads)
+    atomics.exchange(pool + UNFINISHED, batches)
+    begin = 0
+    for thread in range(job.threads):
+        worker = worker_address(pool, thread)
+        end = batches * (thread + 1) // job.threads
+        worker_at(worker).end = end
+        atomics.exchange(worker + UNCLAIMED, end - begin)
+        begin = end
+
+
+@jit
+def work(pool: Pool, thread: int) -> None:
+    """Wake this thread's children. Then empty its own queue, and every other."""
+    threads = atomics.load(pool + THREADS)
+    first_child = CPU_WAKE_FAN_OUT * thread + 1
+    for child in range(first_child, min(first_child + CPU_WAKE_FAN_OUT, threads)):
+        signal(pool, child)
+
+    for n in range(threads):
+        queue = worker_address(pool, (thread + n) % threads)
+        done = 0
+        unclaimed = atomics.load(queue + UNCLAIMED)
+        while unclaimed:
+            if atomics.compare_and_swap(queue + UNCLAIMED, unclaimed, unclaimed - 1) == unclaimed:
+                run_batch(pool, thread, worker_at(queue).end - unclaimed)
+                done += 1
+            unclaimed = atomics.load(queue + UNCLAIMED)
+        if done and atomics.add(pool + UNFINISHED, -done) == done:
+            signal(pool, 0)
+
+
+@jit
+def run_batch(pool: Pool, thread: int, batch: int) -> None:
+    """Only a thread that has claimed a batch may read the job, which until then could end."""
+    header = header_at(pool)
+    job = job_at(header.job)
+    worker = worker_at(worker_address(pool, thread))
+    workspace = job.workspaces + thread * job.workspace_bytes if thread else job.own_workspace
+    if thread and worker.job_number != header.job_number:
+        worker.job_number = header.job_number
+        copy(job.workspaces, workspace, job.description_bytes)
+    first = job.first + batch * job.batch
+    call_unit(job.driver_loop, (workspace, first, min(first + job.batch, job.end)))
+
+
+@jit
+def signal(pool: Pool, thread: int) -> None:
+    worker = worker_address(pool, thread)
+    if atomics.exchange(worker + SIGNAL, SIGNALLED) == ASLEEP:
+        call_c(header_at(pool).release_lock, (worker_at(worker).lock,))
+
+
+@jit
+def wait_for_signal(pool: Pool, thread: int) -> None:
+    """Poll for a while, giving the core to any other thread that has work. Then sleep."""
+    header = header_at(pool)
+    worker = worker_address(pool, thread)
+    yield_core = header.yield_core
+    for _ in range(CPU_POLLS):
+        if atomics.load(worker + SIGNAL) == SIGNALLED:
+            break
+        call_c(yield_core, ())
+    if atomics.compare_and_swap(worker + SIGNAL, WAITING, ASLEEP) == WAITING:
+        blocking = 1
+        call_c(header.acquire_lock, (worker_at(worker).lock, blocking))
+    atomics.exchange(worker + SIGNAL, WAITING)
+
+
+@jit
+def worker_address(pool: Pool, thread: int) -> int:
+    return pool + (2 + thread) * SPACING
+
+
+@jit
+def copy(source: int, target: int, size: int) -> None:
+    for i in range(size // 8):
+        store_int64(target, i, load_int64(source, i))

@@ -1,0 +1,148 @@
+"""Making the description of a call that starts each of its workspaces."""
+
+import struct
+from functools import cache
+from itertools import chain
+from typing import NamedTuple, SupportsInt
+
+from .._problem.layout import Layout
+from .._problem.options import option
+from .._support.dtypes import SIZES
+from .._support.integers import round_up
+from . import workspace
+from .code import address_of
+from .pool_memory import SPACING
+from .tiling import CpuTiling, LoopNest
+from .workspace import CACHE_LINE, Converter, Header, Loop, Operand, Steps
+
+
+class Description(NamedTuple):
+    constants: bytes  # All that is between the header's `part_states` and what is given.
+    size: int  # In bytes, with both of those.
+    workspace_bytes: int
+
+
+class _OperandKind(NamedTuple):
+    """What an operand's record has that no shape changes."""
+
+    role: int
+    is_array: bool
+    converter: Converter
+    itemsize: int
+    may_be_direct: bool
+    per_element: bool
+
+
+def describe(
+    layout: Layout, tiling: CpuTiling, swapped: tuple[bool, ...], *, in_place: bool
+) -> Description:
+    operation = layout.operation
+    acc_dtype = layout.acc_dtype
+    steps = Steps(operation, acc_dtype, tiling.along)
+    kinds = _operand_kinds(steps, layout.dtypes, swapped, in_place)
+    count = len(kinds)
+    no_strides = (0,) * (count - len(layout.dtypes))  # For the scalars and the prepared buffers.
+    panel_loops = _loop_table(tiling.panels, no_strides)
+    tile_loops = _loop_table(tiling.tiles, no_strides)
+    panel_loop = workspace.HEADER_BYTES + count * workspace.OPERAND_BYTES
+    tile_loop = panel_loop + 8 * len(panel_loops)
+    given = tile_loop + 8 * len(tile_loops)
+    size = given + 8 * count
+
+    rows = tiling.panels.step
+    row_strides = tiling.panels.blocked_dimension.strides + no_strides
+    element_strides = tiling.tiles.blocked_dimension.strides + no_strides
+    operands = []
+    used = round_up(size, CACHE_LINE)
+    for kind, row_stride, element_stride in zip(kinds, row_strides, element_strides, strict=True):
+        role, is_array, converter, itemsize, may_be_direct, per_element = kind
+        inner_stride = element_stride if tiling.along and per_element else row_stride
+        is_direct = may_be_direct and inner_stride == itemsize
+        is_copied = role != workspace.PREPARED and (operation.reads_target or not is_direct)
+        convert = address_of(converter) if is_copied else 0
+        operands.append(
+            Operand(role, is_array, convert, itemsize, is_direct, row_stride, element_stride, used)
+        )
+        used += round_up(rows * (tiling.tiles.step if per_element else 1) * itemsize, CACHE_LINE)
+
+    stack = steps.fields.stack
+    state_size = operation.sizes.state
+    header = Header(
+        mode=0,
+        part_states=0,
+        operands=count,
+        given=given,
+        panel_loop=panel_loop,
+        tile_loop=tile_loop,
+        fields=used,
+        steps=address_of(steps),
+        copy=address_of(Converter(acc_dtype, acc_dtype)) if tiling.parts > 1 else 0,
+        acc_itemsize=SIZES[acc_dtype],
+        state_size=state_size,
+        stack=stack,
+        along=tiling.along,
+        reduces=operation.mode != "apply",
+        stores=not operation.per_row,
+        targets=steps.names.index("targets") if operation.reads_target else 0,
+        length=layout.length,
+        panels=tiling.panels.iterations,
+        max_rows=rows,
+        tiles=tiling.tiles.iterations,
+        parts=tiling.parts,
+        part_tiles=tiling.part_tiles,
+        first_valid_length=layout.valid_length,
+        valid_length_step=tiling.panels.blocked_dimension.valid_length_step,
+    )
+    numbers = (*header[2:], *chain(*operands), *panel_loops, *tile_loops)
+    stack_depth = tiling.tiles.iterations.bit_length() + 1
+    field_bytes = (stack + state_size * stack_depth) * workspace.FIELD_LENGTH * SIZES[acc_dtype]
+    constants = struct.pack(f"{len(numbers)}q", *numbers)
+    return Description(constants, size, round_up(used + field_bytes, SPACING))
+
+
+@cache
+def _operand_kinds(
+    steps: Steps, dtypes: tuple[str, ...], swapped: tuple[bool, ...], in_place: bool
+) -> tuple[_OperandKind, ...]:
+    kinds = []
+    for k, name in enumerate(steps.names):
+        role = int(_role(steps, k))
+        is_array = k < len(dtypes)
+        dtype = ">" * swapped[k] + dtypes[k] if is_array else "float64"
+        view_dtype = steps.dtype_of(name)
+        is_input = role in (workspace.ROW_INPUT, workspace.ELEMENT_INPUT)
+        converter = Converter(dtype, view_dtype) if is_input else Converter(view_dtype, dtype)
+        # A loop that reads and writes the same memory would fall back to one element at a time.
+        may_be_direct = dtype == view_dtype and not (in_place and name == "out")
+        per_element = role not in (workspace.ROW_INPUT, workspace.ROW_OUTPUT)
+        itemsize = SIZES[view_dtype]
+        kinds.append(_OperandKind(role, is_array, converter, itemsize, may_be_direct, per_element))
+    return tuple(kinds)
+
+
+def _role(steps: Steps, k: int) -> SupportsInt:
+    operation = steps.operation
+    name = steps.names[k]
+    if name in operation.row_outputs:
+        return workspace.ROW_OUTPUT
+    if name == "out":
+        return workspace.ELEMENT_OUTPUT
+    if name in steps.prepared:
+        return workspace.PREPARED
+    per_element = k < len(operation.inputs) or option(name).per_element
+    return workspace.ELEMENT_INPUT if per_element else workspace.ROW_INPUT
+
+
+def _loop_table(nest: LoopNest, no_strides: tuple[int, ...]) -> list[int]:
+    table: list[int] = []
+    for n, (dimension, count) in enumerate(zip(nest.dimensions, nest.counts, strict=True)):
+        table += Loop(
+            iterations=count,
+            step=nest.step if n == nest.blocked else 1,
+            size=dimension.size,
+            is_blocked=n == nest.blocked,
+            is_last=n == len(nest.dimensions) - 1,
+            valid_length_step=dimension.valid_length_step,
+        )
+        table += dimension.strides + no_strides
+    return table

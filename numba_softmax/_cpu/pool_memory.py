@@ -1,0 +1,44 @@
+"""The memory that a pool's threads share, as Python and the compiled code both see it.
+
+It is a `PoolHeader`, the count of unfinished batches, and a `Worker` for each thread. Every field
+is an int64.
+"""
+
+from typing import NamedTuple
+
+# Each record has this many bytes to itself, or threads would take cache lines from each other.
+SPACING = 128
+WAITING, SIGNALLED, ASLEEP = range(3)  # A worker's `signal`.
+
+
+class Job(NamedTuple):
+    """Tasks `first` to `end` of the driver loop. The job of thread 0 is the whole pool's."""
+
+    driver_loop: int  # That unit's address.
+    own_workspace: int  # Thread 0's. It holds the call's description,
+    description_bytes: int
+    workspaces: int  # which is copied to the first of these. Each other thread has one after that.
+    workspace_bytes: int
+    threads: int
+    first: int
+    end: int
+    batch: int  # Tasks that a thread claims at a time.
+
+
+class PoolHeader(NamedTuple):
+    # The addresses of C functions.
+    acquire_lock: int
+    release_lock: int
+    yield_core: int
+    is_busy: int = 0
+    job: int = 0  # Its address,
+    job_number: int = 0
+    threads: int = 0  # and its `threads`, which may be read when the job is gone.
+
+
+class Worker(NamedTuple):
+    lock: int  # The one that it sleeps on.
+    signal: int = WAITING
+    unclaimed: int = 0  # Batches that are left in its queue,
+    end: int = 0  # which ends before this one.
+    job_number: int = 0  # Of the description in its workspace.

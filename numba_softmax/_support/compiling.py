@@ -1,0 +1,26 @@
+"""What surrounds every compile, for the GPU or the CPU."""
+
+import gc
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_log = logging.getLogger("numba_softmax")
+
+
+@contextmanager
+def compiling(what: str) -> Iterator[None]:
+    """Log a compile and its time, and pause the garbage collector meanwhile.
+
+    Numba makes objects by the million, and the collector would search them again and again.
+    """
+    start = time.perf_counter()
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+    _log.info("Compiled %s in %.1f s", what, time.perf_counter() - start)
