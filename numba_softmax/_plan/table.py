@@ -169,7 +169,7 @@ SPLIT_CHUNK_COLUMNS = 1024  # and this many if it cannot have their whole length
 CHUNK_MULTIPLE = 16  # Of a chunk's sides, which keeps the kernels' vectors whole.
 DASK_FAN_IN = 32  # States along one axis that a task merges.
 
-# ---- The CPU, from `pytest benchmarks` on 16 Xeon and 2 EPYC cores with AVX-512
+# ---- The CPU, with AVX-512: tiles on 16 Xeon and 2 EPYC cores, and threads on the latter alone
 
 CPU_VECTOR_SIZE = 16  # Elements in the widest one. A shorter inner loop is not vectorised.
 CPU_SHORT_ROW = 32  # Shorter rows are vectorised across, with a row in each lane.
