@@ -2,6 +2,7 @@
 
 import os
 import signal
+import struct
 import subprocess
 import sys
 import threading
@@ -193,11 +194,8 @@ def test_jobs_of_all_sizes_from_rival_callers_as_threads_sleep_and_wake(threads,
 
 
 def test_the_caller_does_the_work_of_threads_that_cannot_start(threads, monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
     threads(5)
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr("numba_softmax._cpu.pool._start_thread", lambda *_: -1)
     CPU.check("softmax", logits((40, 4096)))
 
 
@@ -205,6 +203,7 @@ def test_the_caller_does_the_work_of_threads_that_cannot_start(threads, monkeypa
 def test_forks_while_another_thread_has_the_pool():
     script = """
 import os, threading, numpy as np, numba_softmax as ns
+from numba_softmax._cpu.pool import pool_of_size
 x = np.zeros((64, 4096), "f4")
 def is_right():
     return (ns.softmax(x, device="cpu") == 2.0**-12).all()
@@ -215,7 +214,7 @@ assert is_right()
 threading.Thread(target=for_ever, daemon=True).start()
 for _ in range(20):
     if not (child := os.fork()):
-        os._exit(not (is_right() and threading.active_count() == 3))
+        os._exit(not (is_right() and pool_of_size(3).started == 3))
     assert os.waitpid(child, 0)[1] == 0
 """
     environment = {**os.environ, "NUMBA_NUM_THREADS": "3"}
@@ -223,15 +222,36 @@ for _ in range(20):
     assert finished.returncode == 0
 
 
+def test_a_call_from_a_signal_handler_or_finalizer_in_the_middle_of_another(monkeypatch):
+    pack_into = struct.pack_into
+
+    def pack_and_be_interrupted(*arguments):
+        pack_into(*arguments)
+        monkeypatch.undo()
+        CPU.check("softmax", logits(7, seed=1))
+
+    x = logits((5, 40))
+    CPU.call("softmax", x)
+    monkeypatch.setattr(struct, "pack_into", pack_and_be_interrupted)
+    CPU.check("softmax", x, out=np.zeros_like(x))
+
+
+def test_the_pool_needs_no_python_thread_which_gevent_would_make_a_greenlet(threads, monkeypatch):
+    threads(4)
+    monkeypatch.delattr(threading.Thread, "start")
+    CPU.check("softmax", logits((40, 4096)))
+
+
 WORKERS = """
-import atexit, multiprocessing, sys, threading
+import atexit, multiprocessing, sys
 import numpy as np, numba_softmax as ns
+from numba_softmax._cpu.pool import pool_of_size
 
 def total(rows):
     return round(float(ns.softmax(np.zeros((rows, 4096), "f4"), device="cpu").sum()))
 
 if __name__ == "__main__":
-    print(total(200), threading.active_count() > 1, "numba" in sys.modules)
+    print(total(200), pool_of_size(3).started > 1, "numba" in sys.modules)
     for method in multiprocessing.get_all_start_methods():
         with multiprocessing.get_context(method).Pool(2) as pool:
             assert pool.map_async(total, [300, 400]).get(60) == [300, 400]

@@ -83,22 +83,7 @@ def test_a_part_that_does_not_fit(register, mistake, message):
         plan((2, 9), operation=name)
 
 
-@pytest.mark.exhaustive
-def test_the_cpu_takes_a_state_of_many_fields(register):
-    large = namedtuple("Large", [f"sum_{k}" for k in range(50)])
-
-    def define(math, fusion):
-        identity = large(*[math.real(0)] * 50)
-        reduction = max_then_sum(math, identity, lambda sums, *_: sums, lambda state, *_: state[1:])
-        first = math.jit(lambda state, target, row: state[0])
-        return RowOp(reduction, math.jit(row_state), row_outputs={"out": first})
-
-    x = np.arange(18, dtype=F).reshape(2, 9)
-    state = call(register(define), (x, None), -1, {}, device="cpu", mode="partial")
-    np.testing.assert_array_equal(state, [[8, 17]] + [[0, 0]] * 49)
-
-
-def test_a_state_too_large_for_a_gpu(register):
+def test_a_state_too_large_for_a_target(register):
     large = namedtuple("Large", [f"sum_{k}" for k in range(500)])
 
     def define(math, fusion):
@@ -107,6 +92,8 @@ def test_a_state_too_large_for_a_gpu(register):
         return RowOp(reduction, row_state, row_outputs={"out": lambda state, *_: state[0]})
 
     name = register(define)
+    with pytest.raises(ValueError, match="the CPU path takes at most"):
+        call(name, (np.ones((2, 9), F), None), -1, {}, device="cpu", mode="partial")
     with pytest.raises(ValueError, match="bytes of shared memory"):
         plan((9999, 4096), 0, operation=name)
 

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 from llvmlite import binding as llvm
 
@@ -12,19 +12,14 @@ from .._support.interrupts import uninterrupted
 from .machine import ENTRY_POINT, processor, target_machine
 from .workspace import Steps, Unit
 
-# Numba's calling convention puts places for a result and for an exception before the arguments.
-_unread = ctypes.c_void_p()
-_UNREAD = ctypes.c_void_p(ctypes.addressof(_unread))
-
 _loading = forks.lock()
 _engines: dict[Unit, llvm.ExecutionEngine] = {}  # Each owns the memory that its code is in.
 
 
 @cache
-def function_of(unit: Unit) -> Callable[..., int]:
+def function_of(unit: Unit) -> Callable[..., None]:
     """Return a unit as a function of integers, which releases the GIL while it runs."""
-    signature = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * (2 + unit.arguments))
-    return partial(signature(address_of(unit)), _UNREAD, _UNREAD)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * unit.arguments)(address_of(unit))
 
 
 @cache

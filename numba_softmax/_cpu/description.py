@@ -17,8 +17,8 @@ from .workspace import CACHE_LINE, Converter, Header, Loop, Operand, Steps
 
 
 class Description(NamedTuple):
-    constants: bytes  # All that is between the header's `part_states` and what is given.
-    size: int  # In bytes, with both of those.
+    constants: bytes  # The header after `part_states`, the operands' records, the loop tables.
+    size: int  # In bytes, of the whole description.
     workspace_bytes: int
 
 
@@ -104,6 +104,11 @@ def describe(
 def _operand_kinds(
     steps: Steps, dtypes: tuple[str, ...], swapped: tuple[bool, ...], in_place: bool
 ) -> tuple[_OperandKind, ...]:
+    if (outputs := len(steps.operation.row_outputs)) > workspace.MAX_ROW_OUTPUTS:
+        raise ValueError(
+            f"the operation {steps.operation.name!r} has {outputs} row outputs or fields of its "
+            f"state, but the CPU path takes at most {workspace.MAX_ROW_OUTPUTS}"
+        )
     kinds = []
     for k, name in enumerate(steps.names):
         role = int(_role(steps, k))

@@ -1,8 +1,8 @@
 """Threads that share a call's tasks, and never need the GIL.
 
 Waking a Python thread takes longer than the softmax of a megabyte, and threads wake one at a time.
-So each of these stays inside one compiled function for good. Numba's own thread pools will not do:
-one aborts when two threads call it, one when the process forks, and the third has to be installed
+So these are the system's own, and run only compiled code. Numba's thread pools will not do: one
+aborts when two threads call it, one when the process forks, and the third has to be installed
 separately.
 
 The caller is thread 0. It gives each thread a queue of neighbouring batches of tasks, so a thread
@@ -15,46 +15,54 @@ does its job alone.
 import ctypes
 import struct
 import sys
-import threading
-from contextlib import suppress
+from ctypes import c_int, c_long, c_size_t, c_void_p
 from typing import Any
 
 from .._support import forks
+from .._support.integers import round_up
 from .._support.interrupts import uninterrupted
 from .aligned import AlignedMemory
 from .code import address_of, function_of
-from .pool_memory import SPACING, Job, PoolHeader, Worker
-from .workspace import DriverLoop, PoolThread
+from .pool_memory import FIRST_WORKER, SPACING, Job, PoolHeader, Worker
+from .workspace import DRIVER_LOOP, POOL_LEADER, POOL_WORKER
 
-_pack_job = struct.Struct(f"{len(Job._fields)}q").pack
-_python = ctypes.pythonapi  # Its locks work without the GIL, on every system.
-_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", _python))
-_acquire_lock = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
-    ("PyThread_acquire_lock", _python)
-)
+
+def _from_python(name: str, *result_and_arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(*result_and_arguments)((name, ctypes.pythonapi))
+
+
+# Python's C API has threads and locks that work without the GIL, on every system.
+_allocate_zeros = _from_python("PyMem_RawCalloc", c_void_p, c_size_t, c_size_t)
+_start_thread = _from_python("PyThread_start_new_thread", c_long, c_void_p, c_void_p)
+_new_lock = _from_python("PyThread_allocate_lock", c_void_p)
+_acquire_lock = _from_python("PyThread_acquire_lock", c_int, c_void_p, c_int)
+_release_lock = _from_python("PyThread_release_lock", None, c_void_p)
 if sys.platform == "win32":
     _yield_core = ctypes.windll.kernel32.SwitchToThread
 else:
     _yield_core = ctypes.CDLL(None).sched_yield
 
+_pack_job = struct.Struct(f"{len(Job._fields)}q").pack
+_starting = forks.lock()
+
 
 class Pool:
     def __init__(self, size: int) -> None:
         self.size = size
-        self.pool_thread = function_of(PoolThread())
-        self.driver_loop = address_of(DriverLoop())
+        self.lead = function_of(POOL_LEADER)
+        self.driver_loop = address_of(DRIVER_LOOP)
         self.workspaces = AlignedMemory(0)
         self.started = 1  # Threads, with the caller.
-        self.starting = threading.Lock()
 
-        self.shared = AlignedMemory((2 + size) * SPACING)
-        self.shared.bytes[:] = bytes(self.shared.size)
-        functions = _acquire_lock, _python.PyThread_release_lock, _yield_core
-        self._write(0, PoolHeader(*map(_address_of_c_function, functions)))
+        # This is never freed, since the threads outlast the interpreter.
+        memory = _allocate_zeros(FIRST_WORKER + (size + 1) * SPACING, 1)
+        self.address = round_up(memory, SPACING)
+        functions = _acquire_lock, _release_lock, _yield_core
+        _write(self.address, PoolHeader(*(ctypes.cast(f, c_void_p).value or 0 for f in functions)))
         for thread in range(size):
             lock = _new_lock()
             _acquire_lock(lock, 1)  # So that the next to ask for it sleeps.
-            self._write(2 + thread, Worker(lock))
+            _write(self._worker_address(thread), Worker(self.address, thread, lock))
 
     def run(
         self,
@@ -67,8 +75,8 @@ class Pool:
         """Do the tasks, `tasks.step` at a time, of the call that `workspace` describes."""
         if self.started < threads:
             self._start(threads)
-        # Any thread may join in, if it is late from the last job. This name keeps the memory alive
-        # if another caller replaces it.
+        # A thread that was woken for an earlier job may claim this one's batches, so every thread
+        # of the pool gets a workspace. The local name keeps those alive if a rival grows them.
         workspaces = self.workspaces
         if workspaces.size < self.size * workspace_bytes:
             workspaces = self.workspaces = AlignedMemory(self.size * workspace_bytes)
@@ -83,26 +91,24 @@ class Pool:
             tasks.stop,
             tasks.step,
         )
-        self.pool_thread(self.shared.address, 0, job)
+        self.lead(self.address, job)
 
     @uninterrupted()
     def _start(self, threads: int) -> None:
-        # A thread that cannot be started, as when Python shuts down, leaves its queue to the rest.
-        with self.starting, suppress(RuntimeError):
-            while self.started < threads:
-                name = f"numba_softmax_{self.started}"
-                threading.Thread(None, self._serve, name, (self.started,), daemon=True).start()
-                self.started += 1
+        """A thread that the system refuses just leaves its queue to the rest."""
+        serve = address_of(POOL_WORKER)
+        with _starting:
+            first = self.started
+            self.started = max(first, threads)
+        for thread in range(first, threads):
+            _start_thread(serve, self._worker_address(thread))
 
-    def _serve(self, thread: int) -> None:
-        self.pool_thread(self.shared.address, thread, 0)
-
-    def _write(self, place: int, record: tuple[int, ...]) -> None:
-        struct.pack_into(f"{len(record)}q", self.shared.bytes, place * SPACING, *record)
+    def _worker_address(self, thread: int) -> int:
+        return self.address + FIRST_WORKER + thread * SPACING
 
 
-def _address_of_c_function(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+def _write(address: int, record: tuple[int, ...]) -> None:
+    (ctypes.c_int64 * len(record)).from_address(address)[:] = list(record)
 
 
 pool_of_size = forks.cache(Pool)  # A forked child has none of the threads, so it makes its own.

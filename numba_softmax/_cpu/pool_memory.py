@@ -8,16 +8,18 @@ from typing import NamedTuple
 
 # Each record has this many bytes to itself, or threads would take cache lines from each other.
 SPACING = 128
+UNFINISHED = SPACING  # The offsets of that count,
+FIRST_WORKER = 2 * SPACING  # and of the first worker.
 WAITING, SIGNALLED, ASLEEP = range(3)  # A worker's `signal`.
 
 
 class Job(NamedTuple):
-    """Tasks `first` to `end` of the driver loop. The job of thread 0 is the whole pool's."""
+    """Tasks `first` to `end` of the driver loop. The caller writes it, and all threads read it."""
 
     driver_loop: int  # That unit's address.
-    own_workspace: int  # Thread 0's. It holds the call's description,
+    own_workspace: int  # The caller's, which starts with the call's description.
     description_bytes: int
-    workspaces: int  # which is copied to the first of these. Each other thread has one after that.
+    workspaces: int  # Number 0 is an unchanging copy of the description; number k is thread k's.
     workspace_bytes: int
     threads: int
     first: int
@@ -37,6 +39,8 @@ class PoolHeader(NamedTuple):
 
 
 class Worker(NamedTuple):
+    pool: int  # Its address.
+    thread: int
     lock: int  # The one that it sleeps on.
     signal: int = WAITING
     unclaimed: int = 0  # Batches that are left in its queue,

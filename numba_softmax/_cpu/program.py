@@ -17,13 +17,15 @@ from .code import function_of
 from .description import describe
 from .pool import pool_of_size
 from .tiling import cpu_tiling
-from .workspace import DriverLoop
+from .workspace import DRIVER_LOOP
+
+_NO_MEMORY = AlignedMemory(0)
 
 
 class _OwnWorkspace(threading.local):
     """Each caller keeps its own from call to call."""
 
-    memory = AlignedMemory(0)
+    memory = _NO_MEMORY
 
 
 _own = _OwnWorkspace()
@@ -53,10 +55,11 @@ class Program:
         self.classes = layout.length  # The last scalar, for the operations that have it.
         scalars = len(operation.fusion.scalars) + 1
         self.format = f"2q{len(self.description.constants)}s{len(layout.dtypes)}q{scalars}d"
-        self.driver_loop = function_of(DriverLoop())
+        self.driver_loop = function_of(DRIVER_LOOP)
 
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[float]) -> None:
         """Compute the outputs among `arrays`, which are the layout's operands, from the others."""
+        # The driver loop finds each array's data through its `id`.
         given = (self.description.constants, *map(id, arrays), *scalars, self.classes)
         if not self.part_state_bytes:
             self._run_tasks(workspace.FULL, 0, given, self.tasks)
@@ -72,9 +75,11 @@ class Program:
         self, mode: int, part_states: int, given: tuple[object, ...], tasks: int
     ) -> None:
         _, description_bytes, workspace_bytes = self.description
+        # It is taken away while in use, since a signal handler or a finalizer may call us too.
         memory = _own.memory
+        _own.memory = _NO_MEMORY
         if memory.size < workspace_bytes:
-            memory = _own.memory = AlignedMemory(workspace_bytes)
+            memory = AlignedMemory(workspace_bytes)
         struct.pack_into(self.format, memory.bytes, 0, mode, part_states, *given)
         for first in range(0, tasks, self.job_tasks):
             end = min(first + self.job_tasks, tasks)
@@ -84,3 +89,4 @@ class Program:
                 job = range(first, end, self.batch)
                 pool = pool_of_size(self.pool_size)
                 pool.run(memory.address, description_bytes, workspace_bytes, self.threads, job)
+        _own.memory = memory

@@ -8,7 +8,10 @@ is compiled only for what it depends on:
 - a *converter* copies a tile between an operand and a buffer, and depends on their two types;
 - the *steps* do an operation's maths. They see each operand through a *view* that is contiguous and
   of the accumulator type: the buffer, or the operand itself if it is like that already;
-- the *pool thread* shares the driver loop's tasks among threads.
+- the pool's *leader* and *worker* share the driver loop's work among threads.
+
+A *task* is a panel, or a part of one. A *batch* is the tasks that a thread claims at once, and a
+*job* is all those that one call from Python does.
 
 A workspace starts with the call's *description*: a `Header`, an `Operand` for each, two tables of
 `Loop`, and the arrays and scalars that were given. After that come a buffer for each operand, and
@@ -16,7 +19,6 @@ the *field arrays*. Those hold the tuples that each row has, such as its state, 
 each field, so that loops over the rows vectorise.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,7 @@ from .._operations.fused import FusedOperation
 from .._plan.table import CPU_MAX_COLUMNS
 from .._problem.options import option
 
+MAX_ROW_OUTPUTS = 20  # Each nests one more function, and the compiler recurses through them.
 CACHE_LINE = 64
 # Elements in a field array. It is padded, or all of them would share the same cache sets.
 FIELD_LENGTH = CPU_MAX_COLUMNS + CACHE_LINE // 4
@@ -106,24 +109,19 @@ OPERAND_BYTES = 8 * len(Operand._fields)
 LOOP_BYTES = 8 * len(Loop._fields)
 
 
-@dataclass(frozen=True)
-class DriverLoop:
-    """`driver_loop(workspace, first task, end task)`"""
+class Routine(NamedTuple):
+    """A unit that is the same for every call."""
 
-    arguments: int = 3
-
-    def __str__(self) -> str:
-        return "the driver loop"
-
-
-@dataclass(frozen=True)
-class PoolThread:
-    """`pool_thread(pool, thread, the address of a job)`: see `pool.py`."""
-
-    arguments: int = 3
+    name: str
+    arguments: int
 
     def __str__(self) -> str:
-        return "the thread pool"
+        return f"the {self.name}"
+
+
+DRIVER_LOOP = Routine("driver loop", arguments=3)  # (workspace, first task, end task)
+POOL_LEADER = Routine("pool's leader", arguments=2)  # (pool, job)
+POOL_WORKER = Routine("pool's worker", arguments=1)  # (its own record)
 
 
 class Converter(NamedTuple):
@@ -184,4 +182,4 @@ class Steps(NamedTuple):
         return "float64" if name == "classes" or option(name).is_index else self.acc_dtype
 
 
-Unit = DriverLoop | PoolThread | Converter | Steps
+Unit = Routine | Converter | Steps

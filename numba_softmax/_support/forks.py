@@ -17,8 +17,8 @@ def cache(function: Callable[..., Result]) -> Callable[..., Result]:
     return cached
 
 
-def lock() -> threading.Lock:
+def lock() -> threading.RLock:
     """Return a lock that a fork waits for, so that no child finds it held by a vanished thread."""
-    made = threading.Lock()
+    made = threading.RLock()  # A signal handler may fork while its own thread holds this.
     _at_fork(before=made.acquire, after_in_parent=made.release, after_in_child=made.release)
     return made

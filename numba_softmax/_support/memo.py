@@ -21,12 +21,11 @@ class Memo(dict[tuple[Any, ...], Result]):
         self._random = random.Random(0)
 
     def __missing__(self, key: tuple[Any, ...]) -> Result:
-        value = self._function(*key)
+        value = self[key] = self._function(*key)
         if len(self._keys) < self._capacity:
             self._keys.append(key)
         else:
             slot = self._random.randrange(self._capacity)
             self.pop(self._keys[slot], None)
             self._keys[slot] = key
-        self[key] = value
         return value

@@ -3,13 +3,20 @@
 from llvmlite import binding as llvm
 from numba import types
 
+from ..._operations.interface import Function
 from ..machine import ENTRY_POINT, target_machine
-from ..workspace import Converter, DriverLoop, PoolThread, Steps, Unit
+from ..workspace import DRIVER_LOOP, POOL_LEADER, POOL_WORKER, Converter, Routine, Steps, Unit
 from .converters import converter_for
 from .driver_loop import driver_loop
 from .jit import jit
-from .pool_thread import pool_thread
+from .pool_threads import lead, serve
 from .steps import steps_for
+
+_ROUTINES: dict[Routine, Function] = {
+    DRIVER_LOOP: driver_loop,
+    POOL_LEADER: lead,
+    POOL_WORKER: serve,
+}
 
 
 def to_object(unit: Unit) -> bytes:
@@ -23,20 +30,33 @@ def to_module(unit: Unit) -> llvm.ModuleRef:
             function = steps_for(unit)
         case Converter():
             function = converter_for(unit)
-        case DriverLoop():
-            function = driver_loop
-        case PoolThread():
-            function = pool_thread
+        case Routine():
+            function = _ROUTINES[unit]
     signature = (types.int64,) * unit.arguments
     compiled = jit(function)
     compiled.compile(signature)
     result = compiled.overloads[signature]
     module = result.library.linked_module()
-    entry = module.get_function(result.fndesc.mangled_name)
-    entry.name = ENTRY_POINT
+    module.link_in(_c_entry_point(result.fndesc.mangled_name, unit.arguments))
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != ENTRY_POINT:
             symbol.linkage = "internal"
     builder = llvm.create_pass_builder(target_machine(), llvm.PipelineTuningOptions(speed_level=3))
     builder.getModulePassManager().run(module, builder)
     return module
+
+
+def _c_entry_point(name: str, arguments: int) -> llvm.ModuleRef:
+    """Return a C function of integers that calls the function `name`.
+
+    Numba's own convention puts places for a result and for an exception before the arguments.
+    """
+    integers = ", ".join(f"i64 %a{k}" for k in range(arguments))
+    return llvm.parse_assembly(f"""
+        declare i32 @"{name}"(ptr, ptr, {integers})
+        define void @{ENTRY_POINT}({integers}) {{
+            %result = alloca ptr
+            %exception = alloca ptr
+            call i32 @"{name}"(ptr %result, ptr %exception, {integers})
+            ret void
+        }}""")

@@ -19,7 +19,7 @@ from ..workspace import (
     ROW_OUTPUT,
     STORE,
 )
-from .intrinsics import call_unit, header_at, loader, loop_at, operand_in
+from .intrinsics import call_c, header_at, loader, loop_at, operand_in
 from .jit import jit
 
 Workspace = int  # Its address.
@@ -139,7 +139,7 @@ def gather_targets(workspace: Workspace, k: int) -> None:
         if 0 <= target < header.length:
             offset = r * operand.row_stride + int(target) * operand.element_stride
             source = operand.panel_address + offset
-            call_unit(operand.converter, (source, 0, 0, view + r * operand.itemsize, 0, 0, 1, 1))
+            call_c(operand.converter, (source, 0, 0, view + r * operand.itemsize, 0, 0, 1, 1))
 
 
 @subroutine
@@ -166,7 +166,7 @@ def convert(workspace: Workspace, role: int) -> None:
         if operand.role == role and not operand.is_direct:
             is_input = role in (ROW_INPUT, ELEMENT_INPUT)
             source, target = (memory, buffer) if is_input else (buffer, memory)
-            call_unit(operand.converter, (*source, *target, outer, inner))
+            call_c(operand.converter, (*source, *target, outer, inner))
 
 
 @subroutine
@@ -180,7 +180,7 @@ def copy_state(workspace: Workspace, task: int, to_stack: bool) -> None:
     saved_pitch = header.max_rows * itemsize
     saved = header.part_states + task * header.state_size * saved_pitch, saved_pitch, itemsize
     source, target = (saved, on_stack) if to_stack else (on_stack, saved)
-    call_unit(header.copy, (*source, *target, header.state_size, header.rows))
+    call_c(header.copy, (*source, *target, header.state_size, header.rows))
 
 
 @subroutine
@@ -210,4 +210,4 @@ def advance(workspace: Workspace, table: int, index: int) -> tuple[int, int, int
 
 @jit
 def run_step(workspace: Workspace, which: int) -> None:
-    call_unit(header_at(workspace).steps, (workspace, which))
+    call_c(header_at(workspace).steps, (workspace, which))

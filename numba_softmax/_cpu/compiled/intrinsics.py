@@ -177,24 +177,17 @@ def operands_field(name: str, operands: int) -> Function:
     return intrinsic(lambda typing, workspace: (result(types.int64), generate))
 
 
-def _caller(*, is_unit: bool) -> Function:
-    def call(typing: Context, address: Type, arguments: Type) -> Typed:
-        def generate(
-            context: BaseContext, builder: IRBuilder, _: Signature, values: Values
-        ) -> Value:
-            passed = cgutils.unpack_tuple(builder, values[1])
-            if is_unit:  # Numba's convention: places for a result and an exception come first.
-                passed = [cgutils.alloca_once(builder, _POINTER)] * 2 + passed
-            function_type = ir.FunctionType(ir.IntType(32), [each.type for each in passed])
-            return builder.call(builder.inttoptr(values[0], function_type.as_pointer()), passed)
+@intrinsic
+def call_c(typing: Context, address: Type, arguments: Type) -> Typed:
+    """Call the C function at an address, such as another unit, with a tuple of integers."""
 
-        return types.int32(types.int64, types.Tuple([types.int64] * len(arguments))), generate
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+        passed = cgutils.unpack_tuple(builder, values[1])
+        function_type = ir.FunctionType(ir.VoidType(), [each.type for each in passed])
+        builder.call(builder.inttoptr(values[0], function_type.as_pointer()), passed)
+        return context.get_dummy_value()
 
-    return intrinsic(call)
-
-
-call_unit = _caller(is_unit=True)  # Calls the code at an address with a tuple of integers.
-call_c = _caller(is_unit=False)
+    return types.void(types.int64, types.Tuple([types.int64] * len(arguments))), generate
 
 
 def _llvm_intrinsic(builder: IRBuilder, name: str, reals: Sequence[Value], *flags: str) -> Value:

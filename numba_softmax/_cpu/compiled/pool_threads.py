@@ -1,9 +1,21 @@
 """What the threads of a pool do. `../pool.py` describes the design."""
 
+import numpy as np
+
 from ..._plan.table import CPU_POLLS, CPU_WAKE_FAN_OUT
-from ..pool_memory import ASLEEP, SIGNALLED, SPACING, WAITING, Job, PoolHeader, Worker
+from ..pool_memory import (
+    ASLEEP,
+    FIRST_WORKER,
+    SIGNALLED,
+    SPACING,
+    UNFINISHED,
+    WAITING,
+    Job,
+    PoolHeader,
+    Worker,
+)
 from . import atomics
-from .intrinsics import call_c, call_unit, loader, record_viewer, storer
+from .intrinsics import call_c, loader, record_viewer, storer
 from .jit import jit
 
 Pool = int  # Its address.
@@ -16,25 +28,29 @@ store_int64 = storer("int64")
 # The offsets of the fields that need atomics.
 IS_BUSY = 8 * PoolHeader._fields.index("is_busy")
 THREADS = 8 * PoolHeader._fields.index("threads")
-UNFINISHED = SPACING  # The job's batches.
 SIGNAL = 8 * Worker._fields.index("signal")
 UNCLAIMED = 8 * Worker._fields.index("unclaimed")
 
 
-def pool_thread(pool: Pool, thread: int, job_address: int) -> None:
-    """Thread 0 is the caller, and returns when its job is done. The others never return."""
-    if thread:
-        while True:
-            wait_for_signal(pool, thread)
-            work(pool, thread)
-    elif atomics.exchange(pool + IS_BUSY, 1):
+def lead(pool: Pool, job_address: int) -> None:
+    """Get a job done. The caller runs this, as thread 0."""
+    if atomics.exchange(pool + IS_BUSY, 1):  # Another caller has the pool, so work alone.
         job = job_at(job_address)
-        call_unit(job.driver_loop, (job.own_workspace, job.first, job.end))
-    else:
-        fill_queues(pool, job_address)
-        work(pool, thread)
-        wait_for_signal(pool, thread)
-        atomics.exchange(pool + IS_BUSY, 0)
+        call_c(job.driver_loop, (job.own_workspace, job.first, job.end))
+        return
+    fill_queues(pool, job_address)
+    leader = np.int64(0)
+    work(pool, leader)
+    wait_for_signal(pool, leader)  # Whoever finishes the last batch sends it, exactly once.
+    atomics.exchange(pool + IS_BUSY, 0)
+
+
+def serve(own_address: int) -> None:
+    """Help with every job, for as long as the process lasts."""
+    worker = worker_at(own_address)
+    while True:
+        wait_for_signal(worker.pool, worker.thread)
+        work(worker.pool, worker.thread)
 
 
 @jit
@@ -70,6 +86,7 @@ def work(pool: Pool, thread: int) -> None:
         unclaimed = atomics.load(queue + UNCLAIMED)
         while unclaimed:
             if atomics.compare_and_swap(queue + UNCLAIMED, unclaimed, unclaimed - 1) == unclaimed:
+                # `end` is read after the claim, which keeps the next job from changing it.
                 run_batch(pool, thread, worker_at(queue).end - unclaimed)
                 done += 1
             unclaimed = atomics.load(queue + UNCLAIMED)
@@ -88,7 +105,7 @@ def run_batch(pool: Pool, thread: int, batch: int) -> None:
         worker.job_number = header.job_number
         copy(job.workspaces, workspace, job.description_bytes)
     first = job.first + batch * job.batch
-    call_unit(job.driver_loop, (workspace, first, min(first + job.batch, job.end)))
+    call_c(job.driver_loop, (workspace, first, min(first + job.batch, job.end)))
 
 
 @jit
@@ -116,7 +133,7 @@ def wait_for_signal(pool: Pool, thread: int) -> None:
 
 @jit
 def worker_address(pool: Pool, thread: int) -> int:
-    return pool + (2 + thread) * SPACING
+    return pool + FIRST_WORKER + thread * SPACING
 
 
 @jit
