@@ -1,6 +1,8 @@
 """Softmax and its family at memory speed, as `numba.cuda` kernels."""
 
 from ._api.backward import log_softmax_backward, softmax_backward
+from ._api.divergences import js_divergence, kl_divergence
+from ._api.entropy import entropy, log_prob
 from ._api.explain import explain
 from ._api.loss import cross_entropy
 from ._api.softmax import log_softmax, logsumexp, softmax
@@ -9,7 +11,11 @@ from ._problem.request import KERNELS
 __all__ = [
     "KERNELS",
     "cross_entropy",
+    "entropy",
     "explain",
+    "js_divergence",
+    "kl_divergence",
+    "log_prob",
     "log_softmax",
     "log_softmax_backward",
     "logsumexp",

@@ -108,7 +108,7 @@ class _Tasks:
         return sharded.merge(self._compute, states, self.options)
 
     def apply(self, chunk: Array, states: Array) -> Array:
-        return sharded.apply(self._compute, [chunk], self.options, states)
+        return sharded.apply(self._compute, [chunk], self.options, states)[0]
 
     def _compute(
         self, mode: Mode, inputs: Sequence[Array], options: Options, dtype: str | None

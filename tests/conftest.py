@@ -25,7 +25,12 @@ if SIMULATED and "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_seta
 
 QUICK_KERNELS = 2  # Of the seven kernel targets, for each case.
 # In these files nearly every case makes the CPU path compile, so it too gets only some of them.
-CPU_TAKES_TURNS = {"test_options.py": 4, "test_cross_entropy.py": 3}
+CPU_TAKES_TURNS = {
+    "test_options.py": 4,
+    "test_cross_entropy.py": 3,
+    "test_divergences.py": 3,
+    "test_log_prob.py": 3,
+}
 
 
 @pytest.fixture(params=TARGETS, ids=lambda target: target.name)

@@ -1,5 +1,7 @@
 """The textbook formulas in extended precision, and how far from them a result may be."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 
@@ -44,8 +46,9 @@ def exact(name, *inputs, axis=-1, keepdims=False, **options):
     along = {"axis": axis if np.ndim(inputs[0]) else None, "keepdims": True}
     if name in BACKWARD:
         return _gradient(name, *map(extended, inputs), along, **options)
-    if name == "cross_entropy":
-        return _cross_entropy(*inputs, axis, **options)
+    options.pop("batch_invariant", None)
+    if name in _PER_ROW:
+        return _PER_ROW[name](*inputs, axis, **options)
     hides = np.ma.isMaskedArray(inputs[0]) or {"where", "causal", "bias", "sinks"} & set(options)
     sinks, b = extended(options.pop("sinks", -np.inf)), extended(options.pop("b", 1))
     z = np.where(b == 0, -np.inf, exact_logits(inputs[0], **options))
@@ -82,21 +85,82 @@ def _gradient(name, dy, y, along, scale=1):
 
 
 def _cross_entropy(
-    x, targets, axis, weight=None, ignore_index=-100, label_smoothing=0, reduction="mean", **options
+    x,
+    targets,
+    axis,
+    weight=None,
+    ignore_index=-100,
+    label_smoothing=0,
+    reduction="mean",
+    z_loss=0,
+    **options,
 ):
     costs = -np.moveaxis(exact("log_softmax", x, axis=axis, **options)[0], axis, -1)
-    classes, counts = costs.shape[-1], np.asarray(targets) != ignore_index
-    weight, at = (
-        extended(np.ones(classes) if weight is None else weight),
-        np.where(counts, targets, 0),
-    )
-    losses = (1 - label_smoothing) * np.take_along_axis(weight * costs, at[..., None], -1)[..., 0]
+    visible = np.moveaxis(np.broadcast_to(options.get("where", True), np.shape(x)), axis, -1)
+    weight = extended(np.ones(costs.shape[-1]) if weight is None else weight)
+    visible_costs = np.where(visible, weight * costs, 0)
+    if np.shape(targets) == np.shape(x):
+        labels = np.where(visible, np.moveaxis(extended(targets), axis, -1), 0)
+        losses = np.where(labels == 0, 0, labels * visible_costs).sum(-1)
+        counts = shares = np.ones(losses.shape, bool)
+    else:
+        counts = np.asarray(targets) != ignore_index
+        at = np.where(counts, targets, 0)
+        losses = np.take_along_axis(weight * costs, at[..., None], -1)[..., 0]
+        shares = weight[at] * counts
     if label_smoothing:
-        losses = losses + label_smoothing * (weight * costs).mean(-1)
+        spread = visible_costs.sum(-1) / np.maximum(visible.sum(-1), 1)
+        losses = (1 - label_smoothing) * losses + label_smoothing * spread
+    if z_loss:
+        logsumexp = exact("logsumexp", x, axis=axis, **options)[0]
+        losses = losses + z_loss * np.where(visible.any(-1), logsumexp, 0) ** 2
     losses = np.where(counts, losses, 0)
     if reduction != "none":
-        losses = losses.sum() / ((weight[at] * counts).sum() if reduction == "mean" else 1)
+        losses = losses.sum() / (shares.sum() if reduction == "mean" else 1)
     return losses, abs(losses)
+
+
+def _log_prob(x, indices, axis, ignore_index=-100, **options):
+    options |= {"ignore_index": ignore_index, "reduction": "none"}
+    losses, size = _cross_entropy(x, indices, axis, **options)
+    return -losses, size
+
+
+def _mean_under(log_p, values, axis):
+    mean = np.where(log_p == -np.inf, 0, np.exp(log_p) * values).sum(axis)
+    return mean, abs(mean)
+
+
+def _entropy(x, axis, **options):
+    log_p = exact("log_softmax", x, axis=axis, **options)[0]
+    return _mean_under(log_p, -log_p, axis)
+
+
+def _divergence(x, y, axis, beta=None, **options):
+    log_p, log_q = (exact("log_softmax", each, axis=axis, **options)[0] for each in (x, y))
+    if beta is None:
+        return _mean_under(log_p, log_p - log_q, axis)
+    log_m = np.logaddexp(np.log(extended(beta)) + log_p, np.log1p(-extended(beta)) + log_q)
+    x_part, y_part = (_mean_under(each, each - log_m, axis)[0] for each in (log_p, log_q))
+    return (beta * x_part + (1 - beta) * y_part,) * 2
+
+
+_PER_ROW = {
+    "cross_entropy": _cross_entropy,
+    "log_prob": _log_prob,
+    "entropy": _entropy,
+    "kl_divergence": _divergence,
+    "js_divergence": partial(_divergence, beta=0.5),
+}
+
+
+def _rounding_of_divergence(inputs, result_type, options):
+    """A divergence is a difference of logarithms, each as large as the logits."""
+    where = options.get("where", True)
+    z = np.append(*(exact_logits(each, where=where) for each in inputs))
+    is_float64 = np.float64 in (*(each.dtype for each in inputs), result_type)
+    largest = abs(z[np.isfinite(z)]).max(initial=0) / np.min(options.get("temperature", 1))
+    return 8 * np.finfo(np.float64 if is_float64 else np.float32).eps * largest
 
 
 def _rounding_of_logits(x, result_type, options):
@@ -122,7 +186,9 @@ def assert_right(actual, name, *inputs, **options):
         allowed = (
             np.maximum(2e-5 * size, 1e-30) if info.bits == 32 else np.maximum(1e-12 * size, 1e-300)
         )
-    if name not in BACKWARD:
+    if name.endswith("divergence"):
+        allowed = allowed + _rounding_of_divergence(inputs, actual.dtype, options)
+    elif name not in BACKWARD:
         rounding = _rounding_of_logits(inputs[0], actual.dtype, options)
         allowed = allowed + rounding * (size if name == "softmax" else 1)
 

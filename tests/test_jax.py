@@ -124,3 +124,39 @@ def test_errors_come_while_tracing():
         jax.grad(lambda scale: nj.softmax(x, scale=scale)[0, 0])(1.0)
     with pytest.raises(TypeError, match=r"a JAX tracer.*call numba_softmax\.jax"):
         jax.jit(ns.softmax)(x)
+
+
+@pytest.mark.parametrize("batch_invariant", [False, exhaustive(True)])
+def test_log_prob_and_entropy(batch_invariant):
+    def ours(x, indices):
+        pair = nj.log_prob(x, indices, return_entropy=True, batch_invariant=batch_invariant)
+        return jnp.stack([*pair, nj.entropy(x)])
+
+    def theirs(x, indices):
+        log_p = jax.nn.log_softmax(x)
+        entropy = -(jnp.exp(log_p) * log_p).sum(-1)
+        at_indices = (log_p * jax.nn.one_hot(indices, 37)).sum(-1)
+        return jnp.stack([at_indices, entropy * (indices >= 0), entropy])
+
+    def step(function):
+        def of_member(x, indices):
+            return with_gradient(partial(function, indices=indices), x)
+
+        return jax.jit(jax.vmap(of_member))(x, indices)
+
+    x, indices = logits((2, 3, 37)), np.int32([[0, -100, 36], [1] * 3])
+    for each, expected in zip(step(ours), step(theirs), strict=True):
+        assert_close(each, expected)
+
+
+@pytest.mark.exhaustive
+def test_gradients_of_entropy_and_of_probabilities_as_targets():
+    def loss(x, probabilities, temperature):
+        options = {"temperature": temperature, "where": np.arange(5) != 1}
+        entropy = nj.log_prob(x, np.int32([0, -100, 4]), return_entropy=True, **options)[1]
+        return entropy.sum() + nj.cross_entropy(x, probabilities, z_loss=0.1, **options)
+
+    with jax.enable_x64():
+        x, probabilities = logits((3, 5), float), abs(logits((3, 5), float, seed=1))
+        check_grads(loss, (x, probabilities, np.float64(0.7)), 1, modes=["rev"])
+        check_grads(lambda x: loss(x, probabilities, 0.7), (x,), 1, modes=["rev"])

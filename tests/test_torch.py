@@ -212,8 +212,6 @@ def test_no_gradient_is_silently_lost(device):
         nt.cross_entropy(x, target, torch.ones(5, requires_grad=True))
     with pytest.raises(TypeError, match="scale must be a number"):
         nt.softmax(x, 1, scale=leaf())
-    with pytest.raises(TypeError, match="probabilities are not supported"):
-        nt.cross_entropy(x, x.softmax(1))
     with forward_ad.dual_level(), pytest.raises(TypeError, match="x has a tangent"):
         ns.softmax(forward_ad.make_dual(x.detach(), x.detach()))
     with pytest.raises(TypeError, match=r"x has a tangent, or is inside a torch\.func"):

@@ -1,8 +1,10 @@
-"""entropy, which is private."""
+"""A row's entropy, and the log-probability of one of its elements."""
+
+from functools import partial
 
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import logit_options
+from .._problem.option_values import check_class_axis, flag, logit_options, target_options
 from .._problem.request import Axis
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
@@ -15,6 +17,7 @@ def entropy(
     softcap: float | None = None,
     temperature: Array | float | None = None,
     where: Array | None = None,
+    batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     kernel: str | None = None,
@@ -27,7 +30,63 @@ def entropy(
     or a masked array, where it gives 0. The result for a 16-bit float is float32 by default.
     Arguments are `softmax`'s.
     """
-    options = logit_options(softcap=softcap, where=where, temperature=temperature)
+    options = logit_options(
+        softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
+    )
     return call(
         "entropy", (x, out), axis, options, dtype=dtype, kernel=kernel, device=device, stream=stream
     )[0]
+
+
+def log_prob(
+    x: Array,
+    indices: Array,
+    axis: int = -1,
+    *,
+    ignore_index: int = -100,
+    return_entropy: bool = False,
+    softcap: float | None = None,
+    temperature: Array | float | None = None,
+    where: Array | None = None,
+    batch_invariant: bool = False,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    kernel: str | None = None,
+    device: str | None = None,
+    stream: object = None,
+) -> Array:
+    """Return `log_softmax(x)` at each row's index, in one read of `x`.
+
+    Args:
+        x: Logits, with the classes along `axis`.
+        indices: Integers, in `x`'s shape without `axis`. One that is out of range is a ValueError
+            on the host, and makes its row NaN on a GPU.
+        axis: One axis.
+        ignore_index: An index whose rows give 0, as their entropy too.
+        return_entropy: Return the pair of the log-probabilities and the rows' entropies, from the
+            same read unless the call is `batch_invariant`. `out` takes the first.
+
+    The result for a 16-bit float is float32 by default. Other arguments are `softmax`'s.
+    """
+    options = logit_options(
+        softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
+    )
+    options |= target_options("indices", indices, ignore_index)
+    check_class_axis(axis)
+    run = partial(
+        call,
+        "log_prob",
+        (x, out),
+        axis,
+        options,
+        dtype=dtype,
+        kernel=kernel,
+        device=device,
+        stream=stream,
+    )
+    if not flag("return_entropy", return_entropy):
+        return run()[0]
+    log_p, row_entropy = run(row_outputs=("entropy",))
+    if batch_invariant:  # The entropy's sums round differently from those of `log_softmax`.
+        (log_p,) = run()
+    return log_p, row_entropy

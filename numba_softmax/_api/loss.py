@@ -1,8 +1,17 @@
 """Cross entropy."""
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import check_class_axis, check_reduction, logit_options, loss_options
+from .._arrays.adapters import holds_floats
+from .._problem.option_values import (
+    check_class_axis,
+    check_reduction,
+    checked_scalar,
+    logit_options,
+    loss_options,
+    target_options,
+)
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
 
@@ -16,8 +25,11 @@ def cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
+    z_loss: float = 0.0,
+    where: Array | None = None,
     softcap: float | None = None,
     temperature: Array | float | None = None,
+    batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     kernel: str | None = None,
@@ -29,21 +41,32 @@ def cross_entropy(
     Args:
         x: Logits, with the classes along `axis`.
         targets: Integers, in `x`'s shape without `axis`. One that is out of range is a ValueError
-            on the host, and makes its row NaN on a GPU.
+            on the host, and makes its row NaN on a GPU. Floats in `x`'s shape are probabilities.
         axis: One axis.
         weight: A factor for each class.
         ignore_index: A target whose rows have no loss, and do not count in a mean.
         label_smoothing: The share of each target, from 0 to 1, that is spread over all classes.
         reduction: "none" for each row's loss, "sum", or "mean": the sum over the targets' weights.
+        z_loss: This times `logsumexp(z)**2` is added to each counted row's loss.
+        where: False hides a class. It gets no share of the smoothing, and its probability in
+            `targets` is left out. A hidden index in `targets` has an infinite loss.
 
     Other arguments are `softmax`'s.
     """
-    options = logit_options(softcap=softcap, temperature=temperature)
-    options |= loss_options(targets, weight, ignore_index, label_smoothing)
+    options = logit_options(
+        softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
+    )
+    is_soft = holds_floats("targets", targets)
+    if is_soft:
+        checked_scalar("ignore_index", ignore_index)
+        options["probabilities"] = np.asarray(targets) if isinstance(targets, float) else targets
+    else:
+        options |= target_options("targets", targets, ignore_index)
+    options |= loss_options(weight, label_smoothing, z_loss)
     check_reduction(reduction)
     check_class_axis(axis)
     return call(
-        "cross_entropy",
+        "soft_cross_entropy" if is_soft else "cross_entropy",
         (x, out),
         axis,
         options,

@@ -21,6 +21,7 @@ def softmax(
     sinks: Array | float | None = None,
     alpha: float = 1.0,
     beta: float = 0.0,
+    batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     kernel: str | None = None,
@@ -45,6 +46,7 @@ def softmax(
         sinks: One more logit for each row, in the sum only. It broadcasts like `temperature`.
         alpha: A factor on the result.
         beta: Add this times what `out` held.
+        batch_invariant: For the last axis: give a row the same bits in any batch, at any address.
         dtype: The result's float type. By default `x`'s, or float64 for integers and booleans.
         out: Where to write the result, which may be `x` itself. It is returned.
         kernel: One of `KERNELS`, to use that kernel or get a ValueError.
@@ -54,7 +56,9 @@ def softmax(
     Returns:
         An array of `x`'s shape, from `x`'s library and on its device.
     """
-    options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)
+    options = logit_options(
+        scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
+    )
     if type(alpha) is not float or type(beta) is not float or alpha != 1.0 or beta:
         options |= blend_options(alpha, beta, out)
     return call(
@@ -73,6 +77,7 @@ def log_softmax(
     causal: bool = False,
     temperature: Array | float | None = None,
     sinks: Array | float | None = None,
+    batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     kernel: str | None = None,
@@ -80,7 +85,9 @@ def log_softmax(
     stream: object = None,
 ) -> Array:
     """Return `z - logsumexp(z)` along `axis`, accurate near 0 too. Arguments are `softmax`'s."""
-    options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)
+    options = logit_options(
+        scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
+    )
     return call(
         "log_softmax",
         (x, out),
@@ -107,6 +114,7 @@ def logsumexp(
     causal: bool = False,
     temperature: Array | float | None = None,
     sinks: Array | float | None = None,
+    batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     kernel: str | None = None,
@@ -119,7 +127,9 @@ def logsumexp(
     `return_sign` asks for the pair of the logarithm of its size and its sign. With `keepdims` the
     reduced axes stay, with length 1. Other arguments are `softmax`'s.
     """
-    options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)
+    options = logit_options(
+        scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
+    )
     if b is not None:
         options["b"] = operand("b", b)
     results = call(

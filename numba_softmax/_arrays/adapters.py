@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._support.dtypes import Array
+from .._support.dtypes import FLOATS, Array, name_of
 from .._support.interrupts import uninterrupted
 from .library import Library
 
@@ -23,6 +23,22 @@ def gpu_library(array: Array) -> Library | None:
 def has_adapter(array: Array) -> bool:
     """Whether an array is on a GPU, or of a library that gets results of its own kind."""
     return _adapter_name(array.__class__) != "other" or gpu_library(array) is not None
+
+
+def holds_floats(name: str, array: Array) -> bool:
+    """Whether an argument's elements are floats. It may be anything that can be an array."""
+    dtype = getattr(array, "dtype", None)
+    if dtype is None:
+        if library := gpu_library(array):
+            dtype = library.describe(name, array, library.stream(array))[1][4]
+        else:
+            dtype = as_numpy(name, array, "x").dtype
+    return _is_float(dtype)
+
+
+@cache
+def _is_float(dtype: object) -> bool:
+    return getattr(dtype, "name", name_of(dtype)) in FLOATS
 
 
 def own_device(array: Array) -> str | None:

@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._problem.layout import VECTOR_BYTES, ArraySpec
-from .._support.dtypes import SIZES
+from .._support.dtypes import DTYPES, SIZES
 from .library import LEGACY_STREAM, Description, Library
 
 if TYPE_CHECKING:
@@ -14,10 +14,20 @@ _DLPACK_GPUS = (2, 13)  # CUDA and CUDA managed memory.
 
 
 class OwnArray(NamedTuple):
-    """A result in GPU memory of our own, on its way to the host."""
+    """A result in GPU memory of our own, on its way to the host or to a second kernel."""
 
     buffer: "Buffer"
     spec: ArraySpec
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, object]:
+        return {
+            "shape": self.spec.shape,
+            "strides": self.spec.strides,
+            "typestr": DTYPES[self.spec.dtype].str,
+            "data": (self.buffer.address, False),
+            "version": 3,
+        }
 
 
 class Other(Library):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from .._problem.options import option
 from .._problem.shapes import reduced_axes
 from .._support.dtypes import FLOATS, Array, name_of
 from .calls import Backend, Call
@@ -25,7 +26,7 @@ def run_batched(
     rank = arrays[0].ndim - is_batched[0]
     with_batch = []
     for name, array, batched in operands:
-        if name in ("input", "targets"):
+        if name in ("input", "targets") or option(name).is_like_x:
             array = array if batched else xp.broadcast_to(array, (size, *array.shape))
         elif array.ndim - batched > rank:  # It would be matched with the batch axis.
             raise ValueError(f"{name} has {array.ndim - batched} axes, but x has only {rank}")

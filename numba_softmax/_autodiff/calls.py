@@ -18,11 +18,12 @@ class Call(NamedTuple):
     name: str
     axis: int | tuple[int, ...]
     dtype: DType | None = None
-    scalars: tuple[tuple[str, float], ...] = ()  # `causal` is among them.
+    scalars: tuple[tuple[str, float], ...] = ()  # The flags are among them.
     array_names: tuple[str, ...] = ()
     keepdims: bool = False
     row_outputs: tuple[str, ...] = ()
     reduction: str = "none"
+    group: str = ""  # The name of the PyTorch process group whose ranks share the classes, if any.
 
     def has(self, option: str) -> bool:
         return option in self.array_names or option in dict(self.scalars)
@@ -53,6 +54,13 @@ class Call(NamedTuple):
     def output_names(self) -> tuple[str, ...]:
         has_divisor = self.reduction == "mean" and bool(self.row_outputs)
         return ("result", *self.row_outputs) + ("divisor",) * has_divisor
+
+    @property
+    def upstream_names(self) -> tuple[str, ...]:
+        """The first outputs have derivatives. These are the names of the gradients in them."""
+        if self.name == "entropy":
+            return ("entropy_upstream",)
+        return ("upstream", "entropy_upstream") if "entropy" in self.row_outputs else ("upstream",)
 
 
 class Backend(Protocol):

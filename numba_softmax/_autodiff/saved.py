@@ -4,14 +4,17 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from .._operations.divergences import NORMALISERS
 from .._problem.options import Options
 from .._problem.shapes import reduced_axes
 from .._support.dtypes import Array
 from .calls import Arrays, Call, DType, row_shape
 
-FROM_KERNELS = frozenset({"x", "bias", "sinks"})  # The operands whose gradients have kernels.
-DIFFERENTIABLE = FROM_KERNELS | {"temperature", "b"}
+FROM_KERNELS = frozenset({"x", "y", "bias", "sinks"})  # The operands whose gradients have kernels.
+DIFFERENTIABLE = FROM_KERNELS | {"temperature", "b", "probabilities"}
 FROM_RESULT = ("softmax", "log_softmax")  # Their derivatives start from the result, not the input.
+LOSSES = ("cross_entropy", "soft_cross_entropy")
+DIVERGENCES = ("kl_divergence", "js_divergence")
 Types = dict[str, tuple[tuple[int, ...], DType]]  # Shapes and element types, by name.
 
 
@@ -37,17 +40,36 @@ class Saved(NamedTuple):
 
 def with_outputs_to_save(call: Call) -> Call:
     """Return the call with the row outputs that its derivatives need, after its own."""
-    if call.name == "cross_entropy":
-        needed = ["label_sum", "target_gradient"]
-        if call.reduction != "none":
-            # The result has no axes to keep, so this only spares the row outputs a reshape.
-            call = call._replace(keepdims=True)
-    elif call.name in FROM_RESULT and call.has("sinks"):
-        needed = ["sink_probability"]
-    else:
-        return call
-    missing = [name for name in needed if name not in call.row_outputs]
+    missing = [name for name in row_outputs_to_save(call) if name not in call.row_outputs]
+    if call.name in LOSSES and call.reduction != "none":
+        # The result has no axes to keep, so this only spares the row outputs a reshape.
+        call = call._replace(keepdims=True)
     return call._replace(row_outputs=(*call.row_outputs, *missing))
+
+
+def row_outputs_to_save(call: Call) -> list[str]:
+    """Return those that the backward kernels take. The operations' files say what each is."""
+    normalisers = ["row_max", "log_sum"]
+    match call.name:
+        case "softmax" | "log_softmax" if call.has("sinks"):
+            return ["sink_probability"]
+        case "cross_entropy" | "soft_cross_entropy":
+            is_soft = call.name == "soft_cross_entropy"
+            needed = ["label_sum"] if is_soft else ["label_sum", "target_gradient"]
+            if call.has("label_smoothing") and (is_soft or call.hides or call.group):
+                needed.append("smoothing_share")
+            return needed + normalisers if call.group else needed
+        case "entropy":
+            return [*normalisers, "mean_gap"]
+        case "log_prob":
+            return [*normalisers, "target_gradient"] + ["mean_gap"] * (
+                "entropy" in call.row_outputs
+            )
+        case "kl_divergence":
+            return [*NORMALISERS, "x_part"]
+        case "js_divergence":
+            return ["x_part", "y_part"]
+    return []
 
 
 def check_differentiable(names: Collection[str]) -> None:
@@ -65,7 +87,7 @@ def what_to_keep(call: Call, wanted: tuple[str, ...]) -> dict[str, int]:
     check_differentiable(wanted)
     unneeded = set()
     if call.name not in FROM_RESULT:
-        unneeded = {"result"}
+        unneeded = {"result", "entropy"}
     elif "temperature" not in wanted:
         unneeded = {"bias", "where", "sinks"} | (set() if call.has("softcap") else {"x"})
     names = ("x", *call.array_names, *call.output_names)

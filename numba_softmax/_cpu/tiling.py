@@ -43,14 +43,17 @@ def cpu_tiling(layout: Layout, max_threads: int) -> CpuTiling:
     element_stride = abs(reduced[along_row].strides[leading]) or math.inf
     vector = table.CPU_VECTOR_SIZE
     is_small = all_rows <= table.CPU_SMALL_ROWS and elements <= table.CPU_SMALL_ELEMENTS
-    may_go_across = rows >= vector and not is_small
+    ignores_layout = is_small or layout.operation.fusion.batch_invariant
+    may_go_across = rows >= vector and not ignores_layout
     is_columns = may_go_across and row_stride < element_stride
     along = not (is_columns or (may_go_across and length < table.CPU_SHORT_ROW))
 
     if is_columns:
         tile_length = min(length, table.CPU_COLUMN_RUN)
         tile_rows = table.CPU_MAX_COLUMNS
-    elif layout.is_columns and not is_small:  # Too few to fill a vector, but they share lines.
+    elif (
+        layout.is_columns and not ignores_layout
+    ):  # Too few to fill a vector, but they share lines.
         tile_length = min(length, table.CPU_TILE_ELEMENTS // min(rows, vector))
         tile_rows = vector
     else:

@@ -60,7 +60,9 @@ class Header(NamedTuple):
     along: int  # Whether the inner loop runs along a row, and not across the rows.
     reduces: int  # Not if the state is given.
     stores: int  # Whether there is a result for each element.
-    targets: int  # That operand's number if the steps need each row's target element, or else 0.
+    targets: int  # That operand's number,
+    ignore_index: int  # and this one's if ignored rows need not be read, or else 0.
+    reads_target: int  # Whether the steps need the element at each row's target.
     length: int
     panels: int
     max_rows: int  # In a panel.
@@ -72,6 +74,7 @@ class Header(NamedTuple):
     # These change as the driver loop goes.
     rows: int = 0  # In the current panel.
     valid_length: int = 0  # Of its first row.
+    is_ignored: int = 0  # Whether all its rows are. Then no element of it is read.
     elements: int = 0  # Of each row, in the current tile.
     begin: int = 0  # The first one's index in its row.
     level: int = 0  # The top of the stack.
@@ -141,7 +144,7 @@ class Converter(NamedTuple):
 class Fields(NamedTuple):
     """The first field array of each of a row's tuples."""
 
-    max: int
+    max: int  # One maximum, or two.
     sums: int  # The running sums, or the running state of a fold.
     stats: int
     stack: int
@@ -168,14 +171,15 @@ class Steps(NamedTuple):
     def names(self) -> tuple[str, ...]:
         """The operands in memory, then the scalars, then the prepared buffers."""
         fusion = self.operation.fusion
-        scalars = fusion.scalars + ("classes",) * fusion.has("targets")
+        scalars = fusion.scalars + ("classes",) * fusion.has_classes
         return (*self.operation.operands, *scalars, *self.prepared)
 
     @property
     def fields(self) -> Fields:
         sizes = self.operation.sizes
-        stats = 1 + max(sizes.sums, sizes.state)
-        return Fields(max=0, sums=1, stats=stats, stack=stats + sizes.stats)
+        maxima = 2
+        stats = maxima + max(sizes.sums, sizes.state)
+        return Fields(max=0, sums=maxima, stats=stats, stack=stats + sizes.stats)
 
     def dtype_of(self, name: str) -> str:
         """Return the type in an operand's view."""

@@ -35,7 +35,8 @@ def dry_run(op: RowOp, padding: Element, row_outputs: tuple[str, ...]) -> Sizes:
     options = _Ones()
     reduction = op.reduction
     identity = reduction.identity
-    if not hasattr(identity, "_fields") or not identity:
+    reduces = reduction.thread_reduce is not None or bool(identity)
+    if reduces and not (hasattr(identity, "_fields") and identity):
         raise TypeError(f"identity must be a named tuple with some fields; it is {identity!r}")
     _check_reals("identity", identity)
     if op.prepare:
@@ -43,8 +44,8 @@ def dry_run(op: RowOp, padding: Element, row_outputs: tuple[str, ...]) -> Sizes:
         _check_reals("the result of prepare", padding)
     element = (ONE,) * len(padding)
 
-    state = _thread_reduce(reduction, [element], options)
-    if _thread_reduce(reduction, [element, padding], options) != state:
+    state = _thread_reduce(reduction, [element], options) if reduces else ()
+    if reduces and _thread_reduce(reduction, [element, padding], options) != state:
         raise TypeError(f"the padding {padding} must leave the state as it was, and not be NaN")
     if reduction.rescale:
         _check_reals(
@@ -82,11 +83,12 @@ def _thread_reduce(reduction: Reduction, elements: list[Element], options: Optio
         return state
 
     sums = method.start
+    maxima = (ONE, ONE) if method.has_two_maxima else ONE
     _check_reals("start", sums)
     for element in elements:
-        sums = method.accumulate(sums, element, ONE, options)
+        sums = method.accumulate(sums, element, maxima, options)
         _check_reals("the result of accumulate", sums, method.start)
-    state = method.to_state(ONE, sums)
+    state = method.to_state(maxima, sums)
     _check_state("to_state", state, reduction.identity)
     return state
 

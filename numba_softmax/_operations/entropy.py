@@ -14,7 +14,7 @@ import numpy as np
 from .fusion import Fusion
 from .interface import Element, Math, OptionValues, Real, RowOp, Sums
 from .logits import prepare_logit, temperature_divider
-from .reductions import max_then_sum, row_state
+from .reductions import max_then_sum
 
 BOOST = 2.0**40
 
@@ -24,6 +24,13 @@ class EntropyState(NamedTuple):
     ties: Real  # How many logits equal the maximum. Their terms would round the next away.
     below_max: Real  # The sum of exp(-gap) over the other logits,
     gap_sum: Real  # and of gap * exp(-gap).
+
+
+class EntropyStats(NamedTuple):
+    max: Real
+    sum_of_others: Real  # Of exp(-gap) without the maximum's 1, and so -1 for an empty row.
+    log_sum: Real
+    mean_gap: Real  # Under the softmax.
 
 
 def entropy(math: Math, fusion: Fusion) -> RowOp:
@@ -63,16 +70,22 @@ def entropy(math: Math, fusion: Fusion) -> RowOp:
             state.gap_sum * root * root + gap * total,
         )
 
-    def out(state: EntropyState, target: None, row: OptionValues) -> Real:
+    def finalize(own: EntropyState, state: EntropyState, row: OptionValues) -> EntropyStats:
         total = boost * state.ties + state.below_max
         if total == zero:
-            return of_empty_row
-        return log1p((state.ties - one) + unboost * state.below_max) + state.gap_sum / total
+            return EntropyStats(state.max, -one, of_empty_row, zero)
+        others = (state.ties - one) + unboost * state.below_max
+        return EntropyStats(state.max, others, log1p(others), state.gap_sum / total)
 
     identity = EntropyState(max=math.lowest, ties=zero, below_max=zero, gap_sum=zero)
     return RowOp(
         reduction=max_then_sum(math, identity, accumulate, rescale),
-        finalize=math.jit(row_state),
-        row_outputs={"out": math.jit(out)},
+        finalize=math.jit(finalize),
+        row_outputs={
+            "out": math.jit(lambda stats, target, row: stats.log_sum + stats.mean_gap),
+            "row_max": math.jit(lambda stats, target, row: stats.max),
+            "log_sum": math.jit(lambda stats, target, row: stats.log_sum),
+            "mean_gap": math.jit(lambda stats, target, row: stats.mean_gap),
+        },
         prepare=prepare_logit(math, fusion),
     )

@@ -23,7 +23,7 @@ class FusedOperation:
 
     def __str__(self) -> str:
         fusion = self.fusion
-        options = ", ".join((*fusion.scalars, *fusion.arrays, *["causal"] * fusion.causal))
+        options = ", ".join((*fusion.scalars, *fusion.arrays, *fusion.flags))
         return f"{self.name} with {options}" if options else self.name
 
     @cache  # noqa: B019  Kernels share the compiled functions, for as long as the process lasts.
@@ -76,6 +76,15 @@ class FusedOperation:
         return ("out",) * self.per_row + self.extra_outputs
 
     @property
+    def reduces(self) -> bool:
+        """If not, the call's options give all that is needed of each row."""
+        return self.sizes.state > 0
+
+    def argument_name(self, option: str) -> str:
+        """Return the public function's name for an option."""
+        return _registered(self.name).argument_names.get(option, option)
+
+    @property
     def prepares(self) -> bool:
         """Whether elements are made by `prepare`, and are not just the inputs."""
         return self.row_op(_DRY_RUN_MATH).prepare is not None
@@ -84,6 +93,11 @@ class FusedOperation:
     def reads_target(self) -> bool:
         """Whether the row outputs need the element at each row's target."""
         return self.row_op(_DRY_RUN_MATH).prepare_target is not None
+
+    @property
+    def skips_ignored_rows(self) -> bool:
+        """Whether a row whose target is `ignore_index` need not be read."""
+        return self.fusion.has("ignore_index") and self.mode != "merge"
 
     @cached_property
     def leading_operand(self) -> int:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+FLAGS = ("causal", "batch_invariant")  # The options that have no value to launch with.
+
 
 class Fusion(NamedTuple):
     scalars: tuple[str, ...] = ()  # The options that were given as numbers,
@@ -9,9 +11,20 @@ class Fusion(NamedTuple):
     row_outputs: tuple[str, ...] = ()  # Those that are wanted besides the result.
     causal: bool = False  # Whether each row has a valid length, past which it is hidden.
     hides: bool = False  # Whether one of the options can hide a whole row.
+    batch_invariant: bool = False  # Whether a row's bits must not depend on the other rows.
 
     def has(self, name: str) -> bool:
         return name in self.scalars or name in self.arrays or name in self.row_outputs
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """Those of the `FLAGS` that are set."""
+        return tuple(name for name in FLAGS if getattr(self, name))
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether `row.classes` gives the row's length."""
+        return self.has("targets") or self.has("probabilities")
 
     def among(self, *names: str) -> tuple[str, ...]:
         """Return those of `names` that the call has."""

@@ -64,6 +64,7 @@ class Summation(NamedTuple):
     start: Sums
     accumulate: Function  # (sums, element, max, row) -> sums
     to_state: Function  # (max, sums) -> state
+    has_two_maxima: bool = False  # Then `max` is a pair, of the element's first two numbers.
 
 
 class Fold(NamedTuple):
@@ -112,3 +113,5 @@ class Operation(NamedTuple):
     define: Callable[[Math, Fusion], RowOp]
     padding: float  # Stands in for the first input past the end of a row; the others get 0.
     widens_halves: bool = False  # Whether the default result for 16-bit floats is float32.
+    # The public function's names for options, where they differ. Error messages use them.
+    argument_names: Mapping[str, str] = MappingProxyType({})

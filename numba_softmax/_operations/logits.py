@@ -13,14 +13,16 @@ from .interface import Element, ElementFunction, Function, Math, OptionValues, R
 
 # The options that `prepare` reads.
 _PREPARE_ROW_FIELDS = ("scale", "softcap")
-_PREPARE_ENTRY_FIELDS = ("bias", "where", "mask", "b")
+_PREPARE_ENTRY_FIELDS = ("bias", "where", "mask", "y_mask", "b")
 
 
 @cache  # Operations then share the compiled function.
 def temperature_divider(math: Math, fusion: Fusion) -> Function:
     """Return `divide_by_temperature(value, row)`."""
     divide = math.divide
+    multiply = math.multiply
     has_temperature = fusion.has("temperature")
+    must_round = fusion.batch_invariant  # One operation might fuse the product, and another not.
     is_unchecked = "temperature" in fusion.arrays  # The host cannot check an array on a GPU.
     tiny = math.real(float(math.limits.tiny))
     huge = math.real(float(math.limits.max))
@@ -35,7 +37,7 @@ def temperature_divider(math: Math, fusion: Fusion) -> Function:
             if is_unchecked:
                 is_valid = (row.temperature > zero) & (row.temperature < infinity)
                 inverse = inverse if is_valid else nan
-            return value * inverse
+            return multiply(value, inverse) if must_round else value * inverse
         return value
 
     return math.jit(divide_by_temperature)
@@ -79,6 +81,11 @@ def prepare_logit(math: Math, fusion: Fusion) -> ElementFunction | None:
     return None
 
 
+def prepare_any_logit(math: Math, fusion: Fusion) -> ElementFunction:
+    """The same, but it returns a function even if the input is the logits already."""
+    return _prepare(math, fusion, with_class_weight=False)
+
+
 def prepare_weighted_logit(math: Math, fusion: Fusion) -> ElementFunction:
     """Return the `prepare` that gives `(logit, its class's weight)`. The default weight is 1."""
     return _prepare(math, fusion, with_class_weight=True)
@@ -93,6 +100,7 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
     has_bias = fusion.has("bias")
     has_where = fusion.has("where")
     has_mask = fusion.has("mask")
+    has_y_mask = fusion.has("y_mask")
     has_b = fusion.has("b")
     has_weight = with_class_weight and fusion.has("weight")
     is_causal = fusion.causal
@@ -114,6 +122,8 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
             visible &= entry.where != zero
         if has_mask:
             visible &= entry.mask == zero
+        if has_y_mask:
+            visible &= entry.y_mask == zero
         if is_causal:
             visible &= bool(entry.is_valid)
         if has_b:
@@ -182,6 +192,22 @@ def chain_rule(math: Math, fusion: Fusion) -> ElementFunction:
         return gradient
 
     return ElementFunction(math.jit(to_input_gradient), ("logits",) * has_softcap)
+
+
+def logit_slope(math: Math, fusion: Fusion) -> Function:
+    """Return `slope(x, row)`, the derivative of the tempered logit, for a call with no `scale`."""
+    divide_by_temperature = temperature_divider(math, fusion)
+    softcap_tanh = _softcap_tanh(math, fusion)
+    has_softcap = fusion.has("softcap")
+    one = math.real(1)
+
+    def slope(x: Real, row: OptionValues) -> Real:
+        if has_softcap:
+            tanh = softcap_tanh(x, row)
+            return divide_by_temperature((one - tanh) * (one + tanh), row)
+        return divide_by_temperature(one, row)
+
+    return math.jit(slope)
 
 
 def _softcap_tanh(math: Math, fusion: Fusion) -> Function:

@@ -19,7 +19,7 @@ from .interface import (
     RowStats,
     State,
 )
-from .reductions import row_state
+from .reductions import no_reduction, row_state
 
 Mode = Literal["full", "partial", "merge", "apply"]
 
@@ -73,11 +73,8 @@ def _from_given_state(op: RowOp, math: Math) -> RowOp:
     first_field = -len(op.reduction.identity)
     finalize_state = op.finalize
 
-    def combine(a: State, b: State, row: OptionValues) -> State:
-        return a
-
     def finalize(own: State, empty: State, row: tuple[Real, ...]) -> RowStats:
         state = make_state(*row[first_field:])  # type: ignore[arg-type]
         return finalize_state(state, state, row)
 
-    return op._replace(reduction=Reduction((), math.jit(combine)), finalize=math.jit(finalize))
+    return op._replace(reduction=no_reduction(math), finalize=math.jit(finalize))

@@ -55,6 +55,12 @@ def max_then_sum(
 
 def plain_sums(math: Math, identity: State, terms: Function) -> Reduction:
     """Return the reduction to the sums of `terms(element)`, a tuple of the state's size."""
+    of_element = math.jit(terms)
+    return sums_with_options(math, identity, lambda element, row: of_element(element))
+
+
+def sums_with_options(math: Math, identity: State, terms: Function) -> Reduction:
+    """The same for `terms(element, row)`."""
     make_state = type(identity)
     add_each = math.add_each
     terms = math.jit(terms)
@@ -63,7 +69,7 @@ def plain_sums(math: Math, identity: State, terms: Function) -> Reduction:
         return make_state(*add_each(a, b))  # type: ignore[arg-type]
 
     def accumulate(sums: Sums, element: Element, no_max: Real, row: OptionValues) -> Sums:
-        return add_each(sums, terms(element))
+        return add_each(sums, terms(element, row))
 
     def to_state(no_max: Real, sums: Sums) -> State:
         return make_state(*sums)  # type: ignore[arg-type]
@@ -81,6 +87,15 @@ def fold(math: Math, identity: State, to_state: Function, combine: Function) -> 
         combine: `(state, state, row) -> state`.
     """
     return Reduction(identity, math.jit(combine), Fold(math.jit(to_state)))
+
+
+def no_reduction(math: Math) -> Reduction:
+    """Return the reduction of an operation that finds all it needs of a row in its `row`."""
+
+    def combine(a: State, b: State, row: OptionValues) -> State:
+        return a
+
+    return Reduction((), math.jit(combine))
 
 
 def row_state(own: State, state: State, row: OptionValues) -> State:

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from . import entropy, logarithms, loss, softmax, sums
+from . import divergences, entropy, log_prob, logarithms, loss, soft_loss, softmax, sums
 from .interface import Operation
 
 OPERATIONS = {
@@ -11,6 +11,21 @@ OPERATIONS = {
     "logsumexp": Operation(("x",), logarithms.logsumexp, padding=-inf),
     "cross_entropy": Operation(("x",), loss.cross_entropy, padding=-inf),
     "entropy": Operation(("x",), entropy.entropy, padding=-inf, widens_halves=True),
+    "soft_cross_entropy": Operation(
+        ("x",),
+        soft_loss.soft_cross_entropy,
+        padding=-inf,
+        argument_names={"probabilities": "targets (probabilities)"},
+    ),
+    "log_prob": Operation(
+        ("x",),
+        log_prob.log_prob,
+        padding=-inf,
+        widens_halves=True,
+        argument_names={"targets": "indices"},
+    ),
+    "kl_divergence": Operation(("x",), divergences.kl_divergence, padding=-inf, widens_halves=True),
+    "js_divergence": Operation(("x",), divergences.js_divergence, padding=-inf, widens_halves=True),
     "sum": Operation(("x",), sums.row_sum, padding=0.0),
     "mean": Operation(("x", "target_weight"), sums.weighted_mean, padding=0.0),
     "softmax_backward": Operation(("dy", "y"), sums.softmax_backward, padding=0.0),
@@ -18,4 +33,12 @@ OPERATIONS = {
     "logsumexp_backward": Operation(("x",), softmax.logsumexp_backward, padding=-inf),
     "logsumexp_bias_gradient": Operation(("x",), softmax.logsumexp_bias_gradient, padding=-inf),
     "cross_entropy_backward": Operation(("x",), loss.cross_entropy_backward, padding=-inf),
+    "soft_cross_entropy_backward": Operation(
+        ("x",), soft_loss.soft_cross_entropy_backward, padding=-inf
+    ),
+    "log_prob_backward": Operation(("x",), log_prob.log_prob_backward, padding=-inf),
+    "kl_gradient_in_x": Operation(("x",), divergences.kl_gradient_in_x, padding=-inf),
+    "kl_gradient_in_y": Operation(("x",), divergences.kl_gradient_in_y, padding=-inf),
+    "js_gradient_in_x": Operation(("x",), divergences.js_gradient_in_x, padding=-inf),
+    "js_gradient_in_y": Operation(("x",), divergences.js_gradient_in_y, padding=-inf),
 }

@@ -5,9 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from .fusion import Fusion
-from .interface import Element, ElementFunction, Math, OptionValues, Real, Reduction, RowOp, Sums
-from .logits import chain_rule, prepare_logit, sink_offset, tempered_exp
-from .reductions import max_then_sum
+from .interface import (
+    Element,
+    ElementFunction,
+    Math,
+    OptionValues,
+    Real,
+    Reduction,
+    RowOp,
+    State,
+    Sums,
+)
+from .logits import chain_rule, prepare_logit, sink_offset, temperature_divider, tempered_exp
+from .reductions import max_then_sum, no_reduction
 
 
 class MaxAndSum(NamedTuple):
@@ -20,6 +30,11 @@ class SoftmaxStats(NamedTuple):
     factor: Real  # Turns exp(logit - thread_max) into a probability.
     max: Real
     sum: Real
+
+
+class Normalisers(NamedTuple):
+    max: Real
+    log_sum: Real
 
 
 def max_and_sum(math: Math, fusion: Fusion) -> Reduction:
@@ -85,6 +100,32 @@ def softmax(math: Math, fusion: Fusion) -> RowOp:
         finalize=math.jit(finalize),
         output=ElementFunction(math.jit(output), fusion.among("previous")),
         row_outputs={"sink_probability": math.jit(sink_probability)},
+        prepare=prepare_logit(math, fusion),
+    )
+
+
+def softmax_again(math: Math, fusion: Fusion) -> RowOp:
+    """Softmax in a backward pass, which reduces nothing if it has `row_max` and `log_sum`.
+
+    It needs those when its input is only a shard of each row.
+    """
+    if not fusion.has("log_sum"):
+        return softmax(math, fusion)
+    exp = math.exp
+    divide_by_temperature = temperature_divider(math, fusion)
+
+    def finalize(own: State, state: State, row: OptionValues) -> Normalisers:
+        return Normalisers(row.row_max, row.log_sum)
+
+    def output(
+        element: Element, stats: Normalisers, entry: OptionValues, row: OptionValues
+    ) -> Real:
+        return exp(divide_by_temperature(element[0] - stats.max, row) - stats.log_sum)
+
+    return RowOp(
+        reduction=no_reduction(math),
+        finalize=math.jit(finalize),
+        output=ElementFunction(math.jit(output)),
         prepare=prepare_logit(math, fusion),
     )
 

@@ -1,5 +1,6 @@
 """How wide a vector the operands' strides and addresses allow."""
 
+import math
 from typing import NamedTuple
 
 from .._problem.layout import VECTOR_BYTES, Layout
@@ -24,6 +25,8 @@ def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES)
     """Return the widest vectors that the leading operand can be cut into."""
     itemsizes = [SIZES[name] for name in layout.dtypes]
     leading = layout.operation.leading_operand
+    if layout.operation.fusion.batch_invariant:
+        return _align_by_index(layout)
     # Vectors lie along the first of these dimensions.
     inner, *outer = layout.kept + layout.reduced if as_columns else layout.reduced + layout.kept
     is_contiguous = inner.strides[leading] == itemsizes[leading]
@@ -59,6 +62,29 @@ def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES)
     accesses = tuple(map(access, range(len(itemsizes))))
     is_ragged = "shifted" in accesses or not is_aligned(vector_size)
     return Alignment(vector_size, accesses, is_ragged)
+
+
+def _align_by_index(layout: Layout) -> Alignment:
+    """Return vectors that start at index 0 and divide the row, whatever its address.
+
+    They are as wide for halves as for float32, so that operations which store float32 and those
+    which store nothing add up a row alike. An operand that is not aligned goes by elements.
+    """
+    vector_size = math.gcd(layout.length, VECTOR_BYTES // SIZES[layout.acc_dtype])
+
+    def access(operand: int) -> Access:
+        itemsize = SIZES[layout.dtypes[operand]]
+        vector_bytes = vector_size * itemsize
+        strides = [each.strides[operand] for each in layout.kept if each.size > 1]
+        is_whole = (
+            layout.is_per_element(operand)
+            and layout.reduced[0].strides[operand] == itemsize
+            and vector_bytes <= VECTOR_BYTES
+            and not any(each % vector_bytes for each in (layout.misalignments[operand], *strides))
+        )
+        return "vector" if is_whole else "scalar"
+
+    return Alignment(vector_size, tuple(map(access, range(len(layout.dtypes)))))
 
 
 def interleaved_rows(layout: Layout) -> int:

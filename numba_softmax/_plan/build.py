@@ -263,7 +263,7 @@ def _launches(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
     second = launch._replace(config=config._replace(which_launch="second"))
     if config.operation.per_row:  # One block is enough to store a row's outputs.
         second = second._replace(grid=(launch.grid[0], 1))
-    return (second,) if config.operation.mode == "apply" else (first, second)
+    return (first, second) if config.operation.reduces else (second,)
 
 
 def _name(layout: Layout, config: KernelConfig) -> str:

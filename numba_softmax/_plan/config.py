@@ -70,7 +70,13 @@ class KernelConfig(NamedTuple):
     @property
     def reduces(self) -> bool:
         """Whether this launch reads the row to reduce it. Otherwise it is given the states."""
-        return self.which_launch != "second" and self.operation.mode != "apply"
+        return self.which_launch != "second" and self.operation.reduces
+
+    @property
+    def skips_ignored_rows(self) -> bool:
+        """A tile, or a vector across columns, is read for all its rows, whichever are ignored."""
+        shares_loads = self.storage == "tile" or self.columns_per_thread > 1
+        return self.operation.skips_ignored_rows and not shares_loads
 
     @property
     def memory_space(self) -> str:

@@ -7,6 +7,7 @@ cluster's registers or shared memory. Only a row that fits nowhere is read twice
 from dataclasses import replace
 
 from .._problem.layout import VECTOR_BYTES, Layout
+from .._support.dtypes import SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
 from .alignment import align, interleaved_rows
@@ -24,6 +25,8 @@ def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
     rows = TilingCosts(layout, gpu)
     if layout.length == 0:
         return rows.in_warps(1, 1, table.WARP_BLOCK_SIZE)
+    if layout.operation.fusion.batch_invariant:
+        return _batch_invariant(rows)
     if kernel == "strided" or (kernel is None and layout.is_columns):
         tiled = _in_tile(rows, table.COLUMN_TILE_GROUPS) if layout.is_columns else None
         return tiled or _columns(rows)
@@ -55,6 +58,27 @@ def _forced(costs: TilingCosts, kernel: str) -> Tiling:
     tiled = None if costs.layout.is_columns else _in_tile(costs, table.TILE_GROUPS)
     vectors = round_up(ceil_div(costs.part_vectors(in_warp=True), WARP), table.FORCED_WARP_VECTORS)
     return tiled or _in_warp(costs) or costs.in_warps(WARP, vectors, table.WARP_BLOCK_SIZE)
+
+
+def _batch_invariant(costs: TilingCosts) -> Tiling:
+    """The row's length and the size of its elements decide, and so the order of its sums.
+
+    Nothing here may look at the number of rows, or at whether the operation stores anything.
+    """
+    itemsize = SIZES[costs.layout.acc_dtype]
+    numbers_per_vector = costs.layout.operation.sizes.element * costs.vector_size
+    vectors = max(table.FRAGMENT_ELEMENTS[itemsize] // numbers_per_vector, 1)
+    for threads, elements in table.ROW_GROUPS[itemsize]:
+        own_vectors = elements // costs.vector_size
+        if threads * elements >= costs.layout.length and own_vectors <= vectors:
+            return costs.in_warps(threads, own_vectors, table.WARP_BLOCK_SIZE)
+
+    sizes = [size for size in table.CLUSTER_SIZES if size <= costs.gpu.max_cluster_size]
+    aim = table.MAX_BLOCK_SIZE[itemsize]
+    parts = next((size for size in sizes if costs.threads(vectors, size) <= aim), sizes[-1])
+    if costs.threads(vectors, parts) <= table.MAX_LONE_BLOCK_SIZE:
+        return costs.in_registers(vectors, parts=parts)
+    return costs.in_blocks("streamed", table.ONLINE_BLOCK_SIZE, vectors, parts=parts)
 
 
 def _vectors(costs: TilingCosts, *, halved: bool = False) -> int:

@@ -155,6 +155,14 @@ WIDE_ACROSS = 4  # From this many threads across, a block uses the reductions fo
 MIN_ELEMENTS_TO_OVERRIDE = 2**23
 MIN_LENGTH_TO_OVERRIDE = 2**17
 
+# ---- The output layer with its loss. These are reasoned, and not tuned.
+
+# Each chunk of tokens reads the weight twice and updates its float32 gradient. From about this
+# many tokens, an H100 spends longer on the products than on that traffic.
+MIN_LINEAR_CHUNK_TOKENS = 512
+MAX_LINEAR_CHUNK_TOKENS = 2048  # 0.6 GiB of bfloat16 logits at 152 thousand classes.
+MIN_LINEAR_CHUNKS = 4  # Between those two sizes.
+
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
 
 # By default a smaller array stays on the CPU. From here up, the trip's fixed cost no longer shows:

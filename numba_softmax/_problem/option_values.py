@@ -10,9 +10,10 @@ from typing import Any, SupportsFloat, SupportsIndex
 
 import numpy as np
 
+from .._operations.fusion import FLAGS
 from .._support.dtypes import Array
 from .options import Options, check_type, option
-from .request import Axis
+from .request import Request
 from .shapes import reduced_axes
 
 _CONVERTED = (int, float, np.generic, np.ndarray)
@@ -26,6 +27,7 @@ def logit_options(
     causal: bool = False,
     temperature: Array | float | None = None,
     sinks: Array | float | None = None,
+    batch_invariant: bool = False,
 ) -> Options:
     options: Options = {}
     if scale is not None:
@@ -45,6 +47,8 @@ def logit_options(
         options["temperature"] = temperature
     if sinks is not None:
         options["sinks"] = operand("sinks", sinks)
+    if batch_invariant is not False and flag("batch_invariant", batch_invariant):
+        options["batch_invariant"] = True
     return options
 
 
@@ -57,18 +61,31 @@ def blend_options(alpha: float, beta: float, out: Array | None) -> Options:
     return {**options, "beta": beta, "previous": out} if beta else options
 
 
-def loss_options(
-    targets: Array, weight: Array | None, ignore_index: SupportsIndex, label_smoothing: float
-) -> Options:
+def target_options(name: str, targets: Array, ignore_index: SupportsIndex) -> Options:
+    """`name` is the argument's."""
     ignored = _index("ignore_index", ignore_index)
     if isinstance(targets, np.ma.MaskedArray):
-        check_type("targets", targets.dtype.name)
+        check_type(name, targets.dtype.name)
         targets = np.ma.filled(targets.astype(np.int64), int(ignored))
-    options = {"targets": operand("targets", targets), "ignore_index": ignored}
+    return {"targets": operand(name, targets), "ignore_index": ignored}
+
+
+def loss_options(weight: Array | None, label_smoothing: float, z_loss: float) -> Options:
+    options = {}
     if weight is not None:
         options["weight"] = np.asarray(weight) if isinstance(weight, numbers.Real) else weight
-    smoothing = _smoothing(label_smoothing)
-    return {**options, "label_smoothing": smoothing} if smoothing else options
+    if smoothing := _smoothing(label_smoothing):
+        options["label_smoothing"] = smoothing
+    if (type(z_loss) is not float or z_loss) and (factor := _z_loss(z_loss)):
+        options["z_loss"] = factor
+    return options
+
+
+def mixture_options(beta: float) -> Options:
+    """The second share is taken here, since a `beta` near 1 may round to 1 in float32."""
+    if not 0 < (share := number("beta", beta)) < 1:
+        raise ValueError(f"beta must be between 0 and 1, and neither of them; got {beta}")
+    return {"x_share": share, "y_share": 1 - share}
 
 
 def number(name: str, value: float) -> float:
@@ -107,30 +124,33 @@ def operand(name: str, value: Array | float) -> Array | float:
     return value
 
 
-def check_host_values(options: Options, shape: tuple[int, ...], axis: Axis) -> None:
+def check_host_values(request: Request, options: Options, shape: tuple[int, ...]) -> None:
     """Check what the options of a call on the host hold. `shape` is the input's."""
     if "temperature" in options:
         for extreme in (np.min, np.max):
             _positive("temperature", float(extreme(options["temperature"], initial=1)))
-    if "targets" in options:
+    if request.operation.reads_target:
+        name = request.operation.argument_name("targets")
         targets = np.asarray(options["targets"])
-        classes = shape[reduced_axes(axis, len(shape))[0]]
+        classes = shape[reduced_axes(request.axis, len(shape))[0]]
         wrong = ((targets < 0) | (targets >= classes)) & (targets != options["ignore_index"])
         if wrong.any():
             raise ValueError(
-                f"targets holds {int(targets[wrong][0])}, which is neither one of "
+                f"{name} holds {int(targets[wrong][0])}, which is neither one of "
                 f"the {classes} classes nor ignore_index"
             )
 
 
 def checked_scalar(name: str, value: Any) -> float | bool:
     """Check any one option that was given as a number, and return it as the dict holds it."""
-    if name == "causal":
+    if name in FLAGS:
         return flag(name, value)
     if name == "ignore_index":
         return _index(name, value)
     if name == "label_smoothing":
         return _smoothing(value)
+    if name == "z_loss":
+        return _z_loss(value)
     if name in ("softcap", "temperature"):
         return _positive(name, number(name, value))
     if name == "scale":
@@ -140,9 +160,9 @@ def checked_scalar(name: str, value: Any) -> float | bool:
     return operand(name, value)
 
 
-def check_class_axis(axis: object) -> None:
+def check_class_axis(axis: object, name: str = "axis") -> None:
     if axis is None or isinstance(axis, tuple | list):
-        raise TypeError(f"axis must be one integer, that of the classes; got {axis!r}")
+        raise TypeError(f"{name} must be one integer, that of the classes; got {axis!r}")
 
 
 def check_reduction(reduction: str) -> None:
@@ -160,6 +180,12 @@ def _smoothing(value: float) -> float:
     if not 0 <= (smoothing := number("label_smoothing", value)) <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1; got {value}")
     return smoothing
+
+
+def _z_loss(value: float) -> float:
+    if (factor := number("z_loss", value)) < 0:
+        raise ValueError(f"z_loss must not be negative; got {value}")
+    return factor
 
 
 def _as_float(name: str, value: SupportsFloat) -> float:

@@ -1,15 +1,15 @@
 """The table of options: everything that can be fused into an operation.
 
 A call's options are a dict that holds only those that are not at their defaults. Each value is a
-float, which travels with the launch, or an array, which becomes an operand. Only `causal` is
-neither: it is True.
+float, which travels with the launch, or an array, which becomes an operand. Only the `FLAGS` are
+neither: they are True.
 """
 
 from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
 
-from .._operations.fusion import Fusion
+from .._operations.fusion import FLAGS, Fusion
 from .._support.dtypes import FLOATS, INTEGERS
 
 Options = dict[str, Any]
@@ -34,6 +34,7 @@ class Option(NamedTuple):
     per_element: bool = False  # It is a field of `entry`; otherwise it is one of `row`.
     hides: bool = False  # It can hide a whole row, which then gives 0 and not NaN.
     is_index: bool = False  # It is read as float64, which holds any index exactly.
+    is_like_x: bool = False  # It must have the input's shape, and is not broadcast.
     masked_as: float | None = None  # What a masked element stands for; None refuses them.
     accepts: Accepted = _NUMBERS
 
@@ -48,6 +49,8 @@ OPTIONS = {
     "causal": Option(hides=True),
     "temperature": Option(),
     "sinks": Option(hides=True, masked_as=-inf),
+    # How the work is done.
+    "batch_invariant": Option(),
     # softmax and logsumexp.
     "alpha": Option(),
     "beta": Option(),
@@ -58,6 +61,12 @@ OPTIONS = {
     "ignore_index": Option(is_index=True),
     "weight": Option(per_element=True),
     "label_smoothing": Option(),
+    "z_loss": Option(),
+    "probabilities": Option(per_element=True, is_like_x=True),  # In place of `targets`.
+    "indices": Option(is_index=True, accepts=_CLASSES),  # What `log_prob` calls its `targets`.
+    # The divergences. Any operand that is not listed has one number for each row.
+    "y_mask": Option(per_element=True, hides=True),
+    "y": Option(per_element=True, is_like_x=True),
     # The backward passes.
     "upstream": Option(),  # The gradient in a row's result.
     "logits": Option(per_element=True),  # The forward pass's input, for the slope of `softcap`.
@@ -87,7 +96,7 @@ def row_fields(fusion: Fusion) -> tuple[str, ...]:
     The arrays come last and in their order, which `modes.py` relies on to find a given state.
     """
     names = [name for name in fusion.scalars + fusion.arrays if not option(name).per_element]
-    return ("classes",) * fusion.has("targets") + tuple(names)
+    return ("classes",) * fusion.has_classes + tuple(names)
 
 
 def split(
@@ -99,7 +108,7 @@ def split(
     kinds = []
     for name, value in options.items():
         is_scalar = type(value) is float
-        if name != "causal":
+        if name not in FLAGS:
             (scalars if is_scalar else arrays).append(value)
         kinds.append((name, is_scalar))
     return _fusion(tuple(kinds), row_outputs), arrays, scalars
@@ -109,8 +118,9 @@ def split(
 def _fusion(kinds: tuple[tuple[str, bool], ...], row_outputs: tuple[str, ...]) -> Fusion:
     return Fusion(
         scalars=tuple(name for name, is_scalar in kinds if is_scalar),
-        arrays=tuple(name for name, is_scalar in kinds if not is_scalar and name != "causal"),
+        arrays=tuple(name for name, is_scalar in kinds if not is_scalar and name not in FLAGS),
         row_outputs=row_outputs,
         causal=any(name == "causal" for name, _ in kinds),
         hides=any(option(name).hides for name, _ in kinds),
+        batch_invariant=any(name == "batch_invariant" for name, _ in kinds),
     )

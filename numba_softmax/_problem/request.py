@@ -32,8 +32,9 @@ class Request:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The names of the operands that the caller gives: the inputs, "out" and the options."""
-        return (*self.operation.inputs, "out", *self.operation.fusion.arrays)
+        """The caller's names for the operands that it gives: the inputs, "out" and the options."""
+        operation = self.operation
+        return (*operation.inputs, "out", *map(operation.argument_name, operation.fusion.arrays))
 
 
 def make_request(
@@ -54,6 +55,8 @@ def make_request(
         dtype = float_type(dtype)
     if kernel is not None and not (isinstance(kernel, str) and kernel in KERNELS):
         raise ValueError(f"kernel must be None or one of {', '.join(KERNELS)}; got {kernel!r}")
+    if kernel and fusion.batch_invariant:
+        raise ValueError(f'batch_invariant chooses the kernel, so kernel cannot be "{kernel}"')
     if device is not None:
         if not (isinstance(device, str) and device in ("cpu", "cuda")):
             raise ValueError(f'device must be None, "cpu" or "cuda"; got {device!r}')

@@ -12,6 +12,8 @@ from .layout import ArraySpec, Layout, dense_spec, layout_of
 from .options import check_type, option
 from .request import Axis, Request
 
+LIKE_THE_RESULT = ("sign", "entropy")  # Row outputs for the user, which have the result's type.
+
 
 class OperandSpecs(NamedTuple):
     """The specs of a call's arrays, before any is broadcast."""
@@ -36,7 +38,7 @@ def operand_specs(
     for name, spec in named.items():
         check_type(name, spec.dtype)
     inputs = tuple(named[name] for name in operation.inputs)
-    options = tuple(named[name] for name in operation.fusion.arrays)
+    options = tuple(named[name] for name in request.names[len(inputs) + 1 :])
     for name, spec in zip(operation.inputs, inputs, strict=True):
         if spec.shape != inputs[0].shape:
             raise ValueError(
@@ -56,11 +58,12 @@ def operand_specs(
     if "out" in named:
         result = _checked_out(request, named["out"], shape)
     else:
-        dtype = request.dtype or operation.result_dtype(spec.dtype for spec in inputs)
+        y = [named["y"]] if "y" in named else []  # It counts as an input.
+        dtype = request.dtype or operation.result_dtype(spec.dtype for spec in (*inputs, *y))
         result = dense_spec(shape, dtype, () if c_order else order)
     acc_dtype = accumulator_type(spec.dtype for spec in (*inputs, result))
     extra_outputs = tuple(
-        dense_spec(row_shape, result.dtype if name == "sign" else acc_dtype)
+        dense_spec(row_shape, result.dtype if name in LIKE_THE_RESULT else acc_dtype)
         for name in operation.extra_outputs
     )
     return OperandSpecs(inputs, result, options, extra_outputs)
@@ -78,22 +81,27 @@ def with_equal_ranks(
     fusion = request.operation.fusion
     shape = _full_shape(request, specs.inputs[0], specs.options)
     axes = reduced_axes(request.axis, len(shape))
-    if fusion.has("targets") and not shape:
+    if fusion.has_classes and not shape:
         raise ValueError("x has no axes, and needs one for the classes")
     if fusion.causal and (len(shape) < 2 or axes != (len(shape) - 1,)):
         raise ValueError(
             "causal needs x to be (..., queries, keys) and axis to be the last; "
             f"x has shape {shape} and axis is {request.axis}"
         )
+    if fusion.batch_invariant and shape and axes != (len(shape) - 1,):
+        raise ValueError(
+            f"batch_invariant needs axis to be the last; x has shape {shape} and axis is "
+            f"{request.axis}"
+        )
     options = zip(fusion.arrays, specs.options, strict=True)
     operands = [
         *(_broadcast(spec, shape) for spec in specs.inputs),
         _with_axes(specs.result, axes, len(shape)),
-        *(_broadcast_option(name, spec, shape, axes) for name, spec in options),
+        *(_broadcast_option(request, name, spec, shape, axes) for name, spec in options),
         *(_with_axes(spec, axes, len(shape)) for spec in specs.extra_outputs),
     ]
     if "targets" in fusion.scalars and len(shape) > 1:  # One number serves only one row.
-        _broadcast_option("targets", dense_spec((), "int64"), shape, axes)
+        _broadcast_option(request, "targets", dense_spec((), "int64"), shape, axes)
     return operands, axes
 
 
@@ -146,13 +154,22 @@ def _overlaps_itself(spec: ArraySpec) -> bool:
 
 
 def _broadcast_option(
-    name: str, spec: ArraySpec, shape: tuple[int, ...], axes: Sequence[int]
+    request: Request, name: str, spec: ArraySpec, shape: tuple[int, ...], axes: Sequence[int]
 ) -> ArraySpec:
+    argument = request.operation.argument_name(name)
+
     def refusal(need: str) -> ValueError:
         return ValueError(
-            f"{name} has shape {spec.shape}, but x has shape {shape}, so it must {need}"
+            f"{argument} has shape {spec.shape}, but x has shape {shape}, so it must {need}"
         )
 
+    if name == "probabilities" and len(spec.shape) != len(shape):
+        raise TypeError(
+            f"targets must hold integers, or be probabilities of x's shape {shape}; "
+            f"it holds {spec.dtype} and has shape {spec.shape}"
+        )
+    if option(name).is_like_x and spec.shape != shape:
+        raise refusal("have that too")
     kept_axes = [axis for axis in range(len(shape)) if axis not in axes]
     if name == "targets":
         row_shape = tuple(shape[axis] for axis in kept_axes)

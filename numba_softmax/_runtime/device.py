@@ -23,6 +23,7 @@ def run(
     given: Sequence[Array],
     scalars: Sequence[float],
     stream: int | None,
+    is_first_step: bool = False,
 ) -> list[Array]:
     """Return the result and the extra outputs. `given` has the arrays of `request.names`."""
     names = request.names
@@ -75,7 +76,7 @@ def run(
         out_library.mark_written(out)
     for owner, memory in borrowed:
         owner.record_stream(memory, descriptions[0][0], stream)  # type: ignore[index]
-    if library.is_exported:
+    if library.is_exported and not is_first_step:
         return [each if each is out else library.deliver(each, stream) for each in results]
     return results
 

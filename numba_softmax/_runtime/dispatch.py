@@ -32,6 +32,7 @@ def call(
     row_outputs: tuple[str, ...] = (),
     mode: Mode = "full",
     reduction: str = "none",
+    is_first_step: bool = False,
 ) -> list[Array]:
     """Run an operation of the registry, and return its result followed by `row_outputs`.
 
@@ -39,15 +40,17 @@ def call(
         arrays: The inputs, and then `out` or None.
         options: As `_problem/option_values.py` makes them.
         reduction: Of a loss over its rows: see `_problem/loss_steps.py`.
+        is_first_step: Whether the outputs are for another call, and so must stay on a GPU.
 
     The other arguments are as the user gave them, and are checked here.
     """
     if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
         # `torch.compile` is tracing the caller, and must not follow it any further.
         keywords = {"dtype": dtype, "kernel": kernel, "device": device, "stream": stream}
-        keywords |= {"keepdims": keepdims, "row_outputs": row_outputs}
+        keywords |= {"keepdims": keepdims, "row_outputs": row_outputs, "mode": mode}
+        keywords |= {"reduction": reduction, "is_first_step": is_first_step}
         untraced = sys.modules["torch"].compiler.disable(call)
-        return untraced(name, arrays, axis, options, mode=mode, reduction=reduction, **keywords)
+        return untraced(name, arrays, axis, options, **keywords)
     x = arrays[0]
     library = gpu_library(x)
     if library:
@@ -71,5 +74,5 @@ def call(
     request = make_request(name, axis, dtype, kernel, device, keepdims, fusion, mode, reduction)
     handle = None if stream is None else stream_handle(stream)
     if library:
-        return on_device.run(request, library, arrays, scalars, handle)
+        return on_device.run(request, library, arrays, scalars, handle, is_first_step)
     return on_host.run(request, arrays, scalars, handle)

@@ -86,8 +86,9 @@ def _run_numpy(
     specs = prepared.specs
     out_index = prepared.out_index
     if (fusion := request.operation.fusion) is not PLAIN:
-        values = dict(zip(request.names + fusion.scalars, (*arrays, *scalars), strict=True))
-        check_host_values(values, specs.inputs[0].shape, request.axis)
+        values = (*arrays[out_index + 1 :], *scalars)
+        options = dict(zip(fusion.arrays + fusion.scalars, values, strict=True))
+        check_host_values(request, options, specs.inputs[0].shape)
     destination = _destination(request, prepared, stream)
 
     empty = simulator.empty if destination == "simulator" else ArraySpec.array
@@ -178,6 +179,8 @@ def _destination(
         presence.require(asked, "leave that out, or ")
     elif stream is None and prepared.size < table.MIN_HOST_BYTES_FOR_GPU:
         return "cpu"  # Without so much as starting CUDA.
+    elif stream is None and request.operation.fusion.batch_invariant:
+        return "cpu"  # A large batch must run where a small one does.
     return "cpu" if presence.obstacle() else "cuda"
 
 

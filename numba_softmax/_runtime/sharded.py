@@ -1,11 +1,12 @@
 """Partial, merge, apply: a call whose rows are cut into shards that no one call sees together.
 
-The shards may be chunks of a host array on their way through a GPU, or the chunks of a Dask array.
-Only their states are brought together. Those travel as one array, with the state's fields along a
-new first axis, and with one index for each shard along the reduced axes.
+The shards may be chunks of a host array on their way through a GPU, the chunks of a Dask array, or
+the classes that each rank of a process group holds. Only their states are brought together. Those
+travel as one array, with the state's fields along a new first axis, and with one index for each
+shard along the reduced axes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +14,8 @@ import numpy as np
 from .._operations.modes import Mode, state_names
 from .._problem.options import Options, option
 from .._support.dtypes import Array
+
+Stack = Callable[[Sequence[Array]], Array]  # The array library's `stack`.
 
 
 class Compute(Protocol):
@@ -51,12 +54,18 @@ def run(shards: Shards) -> Array:
     return shards.map_apply(states)
 
 
-def partial(compute: Compute, inputs: Sequence[Array], options: Options, acc_dtype: str) -> Array:
+def partial(
+    compute: Compute,
+    inputs: Sequence[Array],
+    options: Options,
+    acc_dtype: str,
+    stack: Stack = np.stack,
+) -> Array:
     """Return the state of each of a shard's rows."""
-    return np.stack(compute("partial", inputs, options, acc_dtype))
+    return stack(compute("partial", inputs, options, acc_dtype))
 
 
-def merge(compute: Compute, states: Array, options: Options) -> Array:
+def merge(compute: Compute, states: Array, options: Options, stack: Stack = np.stack) -> Array:
     """Return the states combined along the reduced axes.
 
     It works in float64, which keeps the error of many calls of `combine` small.
@@ -67,10 +76,12 @@ def merge(compute: Compute, states: Array, options: Options) -> Array:
         for name, value in options.items()
         if name != "causal"
     }
-    return np.stack(compute("merge", list(states), of_rows, "float64"))
+    return stack(compute("merge", list(states), of_rows, "float64"))
 
 
-def apply(compute: Compute, inputs: Sequence[Array], options: Options, states: Array) -> Array:
-    """Return a shard's result, given the states of its whole rows."""
+def apply(
+    compute: Compute, inputs: Sequence[Array], options: Options, states: Array
+) -> Sequence[Array]:
+    """Return a shard's result and extra outputs, given the states of its whole rows."""
     fields = dict(zip(state_names(len(states)), states, strict=True))
-    return compute("apply", inputs, options | fields, None)[0]  # The state must come last.
+    return compute("apply", inputs, options | fields, None)  # The state must come last.

@@ -1,30 +1,20 @@
 """The functions for JAX, under `jit`, `grad` and `vmap`, on the GPU and the CPU.
 
-The arguments are those of `numba_softmax`'s functions. `scale`, `softcap` and `label_smoothing` may
-also be traced. `x`, `bias`, `sinks`, `temperature` and `b` get gradients.
+The arguments are those of `numba_softmax`'s functions. `scale`, `softcap`, `label_smoothing` and
+`z_loss` may also be traced. `x`, `bias`, `sinks`, `temperature`, `b` and probabilities as targets
+get gradients.
 """
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from .._arrays.adapters import as_numpy
-from .._autodiff.calls import split_call
-from .._operations.fused import fused_operation
-from .._problem.option_values import (
-    check_class_axis,
-    check_reduction,
-    checked_scalar,
-    flag,
-    operand,
-)
-from .._problem.options import Options, check_type
-from .._problem.request import Axis, make_request
-from .._problem.shapes import reduced_axes
-from ._transforms import run
+from .._arrays.adapters import holds_floats
+from .._problem.option_values import check_class_axis, check_reduction, flag
+from .._problem.request import Axis
+from ._arguments import as_array, call, logit_options, target_options
 
-__all__ = ["cross_entropy", "log_softmax", "logsumexp", "softmax"]
+__all__ = ["cross_entropy", "entropy", "log_prob", "log_softmax", "logsumexp", "softmax"]
 
 
 def softmax(
@@ -39,10 +29,13 @@ def softmax(
     causal: bool = False,
     temperature: ArrayLike | None = None,
     sinks: ArrayLike | None = None,
+    batch_invariant: bool = False,
 ) -> jax.Array:
     """As `numba_softmax.softmax`."""
-    options = _logit_options(scale, softcap, bias, where, causal, temperature, sinks)
-    return _call("softmax", x, axis, dtype, options)[0]
+    options = logit_options(
+        scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
+    )
+    return call("softmax", x, axis, dtype, options)[0]
 
 
 def log_softmax(
@@ -57,10 +50,13 @@ def log_softmax(
     causal: bool = False,
     temperature: ArrayLike | None = None,
     sinks: ArrayLike | None = None,
+    batch_invariant: bool = False,
 ) -> jax.Array:
     """As `numba_softmax.log_softmax`."""
-    options = _logit_options(scale, softcap, bias, where, causal, temperature, sinks)
-    return _call("log_softmax", x, axis, dtype, options)[0]
+    options = logit_options(
+        scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
+    )
+    return call("log_softmax", x, axis, dtype, options)[0]
 
 
 def logsumexp(
@@ -78,11 +74,15 @@ def logsumexp(
     causal: bool = False,
     temperature: ArrayLike | None = None,
     sinks: ArrayLike | None = None,
+    batch_invariant: bool = False,
 ) -> jax.Array | tuple[jax.Array, jax.Array]:
     """As `numba_softmax.logsumexp`."""
-    options = _logit_options(scale, softcap, bias, where, causal, temperature, sinks) | {"b": b}
+    options = logit_options(
+        scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
+    )
+    options["b"] = b
     row_outputs = ("sign",) if return_sign else ()
-    outputs = _call(
+    outputs = call(
         "logsumexp", x, axis, dtype, options, keepdims=bool(keepdims), row_outputs=row_outputs
     )
     return (outputs[0], outputs[1]) if return_sign else outputs[0]
@@ -97,76 +97,76 @@ def cross_entropy(
     ignore_index: int = -100,
     label_smoothing: ArrayLike = 0.0,
     reduction: str = "mean",
+    z_loss: ArrayLike = 0.0,
+    where: ArrayLike | None = None,
     softcap: ArrayLike | None = None,
     temperature: ArrayLike | None = None,
+    batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
     """As `numba_softmax.cross_entropy`."""
     check_reduction(reduction)
     check_class_axis(axis)
-    if isinstance(targets, np.ma.MaskedArray):
-        targets = np.where(targets.mask, np.int64(ignore_index), targets.data)
-    options = _logit_options(softcap=softcap, temperature=temperature)
-    options["targets"] = _as_array("targets", targets)
-    options["ignore_index"] = checked_scalar("ignore_index", ignore_index)
-    options["weight"] = None if weight is None else _as_array("weight", weight)
-    if isinstance(label_smoothing, jax.Array) or label_smoothing != 0:
-        options["label_smoothing"] = label_smoothing
-    return _call("cross_entropy", x, axis, dtype, options, reduction=reduction)[0]
+    options = logit_options(
+        softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
+    )
+    is_soft = holds_floats("targets", targets)
+    if is_soft:
+        options["probabilities"] = as_array("probabilities", targets)
+    else:
+        options |= target_options("targets", targets, ignore_index)
+    options["weight"] = None if weight is None else as_array("weight", weight)
+    for name, value in {"label_smoothing": label_smoothing, "z_loss": z_loss}.items():
+        if isinstance(value, jax.Array) or value != 0:
+            options[name] = value
+    name = "soft_cross_entropy" if is_soft else "cross_entropy"
+    return call(name, x, axis, dtype, options, reduction=reduction)[0]
 
 
-def _logit_options(
-    scale: ArrayLike | None = None,
+def entropy(
+    x: ArrayLike,
+    axis: Axis = -1,
+    *,
     softcap: ArrayLike | None = None,
-    bias: ArrayLike | None = None,
-    where: ArrayLike | None = None,
-    causal: bool = False,
     temperature: ArrayLike | None = None,
-    sinks: ArrayLike | None = None,
-) -> Options:
-    return {
-        "scale": scale,
-        "softcap": softcap,
-        "bias": bias,
-        "where": where,
-        "causal": flag("causal", causal) or None,
-        "temperature": temperature,
-        "sinks": sinks,
-    }
+    where: ArrayLike | None = None,
+    batch_invariant: bool = False,
+    dtype: DTypeLike | None = None,
+) -> jax.Array:
+    """As `numba_softmax.entropy`."""
+    options = logit_options(
+        softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
+    )
+    return call("entropy", x, axis, dtype, options)[0]
 
 
-def _call(
-    name: str, x: ArrayLike, axis: Axis, dtype: DTypeLike | None, given: Options, **rest: object
-) -> list[jax.Array]:
-    options = {name: _option(name, value) for name, value in given.items() if value is not None}
-    if isinstance(x, np.ma.MaskedArray):
-        visible = ~np.ma.getmaskarray(x)
-        options["where"] = jnp.asarray(options.get("where", True), bool) & visible
-        x = x.data
-    array = _as_array("x", x)
-    if isinstance(b := options.get("b"), jax.Array):
-        array = jnp.broadcast_to(array, jnp.broadcast_shapes(array.shape, b.shape))
-    request = make_request(name, axis, dtype)
-    # Without JAX's 64-bit mode, integers give float32.
-    default = fused_operation(name).result_dtype([array.dtype.name])
-    result_dtype = jax.dtypes.canonicalize_dtype(jnp.dtype(request.dtype or default))
-    axes = reduced_axes(request.axis, array.ndim)
-    return list(run(*split_call(name, (array,), axes, options, dtype=result_dtype, **rest)))
+def log_prob(
+    x: ArrayLike,
+    indices: ArrayLike,
+    axis: int = -1,
+    *,
+    ignore_index: int = -100,
+    return_entropy: bool = False,
+    softcap: ArrayLike | None = None,
+    temperature: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    batch_invariant: bool = False,
+    dtype: DTypeLike | None = None,
+) -> jax.Array | tuple[jax.Array, jax.Array]:
+    """As `numba_softmax.log_prob`."""
+    check_class_axis(axis)
+    options = logit_options(
+        softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
+    )
+    options |= target_options("indices", indices, ignore_index)
+    if not flag("return_entropy", return_entropy):
+        return call("log_prob", x, axis, dtype, options)[0]
 
-
-def _option(name: str, value: object) -> jax.Array | float:
-    if isinstance(value, int | float | np.generic):
-        return value if name == "ignore_index" else checked_scalar(name, value)
-    array = _as_array(name, operand(name, value) if np.ma.isMaskedArray(value) else value)
-    if name in ("scale", "softcap", "label_smoothing") and array.ndim:
-        raise TypeError(f"{name} must be a real number; got an array of shape {array.shape}")
-    return array
-
-
-def _as_array(name: str, value: object) -> jax.Array:
-    if isinstance(value, jax.Array):
-        check_type(name, value.dtype.name)
-        return value
-    array = as_numpy(name, value, "x")
-    check_type(name, array.dtype.name)
-    return jnp.asarray(array.astype(array.dtype.newbyteorder("="), copy=False))
+    log_p, row_entropy = call("log_prob", x, axis, dtype, options, row_outputs=("entropy",))
+    if batch_invariant:
+        # The entropy's sums round differently from those of `log_softmax`. So the value comes from
+        # a second call, while the gradient still comes from the first.
+        constant = jax.lax.stop_gradient
+        value = constant(call("log_prob", x, axis, dtype, options)[0])
+        log_p = jnp.where(jnp.isfinite(log_p), value - (constant(log_p) - log_p), log_p)
+    return log_p, row_entropy

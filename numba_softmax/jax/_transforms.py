@@ -23,7 +23,7 @@ Outputs = list[jax.Array]
 
 @partial(jax.jit, static_argnums=0)
 def run(call: Call, arrays: Sequence[jax.Array]) -> Outputs:
-    """Return a call's outputs. A gradient flows only from the first."""
+    """Return a call's outputs. Gradients flow only from those in `call.upstream_names`."""
     names = ("x", *call.array_names)
 
     @jax.custom_vjp
@@ -39,13 +39,15 @@ def run(call: Call, arrays: Sequence[jax.Array]) -> Outputs:
         residuals = _Residuals(saved.arrays, saving, tuple(saved.types.items()), wanted)
         return outputs[: len(call.output_names)], residuals
 
-    def backward(residuals: _Residuals, upstreams: Outputs) -> tuple[jax.Array | None, ...]:
+    def backward(residuals: _Residuals, of_outputs: Outputs) -> tuple[jax.Array | None, ...]:
         wanted = residuals.wanted
-        if isinstance(upstreams[0], SymbolicZero):
+        pairs = zip(call.upstream_names, of_outputs, strict=False)
+        upstreams = {name: each for name, each in pairs if not isinstance(each, SymbolicZero)}
+        if not upstreams:
             return (None,) * len(names)
         saved = Saved(residuals.call, dict(residuals.types), residuals.arrays)
         rule = kernel_gradients if FROM_KERNELS.issuperset(wanted) else composed_gradients
-        gradients = rule(_JAX, saved, upstreams[0], wanted)
+        gradients = rule(_JAX, saved, upstreams, wanted)
         return tuple(gradients[name] if name in wanted else None for name in names)
 
     differentiable.defvjp(forward, backward, symbolic_zeros=True)

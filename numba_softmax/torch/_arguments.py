@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from .._autodiff.calls import Call
-from .._problem.option_values import checked_scalar
+from .._autodiff.saved import LOSSES
+from .._problem.option_values import checked_scalar, flag
 from .._problem.options import Options
 
 Dim = int | Sequence[int] | None
@@ -21,23 +22,54 @@ def logit_options(
     causal: bool = False,
     temperature: Tensor | float | None = None,
     sinks: Tensor | float | None = None,
+    batch_invariant: bool = False,
 ) -> Options:
     """Return those that are not at their defaults. `make_call` checks them."""
-    if scale is softcap is bias is where is temperature is sinks is None and causal is False:
+    no_flags = causal is batch_invariant is False
+    if scale is softcap is bias is where is temperature is sinks is None and no_flags:
         return {}
     options = {"scale": scale, "softcap": softcap}
     for name, value in options.items():
         if isinstance(value, Tensor):
             raise TypeError(f"{name} must be a number, which gets no gradient; got a tensor")
     options |= {"bias": bias, "where": where, "temperature": temperature, "sinks": sinks}
-    if causal is not False and (causal is True or checked_scalar("causal", causal)):
-        options["causal"] = True
+    for name, value in (("causal", causal), ("batch_invariant", batch_invariant)):
+        if is_set(name, value):
+            options[name] = True
     return {name: value for name, value in options.items() if value is not None}
 
 
-def check_input(x: Tensor) -> None:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"input must be a tensor; got {type(x).__name__}")
+def is_set(name: str, value: object) -> bool:
+    return value is True or (value is not False and flag(name, value))
+
+
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor; got {type(value).__name__}")
+
+
+def target_tensor(name: str, target: Tensor | int, x: Tensor) -> Tensor:
+    if isinstance(target, int):
+        return torch.full((), target, device=x.device)
+    if not isinstance(target, Tensor):
+        raise TypeError(f"{name} must be a tensor or a number; got {type(target).__name__}")
+    return target
+
+
+def loss_options(
+    target: Tensor, weight: Tensor | None, ignore_index: int, label_smoothing: float, z_loss: float
+) -> tuple[str, Options]:
+    """Return the operation that a cross entropy with these targets is, and these options of it."""
+    options: Options = {"targets": target, "ignore_index": ignore_index}
+    if target.is_floating_point():
+        options = {"probabilities": target}
+    if weight is not None:
+        options["weight"] = weight
+    if label_smoothing != 0:
+        options["label_smoothing"] = label_smoothing
+    if z_loss != 0:
+        options["z_loss"] = z_loss
+    return "soft_cross_entropy" if target.is_floating_point() else "cross_entropy", options
 
 
 def make_call(
@@ -48,7 +80,7 @@ def make_call(
     dtype: torch.dtype | None,
     reduction: str = "none",
 ) -> tuple[Call, list[Tensor]]:
-    check_input(x)
+    check_tensor("input", x)
     tensors = [x]
     scalars = []
     tensor_names = []
@@ -83,5 +115,5 @@ def _default_dtype(name: str, x: Tensor) -> torch.dtype | None:
         return None
     if x.is_cuda:
         return torch.float32 if torch.is_autocast_enabled("cuda") else None
-    is_widened = name == "cross_entropy" and x.is_cpu and torch.is_autocast_enabled("cpu")
+    is_widened = name in LOSSES and x.is_cpu and torch.is_autocast_enabled("cpu")
     return torch.float32 if is_widened else None

@@ -5,7 +5,7 @@
 | nothing is differentiated | `run_directly` |
 | plain reverse mode | `_Eager` |
 | forward mode, or a `torch.func` transform | `_Transformable` |
-| compiling, exporting, tracing, or tensors that are not plain memory | the operator |
+| compiling, exporting, tracing, tensors that are not plain memory, or a group | the operator |
 
 An operator costs many times a launch, and so is used only where nothing else will do.
 """
@@ -24,7 +24,7 @@ from torch.autograd import forward_ad
 
 from .._autodiff.batching import run_batched
 from .._autodiff.calls import Call
-from .._autodiff.composed import composed_gradients, result_tangent
+from .._autodiff.composed import composed_gradients, output_tangents
 from .._autodiff.kernel_gradients import backward_call, backward_operands, kernel_gradients
 from .._autodiff.saved import (
     DIFFERENTIABLE,
@@ -37,8 +37,8 @@ from .._autodiff.saved import (
     what_to_keep,
     with_outputs_to_save,
 )
-from ._direct import run_directly
-from ._operator import acc_dtype, call_of, operator, run_as_operator, too_old_to_transform
+from ._direct import acc_dtype, run_directly
+from ._operator import call_of, operator, run_as_operator, too_old_to_transform
 
 Context = Any  # Autograd's `ctx`, which takes any attribute.
 Gradients = tuple[Tensor | None, ...]
@@ -49,6 +49,8 @@ _CAN_BREAK_GRAPH = torch.__version__ >= (2, 13)  # In 2.9, `jacrev` gives zeros 
 def run(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     """Return a call's outputs. More may follow those that it asks for."""
     if is_transformed():
+        if call.group:
+            raise TypeError("a call with a group has no forward mode, and none of torch.func")
         if not _needs_derivative_rules():
             return _run_operator(call, tensors)
         if torch.compiler.is_compiling():  # It would trace `forward` alone, and lose the rules.
@@ -56,7 +58,7 @@ def run(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
                 return [too_old_to_transform(torch.empty(()))]
             return torch.compiler.disable(_run_transformed)(call, tensors)
         return _run_transformed(call, tensors)
-    if not is_eager(tensors):
+    if call.group or not is_eager(tensors):
         return _run_operator(call, tensors)
     if torch.is_grad_enabled():
         for tensor in tensors:
@@ -129,8 +131,12 @@ def _stash(ctx: Context, saved: Saved, wanted: tuple[str, ...], outputs: Sequenc
     ctx.save_for_backward(*arrays.values())
     ctx.without_tensors = call, types, tuple(arrays), wanted
     if len(outputs) > 1:
-        ctx.mark_non_differentiable(*outputs[1:])
-        ctx.set_materialize_grads(False)
+        _mark_row_outputs(ctx, call, outputs)
+
+
+def _mark_row_outputs(ctx: Context, call: Call, outputs: Sequence[Tensor]) -> None:
+    ctx.mark_non_differentiable(*outputs[len(call.upstream_names) :])
+    ctx.set_materialize_grads(False)
 
 
 def _unstash(ctx: Context) -> tuple[Saved, tuple[str, ...]]:
@@ -144,15 +150,17 @@ def _is_final(upstream: Tensor) -> bool:
 
 
 def _gradients(
-    saved: Saved, wanted: tuple[str, ...], upstream: Tensor | None
+    saved: Saved, wanted: tuple[str, ...], of_outputs: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
     """Return a gradient, or None, for each of the call's tensors."""
     call = saved.call
-    if upstream is None:
+    pairs = zip(call.upstream_names, of_outputs, strict=False)
+    upstreams = {name: upstream for name, upstream in pairs if upstream is not None}
+    if not upstreams:
         return [None] * (1 + len(call.array_names))
-    has_kernels = _is_final(upstream) and FROM_KERNELS.issuperset(wanted)
+    has_kernels = all(map(_is_final, upstreams.values())) and FROM_KERNELS.issuperset(wanted)
     rule = kernel_gradients if has_kernels else composed_gradients
-    gradients = rule(_TORCH, saved, upstream, wanted)
+    gradients = rule(_TORCH, saved, upstreams, wanted)
     return [gradients[name] if name in wanted else None for name in ("x", *call.array_names)]
 
 
@@ -194,17 +202,17 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
         ctx.types = types_of(call, tensors, steps.wanted)
         if not call.row_outputs:
             return outputs[0]
-        ctx.mark_non_differentiable(*outputs[1:])
+        _mark_row_outputs(ctx, call, outputs)
         return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Context, upstream: Tensor, *_: Tensor) -> Gradients:
+    def backward(ctx: Context, upstream: Tensor, *others: Tensor | None) -> Gradients:
         forward, wanted, kept, backward, pick = ctx.steps
         if backward and _is_final(upstream) and is_eager((upstream,)):
             (gradient,) = run_directly(backward, pick((upstream, *ctx.saved_tensors)))
             return None, gradient, *[None] * len(forward.array_names)
         saved = Saved(forward, ctx.types, dict(zip(kept, ctx.saved_tensors, strict=True)))
-        return None, *_gradients(saved, wanted, upstream)
+        return None, *_gradients(saved, wanted, (upstream, *others))
 
 
 # `Function.apply` only looks for `torch.func` transforms, as `run` has, and then calls this.
@@ -232,8 +240,8 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
         ctx.set_materialize_grads(False)
 
     @staticmethod
-    def backward(ctx: Context, upstream: Tensor | None, *_: Tensor | None) -> Gradients:
-        return None, *_gradients(*_unstash(ctx), upstream)
+    def backward(ctx: Context, *upstreams: Tensor | None) -> Gradients:
+        return None, *_gradients(*_unstash(ctx), upstreams)
 
     @staticmethod
     def jvp(ctx: Context, _: None, *tangents: Tensor | None) -> Gradients:
@@ -245,8 +253,8 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
         with forward_ad._set_fwd_grad_enabled(True):
             arrays = saved.arrays.items()
             primals = {name: forward_ad.unpack_dual(each).primal for name, each in arrays}
-            tangent = result_tangent(_TORCH, saved._replace(arrays=primals), given, ctx.dtype)
-        return tangent, *[None] * (ctx.output_count - 1)
+            of_outputs = output_tangents(_TORCH, saved._replace(arrays=primals), given, ctx.dtype)
+        return *of_outputs, *[None] * (ctx.output_count - len(of_outputs))
 
     @staticmethod
     def vmap(
@@ -278,7 +286,7 @@ def _keep_for_operator(ctx: Context, inputs: tuple[Any, ...], output: Sequence[T
 def _operator_backward(ctx: Context, upstreams: Sequence[Tensor | None]) -> tuple[Any, ...]:
     # PyTorch takes an empty list of numbers for one of tensors, and wants a list back for it.
     others = [[] if needs == [] else None for needs in ctx.needs_input_grad[1:]]  # type: ignore[var-annotated]
-    return _gradients(*_unstash(ctx), upstreams[0]), *others
+    return _gradients(*_unstash(ctx), upstreams), *others
 
 
 def _batched_operator(

@@ -13,10 +13,12 @@ from torch import Tensor
 
 from .._arrays.torch import LIBRARY
 from .._autodiff.calls import Call
+from .._operations.fused import fused_operation
 from .._problem.layout import VECTOR_BYTES
 from .._problem.options import Options
 from .._runtime import dispatch
 from .._runtime.prepared import Prepared, prepare
+from .._support.dtypes import accumulator_type, name_of
 
 _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # A CPU build has none.
 
@@ -82,6 +84,28 @@ def run_checked(call: Call, tensors: Sequence[Tensor], out: Tensor | None = None
         row_outputs=call.row_outputs,
         reduction=call.reduction,
     )
+
+
+def total_of_rows(
+    reduction: str, losses: Tensor, weights: Tensor | None, dtype: torch.dtype
+) -> list[Tensor]:
+    """Return the sum of the rows' losses, or their mean and the sum of their `weights`."""
+    axes = tuple(range(losses.ndim))
+    if reduction == "sum":
+        return run_checked(Call("sum", axes, dtype), [losses])
+    return run_checked(Call("mean", axes, dtype, row_outputs=("divisor",)), [losses, weights])
+
+
+def acc_dtype(*dtypes: torch.dtype) -> torch.dtype:
+    """Return the type that the kernels work in, for operands of these types."""
+    return getattr(torch, accumulator_type(map(name_of, dtypes)))
+
+
+def result_dtype(call: Call, tensors: Sequence[Tensor]) -> torch.dtype:
+    names = ("input",) * call.input_count(tensors) + call.array_names
+    pairs = zip(names, tensors, strict=True)
+    dtypes = [name_of(tensor.dtype) for name, tensor in pairs if name in ("input", "y")]
+    return call.dtype or getattr(torch, fused_operation(call.name).result_dtype(dtypes))
 
 
 @lru_cache(4096)

@@ -8,21 +8,26 @@ from torch import Tensor
 
 from .._autodiff.calls import Call, row_shape
 from .._operations.fused import fused_operation
+from .._operations.fusion import FLAGS
 from .._problem.option_values import checked_scalar
-from .._problem.shapes import reduced_axes
-from .._support.dtypes import accumulator_type, name_of
-from ._direct import run_checked
+from .._problem.shapes import LIKE_THE_RESULT, reduced_axes
+from ._direct import acc_dtype, result_dtype, run_checked
+from ._ranks import run_over_ranks
 
-_SCHEMA = (
-    "(Tensor[] tensors, str name, int[] dims, ScalarType? dtype, str scalar_names, "
-    "float[] scalars, str tensor_names, bool keepdim, str row_outputs, str reduction)"
-    " -> Tensor[]"
+CALL_SCHEMA = (
+    "str name, int[] dims, ScalarType? dtype, str scalar_names, float[] scalars, "
+    "str tensor_names, bool keepdim, str row_outputs, str reduction, str group"
 )
+_SCHEMA = f"(Tensor[] tensors, {CALL_SCHEMA}) -> Tensor[]"
 
 
 def run_as_operator(call: Call, tensors: Sequence[Tensor]) -> list[Tensor]:
-    return operator(
-        list(tensors),
+    return operator(list(tensors), *arguments_of(call))
+
+
+def arguments_of(call: Call) -> tuple[Any, ...]:
+    """Return a call in the form of `CALL_SCHEMA`."""
+    return (
         call.name,
         [call.axis] if isinstance(call.axis, int) else list(call.axis),
         call.dtype,
@@ -32,6 +37,7 @@ def run_as_operator(call: Call, tensors: Sequence[Tensor]) -> list[Tensor]:
         call.keepdims,
         " ".join(call.row_outputs),
         call.reduction,
+        call.group,
     )
 
 
@@ -45,32 +51,27 @@ def call_of(
     keepdim: bool,
     row_outputs: str,
     reduction: str,
+    group: str,
 ) -> Call:
-    """Return the call that the operator's arguments after its tensors stand for."""
+    """Undo `arguments_of`."""
     pairs = zip(scalar_names.split(), scalars, strict=True)
     return Call(
         name,
         tuple(dims),
         dtype,
-        scalars=tuple((option, True if option == "causal" else value) for option, value in pairs),
+        scalars=tuple((option, True if option in FLAGS else value) for option, value in pairs),
         array_names=tuple(tensor_names.split()),
         keepdims=keepdim,
         row_outputs=tuple(row_outputs.split()),
         reduction=reduction,
+        group=group,
     )
-
-
-def acc_dtype(*dtypes: torch.dtype) -> torch.dtype:
-    """Return the type that the kernels work in, for operands of these types."""
-    return getattr(torch, accumulator_type(map(name_of, dtypes)))
 
 
 def _empty_result(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     """The operator allocates its result itself, so that its strides are those it has promised."""
-    inputs = tensors[: call.input_count(tensors)]
-    x = inputs[-1]
-    names = [name_of(each.dtype) for each in inputs]
-    dtype = call.dtype or getattr(torch, fused_operation(call.name).result_dtype(names))
+    x = tensors[call.input_count(tensors) - 1]
+    dtype = result_dtype(call, tensors)
     if not fused_operation(call.name).per_row:
         return torch.empty_like(x, dtype=dtype)
     return x.new_empty(_row_output_shape(call, x) if call.reduction == "none" else (), dtype=dtype)
@@ -83,16 +84,18 @@ def _row_output_shape(call: Call, x: Tensor) -> list[int]:
 
 @torch.library.custom_op("numba_softmax::call", mutates_args=(), schema=_SCHEMA)
 def operator(tensors: list[Tensor], *arguments: Any) -> list[Tensor]:
-    call = call_of(*arguments)
-    scalars = tuple((name, _checked(name, value)) for name, value in call.scalars)
-    return run_checked(call._replace(scalars=scalars), tensors, _empty_result(call, tensors))
+    call = with_checked_scalars(call_of(*arguments))
+    if call.group:
+        return run_over_ranks(call, tensors)
+    return run_checked(call, tensors, _empty_result(call, tensors))
 
 
-def _checked(name: str, value: float) -> float:
-    """A traced call cannot check its numbers."""
-    if name in ("scale", "softcap", "temperature", "label_smoothing"):
-        return checked_scalar(name, value)
-    return value
+def with_checked_scalars(call: Call) -> Call:
+    """A call cannot check its numbers while it is traced."""
+    for name, value in call.scalars:
+        if name in ("scale", "softcap", "temperature", "label_smoothing", "z_loss"):
+            checked_scalar(name, value)
+    return call
 
 
 @operator.register_fake
@@ -105,7 +108,9 @@ def _outputs_without_values(tensors: list[Tensor], *arguments: Any) -> list[Tens
     for name in call.output_names[1:]:
         is_total = name == "divisor" and call.reduction != "none"
         shape = () if is_total else _row_output_shape(call, inputs[0])
-        outputs.append(result.new_empty(shape, dtype=result.dtype if name == "sign" else dtype))
+        outputs.append(
+            result.new_empty(shape, dtype=result.dtype if name in LIKE_THE_RESULT else dtype)
+        )
     return outputs
 
 

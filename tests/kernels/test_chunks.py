@@ -107,3 +107,18 @@ def test_a_forced_kernel_has_the_limits_of_the_whole_row():
     check("softmax", logits(100), kernel="block")
     with pytest.raises(ValueError, match='kernel="warp" cannot serve 1 rows of 2000'):
         ns.softmax(logits(2000), kernel="warp")
+
+
+def test_the_states_of_entropy_and_the_divergences():
+    x, y, indices = logits((2, 150)), logits((2, 150), seed=1), np.array([149, -100])
+    log_p, entropy = ns.log_prob(x, indices, return_entropy=True, device="cuda")
+    assert_right(log_p, "log_prob", x, indices)
+    assert_right(entropy[:1], "entropy", x[:1])
+    check("js_divergence", x, y, where=y > -2)
+    assert not check("kl_divergence", x, x).any()
+
+
+@pytest.mark.exhaustive
+def test_probabilities_as_targets_in_split_rows():
+    x = logits((2, 150))
+    check("cross_entropy", x, ns.softmax(-x), label_smoothing=0.1, z_loss=0.01)

@@ -60,3 +60,33 @@ def test_values_that_a_gpu_cannot_check_spoil_their_row(target, monkeypatch):
     temperature = f32([1, 1, 1, 0, -1, 1])[:, None]
     losses = target.call("cross_entropy", x, targets, temperature=temperature, reduction="none")
     assert np.isnan(losses).tolist() == [True] * 5 + [False]
+
+
+WHERE = np.arange(4 * 45).reshape(2, 2, 45) % 7 != 3
+WHERE[0, 1] = False
+PROBABILITIES = np.exp(logits((2, 2, 45), seed=2)) / 300  # They need not sum to 1.
+
+
+@pytest.mark.parametrize("targets", [TARGETS, PROBABILITIES], ids=["indices", "probabilities"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        case({"z_loss": 0.1, "label_smoothing": 0.2, "weight": WEIGHT, "where": WHERE}, quick=True),
+        case({"z_loss": 0.1, "softcap": 3.0, "temperature": 0.6}, quick=False),
+        case({"where": WHERE}, quick=False),
+        case({"label_smoothing": 0.3, "reduction": "mean"}, quick=False),
+    ],
+)
+def test_probabilities_z_loss_and_hidden_classes(target, targets, options):
+    x = logits((2, 2, 45))
+    if "where" in options:
+        x[~WHERE] = np.nan
+    target.check("cross_entropy", x, targets, **{"reduction": "none"} | options)
+
+
+@pytest.mark.exhaustive
+def test_probabilities_along_columns_and_where_they_are_zero(target):
+    x = logits((45, 20))
+    probabilities = np.exp(logits((45, 20), np.float16, seed=2) / 4)
+    x[3], probabilities[3] = -INF, 0
+    assert np.isfinite(target.check("cross_entropy", x, probabilities, axis=0))

@@ -3,45 +3,25 @@
 import numpy as np
 import pytest
 
-from numba_softmax._api.entropy import entropy
+import numba_softmax as ns
 
 from ..reference import logits
-from ..targets import SIMULATED, Mirror
 from ..tiers import exhaustive
 
 INF = np.inf
 NAN = np.nan
 
 
-def run(target, x, axis=-1, **options):
-    if target.name != "cpu" and not SIMULATED:
-        x = Mirror(x)
-        options = {k: Mirror(v) if np.ndim(v) else v for k, v in options.items()}
-    return np.asarray(entropy(x, axis, **options, **target.run_arguments))
-
-
-def exact(x, axis=-1, softcap=None, temperature=1, where=True):
-    z = x.astype(np.longdouble)
-    z = softcap * np.tanh(z / softcap) if softcap else z
-    z = np.sort(np.moveaxis(np.where(where, z / temperature, -INF), axis, -1))
-    gaps = z[..., -1:] - z[..., :-1]
-    terms = np.exp(-gaps)
-    rest = terms.sum(-1)
-    return np.log1p(rest) + (np.where(terms > 0, gaps, 0) * terms).sum(-1) / (1 + rest)
-
-
-@pytest.mark.parametrize(("dtype", "rtol"), [("float32", 2e-5), exhaustive("float64", 1e-12)])
+@pytest.mark.parametrize("dtype", ["float32", exhaustive("float64")])
 @pytest.mark.parametrize(
     ("shape", "axis"), [((3, 203), 1), ((2, 9001), 1), exhaustive((70, 20), 0)]
 )
-def test_flat_and_peaked_rows(target, shape, axis, dtype, rtol):
+def test_flat_and_peaked_rows(target, shape, axis, dtype):
     x = logits(shape).astype(dtype)
     if target.name != "cpu":
         x = x[:, :1001].copy()
     x[1, -7] = x.max() + 40
-    result = run(target, x, axis)
-    assert result.dtype == dtype
-    np.testing.assert_allclose(result, exact(x, axis), rtol=rtol)
+    assert target.check("entropy", x, axis=axis).dtype == dtype
 
 
 def test_known_and_special_rows(target):
@@ -58,7 +38,7 @@ def test_known_and_special_rows(target):
         ([-INF] * 4, NAN),
         strict=True,
     )
-    result = run(target, np.array(rows, np.float32))
+    result = target.call("entropy", np.array(rows, np.float32))
     np.testing.assert_allclose(result, expected, rtol=2e-5)
     assert not np.signbit(result[:6]).any()
 
@@ -70,15 +50,14 @@ def test_options_and_half_precision(target):
     x[2] = NAN
     where[3] = False
     options = {"softcap": 5.0, "temperature": 0.5}
-    result = run(target, x, where=where, **options)
+    result = target.check("entropy", x, where=where, **options)
     assert result.dtype == np.float32
-    expected = [*exact(x[:2], where=where[:2], **options), NAN, 0]
-    np.testing.assert_allclose(result, expected, rtol=2e-5)
+    np.testing.assert_array_equal(result[2:], [NAN, 0])
 
 
 @pytest.mark.exhaustive
 def test_masked_array_and_out():
     x = np.ma.array([[0, 9, 0], [1, 2, 3], [-INF] * 3], mask=[[0, 1, 0], [1, 1, 1], [0, 0, 0]])
     out = np.empty(3, np.float32)
-    assert entropy(x, out=out, device="cpu") is out
+    assert ns.entropy(x, out=out, device="cpu") is out
     np.testing.assert_allclose(out, [np.log(2), 0, 0], rtol=2e-5)

@@ -45,6 +45,9 @@ def driver_loop(workspace: Workspace, first: int, end: int) -> None:
                 push(workspace, n, header.parts)
         elif mode == APPLY:
             copy_state(workspace, panel, to_stack=True)
+        elif header.reduces and header.is_ignored:
+            header.elements = 0  # This gives the state of an empty row.
+            run_step(workspace, REDUCE)
         elif header.reduces:
             for n, tile in enumerate(tiles):
                 load_tile(workspace, tile)
@@ -83,6 +86,13 @@ def load_panel(workspace: Workspace, panel: int) -> None:
         operand.panel_address = operand.tile_address
     convert(workspace, ROW_INPUT)
 
+    header.is_ignored = header.ignore_index != 0
+    if header.ignore_index:
+        targets = operand_in(workspace, header.targets).view_address
+        ignore_index = load_float64(operand_in(workspace, header.ignore_index).view_address, 0)
+        for r in range(rows):
+            header.is_ignored &= load_float64(targets, r) == ignore_index
+
 
 @subroutine
 def load_tile(workspace: Workspace, tile: int) -> None:
@@ -118,7 +128,7 @@ def push(workspace: Workspace, n: int, count: int) -> None:
 def finalize(workspace: Workspace, stores_row_outputs: bool) -> None:
     header = header_at(workspace)
     for k in range(header.operands):
-        if header.targets and operand_in(workspace, k).role == ELEMENT_INPUT:
+        if header.reads_target and operand_in(workspace, k).role == ELEMENT_INPUT:
             gather_targets(workspace, k)
     run_step(workspace, FINALIZE)
     if stores_row_outputs:
@@ -136,7 +146,7 @@ def gather_targets(workspace: Workspace, k: int) -> None:
     operand.view_pitch = operand.itemsize
     for r in range(header.rows):
         target = load_float64(targets, r)
-        if 0 <= target < header.length:
+        if 0 <= target < header.length and not header.is_ignored:
             offset = r * operand.row_stride + int(target) * operand.element_stride
             source = operand.panel_address + offset
             call_c(operand.converter, (source, 0, 0, view + r * operand.itemsize, 0, 0, 1, 1))
@@ -162,8 +172,11 @@ def convert(workspace: Workspace, role: int) -> None:
         inner, stride = elements if is_along else rows
         memory = operand.tile_address, pitch, stride
         buffer = workspace + operand.buffer, inner * operand.itemsize, operand.itemsize
-        operand.view_address, operand.view_pitch, _ = memory if operand.is_direct else buffer
-        if operand.role == role and not operand.is_direct:
+        # The steps discard what they compute for an ignored row, so its buffer may hold anything.
+        is_skipped = operand.role == ELEMENT_INPUT and header.is_ignored != 0
+        is_direct = operand.is_direct != 0 and not is_skipped
+        operand.view_address, operand.view_pitch, _ = memory if is_direct else buffer
+        if operand.role == role and not is_direct and not is_skipped:
             is_input = role in (ROW_INPUT, ELEMENT_INPUT)
             source, target = (memory, buffer) if is_input else (buffer, memory)
             call_c(operand.converter, (*source, *target, outer, inner))

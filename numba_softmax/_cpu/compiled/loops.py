@@ -5,7 +5,6 @@
 
 from ..._operations.interface import Function, Real, Sums
 from ..._plan.table import CPU_ROW_RUN
-from ..._support.dtypes import DTYPES
 from ..workspace import CACHE_LINE, Steps
 from .intrinsics import (
     add_in_any_order,
@@ -52,26 +51,25 @@ def for_each_element(unit: Steps, body: Function, *, reads: int = 0, updates: in
     return jit(along if unit.along else across)
 
 
-def sum_of_elements(unit: Steps, terms: Function, zeros: Sums) -> Function:
-    """Return `loop(tile)`, which adds `terms(max, tile, r, i, row)` to each row's running sums."""
+def sum_of_elements(unit: Steps, terms: Function, zeros: Sums, like_maxima: Numbers) -> Function:
+    """Return `loop(tile)`, which adds `terms(maxima, tile, r, i, row)` to each row's sums."""
     read_options = row_options_reader(unit)
     load = fields_loader(unit.acc_dtype)
     store = fields_storer(unit.acc_dtype)
     max_field = unit.fields.max
     sums_field = unit.fields.sums
-    like_max = (DTYPES[unit.acc_dtype].type(0),)
 
     def along(tile: Tile) -> None:
         for r in range(tile.rows):
             row = read_options(tile, r, 0)
-            (row_max,) = load(like_max, tile.fields, max_field, r)
+            maxima = load(like_maxima, tile.fields, max_field, r)
             sums = load(zeros, tile.fields, sums_field, r)
             for first in range(0, tile.elements, CPU_ROW_RUN):
                 end = min(first + CPU_ROW_RUN, tile.elements)
                 _prefetch_next_tile(tile, r, first, end)
                 of_run = zeros
                 for i in range(first, end):
-                    of_run = add_in_any_order(of_run, terms(row_max, tile, r, i, row))
+                    of_run = add_in_any_order(of_run, terms(maxima, tile, r, i, row))
                 sums = add_in_any_order(sums, of_run)
             store(sums, tile.fields, sums_field, r)
 
@@ -82,9 +80,9 @@ def sum_of_elements(unit: Steps, terms: Function, zeros: Sums) -> Function:
                 _prefetch_next_tile(tile, i, first, end)
                 for r in range(first, end):
                     row = read_options(tile, r, 0)
-                    (row_max,) = load(like_max, tile.fields, max_field, r)
+                    maxima = load(like_maxima, tile.fields, max_field, r)
                     sums = load(zeros, tile.fields, sums_field, r)
-                    sums = add_in_any_order(sums, terms(row_max, tile, r, i, row))
+                    sums = add_in_any_order(sums, terms(maxima, tile, r, i, row))
                     store(sums, tile.fields, sums_field, r)
 
     return jit(along if unit.along else across)

@@ -6,7 +6,6 @@ from ..._operations.interface import (
     Fold,
     Function,
     OptionValues,
-    Real,
     Reduction,
     RowOp,
     RowStats,
@@ -18,7 +17,7 @@ from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE, Steps
 from .elementary import cpu_math
 from .intrinsics import fields_loader, fields_storer, header_at, max_in_any_order, operands_field
 from .jit import jit
-from .loops import for_each_element, sum_of_elements
+from .loops import Numbers, for_each_element, sum_of_elements
 from .views import Tile, element_reader, entry_reader, row_options_reader, view_reader, view_writer
 
 Nothing = tuple[()]  # A loop's tuple that its body has no use for.
@@ -101,8 +100,10 @@ def _reducer(unit: Steps, reduction: Reduction) -> Function:
 
 
 def _summer(unit: Steps, reduction: Reduction, summation: Summation) -> Function:
-    has_max = reduction.rescale is not None
+    has_two_maxima = summation.has_two_maxima
+    has_max = reduction.rescale is not None or has_two_maxima
     lowest = reduction.identity[0]
+    no_maxima = (lowest,) * (1 + has_two_maxima)
     start = summation.start
     accumulate = summation.accumulate
     to_state = summation.to_state
@@ -114,25 +115,31 @@ def _summer(unit: Steps, reduction: Reduction, summation: Summation) -> Function
     sums_field = unit.fields.sums
 
     def raise_max(
-        so_far: tuple[Real], constant: Nothing, tile: Tile, r: int, i: int, row: OptionValues
-    ) -> tuple[Real]:
-        return (max_in_any_order(so_far[0], read_element(tile, r, i)[0], lowest),)
+        so_far: Numbers, constant: Nothing, tile: Tile, r: int, i: int, row: OptionValues
+    ) -> Numbers:
+        element = read_element(tile, r, i)
+        first = max_in_any_order(so_far[0], element[0], lowest)
+        if has_two_maxima:
+            return first, max_in_any_order(so_far[1], element[1], lowest)
+        return (first,)
 
-    def terms(row_max: Real, tile: Tile, r: int, i: int, row: OptionValues) -> Sums:
+    def terms(maxima: Numbers, tile: Tile, r: int, i: int, row: OptionValues) -> Sums:
+        row_max = maxima if has_two_maxima else maxima[0]
         return accumulate(zeros, read_element(tile, r, i), row_max, row)
 
     find_maxima = for_each_element(unit, jit(raise_max), updates=max_field)
-    add_up = sum_of_elements(unit, jit(terms), zeros)
+    add_up = sum_of_elements(unit, jit(terms), zeros, no_maxima)
 
     def reduce(tile: Tile, top_of_stack: int) -> None:
         for r in range(tile.rows):
-            store((lowest,), tile.fields, max_field, r)
+            store(no_maxima, tile.fields, max_field, r)
             store(start, tile.fields, sums_field, r)
         if has_max:
-            find_maxima(tile, (), (lowest,))
+            find_maxima(tile, (), no_maxima)
         add_up(tile)
         for r in range(tile.rows):
-            (row_max,) = load((lowest,), tile.fields, max_field, r)
+            maxima = load(no_maxima, tile.fields, max_field, r)
+            row_max = maxima if has_two_maxima else maxima[0]
             sums = load(start, tile.fields, sums_field, r)
             store(to_state(row_max, sums), tile.fields, top_of_stack, r)
 

@@ -114,9 +114,8 @@ def _single_loader(config: KernelConfig, operand: int) -> Function:
     @device
     def load(i: int, params: Params, view: RowView, values: Fragment) -> None:
         index, in_bounds = locate(view, i)
-        values[operand, 0, body_size + i] = read(
-            address(params, view.origins, index, 0), in_bounds
-        )[0]
+        loaded = read(address(params, view.origins, index, 0), in_bounds & view.is_read)
+        values[operand, 0, body_size + i] = loaded[0]
 
     return load
 
@@ -164,8 +163,9 @@ def _single_preparer(config: KernelConfig, prepare: ElementFunction) -> Function
     @device
     def prepare_single(i: int, params: Params, view: RowView, values: Fragment) -> None:
         index, in_bounds = locate(view, i)
-        entries = read_entries(params, view, index, 0, in_bounds)
-        prepare_element(0, body_size + i, in_bounds, entries, view.options, values)
+        is_loaded = in_bounds & view.is_read
+        entries = read_entries(params, view, index, 0, is_loaded)
+        prepare_element(0, body_size + i, is_loaded, entries, view.options, values)
 
     return prepare_single
 

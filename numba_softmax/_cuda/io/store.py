@@ -46,7 +46,7 @@ def body_storer(config: KernelConfig) -> Function:
     locate = vector_locator(config)
     address = element_addresser(config, config.operation.out_index)
     read_entries = entries_reader(config, output, config.vector_size)
-    write = _result_writer(config, config.vector_size)
+    write = _vector_writer(config)
 
     @device
     def result(
@@ -69,9 +69,9 @@ def body_storer(config: KernelConfig) -> Function:
         v: int, params: Params, view: RowView, fragment: int, values: Fragment, stats: RowStats
     ) -> None:
         index, in_bounds, _ = locate(params, view, fragment, v)
-        entries = read_entries(params, view, index, 0, in_bounds)
+        entries = read_entries(params, view, index, 0, in_bounds & view.is_read)
         to = address(params, view.origins, index, 0)
-        write(to, in_bounds, results(v, values, stats, entries, view.options))
+        write(params, to, in_bounds, results(v, values, stats, entries, view.options))
 
     return unroll(store, config.vectors)
 
@@ -92,7 +92,7 @@ def head_tail_storer(config: KernelConfig) -> Function:
     @device
     def store(i: int, params: Params, view: RowView, values: Fragment, stats: RowStats) -> None:
         index, in_bounds = locate(view, i)
-        entry = read_entries(params, view, index, 0, in_bounds)[0]
+        entry = read_entries(params, view, index, 0, in_bounds & view.is_read)[0]
         result = output_function(element_at(values, 0, body_size + i), stats, entry, view.options)
         write(address(params, view.origins, index, 0), in_bounds, (result,))
 
@@ -105,6 +105,24 @@ def row_output_storer(config: KernelConfig) -> Function:
     load_target = _target_loader(config, prepare_target) if prepare_target else _no_target
     storers = [_one_row_output(config, name, load_target) for name in config.operation.row_outputs]
     return call_each([unroll(store, config.columns_per_thread) for store in storers])
+
+
+def _vector_writer(config: KernelConfig) -> Function:
+    """A vector goes by elements if it is unaligned, as it can be in a batch-invariant call."""
+    vector_size = config.vector_size
+    out_index = config.operation.out_index
+    by_elements = config.accesses[out_index] == "scalar" and vector_size > 1
+    write = _result_writer(config, 1 if by_elements else vector_size)
+
+    @device
+    def write_vector(params: Params, to: int, in_bounds: bool, results: tuple[Real, ...]) -> None:
+        if by_elements:
+            for e in range(vector_size):
+                write(to + e * params.reduced.strides[out_index][0], in_bounds, (results[e],))
+        else:
+            write(to, in_bounds, results)
+
+    return write_vector
 
 
 def _result_writer(config: KernelConfig, count: int) -> Function:
@@ -147,7 +165,7 @@ def _target_loader(config: KernelConfig, prepare: ElementFunction) -> Function:
         params: Params, view: RowView, column: int, row_options: OptionValues
     ) -> Element:
         index = int(row_options.targets)
-        in_bounds = (index >= 0) & (index < params.length)
+        in_bounds = (index >= 0) & (index < params.length) & view.is_read
         x = read(address(params, view.origins, index, column), in_bounds)[0]
         entry = read_entries(params, view, index, column, in_bounds)[0]
         return prepare_function(x, in_bounds, entry, row_options)

@@ -53,6 +53,7 @@ def tile_row_viewer(config: KernelConfig) -> Function:
             origins=origins,
             options=read_options(params, origins, has_row),
             valid_length=valid_length_of(params, first_row + row) if is_causal else 0,
+            is_read=True,
             begin=0,
             body_begin=0,
             end=length,

@@ -33,6 +33,7 @@ class RowView(NamedTuple):
     origins: Origins
     options: OptionValues  # The operation's `row`; with several columns, a tuple of those.
     valid_length: int  # In a causal call, that of the thread's first column.
+    is_read: bool  # Not if the row's target is ignored. Its elements are then all padding.
     begin: int  # The part's first index,
     body_begin: int  # that of its first whole vector,
     end: int  # and the index past its last.
@@ -58,6 +59,8 @@ def row_viewer(config: KernelConfig) -> Function:
     is_columns = config.is_columns
     is_ragged = config.head_tail_size > 0
     is_causal = config.operation.fusion.causal
+    skips_ignored = config.skips_ignored_rows
+    stores_elements = not config.operation.per_row
     # A shifted load reaches into the vectors on either side, which must be in the row too.
     margin = vector_length if "shifted" in config.accesses else 0
     row_addresses = unroll(row_address, len(config.dtypes))
@@ -93,17 +96,25 @@ def row_viewer(config: KernelConfig) -> Function:
         body_vectors = udivmod(max(size - head - margin, 0), vector_length)[0]
         stride = warps * lanes * vectors
         skips_last = first_vector + (params.fragments - 1) * stride >= body_vectors
+        own_fragments = params.fragments - skips_last
+
+        options = read_options(params, origins, has_row)
+        is_read = True
+        if skips_ignored:
+            is_read = options.targets != options.ignore_index
+            own_fragments = own_fragments if is_read | stores_elements else 0
         return RowView(
             origins,
-            read_options(params, origins, has_row),
+            options,
             valid_length_of(params, row) if is_causal else 0,
+            is_read,
             begin,
             begin + head,
             begin + size,
             body_vectors,
             first_vector,
             stride,
-            params.fragments - skips_last,
+            own_fragments,
             thread,
         )
 
@@ -120,8 +131,8 @@ def valid_length_of(params: Params, row: int) -> int:
 def vector_locator(config: KernelConfig) -> Function:
     """Return `locate(params, view, fragment, v)`, for vector `v` of one of a thread's fragments.
 
-    It gives the vector's index, whether the row has it, and whether it needs to be loaded: in a
-    causal call, not if all of it is past the valid length.
+    It gives the vector's index, whether the row has it, and whether it needs to be loaded: not
+    in an ignored row, nor if all of it is past a causal call's valid length.
     """
     lanes = config.lanes_per_row
     vectors = config.vectors
@@ -129,6 +140,7 @@ def vector_locator(config: KernelConfig) -> Function:
     last_column = config.columns_per_thread - 1
     starts_early = config.head_tail_size > 0 and config.scope != "warp"
     is_causal = config.operation.fusion.causal
+    skips_ignored = config.skips_ignored_rows
 
     @device
     def locate(params: Params, view: RowView, fragment: int, v: int) -> tuple[int, bool, bool]:
@@ -140,7 +152,7 @@ def vector_locator(config: KernelConfig) -> Function:
         if is_causal:
             valid_length = view.valid_length + last_column * params.valid_length_steps[0]
             return index, in_bounds, in_bounds & (index < valid_length)
-        return index, in_bounds, in_bounds
+        return index, in_bounds, in_bounds & view.is_read if skips_ignored else in_bounds
 
     return locate
 

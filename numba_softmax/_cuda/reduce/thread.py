@@ -29,7 +29,8 @@ def _summer(
 ) -> Function:
     start = elements.start
     stop = elements.stop
-    has_max = reduction.rescale is not None
+    has_max = reduction.rescale is not None or summation.has_two_maxima
+    has_two_maxima = summation.has_two_maxima
     lowest = reduction.identity[0]
     empty_sums = summation.start
     accumulate = summation.accumulate
@@ -44,10 +45,15 @@ def _summer(
         if has_max:
             for i in range(start, stop):
                 thread_max = max(thread_max, values[0, column, i])
+        second_max = lowest
+        if has_two_maxima:
+            for i in range(start, stop):
+                second_max = max(second_max, values[1, column, i])
+        maxima = (thread_max, second_max) if has_two_maxima else thread_max
         sums = empty_sums
         for i in range(start, stop):
-            sums = accumulate(sums, element_at(values, column, i), thread_max, row_options)
-        return to_state(thread_max, sums)
+            sums = accumulate(sums, element_at(values, column, i), maxima, row_options)
+        return to_state(maxima, sums)
 
     return thread_reduce
 

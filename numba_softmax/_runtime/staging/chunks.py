@@ -80,7 +80,7 @@ def chunks_of(call: HostCall) -> Chunks:
 
     chunk = longest_with(table.MIN_CHUNK_COLUMNS)
     if any(chunk[axis] < shape[axis] for axis in reduced):
-        with_room_for_states = SPARE_BYTES // 2 // (8 * call.operation.sizes.state)
+        with_room_for_states = SPARE_BYTES // 2 // (8 * max(call.operation.sizes.state, 1))
         chunk = longest_with(min(table.SPLIT_CHUNK_COLUMNS, with_room_for_states))
     else:
         per_slot = bytes_in(list(shape)) // table.STAGING_SLOTS

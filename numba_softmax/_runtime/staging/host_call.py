@@ -54,7 +54,7 @@ class HostCall(NamedTuple):
         fusion = self.operation.fusion
         arrays = dict(zip(fusion.arrays, self.arrays[self.operation.out_index + 1 :], strict=False))
         scalars = dict(zip(fusion.scalars, self.scalars, strict=True))
-        return {**arrays, **scalars, **({"causal": True} if fusion.causal else {})}
+        return {**arrays, **scalars, **dict.fromkeys(fusion.flags, True)}
 
     @property
     def outputs(self) -> tuple[NDArray[Any], ...]:

@@ -80,8 +80,8 @@ def _compute(
     dtype: str | None,
 ) -> Sequence[NDArray[Any]]:
     """A `sharded.Compute`, which writes the call's own outputs or else new states."""
-    row_outputs = call.operation.extra_outputs if mode == "apply" else ()
-    fusion, option_arrays, scalars = split(options, row_outputs)
+    # The state may depend on which row outputs the call has, so every mode is told of them.
+    fusion, option_arrays, scalars = split(options, call.operation.extra_outputs)
     operation = fused_operation(call.operation.name, fusion, mode)
     if mode == "apply":
         outputs = call.outputs

@@ -1,0 +1,78 @@
+"""The rules of softmax, log_softmax and logsumexp."""
+
+from collections.abc import Collection
+from math import inf
+
+from ..._support.dtypes import Array
+from ..calls import Arrays, row_shape
+from .context import Context, Logits
+
+
+class Softmax:
+    """softmax and log_softmax."""
+
+    def __init__(self, context: Context) -> None:
+        saved = context.saved
+        y = context.widened(saved.arrays["result"])
+        self.context = context
+        self.is_log = saved.call.name == "log_softmax"
+        self.p = context.xp.exp(y) if self.is_log else y
+        hidden = -inf if self.is_log else 0
+        # The masks are not kept: in a call that can hide, the result shows what was hidden.
+        self.logits = Logits(context, (y != hidden) | (not saved.call.hides))
+        if saved.call.has("sinks"):  # The kernel's value is accurate, and this has the derivatives.
+            rest = 1 - context.sum(self.p)
+            value = context.widened(saved.per_row(saved.arrays["sink_probability"]))
+            self.sink_p = value + (rest - context.backend.constant(rest))
+
+    def push(self, tangents: Arrays) -> Array:
+        of_log_sum = self.context.sum(self.p * tangents["z"])
+        if "sinks" in tangents:
+            of_log_sum = of_log_sum + self.sink_p * tangents["sinks"]
+        of_log_p = self.context.xp.where(self.logits.visible, tangents["z"] - of_log_sum, 0)
+        return of_log_p if self.is_log else self.p * of_log_p
+
+    def pull(self, upstream: Array, wanted: Collection[str]) -> Arrays:
+        # As in the kernels, what arrives for a hidden element counts only in log_softmax.
+        visible = self.logits.visible
+        of_log_p = upstream if self.is_log else self.p * self.context.xp.where(visible, upstream, 0)
+        total = self.context.sum(of_log_p)
+        gradients = {"z": of_log_p - self.p * total}
+        if "sinks" in wanted:
+            gradients["sinks"] = -self.sink_p * total
+        return gradients
+
+
+class LogSumExp:
+    def __init__(self, context: Context) -> None:
+        xp = context.xp
+        self.context = context
+        self.logits = Logits(context, context.visible())
+        log_abs, sign = context.of_logits(
+            "logsumexp", "sinks", "b", keepdims=True, row_outputs=("sign",)
+        )
+        sign = context.backend.constant(sign)  # 0 for a sum of nothing, which has no derivatives.
+        log_abs = xp.where(sign == 0, 0, log_abs)
+        gap = xp.where(self.logits.is_counted & (sign != 0), self.logits.z - log_abs, -inf)
+        b = context.option("b", 1.0)
+        if context.saved.call.has("b"):  # A zero hides, even a NaN or a term that would overflow.
+            is_hidden = (b == 0) & ~xp.isfinite(xp.exp(context.backend.constant(gap)))
+            self.logits = Logits(context, self.logits.visible & ~is_hidden)
+            gap = xp.where(is_hidden | (gap == -inf), -inf, self.logits.z - log_abs)
+        self.slopes = {"b": sign * xp.exp(gap)}
+        self.slopes["z"] = b * self.slopes["b"]
+        if context.saved.call.has("sinks"):
+            self.slopes["sinks"] = sign * xp.exp(context.option("sinks") - log_abs)
+
+    def push(self, tangents: Arrays) -> Array:
+        change = self.slopes["z"] * tangents["z"]
+        if "b" in tangents:
+            change = change + self.slopes["b"] * tangents["b"]
+        change = self.context.sum(change)
+        if "sinks" in tangents:
+            change = change + self.slopes["sinks"] * tangents["sinks"]
+        return change if self.context.saved.call.keepdims else self.context.without_axes(change)
+
+    def pull(self, upstream: Array, wanted: Collection[str]) -> Arrays:
+        upstream = upstream.reshape(row_shape(self.context.shape, self.context.axes))
+        return {name: upstream * slope for name, slope in self.slopes.items()}

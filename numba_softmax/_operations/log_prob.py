@@ -1,0 +1,129 @@
+"""The log-probability of each row's target, with its entropy if that is wanted, and their gradient.
+
+With `p` for the softmax and `gap = (max - logit) / temperature`, the gradients in a logit are
+
+    log-probability:  is_target - p
+    entropy:          p * (gap - mean_gap),  where mean_gap = sum(p * gap)
+
+The forward pass gives the backward pass all that it needs of a row, so that reduces nothing.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .entropy import EntropyStats, entropy
+from .fusion import Fusion
+from .interface import Element, ElementFunction, Math, OptionValues, Real, RowOp, State
+from .logarithms import MaxAndOthers, max_and_others
+from .logits import logit_slope, prepare_any_logit, prepare_logit, temperature_divider
+from .reductions import no_reduction
+from .targets import counted_stat, target_checker
+
+
+class GradientStats(NamedTuple):
+    of_log_prob: Real  # The upstream gradients.
+    of_entropy: Real
+
+
+def log_prob(math: Math, fusion: Fusion) -> RowOp:
+    exp = math.exp
+    divide_by_temperature = temperature_divider(math, fusion)
+    if_counted = target_checker(math)
+    with_entropy = entropy(math, fusion)
+    of_entropy = with_entropy.row_outputs["out"]
+    rows = with_entropy if fusion.has("entropy") else _without_entropy(math, fusion)
+    hides = fusion.hides
+    zero = math.real(0)
+    one = math.real(1)
+    neg_inf = math.real(-np.inf)
+    nan = math.real(np.nan)
+
+    @math.jit
+    def log_p(stats: EntropyStats, logit: Real, row: OptionValues) -> Real:
+        if hides and stats.sum_of_others < zero:  # Nothing is visible.
+            return neg_inf
+        return divide_by_temperature(logit - stats.max, row) - stats.log_sum
+
+    def out(stats: EntropyStats, target: Element, row: OptionValues) -> Real:
+        return if_counted(log_p(stats, target[0], row), row, nan)
+
+    def row_entropy(stats: EntropyStats, target: Element, row: OptionValues) -> Real:
+        return if_counted(of_entropy(stats, None, row), row, nan)
+
+    def target_gradient(stats: EntropyStats, target: Element, row: OptionValues) -> Real:
+        p = exp(log_p(stats, target[0], row))
+        # At a confident target p rounds to 1, but the other terms still tell 1 - p.
+        return if_counted(stats.sum_of_others * p if target[0] == stats.max else one - p, row, nan)
+
+    return rows._replace(
+        row_outputs={
+            "out": math.jit(out),
+            "entropy": math.jit(row_entropy),
+            "row_max": counted_stat(math, EntropyStats, "max"),
+            "log_sum": counted_stat(math, EntropyStats, "log_sum"),
+            "mean_gap": counted_stat(math, EntropyStats, "mean_gap"),
+            "target_gradient": math.jit(target_gradient),
+        },
+        prepare_target=prepare_any_logit(math, fusion),
+    )
+
+
+def _without_entropy(math: Math, fusion: Fusion) -> RowOp:
+    """Return the cheaper reduction to the same row stats, in which `mean_gap` is just 0."""
+    log1p = math.log1p
+    hides = fusion.hides
+    zero = math.real(0)
+    one = math.real(1)
+    neg_inf = math.real(-np.inf)
+
+    def finalize(own: MaxAndOthers, state: MaxAndOthers, row: OptionValues) -> EntropyStats:
+        row_max, others = state
+        if hides and row_max == neg_inf:  # A NaN stays.
+            return EntropyStats(row_max, (others - others) - one, others - others, zero)
+        return EntropyStats(row_max, others, log1p(others) + (row_max - row_max), zero)
+
+    return RowOp(
+        max_and_others(math, fusion), math.jit(finalize), prepare=prepare_logit(math, fusion)
+    )
+
+
+def log_prob_backward(math: Math, fusion: Fusion) -> RowOp:
+    """The gradient from `row.upstream`, from `row.entropy_upstream`, or from both."""
+    exp = math.exp
+    divide_by_temperature = temperature_divider(math, fusion)
+    prepare = prepare_any_logit(math, fusion)
+    to_logit = prepare.function
+    slope = logit_slope(math, fusion)
+    has_targets = fusion.has("targets")
+    has_log_prob = fusion.has("upstream")
+    has_entropy = fusion.has("entropy_upstream")
+    hides = fusion.hides
+    zero = math.real(0)
+    huge = math.real(float(math.limits.max))
+    neg_inf = math.real(-np.inf)
+
+    def finalize(own: State, state: State, row: OptionValues) -> GradientStats:
+        return GradientStats(
+            row.upstream if has_log_prob else zero, row.entropy_upstream if has_entropy else zero
+        )
+
+    def output(
+        element: Element, stats: GradientStats, entry: OptionValues, row: OptionValues
+    ) -> Real:
+        logit = to_logit(element[0], True, entry, row)[0]
+        gap = divide_by_temperature(row.row_max - logit, row)
+        p = exp(-gap - row.log_sum)
+        gradient = zero
+        if has_log_prob:
+            gradient = stats.of_log_prob * (row.target_gradient if entry.is_target else -p)
+        if has_entropy:  # An infinite gap times 0 would be NaN.
+            gradient += stats.of_entropy * (p * (min(gap, huge) - row.mean_gap))
+
+        is_dropped = hides and logit == neg_inf
+        if has_targets:
+            is_dropped |= row.targets == row.ignore_index
+        return zero if is_dropped else gradient * slope(element[0], row)
+
+    fields = prepare.fields + ("is_target",) * has_log_prob
+    return RowOp(no_reduction(math), math.jit(finalize), ElementFunction(math.jit(output), fields))

@@ -1,0 +1,115 @@
+"""Cross entropy, as a function and as a module."""
+
+import torch
+from torch import Tensor
+from torch.distributed import ProcessGroup
+
+from .._problem.option_values import check_class_axis, check_reduction
+from ._arguments import check_tensor, logit_options, loss_options, make_call, target_tensor
+from ._autograd import run
+from ._ranks import in_own_classes, name_of_group
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    dim: int = 1,
+    z_loss: float = 0.0,
+    dtype: torch.dtype | None = None,
+    softcap: float | None = None,
+    temperature: Tensor | float | None = None,
+    where: Tensor | None = None,
+    batch_invariant: bool = False,
+    group: ProcessGroup | None = None,
+    first_class: int | None = None,
+) -> Tensor:
+    """As `torch.nn.functional.cross_entropy`, but no probabilities are stored.
+
+    Args:
+        dim: The classes' axis. The default also serves an `input` that has only one.
+        group: A process group, each of whose ranks holds a run of the classes in its `input`.
+            `target` counts over all the classes, and every rank gets the whole result.
+        first_class: Where this rank's run starts. By default its rank times the run's length.
+
+    Other arguments are those of `numba_softmax.cross_entropy`.
+    """
+    check_reduction(reduction)
+    check_class_axis(dim, "dim")
+    check_tensor("input", input)
+    target = target_tensor("target", target, input)
+    name, options = loss_options(target, weight, ignore_index, label_smoothing, z_loss)
+    options |= logit_options(
+        softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
+    )
+    dim = 0 if dim == 1 and input.ndim < 2 else dim
+    if group is None and first_class is None:
+        return run(*make_call(name, input, dim, options, dtype, reduction))[0]
+    options = in_own_classes(options, group, first_class, input.size(dim))
+    call, tensors = make_call(name, input, dim, options, dtype, reduction)
+    return run(call._replace(group=name_of_group(group)), tensors)[0]
+
+
+class CrossEntropyLoss(torch.nn.CrossEntropyLoss):  # type: ignore[misc]
+    """`torch.nn.CrossEntropyLoss` with the keywords of `cross_entropy`.
+
+    A tensor `where` or `temperature` moves with the module, and the latter may be a `Parameter`.
+    """
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        ignore_index: int = -100,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+        *,
+        dim: int = 1,
+        z_loss: float = 0.0,
+        dtype: torch.dtype | None = None,
+        softcap: float | None = None,
+        temperature: Tensor | float | None = None,
+        where: Tensor | None = None,
+        batch_invariant: bool = False,
+        group: ProcessGroup | None = None,
+        first_class: int | None = None,
+    ) -> None:
+        super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
+        self.dim = dim
+        self.z_loss = z_loss
+        self.dtype = dtype
+        self.softcap = softcap
+        self.batch_invariant = batch_invariant
+        self.group = group
+        self.first_class = first_class
+        # Not persistent, so that the state dict stays that of PyTorch's module.
+        for name, value in (("temperature", temperature), ("where", where)):
+            if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
+                self.register_buffer(name, value, persistent=False)
+            else:
+                setattr(self, name, value)
+
+    def forward(self, input: Tensor, target: Tensor, *, where: Tensor | None = None) -> Tensor:
+        """A `where` that is given here takes the place of the module's."""
+        return cross_entropy(
+            input,
+            target,
+            self.weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+            dim=self.dim,
+            z_loss=self.z_loss,
+            dtype=self.dtype,
+            softcap=self.softcap,
+            temperature=self.temperature,
+            where=self.where if where is None else where,
+            batch_invariant=self.batch_invariant,
+            group=self.group,
+            first_class=self.first_class,
+        )

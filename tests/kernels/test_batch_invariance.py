@@ -1,0 +1,65 @@
+"""With `batch_invariant`, a row has the same bits alone, in any batch and at any address."""
+
+import numpy as np
+import pytest
+
+from ..reference import FLOATS, logits
+from ..targets import SIMULATED, TARGETS
+from ..tiers import exhaustive
+
+# The planner chooses the kernel. The simulator is too slow for many rows, or for a vocabulary.
+each_target = pytest.mark.parametrize(
+    "where", [each for each in TARGETS if each.name in ("cpu", "auto")], ids=lambda each: each.name
+)
+BATCHES = (2, 5) if SIMULATED else (2, 3, 17, 130)
+LENGTHS = [37, exhaustive(6), exhaustive(1024), exhaustive(1030), 4100, exhaustive(9001)]
+LENGTHS += [exhaustive(50004)] if SIMULATED else [exhaustive(50257), exhaustive(151936)]
+
+
+def in_batch(row, rows, place, offset):
+    """Return a batch with `row` in it, which starts `offset` elements into its memory."""
+    batch = logits(offset + rows * row.size, row.dtype, seed=rows)[offset:].reshape(rows, -1)
+    batch[place] = row
+    return batch
+
+
+def run(where, name, x, **options):
+    arguments = (np.full(len(x), 3),) if name in ("cross_entropy", "log_prob") else ()
+    options |= {"reduction": "none"} if name == "cross_entropy" else {}
+    return where.check(name, x, *arguments, batch_invariant=True, **options)
+
+
+@each_target
+@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize(
+    "name",
+    ["softmax", *map(exhaustive, ("logsumexp", "entropy", "cross_entropy"))],
+)
+def test_alone_and_in_batches(where, name, length):
+    (row,) = logits((1, length))
+    (alone,) = run(where, name, row[None])
+    for rows in BATCHES[:1] if length > 5000 and SIMULATED else BATCHES:
+        place = rows // 2
+        batch = in_batch(row, rows, place, offset=rows % 4)
+        assert run(where, name, batch)[place].tobytes() == alone.tobytes()
+
+
+@each_target
+@pytest.mark.parametrize("length", [exhaustive(37), 1500, exhaustive(9004)])
+def test_log_prob_is_log_softmax_at_the_index(where, length):
+    x = logits((2 if SIMULATED else 40, length), FLOATS[1])
+    options = {"temperature": 0.7, "softcap": 20.0}
+    expected = run(where, "log_softmax", x, dtype="float32", **options)[:, 3].tobytes()
+    assert run(where, "log_prob", x, **options).tobytes() == expected
+    indices = np.full(len(x), 3)
+    pair = where.call("log_prob", x, indices, return_entropy=True, batch_invariant=True, **options)
+    assert pair[0].tobytes() == expected
+
+
+@each_target
+def test_any_layout_of_the_input_and_the_result(where):
+    x = logits((20, 40))
+    expected = run(where, "softmax", x)
+    unaligned = np.zeros((20, 43), np.float32)[:, 1:41]
+    np.testing.assert_array_equal(run(where, "softmax", x, out=unaligned), expected)
+    np.testing.assert_array_equal(run(where, "softmax", np.asfortranarray(x)), expected)

@@ -1,0 +1,154 @@
+"""The output layer with its loss, against the same computed on all the logits at once."""
+
+from functools import partial
+
+import pytest
+
+from numba_softmax._plan import table
+
+from .targets import needs_gpu
+from .test_torch import F, assert_same_with_gradients, device, leaf, nt, torch  # noqa: F401
+from .test_torch_training import some_indices, their_log_prob
+from .tiers import exhaustive
+
+pytestmark = pytest.mark.usefixtures("device")
+CLASSES = 37
+
+
+@pytest.fixture(autouse=True)
+def tiny_chunks(monkeypatch):
+    monkeypatch.setattr(table, "MIN_LINEAR_CHUNK_TOKENS", 1)
+    monkeypatch.setattr(table, "MAX_LINEAR_CHUNK_TOKENS", 4)
+
+
+def layer(dtype=torch.float64):
+    """Return an input of 14 tokens, a weight and a bias."""
+    return leaf(2, 7, 6, dtype=dtype), leaf(CLASSES, 6, dtype=dtype), leaf(CLASSES, dtype=dtype)
+
+
+@pytest.mark.parametrize("reduction", ["mean", exhaustive("sum"), "none"])
+def test_cross_entropy(reduction):
+    leaves = x, weight, bias = layer()
+    target = some_indices(2, 7, classes=CLASSES)
+    options = {"weight": torch.rand(CLASSES).double(), "label_smoothing": 0.2}
+    ours = nt.linear_cross_entropy(
+        x, weight, target, linear_bias=bias, reduction=reduction, **options
+    )
+    theirs = F.cross_entropy(F.linear(*leaves).mT, target, reduction=reduction, **options)
+    assert_same_with_gradients(ours, theirs, *leaves)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("is_soft", [False, True])
+def test_our_own_options(is_soft):
+    x, weight, _ = layer()
+    target = torch.rand(2, 7, CLASSES) if is_soft else some_indices(2, 7, classes=CLASSES)
+    options = {"z_loss": 0.1, "softcap": 2.0, "temperature": torch.rand(7, 1).double() + 0.5}
+    ours = nt.linear_cross_entropy(x, weight, target, **options)
+    theirs = nt.cross_entropy(F.linear(x, weight), target, dim=-1, **options)
+    assert_same_with_gradients(ours, theirs, x, weight)
+
+
+def test_log_prob_and_entropy_with_a_frozen_weight():
+    x, weight, _ = layer(torch.float32)
+    weight, indices = weight.detach(), some_indices(2, 7, classes=CLASSES)
+    ours = torch.stack(nt.linear_log_prob(x, weight, indices, return_entropy=True))
+    assert_same_with_gradients(ours, their_log_prob(F.linear(x, weight), indices), x)
+
+
+@pytest.mark.exhaustive
+def test_one_token_none_and_all_ignored():
+    x, weight, _ = layer()
+    index = torch.tensor(3)
+    theirs = F.linear(x[0, 0], weight).log_softmax(0)[3]
+    assert_same_with_gradients(nt.linear_log_prob(x[0, 0], weight, index), theirs, x, weight)
+    for tokens in (x[:, :0], x):
+        loss = nt.linear_cross_entropy(tokens, weight, torch.full(tokens.shape[:2], -100))
+        assert loss.isnan()
+        assert not any(each.any() for each in torch.autograd.grad(loss, (x, weight)))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_gradients_are_as_accurate_as_those_from_all_the_logits(dtype):
+    def gradients(loss, dtype):
+        leaves = [each.to(dtype).requires_grad_() for each in (x, weight)]
+        return torch.autograd.grad(1000.3 * loss(*leaves), leaves)
+
+    def unchunked(x, weight):
+        logits = F.linear(x, weight)
+        return F.cross_entropy(logits if x.dtype == torch.float64 else logits.float(), target)
+
+    x, weight = torch.randn(400, 16, dtype=dtype), torch.randn(50, 16, dtype=dtype) / 4
+    target = torch.randint(50, (400,))
+    ours = gradients(partial(nt.linear_cross_entropy, target=target), dtype)
+    results = ours, gradients(unchunked, dtype), gradients(unchunked, torch.float64)
+    for chunked, whole, exact in zip(*results, strict=True):
+        assert (chunked - exact).norm() <= 2 * (whole - exact).norm()
+
+
+@pytest.mark.exhaustive
+def test_autocast(device):  # noqa: F811
+    x, weight, _ = layer(torch.float32)
+    target = some_indices(2, 7, classes=CLASSES)
+    with torch.autocast(device, torch.bfloat16):
+        ours = nt.linear_cross_entropy(x, weight, target, reduction="none")
+        theirs = nt.cross_entropy(F.linear(x, weight), target, dim=-1, reduction="none")
+    assert_same_with_gradients(ours, theirs, x, weight, rtol=1.6e-2, atol=1e-2)  # Of bfloat16.
+
+
+@pytest.mark.exhaustive
+def test_compile(device):  # noqa: F811
+    def loss(x, weight, bias, target):
+        log_p, entropy = nt.linear_log_prob(x, weight, target, return_entropy=True)
+        mean = nt.linear_cross_entropy(x, weight, target, linear_bias=bias)
+        return (log_p * entropy).sum() + mean
+
+    leaves, target = layer(), some_indices(2, 7, classes=CLASSES)
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(loss, fullgraph=True, backend=backend, dynamic=True)
+    assert_same_with_gradients(compiled(*leaves, target), loss(*leaves, target), *leaves)
+
+
+@needs_gpu
+def test_in_a_cuda_graph(device):  # noqa: F811
+    if device != "cuda":
+        pytest.skip("graphs are the GPU's")
+
+    def step():
+        return torch.autograd.grad(nt.linear_cross_entropy(x, weight, target), (x, weight))
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        (x, weight, _), target = layer(torch.bfloat16), some_indices(2, 7, classes=CLASSES)
+        step()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=torch.cuda.current_stream()):
+            gradients = step()
+        x.data.normal_()
+        graph.replay()
+        torch.testing.assert_close(gradients, step())
+
+
+def test_bad_arguments():
+    (x, weight, bias), target = layer(), torch.zeros(2, 7, dtype=torch.int64)
+    with pytest.raises(ValueError, match=r"linear_weight \(classes, hidden\); they have"):
+        nt.linear_cross_entropy(x, weight.T, target)
+    with pytest.raises(ValueError, match=r"linear_bias has shape \(3,\), but there are 37"):
+        nt.linear_cross_entropy(x, weight, target, linear_bias=bias[:3])
+    with pytest.raises(ValueError, match=r"indices has shape \(14,\), .* must have shape \(2, 7\)"):
+        nt.linear_log_prob(x, weight, target.flatten())
+    with pytest.raises(TypeError, match=r"linear_weight holds torch\.float32, but input holds"):
+        nt.linear_log_prob(x, weight.float(), target)
+    with pytest.raises(ValueError, match=r"temperature has shape \(7,\)"):
+        nt.linear_log_prob(x, weight, target, temperature=torch.ones(7))
+
+
+def test_no_derivative_is_silently_lost():
+    (x, weight, _), target = layer(), torch.zeros(2, 7, dtype=torch.int64)
+    options = {"weight": torch.rand(CLASSES).double(), "label_smoothing": 0.2}
+    loss = partial(nt.linear_cross_entropy, linear_weight=weight, target=target, **options)
+    with pytest.raises(TypeError, match="temperature requires a gradient"):
+        loss(x, temperature=leaf())
+    with pytest.raises(TypeError, match="no forward mode"):
+        torch.func.jvp(loss, (x,), (x,))
+    with pytest.raises(TypeError, match="no second derivatives"):
+        torch.autograd.grad(loss(x), x, create_graph=True)
