@@ -244,3 +244,27 @@ def test_the_float64_exponential():
     x = np.concatenate([np.linspace(-708, 709, 20001), [-np.inf, -800, 800, np.inf, np.nan, 0]])
     with np.errstate(all="ignore"):
         np.testing.assert_allclose([exp64.exp(each) for each in x], np.exp(x), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "error", "message"),
+    [
+        (ns.log_prob, {"indices": [0, 3]}, ValueError, "indices holds 3, which is neither one of"),
+        (ns.log_prob, {"indices": [0]}, ValueError, r"indices has shape \(1,\)"),
+        (ns.log_prob, {"indices": [0.0, 1.0]}, TypeError, "indices must hold integers"),
+        (ns.log_prob, {"indices": [0, 1], "axis": None}, TypeError, "axis must be one integer"),
+        (ns.kl_divergence, {"y": np.zeros(3)}, ValueError, r"y has shape \(3,\), but x has"),
+        (ns.js_divergence, {"y": np.zeros((2, 3)), "beta": 0}, ValueError, "beta must be between"),
+        (ns.cross_entropy, {"targets": np.zeros((2, 2))}, ValueError, r"has shape \(2, 2\)"),
+        (ns.cross_entropy, {"targets": [0, 1], "z_loss": -1}, ValueError, "z_loss must not be"),
+        (ns.entropy, {"batch_invariant": True, "axis": 0}, ValueError, "axis to be the last"),
+        (ns.entropy, {"batch_invariant": True, "kernel": "warp"}, ValueError, "chooses the kernel"),
+        (ns.entropy, {"batch_invariant": "yes"}, TypeError, "batch_invariant must be True or"),
+    ],
+)
+def test_refusals_of_the_functions_for_training(function, arguments, error, message):
+    is_summed = function is ns.cross_entropy
+    out = np.full(() if is_summed else 3 if arguments.get("axis") == 0 else 2, 7.0)
+    with pytest.raises(error, match=message):
+        function(np.zeros((2, 3)), out=out, **arguments)
+    assert (out == 7).all()

@@ -3,10 +3,12 @@
 import importlib
 import inspect
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
 
+from numba_softmax._operations.divergences import NORMALISERS
 from numba_softmax._problem.layout import dense_spec
 
 from .operations import MOMENTS, TOP_TWO
@@ -85,12 +87,57 @@ def test_float64_stays_in_registers(dtype):
     assert ".local" not in ptx
 
 
-def test_cross_entropy_stays_in_registers():
-    options = {"targets": dense_spec((999,), "int64"), "ignore_index": -100.0}
-    chosen = plan((999, 50257), -1, "float32", "cross_entropy", options, ("target_weight",))
-    ptx = compiler.to_ptx(chosen.launches[0].config)
-    assert re.search(r"ld\.global[.a-z]*\.v4", ptx)
-    assert ".local" not in ptx
+VOCABULARY = (999, 50257)
+LIKE_X = dense_spec(VOCABULARY, "bfloat16")
+TARGETS = {"targets": dense_spec(VOCABULARY[:1], "int64"), "ignore_index": -100.0}
+
+
+def per_row(*names):
+    return dict.fromkeys(names, dense_spec((VOCABULARY[0], 1), "float32"))
+
+
+OF_PAIR = {"y": LIKE_X, **per_row(*NORMALISERS), "x_share": 0.5, "y_share": 0.5}
+TRAINING = {  # Each operation's options and row outputs.
+    "cross_entropy": (TARGETS | {"z_loss": 0.1}, ("target_weight", "label_sum")),
+    "soft_cross_entropy": ({"probabilities": LIKE_X, "label_smoothing": 0.1}, ("label_sum",)),
+    "cross_entropy_backward": (TARGETS | per_row("upstream", "label_sum", "target_gradient"), ()),
+    "entropy": ({}, ("log_sum",)),
+    "log_prob": (TARGETS, ("entropy", "target_gradient")),
+    "log_prob_backward": (
+        TARGETS
+        | per_row("upstream", "entropy_upstream", "target_gradient")
+        | per_row("row_max", "log_sum", "mean_gap"),
+        (),
+    ),
+    "kl_divergence": ({"y": LIKE_X}, NORMALISERS),
+    "js_divergence": (OF_PAIR, ("x_part",)),
+    "kl_gradient_in_y": (OF_PAIR | per_row("upstream"), ()),
+    "js_gradient_in_x": (OF_PAIR | per_row("upstream", "x_part"), ()),
+}
+
+
+@pytest.mark.parametrize("name", [case(name, quick=name == "log_prob") for name in TRAINING])
+def test_training_operations_stay_in_registers(name):
+    for config, *_ in plan(VOCABULARY, -1, "bfloat16", name, *TRAINING[name]).launches:
+        ptx = compiler.to_ptx(config)
+        assert re.search(r"ld\.global[.a-z]*\.v4|cp\.async", ptx)
+        assert ".local" not in ptx
+        assert not re.search(r"(add|sub|mul|fma|div|max)[.a-z]*\.f64", ptx)  # Targets are compared.
+        assert config.operation.reduces or "mbarrier" not in ptx
+        assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "entropy"])
+def test_batch_invariant_kernels_do_the_same_arithmetic_at_any_address(name):
+    def arithmetic(**changes):
+        options = {"temperature": 0.5, "batch_invariant": True}
+        (launch,) = plan(dtype="bfloat16", operation=name, options=options, **changes).launches
+        ptx = compiler.to_ptx(launch.config)
+        assert compiler.assemble(ptx, launch.config).startswith(b"\x7fELF")
+        return Counter(re.findall(r"\b(?:add|sub|mul|fma|ex2|rcp|div)[.a-z]*\.f32", ptx))
+
+    assert arithmetic(shape=(1, 151936)) == arithmetic(shape=(999, 151936), misalignment=2)
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,25 @@ def test_a_training_step_is_three_launches_on_autograds_own_tensors(driver):
     assert {each.stream for each in driver.launches} == {STREAM}
 
 
+def test_log_prob_and_entropy_take_one_launch_in_each_pass(driver):
+    from numba_softmax import torch as nt
+
+    x, indices = torch.empty(8, 50257, requires_grad=True), torch.zeros(8, dtype=torch.int64)
+    results = nt.log_prob(x, indices, return_entropy=True)
+    (gradient,) = torch.autograd.grad(results, x, [torch.empty(8)] * 2)
+    forward, backward = driver.launches
+    assert set(addresses(x, *results)) < set(forward.params.addresses)
+    assert backward.params.addresses[:2] == addresses(x, gradient)
+    assert not {"CLUSTER_DIMENSION", "COOPERATIVE"} & backward.attributes
+
+
+def test_js_divergence_hands_its_normalisers_from_one_launch_to_the_next(driver):
+    x, y = torch.empty(2, 8, 100)
+    result = ns.js_divergence(x, y)
+    first, second = driver.launches
+    assert second.params.addresses == (*addresses(x, result, y), *first.params.addresses[3:])
+
+
 def test_another_context_is_left_as_it_was(driver):
     driver.current_context = 0xBAD
     ns.softmax(torch.empty(3, 5))

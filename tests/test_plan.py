@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numba_softmax import KERNELS
+from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.registry import OPERATIONS
 from numba_softmax._plan import plan_for
 from numba_softmax._problem.layout import dense_spec
@@ -55,6 +56,7 @@ def test_every_shape_gets_a_plan_that_covers_it_within_the_gpus_limits(examples)
     )
     def check(shape, dtype, operation, mode, kernel, gpu, skip, bias):
         options = {}
+        mode = mode if FusedOperation(operation).reduces else "full"
         if bias:
             weights = {"logsumexp": "b", "cross_entropy": "label_smoothing"}.get(operation, "scale")
             options = {"bias": dense_spec(shape[1:], bias), weights: 0.5}
@@ -148,3 +150,39 @@ def test_odd_rows_keep_full_width_accesses(changes):
 def test_dimensions_merge_in_any_order():
     fortran = plan((128, 5, 7), axis=0, strides=(4, 512, 2560))
     assert fortran == plan((35, 128))
+
+
+@settings(max_examples=200)
+@given(
+    length=sizes,
+    rows=st.integers(2, 5000),
+    dtype=st.sampled_from(FLOATS),
+    operation=st.sampled_from(["softmax", "logsumexp", "entropy"]),
+    gpu=st.sampled_from([TURING, AMPERE, HOPPER, DESKTOP]),
+    skip=st.integers(0, 3),
+)
+def test_a_batch_invariant_plan_depends_on_the_length_alone(
+    length, rows, dtype, operation, gpu, skip
+):
+    def order_of_sums(rows):
+        chosen = plan_for(rows, gpu)
+        (launch,) = chosen.launches
+        assert_covers(chosen, rows)
+        assert_within_limits(launch, gpu)
+        config = launch.config
+        threads = config.lanes_per_row if config.scope == "warp" else launch.block_size
+        assert config.head_tail_size == 0
+        return (
+            config.storage,
+            config.vector_size,
+            config.vectors,
+            threads,
+            chosen.params.part_length,
+        )
+
+    options = {"batch_invariant": True}
+    alone = layout((1, length), -1, "float64" if dtype == "float64" else "float32", options=options)
+    batch = layout(
+        (rows, length), -1, dtype, operation, options, misalignment=skip * SIZES[dtype] % 16
+    )
+    assert order_of_sums(batch) == order_of_sums(alone)

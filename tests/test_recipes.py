@@ -73,7 +73,7 @@ def test_training():
 def test_log_probabilities_of_bfloat16_logits():
     made = follow("Token")
     made["logits"] = made["logits"].astype(ml_dtypes.bfloat16)
-    exec(re.findall(r"^log_probabilities = .*?^\)", PAGE.read_text(), re.DOTALL | re.M)[0], made)
+    exec(re.findall(r"^log_probabilities = .*", PAGE.read_text(), re.MULTILINE)[0], made)
     expected = exact("log_softmax", made["logits"][1, 2])[0][made["tokens"][1, 3]]
     assert made["log_probabilities"][1, 2] == pytest.approx(float(expected), rel=2e-5)
 
@@ -86,3 +86,32 @@ def test_a_language_models_loss():
     expected = torch.nn.functional.cross_entropy(logits[:, :-1].float().mT, labels[:, 1:])
     torch.testing.assert_close(made["causal_lm_loss"](logits, labels, 1000), expected)
     torch.testing.assert_close(made["causal_lm_loss"](logits, labels, 1000, 20), expected / 2)
+
+
+@pytest.mark.exhaustive
+def test_a_policy_gradient_loss():
+    torch = pytest.importorskip("torch")
+    made = follow("A policy-gradient")
+    logits, tokens = torch.tensor(made["logits"][0], requires_grad=True), torch.arange(6)
+    rollout = [
+        made["nt"].log_prob(*row, batch_invariant=True) for row in zip(logits, tokens, strict=True)
+    ]
+    tokens[0], advantages = -100, torch.linspace(-1, 2, 6)
+    loss = made["policy_loss"](logits, tokens, torch.stack(rollout).detach(), advantages)
+
+    policy = torch.distributions.Categorical(logits=logits[1:])
+    ratio = (policy.log_prob(tokens[1:]) - policy.log_prob(tokens[1:]).detach()).exp()
+    expected = -(ratio * advantages[1:] + 0.01 * policy.entropy()).mean()
+    torch.testing.assert_close(
+        *((each, *torch.autograd.grad(each, logits)) for each in (loss, expected))
+    )
+
+
+@pytest.mark.exhaustive
+def test_distillation():
+    torch = pytest.importorskip("torch")
+    made = follow("Distillation")
+    student, teacher = torch.tensor(made["logits"])
+    logarithms = ((each / 2).log_softmax(-1) for each in (student, teacher))
+    expected = 4 * torch.nn.functional.kl_div(*logarithms, reduction="batchmean", log_target=True)
+    torch.testing.assert_close(made["distillation_loss"](student, teacher), expected)

@@ -217,8 +217,6 @@ def _backward(math: Math, fusion: Fusion, gradient: Function) -> RowOp:
     """`gradient(pair of logits, row)` is the divergence's, in one side's tempered logit."""
     gradient = math.jit(gradient)
     divide_by_temperature = temperature_divider(math, fusion)
-    prepare = _prepare_pair(math, fusion)
-    to_pair = prepare.function
     hides = fusion.hides
     zero = math.real(0)
     neg_inf = math.real(-np.inf)
@@ -229,12 +227,16 @@ def _backward(math: Math, fusion: Fusion, gradient: Function) -> RowOp:
     def output(
         element: Element, stats: GradientStats, entry: OptionValues, row: OptionValues
     ) -> Real:
-        x, y = to_pair(element[0], True, entry, row)
+        x, y = element
         is_hidden = hides and (x == neg_inf) & (y == neg_inf)
         return zero if is_hidden else stats.factor * gradient((x, y), row)
 
-    output_function = ElementFunction(math.jit(output), prepare.fields)
-    return RowOp(no_reduction(math), math.jit(finalize), output_function)
+    return RowOp(
+        reduction=no_reduction(math),
+        finalize=math.jit(finalize),
+        output=ElementFunction(math.jit(output)),
+        prepare=_prepare_pair(math, fusion),
+    )
 
 
 def _prepare_pair(math: Math, fusion: Fusion) -> ElementFunction:

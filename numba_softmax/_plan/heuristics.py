@@ -25,18 +25,26 @@ def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
     rows = TilingCosts(layout, gpu)
     if layout.length == 0:
         return rows.in_warps(1, 1, table.WARP_BLOCK_SIZE)
-    if layout.operation.fusion.batch_invariant:
-        return _batch_invariant(rows)
-    if kernel == "strided" or (kernel is None and layout.is_columns):
-        tiled = _in_tile(rows, table.COLUMN_TILE_GROUPS) if layout.is_columns else None
-        return tiled or _columns(rows)
     if kernel is not None:
         return _forced(rows, kernel)
+    tiling = _batch_invariant(rows) if layout.operation.fusion.batch_invariant else _fastest(rows)
+    if tiling.parts > 1 and not layout.operation.reduces:
+        # The blocks have nothing to tell each other, so only the second of two launches is left.
+        across, max_vector_size = tiling.threads_across, tiling.max_vector_size
+        return _in_two_launches(TilingCosts(layout, gpu, across, max_vector_size))
+    return tiling
+
+
+def _fastest(rows: TilingCosts) -> Tiling:
+    if rows.layout.is_columns:
+        return _in_tile(rows, table.COLUMN_TILE_GROUPS) or _columns(rows)
     return _in_tile(rows, table.TILE_GROUPS) or _in_warp(rows) or _on_chip(rows) or _off_chip(rows)
 
 
 def _forced(costs: TilingCosts, kernel: str) -> Tiling:
     gpu = costs.gpu
+    if kernel == "strided":
+        return _fastest(costs) if costs.layout.is_columns else _columns(costs)
     if kernel == "online":
         return _online(costs)
     if kernel == "cooperative":
