@@ -92,21 +92,26 @@ def jobs(tokens, classes, hidden):
     )
 
 
+def use_device(name):
+    """A default device slows every call on the host, so the CPU goes without."""
+    torch.set_default_device(None if name == "cpu" else name)
+
+
 def step_of(function, leaves, arguments):
     leaves = [leaf.detach().requires_grad_() for leaf in leaves]
     return lambda: torch.autograd.grad(function(*leaves, *arguments), leaves)
 
 
-def milliseconds(steps):
+def milliseconds(steps, in_a_round=STEPS_IN_A_ROUND):
     """Return each step's median time. They take turns, and `timer` waits for the GPU."""
     times = {name: [] for name in steps}
     for _ in range(ROUNDS):
         for name, step in steps.items():
             step()
             start = timer()
-            for _ in range(STEPS_IN_A_ROUND):
+            for _ in range(in_a_round):
                 step()
-            times[name].append(1e3 * (timer() - start) / STEPS_IN_A_ROUND)
+            times[name].append(1e3 * (timer() - start) / in_a_round)
     return {name: statistics.median(each) for name, each in times.items()}
 
 
@@ -166,7 +171,7 @@ if __name__ == "__main__":
         parser.add_argument(f"--{option}", type=int, default=default)
     sizes = parser.parse_args()
     torch.manual_seed(0)
-    torch.set_default_device(sizes.device)
+    use_device(sizes.device)
     print("| Job | By | ms | Over ours | GiB |\n|---|---|--:|--:|--:|")
     for job in jobs(sizes.tokens, sizes.classes, sizes.hidden):
         compare(*job)

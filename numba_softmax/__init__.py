@@ -5,6 +5,7 @@ from ._api.divergences import js_divergence, kl_divergence
 from ._api.entropy import entropy, log_prob
 from ._api.explain import explain
 from ._api.loss import cross_entropy
+from ._api.sample import sample, softmax_top_k
 from ._api.softmax import log_softmax, logsumexp, softmax
 from ._problem.request import KERNELS
 
@@ -19,6 +20,8 @@ __all__ = [
     "log_softmax",
     "log_softmax_backward",
     "logsumexp",
+    "sample",
     "softmax",
     "softmax_backward",
+    "softmax_top_k",
 ]

@@ -26,7 +26,10 @@ def layout(
 ):
     """Of the `options`, those that are arrays are given as their specs. `changes` are to x's."""
     fusion, arrays, _ = split(options or {}, row_outputs)
-    request = make_request(operation, axis, fusion=fusion, mode=mode)
+    picks = int((options or {}).get("k", 0))
+    request = make_request(
+        operation, axis, fusion=fusion, mode=mode, keepdims=picks > 0, picks=picks
+    )
     x = dense_spec(shape, dtype)._replace(**changes)
     inputs = [x] * len(FusedOperation(operation, fusion, mode).inputs)
     return layout_for(request, operand_specs(request, (*inputs, None, *arrays)))

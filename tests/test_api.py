@@ -256,6 +256,12 @@ def test_the_float64_exponential():
         (ns.kl_divergence, {"y": np.zeros(3)}, ValueError, r"y has shape \(3,\), but x has"),
         (ns.js_divergence, {"y": np.zeros((2, 3)), "beta": 0}, ValueError, "beta must be between"),
         (ns.cross_entropy, {"targets": np.zeros((2, 2))}, ValueError, r"has shape \(2, 2\)"),
+        (
+            ns.cross_entropy,
+            {"targets": np.zeros((2, 3)), "ignore_index": 1},
+            ValueError,
+            "are prob",
+        ),
         (ns.cross_entropy, {"targets": [0, 1], "z_loss": -1}, ValueError, "z_loss must not be"),
         (ns.entropy, {"batch_invariant": True, "axis": 0}, ValueError, "axis to be the last"),
         (ns.entropy, {"batch_invariant": True, "kernel": "warp"}, ValueError, "chooses the kernel"),
@@ -268,3 +274,10 @@ def test_refusals_of_the_functions_for_training(function, arguments, error, mess
     with pytest.raises(error, match=message):
         function(np.zeros((2, 3)), out=out, **arguments)
     assert (out == 7).all()
+
+
+@pytest.mark.exhaustive
+def test_out_may_overlap_x_in_a_call_that_reads_twice():
+    x, indices = np.log([[1.0, 3.0], [2.0, 2.0]]), [0, 1]
+    log_p, _ = ns.log_prob(x, indices, return_entropy=True, batch_invariant=True, out=x[:, 0])
+    np.testing.assert_allclose(log_p, np.log([1 / 4, 1 / 2]))

@@ -127,6 +127,33 @@ def test_training_operations_stay_in_registers(name):
         assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
 
 
+SEARCHES = {
+    "sample": (
+        per_row("temperature", "top_p", "min_p") | {"top_k": 9.0, "uniform": 0.5},
+        ("log_prob",),
+    ),
+    "filtered_softmax": ({"top_k": 9.0}, ()),
+    "softmax_top_k": ({"k": 8.0, "renormalize": 1.0}, ("picked_indices",)),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "gpu"),
+    [
+        case(name, gpu, quick=(name, gpu) == ("filtered_softmax", HOPPER), id=f"{name}-{gpu.name}")
+        for name in SEARCHES
+        for gpu in (HOPPER, TURING)
+    ],
+)
+def test_searches_keep_the_row_in_registers_or_stream_it(name, gpu):
+    ((config, *_),) = plan((999, 151936), -1, "bfloat16", name, *SEARCHES[name], gpu=gpu).launches
+    ptx = compiler.to_ptx(config)
+    assert config.storage == ("registers" if gpu == HOPPER else "streamed")
+    local_bytes = [int(each) for each in re.findall(r"__local_depot\d+\[(\d+)\]", ptx)]
+    assert local_bytes == ([4 * 64] if name == "softmax_top_k" else [])  # The picked logits.
+    assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["softmax", "log_softmax", "entropy"])
 def test_batch_invariant_kernels_do_the_same_arithmetic_at_any_address(name):

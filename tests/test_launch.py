@@ -201,6 +201,19 @@ def test_js_divergence_hands_its_normalisers_from_one_launch_to_the_next(driver)
     assert second.params.addresses == (*addresses(x, result, y), *first.params.addresses[3:])
 
 
+def test_sampling_is_one_launch_that_writes_only_each_rows_results(driver):
+    x, uniform, top_p = torch.empty(8, 50257, dtype=torch.bfloat16), *torch.empty(2, 8)
+    tokens, log_p = ns.sample(x, uniform, top_k=50, top_p=top_p[:, None], return_log_prob=True)
+    (made,) = driver.launches
+    assert made.params.addresses == addresses(x, tokens, uniform, top_p, log_p)
+    assert (made.params.scalars, made.params.scratch, made.config.acc_dtype) == (
+        (50,),
+        0,
+        "float32",
+    )
+    assert (tokens.dtype, log_p.dtype) == (torch.int64, torch.float32)
+
+
 def test_another_context_is_left_as_it_was(driver):
     driver.current_context = 0xBAD
     ns.softmax(torch.empty(3, 5))

@@ -34,6 +34,7 @@ def test_the_choice_of_kernel(shape, axis, kernel):
     assert f"of {shape[axis]} float32" in repr(chosen)
 
 
+REDUCING = [name for name in OPERATIONS if not FusedOperation(name).searches]
 sizes = st.integers(0, 26).flatmap(
     lambda bits: st.integers(2**bits // 2 + 1, 2**bits) | st.just(2**bits)
 )
@@ -47,7 +48,7 @@ def test_every_shape_gets_a_plan_that_covers_it_within_the_gpus_limits(examples)
             lambda shape: shape[0] * shape[1] * shape[2] < 2**35
         ),
         dtype=st.sampled_from([*FLOATS, "int8"]),
-        operation=st.sampled_from(sorted({*OPERATIONS, MOMENTS, TOP_TWO})),
+        operation=st.sampled_from(sorted({*REDUCING, MOMENTS, TOP_TWO})),
         mode=st.sampled_from(["full", "full", "full", "partial", "merge", "apply"]),
         kernel=st.sampled_from([None, None, *KERNELS]),
         gpu=st.sampled_from([TURING, AMPERE, HOPPER, DESKTOP]),
@@ -186,3 +187,21 @@ def test_a_batch_invariant_plan_depends_on_the_length_alone(
         (rows, length), -1, dtype, operation, options, misalignment=skip * SIZES[dtype] % 16
     )
     assert order_of_sums(batch) == order_of_sums(alone)
+
+
+@settings(max_examples=200)
+@given(
+    shape=st.tuples(st.integers(1, 5000), sizes, st.sampled_from([1, 3])),
+    dtype=st.sampled_from([*FLOATS, "int8"]),
+    operation=st.sampled_from(["filtered_softmax", "sample", "softmax_top_k"]),
+    gpu=st.sampled_from([TURING, AMPERE, HOPPER, DESKTOP]),
+)
+def test_every_row_can_be_searched_on_every_gpu(shape, dtype, operation, gpu):
+    picks = operation == "softmax_top_k"
+    options = ({"k": 1.0}, ("picked_indices",)) if picks else ({"top_p": 0.5}, ())
+    rows = layout(shape, 1, dtype, operation, *options)
+    chosen = plan_for(rows, gpu)
+    (launch,) = chosen.launches
+    assert_covers(chosen, rows)
+    assert_within_limits(launch, gpu)
+    assert picks or launch.config.lanes_per_row == 32  # A branch must not split a warp.

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from .kernels.test_sampling import kept_by_sorting
 from .reference import assert_right, exact
 
 PAGE = Path(__file__).parent.parent / "docs" / "recipes.md"
@@ -41,11 +42,21 @@ def test_padding():
     assert np.count_nonzero(padded) == scores[0, ..., :7].size
 
 
+@pytest.mark.exhaustive
 def test_sampling():
     made = follow("Sampling")
     warm, cold = made["logits"][:, -1]
-    assert_right(made["chances"][0], "softmax", warm, temperature=0.8)
-    assert made["next_tokens"][1] == cold.argmax()
+    tokens, log_probs = made["next_tokens"], made["their_log_probs"]
+    kept = kept_by_sorting(warm, top_k=50, top_p=0.9, min_p=0.05, temperature=0.8)
+    assert_right(log_probs[0], "log_prob", warm, tokens[0], temperature=0.8, where=kept)
+    assert (tokens[1], log_probs[1]) == (cold.argmax(), 0)
+
+
+def test_routing():
+    made = follow("Routing")
+    logits, experts = made["router_logits"], made["experts"]
+    np.testing.assert_array_equal(experts, np.argsort(-logits)[:, :2])
+    assert_right(made["expert_weights"], "softmax", np.take_along_axis(logits, experts, 1))
 
 
 def test_log_probabilities():

@@ -110,6 +110,26 @@ def test_compile(device):  # noqa: F811
     assert_same_with_gradients(compiled(*leaves, target), loss(*leaves, target), *leaves)
 
 
+@pytest.mark.exhaustive
+def test_an_exported_program_has_gradients_that_it_was_not_traced_with():
+    class Head(torch.nn.Linear):
+        def forward(self, x):
+            return nt.linear_cross_entropy(x, self.weight, target)
+
+    (x, _, _), target = layer(), some_indices(2, 7, classes=CLASSES)
+    head = Head(6, CLASSES, bias=False).double()
+    exported = torch.export.export(head, (x.detach(),)).module()
+    gradients = [torch.autograd.grad(each(x), (x, each.weight)) for each in (exported, head)]
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.exhaustive
+def test_the_entropy_does_not_change_batch_invariant_bits():
+    x, weight, indices = torch.randn(64, 16), torch.randn(5000, 16), torch.randint(5000, (64,))
+    log_prob = partial(nt.linear_log_prob, x, weight, indices, batch_invariant=True)
+    assert torch.equal(log_prob(return_entropy=True)[0], log_prob())
+
+
 @needs_gpu
 def test_in_a_cuda_graph(device):  # noqa: F811
     if device != "cuda":
@@ -138,6 +158,8 @@ def test_bad_arguments():
         nt.linear_log_prob(x, weight, target.flatten())
     with pytest.raises(TypeError, match=r"linear_weight holds torch\.float32, but input holds"):
         nt.linear_log_prob(x, weight.float(), target)
+    with pytest.raises(TypeError, match="dtype must be one of PyTorch's float types"):
+        nt.linear_log_prob(x, weight, target, dtype=torch.int32)
     with pytest.raises(ValueError, match=r"temperature has shape \(7,\)"):
         nt.linear_log_prob(x, weight, target, temperature=torch.ones(7))
 

@@ -61,8 +61,14 @@ def check_cross_entropy(own, split):
     ours = loss(x[:, own], weight=weight[own], where=where[:, own], reduction="none", **split)
     assert_like_the_whole(ours, whole(where=where, reduction="none"), x, own)
     soft = torch.rand(12, CLASSES)
-    ours = loss(x[:, own], target=soft[:, own], weight=weight, reduction="sum", **split)
-    assert_like_the_whole(ours, whole(target=soft, reduction="sum"), x, own)
+    summed = partial(loss, weight=weight, ignore_index=-100, reduction="sum")
+    ours = summed(x[:, own], target=soft[:, own], **split)
+    assert_like_the_whole(ours, summed(x, target=soft), x, own)
+    # Only the rank with the last classes hides any, as when a vocabulary is padded.
+    is_real = torch.arange(CLASSES) < CLASSES - 2
+    own_where = is_real[own] if own.stop == CLASSES else None
+    ours = loss(x[:, own], target=target % 35, where=own_where, **split)
+    assert_like_the_whole(ours, loss(x, target=target % 35, where=is_real), x, own)
 
     compiled = torch.compile(nt.cross_entropy, fullgraph=True, backend="aot_eager")
     ours = compiled(x[:, own], target, weight, **options, **split)
@@ -79,6 +85,17 @@ def check_linear(own, split):
         ours, theirs = (torch.autograd.grad(each, (x, weight), upstream) for each in (ours, theirs))
         torch.testing.assert_close((ours[0], ours[1][own]), (theirs[0], theirs[1][own]))
 
+        if own.stop == CLASSES:  # The other ranks train nothing, and so have no backward pass.
+            ours = nt.linear_cross_entropy(
+                x.detach(), weight[own], target, reduction=reduction, **split
+            )
+            (gradient,) = torch.autograd.grad(ours, weight, upstream)
+            torch.testing.assert_close(gradient[own], theirs[1][own])
+        else:
+            nt.linear_cross_entropy(
+                x.detach(), weight[own].detach(), target, reduction=reduction, **split
+            )
+
 
 def check_refusals(own, split):
     x, indices, group = leaf(3, CLASSES), torch.tensor([0, 20, 36]), split["group"]
@@ -89,6 +106,8 @@ def check_refusals(own, split):
         nt.log_prob(evenly, indices, group=group)
     with pytest.raises(ValueError, match=r"\[range\(0, 20\), range\(17, 34\)\], which do not"):
         nt.log_prob(x[:, own], indices, group=group)
+    with pytest.raises(ValueError, match="weight has 50 values, but this rank has"):
+        nt.cross_entropy(x[:, own], indices, torch.ones(50), **split)
     with pytest.raises(TypeError, match="with a group there are only first gradients"):
         torch.autograd.grad(ours.sum(), x, create_graph=True)
     with pytest.raises(TypeError, match="a group has no forward mode"):

@@ -1,11 +1,11 @@
-"""Log-probabilities, entropy, divergences and the losses, against PyTorch's own operations."""
+"""Log-probabilities, entropy, divergences, losses and routing, against PyTorch's own."""
 
 from functools import partial
 
 import pytest
 
 from .targets import needs_gpu
-from .test_torch import F, assert_same_with_gradients, device, leaf, nt, torch  # noqa: F401
+from .test_torch import F, assert_same_with_gradients, constants, device, leaf, nt, torch  # noqa: F401
 from .test_torch_transforms import assert_all_derivatives
 from .tiers import exhaustive
 
@@ -156,10 +156,10 @@ def test_a_gradient_for_each_member_of_a_batch():
 @pytest.mark.exhaustive
 def test_compile(device):  # noqa: F811
     x, y = leaf(3, 40, dtype=torch.bfloat16), leaf(3, 40, dtype=torch.float32)
-    constants = some_indices(3, classes=40), torch.rand(3, 40)
+    others = some_indices(3, classes=40), torch.rand(3, 40)
     backend = "inductor" if device == "cuda" else "aot_eager"
     compiled = torch.compile(all_of_them, fullgraph=True, backend=backend)
-    ours, eager = (each(x, y, *constants) for each in (compiled, all_of_them))
+    ours, eager = (each(x, y, *others) for each in (compiled, all_of_them))
     assert_same_with_gradients(ours, eager, y)
 
 
@@ -226,3 +226,38 @@ def test_bad_arguments():
         nt.cross_entropy(x, indices, z_loss=-1)
     with pytest.raises(ValueError, match="first_class is 5, which needs a group"):
         nt.log_prob(x, indices, first_class=5)
+
+
+@pytest.mark.parametrize("renormalize", [True, exhaustive(False)])
+def test_routing(renormalize):
+    x = leaf(6, 16, dtype=torch.float32)
+    ours, theirs = nt.softmax_top_k(x, 3, renormalize=renormalize), x.softmax(-1).topk(3)
+    assert torch.equal(ours[1], theirs.indices)
+    expected = theirs.values / (theirs.values.sum(-1, keepdim=True) if renormalize else 1)
+    assert_same_with_gradients(ours[0], expected, x)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("log", [False, True])
+def test_all_derivatives_of_top_k_with_every_option(log):
+    def function(x, bias, sinks, temperature):
+        options = constants() | {"bias": bias, "sinks": sinks, "temperature": temperature}
+        values, _ = nt.softmax_top_k(x, 2, log=log, **options)
+        return values.masked_fill(values.isinf(), 0)
+
+    temperature = constants()["temperature"].requires_grad_()
+    assert_all_derivatives(function, leaf(2, 6, 5), leaf(2, 1, 5), leaf(2, 1, 1), temperature)
+
+
+@pytest.mark.exhaustive
+def test_routing_compiled_and_batched(device):  # noqa: F811
+    def route(x):
+        return nt.softmax_top_k(x, 3, renormalize=True)
+
+    x = leaf(6, 16, dtype=torch.float32)
+    compiled = torch.compile(
+        route, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager"
+    )
+    for each in (compiled, torch.func.vmap(route)):
+        assert torch.equal(each(x)[1], route(x)[1])
+        assert_same_with_gradients(each(x)[0], route(x)[0], x)

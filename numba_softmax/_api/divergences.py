@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 from .._operations.divergences import NORMALISERS
 from .._problem.option_values import logit_options, mixture_options
 from .._problem.options import Options
-from .._problem.request import Axis, float_type
+from .._problem.request import Axis, asked_for
 from .._runtime.dispatch import call
-from .._support.dtypes import Array, name_of
+from .._support.dtypes import Array
 
 
 def kl_divergence(
@@ -66,7 +66,7 @@ def js_divergence(
     """
     shares = mixture_options(beta)
     options = _options(y, where, temperature)
-    is_float64 = _asks_for_float64(dtype, out)
+    is_float64 = asked_for(dtype, out) == "float64"
     _, *normalisers = call(
         "kl_divergence",
         (x, None),
@@ -100,9 +100,3 @@ def _options(y: Array, where: Array | None, temperature: Array | float | None) -
         options["y_mask"] = np.ma.getmaskarray(y)
         y = y.data
     return options | {"y": np.asarray(y) if isinstance(y, numbers.Real) else y}
-
-
-def _asks_for_float64(dtype: DTypeLike | None, out: Array | None) -> bool:
-    if dtype is not None:
-        return float_type(dtype) == "float64"
-    return name_of(getattr(out, "dtype", None)) in ("float64", ">f8")

@@ -5,7 +5,7 @@ from functools import partial
 from numpy.typing import DTypeLike
 
 from .._problem.option_values import check_class_axis, flag, logit_options, target_options
-from .._problem.request import Axis
+from .._problem.request import Axis, asked_for
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
 
@@ -76,17 +76,19 @@ def log_prob(
     run = partial(
         call,
         "log_prob",
-        (x, out),
-        axis,
-        options,
+        axis=axis,
+        options=options,
         dtype=dtype,
         kernel=kernel,
         device=device,
         stream=stream,
     )
     if not flag("return_entropy", return_entropy):
-        return run()[0]
-    log_p, row_entropy = run(row_outputs=("entropy",))
-    if batch_invariant:  # The entropy's sums round differently from those of `log_softmax`.
-        (log_p,) = run()
-    return log_p, row_entropy
+        return run((x, out))[0]
+    if not batch_invariant:
+        return tuple(run((x, out), row_outputs=("entropy",)))
+
+    # The entropy's sums round differently from those of `log_softmax`, so read the row again. Only
+    # the last read may write `out`, which could overlap `x`.
+    _, row_entropy = run((x, None), row_outputs=("entropy",), dtype=asked_for(dtype, out))
+    return run((x, out))[0], row_entropy

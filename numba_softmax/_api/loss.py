@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 from .._arrays.adapters import holds_floats
 from .._problem.option_values import (
     check_class_axis,
+    check_no_ignore_index,
     check_reduction,
     checked_scalar,
     logit_options,
@@ -58,7 +59,7 @@ def cross_entropy(
     )
     is_soft = holds_floats("targets", targets)
     if is_soft:
-        checked_scalar("ignore_index", ignore_index)
+        check_no_ignore_index(int(checked_scalar("ignore_index", ignore_index)))
         options["probabilities"] = np.asarray(targets) if isinstance(targets, float) else targets
     else:
         options |= target_options("targets", targets, ignore_index)

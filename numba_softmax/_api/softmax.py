@@ -2,7 +2,8 @@
 
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import blend_options, logit_options, operand
+from .._problem.option_values import blend_options, filter_options, logit_options, operand
+from .._problem.options import Options
 from .._problem.request import Axis
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
@@ -19,6 +20,9 @@ def softmax(
     causal: bool = False,
     temperature: Array | float | None = None,
     sinks: Array | float | None = None,
+    top_k: Array | int | None = None,
+    top_p: Array | float | None = None,
+    min_p: Array | float | None = None,
     alpha: float = 1.0,
     beta: float = 0.0,
     batch_invariant: bool = False,
@@ -44,6 +48,10 @@ def softmax(
         causal: For `(..., queries, keys)`, hide the keys after `query + keys - queries`.
         temperature: Above 0: a number, or an array that broadcasts to `x` with one for each row.
         sinks: One more logit for each row, in the sum only. It broadcasts like `temperature`.
+        top_k: Keep only this many of the largest, and their ties. It is off at 0 or below.
+        top_p: Of those, keep the fewest largest whose probability reaches this, and their ties.
+        min_p: Of those, keep the ones with at least this share of the largest probability. Each
+            filter is a number, or broadcasts like `temperature`. What they drop is exactly 0.
         alpha: A factor on the result.
         beta: Add this times what `out` held.
         batch_invariant: For the last axis: give a row the same bits in any batch, at any address.
@@ -61,8 +69,11 @@ def softmax(
     )
     if type(alpha) is not float or type(beta) is not float or alpha != 1.0 or beta:
         options |= blend_options(alpha, beta, out)
+    name = "softmax"
+    if not (top_k is top_p is min_p is None):
+        name, options = _filtered(name, options, top_k, top_p, min_p)
     return call(
-        "softmax", (x, out), axis, options, dtype=dtype, kernel=kernel, device=device, stream=stream
+        name, (x, out), axis, options, dtype=dtype, kernel=kernel, device=device, stream=stream
     )[0]
 
 
@@ -77,6 +88,9 @@ def log_softmax(
     causal: bool = False,
     temperature: Array | float | None = None,
     sinks: Array | float | None = None,
+    top_k: Array | int | None = None,
+    top_p: Array | float | None = None,
+    min_p: Array | float | None = None,
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
@@ -88,15 +102,11 @@ def log_softmax(
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
+    name = "log_softmax"
+    if not (top_k is top_p is min_p is None):
+        name, options = _filtered(name, options, top_k, top_p, min_p)
     return call(
-        "log_softmax",
-        (x, out),
-        axis,
-        options,
-        dtype=dtype,
-        kernel=kernel,
-        device=device,
-        stream=stream,
+        name, (x, out), axis, options, dtype=dtype, kernel=kernel, device=device, stream=stream
     )[0]
 
 
@@ -145,3 +155,11 @@ def logsumexp(
         row_outputs=("sign",) if return_sign else (),
     )
     return tuple(results) if return_sign else results[0]
+
+
+def _filtered(name: str, options: Options, *settings: Array | float | None) -> tuple[str, Options]:
+    """Return the operation and its options, given `top_k`, `top_p` and `min_p`."""
+    if "sinks" in options:
+        raise ValueError("sinks cannot be combined with top_k, top_p or min_p")
+    filters = filter_options(*settings)
+    return f"filtered_{name}" if filters else name, options | filters

@@ -44,6 +44,7 @@ class Call(NamedTuple):
             keepdims=self.keepdims,
             fusion=fusion,
             reduction=self.reduction,
+            picks=int(options.get("k") or 0),
         )
         return request, scalars
 

@@ -66,7 +66,7 @@ def row_outputs_to_save(call: Call) -> list[str]:
                 "entropy" in call.row_outputs
             )
         case "kl_divergence":
-            return [*NORMALISERS, "x_part"]
+            return [*NORMALISERS, "unrounded"]
         case "js_divergence":
             return ["x_part", "y_part"]
     return []

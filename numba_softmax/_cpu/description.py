@@ -82,7 +82,9 @@ def describe(
         stack=stack,
         along=tiling.along,
         reduces=operation.reduces,
-        stores=not operation.per_row,
+        searches=operation.searches,
+        stores=not operation.per_row or operation.picks,
+        k=steps.names.index("k") if operation.picks else 0,
         targets=steps.names.index("targets") if operation.fusion.has("targets") else 0,
         ignore_index=steps.names.index("ignore_index") if operation.skips_ignored_rows else 0,
         reads_target=operation.reads_target,
@@ -131,10 +133,10 @@ def _role(steps: Steps, k: int) -> SupportsInt:
     operation = steps.operation
     name = steps.names[k]
     if name in operation.row_outputs:
-        return workspace.ROW_OUTPUT
+        return workspace.ELEMENT_OUTPUT if operation.picks else workspace.ROW_OUTPUT
     if name == "out":
         return workspace.ELEMENT_OUTPUT
-    if name in steps.prepared:
+    if name in (*steps.prepared, workspace.RUN_MAXIMA):
         return workspace.PREPARED
     per_element = k < len(operation.inputs) or option(name).per_element
     return workspace.ELEMENT_INPUT if per_element else workspace.ROW_INPUT

@@ -43,7 +43,7 @@ def cpu_tiling(layout: Layout, max_threads: int) -> CpuTiling:
     element_stride = abs(reduced[along_row].strides[leading]) or math.inf
     vector = table.CPU_VECTOR_SIZE
     is_small = all_rows <= table.CPU_SMALL_ROWS and elements <= table.CPU_SMALL_ELEMENTS
-    ignores_layout = is_small or layout.operation.fusion.batch_invariant
+    ignores_layout = is_small or layout.operation.is_tiled_by_length
     may_go_across = rows >= vector and not ignores_layout
     is_columns = may_go_across and row_stride < element_stride
     along = not (is_columns or (may_go_across and length < table.CPU_SHORT_ROW))
@@ -57,8 +57,8 @@ def cpu_tiling(layout: Layout, max_threads: int) -> CpuTiling:
         tile_length = min(length, table.CPU_TILE_ELEMENTS // min(rows, vector))
         tile_rows = vector
     else:
-        tile_length = min(length, table.CPU_TILE_ELEMENTS)
-        tile_rows = min(table.CPU_TILE_ELEMENTS // tile_length, table.CPU_MAX_SHORT_ROWS)
+        tile_length = length if layout.operation.searches else min(length, table.CPU_TILE_ELEMENTS)
+        tile_rows = min(table.CPU_TILE_ELEMENTS // tile_length, table.CPU_MAX_SHORT_ROWS) or 1
         tile_rows -= 0 if along else tile_rows % vector
     panels = _loop_nest(layout.kept, across, min(tile_rows, rows))
     tiles = _loop_nest(reduced, along_row, tile_length)

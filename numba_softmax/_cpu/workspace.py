@@ -28,6 +28,7 @@ from .._plan.table import CPU_MAX_COLUMNS
 from .._problem.options import option
 
 MAX_ROW_OUTPUTS = 20  # Each nests one more function, and the compiler recurses through them.
+RUN_MAXIMA = "run_maxima"  # The name of a search's own buffer: see `compiled/sweeps.py`.
 CACHE_LINE = 64
 # Elements in a field array. It is padded, or all of them would share the same cache sets.
 FIELD_LENGTH = CPU_MAX_COLUMNS + CACHE_LINE // 4
@@ -59,7 +60,9 @@ class Header(NamedTuple):
     stack: int  # The first field array of a stack of states.
     along: int  # Whether the inner loop runs along a row, and not across the rows.
     reduces: int  # Not if the state is given.
-    stores: int  # Whether there is a result for each element.
+    searches: int
+    stores: int  # Whether there is a result for each element, or for each that a search picks.
+    k: int  # That operand's number if a search picks elements, or else 0.
     targets: int  # That operand's number,
     ignore_index: int  # and this one's if ignored rows need not be read, or else 0.
     reads_target: int  # Whether the steps need the element at each row's target.
@@ -172,7 +175,8 @@ class Steps(NamedTuple):
         """The operands in memory, then the scalars, then the prepared buffers."""
         fusion = self.operation.fusion
         scalars = fusion.scalars + ("classes",) * fusion.has_classes
-        return (*self.operation.operands, *scalars, *self.prepared)
+        scratch = (RUN_MAXIMA,) * self.operation.searches
+        return (*self.operation.operands, *scalars, *self.prepared, *scratch)
 
     @property
     def fields(self) -> Fields:
@@ -183,7 +187,9 @@ class Steps(NamedTuple):
 
     def dtype_of(self, name: str) -> str:
         """Return the type in an operand's view."""
-        return "float64" if name == "classes" or option(name).is_index else self.acc_dtype
+        if self.operation.holds_indices(name):
+            return "int64"
+        return "float64" if name == "classes" or option(name).in_float64 else self.acc_dtype
 
 
 Unit = Routine | Converter | Steps

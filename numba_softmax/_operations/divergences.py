@@ -83,7 +83,7 @@ def kl_divergence(math: Math, fusion: Fusion) -> RowOp:
         finalize=math.jit(row_state),
         row_outputs={
             "out": out,
-            "x_part": out,  # The same, not rounded to the result's type.
+            "unrounded": out,  # For the backward pass, whatever the result's type.
             "x_max": math.jit(lambda state, target, row: state.x_max),
             "y_max": math.jit(lambda state, target, row: state.y_max),
             "x_log_sum": math.jit(lambda state, target, row: log_sum(state.x_sum, state.y_sum)),
@@ -175,7 +175,7 @@ def kl_gradient_in_x(math: Math, fusion: Fusion) -> RowOp:
     def gradient(pair: Element, row: OptionValues) -> Real:
         log_p, _, log_ratio = logarithms(pair, row)
         p = exp(log_p)
-        return zero if p == zero else p * (log_ratio - row.x_part)
+        return zero if p == zero else p * (log_ratio - row.unrounded)
 
     return _backward(math, fusion, gradient)
 
@@ -275,6 +275,7 @@ def _against_mixture(math: Math, fusion: Fusion) -> Function:
     log = math.log
     logarithms = _logarithms(math, fusion)
     zero = math.real(0)
+    tiny = math.real(float(math.limits.tiny))
 
     def against_mixture(pair: Element, row: OptionValues) -> tuple[Real, Real, Real, Real]:
         log_p, log_q, log_ratio = logarithms(pair, row)
@@ -284,7 +285,9 @@ def _against_mixture(math: Math, fusion: Fusion) -> Function:
             mixture = row.x_share + row.y_share * smaller
         else:
             mixture = row.x_share * smaller + row.y_share
-        of_larger = zero if distance == zero else -log(mixture)
+        of_larger = (
+            zero if distance == zero else -log(max(mixture, tiny))
+        )  # A share may round to 0.
         of_smaller = of_larger - distance
         if log_ratio > zero:
             return exp(log_p), exp(log_q), of_larger, of_smaller

@@ -8,7 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .interface import Element, Fold, OptionValues, Real, Reduction, RowOp, State
+from .interface import (
+    Element,
+    Fold,
+    Function,
+    OptionValues,
+    Real,
+    Reduction,
+    RowOp,
+    RowStats,
+    State,
+)
 
 ONE: Real = np.float32(1)  # type: ignore[assignment]
 
@@ -20,6 +30,7 @@ class Sizes(NamedTuple):
     state: int
     sums: int  # A thread's running sums; 0 for a fold.
     stats: int
+    stats_class: type[RowStats] = tuple
 
 
 class _Ones:
@@ -30,7 +41,9 @@ class _Ones:
 
 
 @np.errstate(all="ignore")
-def dry_run(op: RowOp, padding: Element, row_outputs: tuple[str, ...]) -> Sizes:
+def dry_run(
+    op: RowOp, padding: Element, row_outputs: tuple[str, ...], gives_indices: bool = False
+) -> Sizes:
     """Return the sizes of `op`, which is in float32 `numpy_math`, or raise a TypeError."""
     options = _Ones()
     reduction = op.reduction
@@ -64,9 +77,41 @@ def dry_run(op: RowOp, padding: Element, row_outputs: tuple[str, ...]) -> Sizes:
     for name in ("out",) * (op.output is None) + row_outputs:
         if name not in op.row_outputs:
             raise TypeError(f"it has no row output named {name!r}")
-        _check_real(f"the row output {name!r}", op.row_outputs[name](stats, target, options))
+        value = op.row_outputs[name](stats, target, options)
+        if not (gives_indices and name == "out"):
+            _check_real(f"the row output {name!r}", value)
     sums = getattr(reduction.thread_reduce, "start", ())
-    return Sizes(len(element), len(state), len(sums), len(stats))
+    return Sizes(len(element), len(state), len(sums), len(stats), type(stats))
+
+
+class _Notes:
+    """A `Sweeper` that notes its sweeps' states, and sweeps a row of one element."""
+
+    def __init__(self) -> None:
+        self.state_size = 0
+
+    def sums(self, identity: State, terms: Function) -> Function:
+        self.state_size = max(self.state_size, len(identity))
+
+        def sweep(data: None, window: None, question: object, row: OptionValues) -> State:
+            pairs = zip(identity, terms(ONE, np.int32(0), question, row), strict=True)
+            return tuple(type(like)(term) for like, term in pairs)
+
+        return sweep
+
+    maxima = sums
+
+    def picker(self) -> Function:
+        return lambda data, place, logit, index: None
+
+
+@np.errstate(all="ignore")
+def dry_run_search(op: RowOp, padding: Element) -> Sizes:
+    """The same for an operation that searches. Its state is the largest of any of its sweeps."""
+    assert op.search is not None
+    notes = _Notes()
+    stats = op.search(notes)(None, _Ones())
+    return Sizes(len(padding), notes.state_size, 0, len(stats), type(stats))
 
 
 def _thread_reduce(reduction: Reduction, elements: list[Element], options: OptionValues) -> State:

@@ -1,13 +1,13 @@
 """An operation together with a call's options: what a plan is made for and code is compiled for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
 from .._support.dtypes import accumulator_type, result_type
-from .dry_run import Sizes, dry_run
+from .dry_run import Sizes, dry_run, dry_run_search
 from .fusion import PLAIN, Fusion
 from .interface import Math, Operation, RowOp
 from .modes import Mode, in_mode, state_names
@@ -79,6 +79,33 @@ class FusedOperation:
     def reduces(self) -> bool:
         """If not, the call's options give all that is needed of each row."""
         return self.sizes.state > 0
+
+    @cached_property
+    def searches(self) -> bool:
+        return self.row_op(_DRY_RUN_MATH).search is not None
+
+    @property
+    def picks(self) -> bool:
+        """Whether each row output has `k` values for a row."""
+        return self.fusion.has("picked_indices")
+
+    @property
+    def is_tiled_by_length(self) -> bool:
+        """Whether the rows' number and addresses must have no say in how a row is divided."""
+        return self.fusion.batch_invariant or self.searches
+
+    def holds_indices(self, output: str) -> bool:
+        """Whether an output is of int64, and not of floats."""
+        return (
+            _registered(self.name).gives_indices if output == "out" else output == "picked_indices"
+        )
+
+    def acc_dtype(self, dtypes: Sequence[str]) -> str:
+        """Return the type of the work, given those of the operands."""
+        inputs = dtypes[: self.out_index]
+        if not self.holds_indices("out"):
+            return accumulator_type((*inputs, dtypes[self.out_index]))
+        return accumulator_type((*inputs, *dtypes[len(dtypes) - len(self.extra_outputs) :]))
 
     def argument_name(self, option: str) -> str:
         """Return the public function's name for an option."""
@@ -152,6 +179,9 @@ def _padding(name: str) -> tuple[float, ...]:
 def _checked_sizes(name: str, fusion: Fusion) -> Sizes:
     op = FusedOperation(name, fusion).row_op(_DRY_RUN_MATH)
     try:
-        return dry_run(op, tuple(np.array(_padding(name), np.float32)), fusion.row_outputs)
+        padding = tuple(np.array(_padding(name), np.float32))
+        if op.search:
+            return dry_run_search(op, padding)
+        return dry_run(op, padding, fusion.row_outputs, _registered(name).gives_indices)
     except (TypeError, ValueError, IndexError, AttributeError) as error:
         raise TypeError(f"the operation {name!r} cannot be built: {error}") from error

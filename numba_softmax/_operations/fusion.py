@@ -24,7 +24,12 @@ class Fusion(NamedTuple):
     @property
     def has_classes(self) -> bool:
         """Whether `row.classes` gives the row's length."""
-        return self.has("targets") or self.has("probabilities")
+        return bool(self.among("targets", "probabilities", "uniform"))
+
+    def without(self, name: str) -> "Fusion":
+        scalars = tuple(each for each in self.scalars if each != name)
+        arrays = tuple(each for each in self.arrays if each != name)
+        return self._replace(scalars=scalars, arrays=arrays)
 
     def among(self, *names: str) -> tuple[str, ...]:
         """Return those of `names` that the call has."""

@@ -104,6 +104,7 @@ class RowOp(NamedTuple):
     row_outputs: Mapping[str, Function] = MappingProxyType({})  # (row stats, target, row) -> value
     prepare: ElementFunction | None = None  # (x, whether it was loaded, entry, row) -> element
     prepare_target: ElementFunction | None = None  # Likewise for x at `row.targets`: `target`.
+    search: Function | None = None  # Takes the place of the first two fields: see `search.py`.
 
 
 class Operation(NamedTuple):
@@ -113,5 +114,6 @@ class Operation(NamedTuple):
     define: Callable[[Math, Fusion], RowOp]
     padding: float  # Stands in for the first input past the end of a row; the others get 0.
     widens_halves: bool = False  # Whether the default result for 16-bit floats is float32.
+    gives_indices: bool = False  # Whether the result is int64, and `dtype` that of a row output.
     # The public function's names for options, where they differ. Error messages use them.
     argument_names: Mapping[str, str] = MappingProxyType({})

@@ -41,7 +41,7 @@ def log_prob(math: Math, fusion: Fusion) -> RowOp:
 
     @math.jit
     def log_p(stats: EntropyStats, logit: Real, row: OptionValues) -> Real:
-        if hides and stats.sum_of_others < zero:  # Nothing is visible.
+        if hides and stats.sum_of_others < zero:  # It is -1 if nothing is visible.
             return neg_inf
         return divide_by_temperature(logit - stats.max, row) - stats.log_sum
 
@@ -79,8 +79,9 @@ def _without_entropy(math: Math, fusion: Fusion) -> RowOp:
 
     def finalize(own: MaxAndOthers, state: MaxAndOthers, row: OptionValues) -> EntropyStats:
         row_max, others = state
-        if hides and row_max == neg_inf:  # A NaN stays.
-            return EntropyStats(row_max, (others - others) - one, others - others, zero)
+        if hides and row_max == neg_inf:
+            zero_or_nan = others - others  # NaN if one was visible.
+            return EntropyStats(row_max, zero_or_nan - one, zero_or_nan, zero)
         return EntropyStats(row_max, others, log1p(others) + (row_max - row_max), zero)
 
     return RowOp(

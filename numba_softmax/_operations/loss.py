@@ -179,14 +179,17 @@ def z_loss_terms(math: Math, fusion: Fusion) -> Function:
 def class_counter(math: Math, fusion: Fusion) -> Function:
     """Return `count_classes(state, row)`: how many classes share the smoothing."""
     real = math.real
-    if fusion.hides:
+    if _state_counts_classes(fusion):
         return math.jit(lambda state, row: state.classes)
-    if fusion.has("all_classes"):  # The input is only a shard of each row.
-        return math.jit(lambda state, row: row.all_classes)
     return math.jit(lambda state, row: real(row.classes))
+
+
+def _state_counts_classes(fusion: Fusion) -> bool:
+    """With `first_class`, other ranks hold the rest of each row, and may hide some of it."""
+    return fusion.hides or fusion.has("first_class")
 
 
 def _reduction(math: Math, fusion: Fusion) -> Reduction:
     if not fusion.has("label_smoothing"):
         return max_and_others(math, fusion)
-    return label_sums(math, fusion) if fusion.hides else smoothing_sums(math, fusion)
+    return (label_sums if _state_counts_classes(fusion) else smoothing_sums)(math, fusion)

@@ -2,7 +2,19 @@
 
 from math import inf
 
-from . import divergences, entropy, log_prob, logarithms, loss, soft_loss, softmax, sums
+from . import (
+    divergences,
+    entropy,
+    filtered,
+    log_prob,
+    logarithms,
+    loss,
+    sample,
+    soft_loss,
+    softmax,
+    sums,
+    top_k,
+)
 from .interface import Operation
 
 OPERATIONS = {
@@ -26,6 +38,13 @@ OPERATIONS = {
     ),
     "kl_divergence": Operation(("x",), divergences.kl_divergence, padding=-inf, widens_halves=True),
     "js_divergence": Operation(("x",), divergences.js_divergence, padding=-inf, widens_halves=True),
+    "filtered_softmax": Operation(("x",), filtered.filtered_softmax, padding=-inf),
+    "filtered_log_softmax": Operation(("x",), filtered.filtered_log_softmax, padding=-inf),
+    "sample": Operation(("x",), sample.sample, -inf, widens_halves=True, gives_indices=True),
+    "drawn_log_prob": Operation(
+        ("x",), sample.drawn_log_prob, -inf, widens_halves=True, gives_indices=True
+    ),
+    "softmax_top_k": Operation(("x",), top_k.softmax_top_k, padding=-inf),
     "sum": Operation(("x",), sums.row_sum, padding=0.0),
     "mean": Operation(("x", "target_weight"), sums.weighted_mean, padding=0.0),
     "softmax_backward": Operation(("dy", "y"), sums.softmax_backward, padding=0.0),

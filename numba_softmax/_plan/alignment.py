@@ -25,7 +25,7 @@ def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES)
     """Return the widest vectors that the leading operand can be cut into."""
     itemsizes = [SIZES[name] for name in layout.dtypes]
     leading = layout.operation.leading_operand
-    if layout.operation.fusion.batch_invariant:
+    if layout.operation.is_tiled_by_length:
         return _align_by_index(layout)
     # Vectors lie along the first of these dimensions.
     inner, *outer = layout.kept + layout.reduced if as_columns else layout.reduced + layout.kept

@@ -10,6 +10,7 @@ from . import table
 from .alignment import Alignment, align, interleaved_rows
 from .config import (
     REDUCTION_BUFFERS,
+    SEARCH_BUFFERS,
     SHARED_HEADER,
     VECTORS_PER_CACHE_LINE,
     WARP,
@@ -140,7 +141,8 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         elif config.storage == "partly_shared":
             staged_fragments = min(tiling.staging_bytes // (fragment_bytes * block_size), fragments)
         staged_bytes = min(warp_fragments, staged_fragments * warps) * WARP * fragment_bytes
-        shared_bytes = REDUCTION_BUFFERS * region_bytes + staged_bytes
+        buffers = SEARCH_BUFFERS if layout.operation.searches else REDUCTION_BUFFERS
+        shared_bytes = buffers * region_bytes + staged_bytes
 
     pdl = tiling.pdl and gpu.capability >= (9, 0)
     launch = Launch(config, (blocks, parts), block_size, SHARED_HEADER + shared_bytes, pdl)

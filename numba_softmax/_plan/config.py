@@ -10,15 +10,16 @@ from typing import Literal, NamedTuple
 from .._operations.fused import FusedOperation
 from .._operations.interface import State
 from .._problem.layout import VECTOR_BYTES, Dimension
-from .._support.dtypes import DTYPES, accumulator_type
+from .._support.dtypes import DTYPES
 from .._support.integers import round_up
 
 WARP = 32
 VECTORS_PER_CACHE_LINE = 8
 SHARED_HEADER = 128  # Bytes at the start of shared memory, for a cluster's mbarriers.
 # Reduction buffers that a plan sets aside after that: enough for any number of block reductions, or
-# for one cluster reduction, of the operation's state.
+# for one cluster reduction, of the operation's state. A search has many cluster reductions.
 REDUCTION_BUFFERS = 2
+SEARCH_BUFFERS = 4
 _STATE_DTYPES = ("float32", "float64", "int32", "uint32", "int64")
 
 Capability = tuple[int, int]
@@ -65,7 +66,7 @@ class KernelConfig(NamedTuple):
 
     @property
     def acc_dtype(self) -> str:
-        return accumulator_type(self.dtypes[: self.operation.out_index + 1])
+        return self.operation.acc_dtype(self.dtypes)
 
     @property
     def reduces(self) -> bool:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .._problem.layout import VECTOR_BYTES, Layout
-from .._support.dtypes import SIZES
+from .._support.dtypes import DTYPES, SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
 from .alignment import Alignment, align
 from .build import REGISTERS_PER_SM, Gpu, Sync, Tiling, can_stage, part_length_of, vectors_in
-from .config import WARP, Storage
+from .config import REDUCTION_BUFFERS, SHARED_HEADER, WARP, Storage, state_bytes
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,12 @@ class TilingCosts:
     def can_stage(self) -> bool:
         return can_stage(self.layout, self.alignment.accesses, self.vector_size)
 
+    @property
+    def slot_bytes(self) -> int:
+        """As `KernelConfig.slot_bytes`."""
+        state = (DTYPES[self.layout.acc_dtype].type(0),) * self.layout.operation.sizes.state
+        return (self.threads_across * self.vector_size or 1) * state_bytes(state)
+
     def part_vectors(self, parts: int = 1, *, in_warp: bool = False) -> int:
         """Return the vectors along one part of a row."""
         vector_length = 1 if self.threads_across else self.vector_size
@@ -86,8 +92,12 @@ class TilingCosts:
         return next(limit for most, limit in table.REGISTER_LIMITS if used <= most)
 
     def max_threads(self, vectors: int) -> int:
-        """Return the largest block that an SM has the registers for."""
-        return REGISTERS_PER_SM // self.registers(vectors) // WARP * WARP
+        """Return the largest block that an SM has the registers and the reduction buffers for."""
+        with_registers = REGISTERS_PER_SM // self.registers(vectors) // WARP
+        with_slots = (self.gpu.shared_bytes - SHARED_HEADER) // (
+            REDUCTION_BUFFERS * self.slot_bytes
+        )
+        return min(with_registers, with_slots) * WARP
 
     def in_warps(self, threads_per_row: int, vectors: int, block_size: int) -> Tiling:
         """Return a tiling with several groups in each block."""

@@ -7,11 +7,11 @@ cluster's registers or shared memory. Only a row that fits nowhere is read twice
 from dataclasses import replace
 
 from .._problem.layout import VECTOR_BYTES, Layout
-from .._support.dtypes import SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
 from .alignment import align, interleaved_rows
 from .build import MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM, Gpu, Tiling, resident_blocks
+from .by_length import by_length
 from .config import WARP
 from .costs import TilingCosts
 
@@ -23,11 +23,13 @@ MAX_BLOCK_REGISTERS = 32768  # For the row.
 def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
     """Return the best tiling, or the best for `kernel`."""
     rows = TilingCosts(layout, gpu)
+    if layout.operation.searches:
+        return by_length(rows, kernel)
     if layout.length == 0:
         return rows.in_warps(1, 1, table.WARP_BLOCK_SIZE)
     if kernel is not None:
         return _forced(rows, kernel)
-    tiling = _batch_invariant(rows) if layout.operation.fusion.batch_invariant else _fastest(rows)
+    tiling = by_length(rows) if layout.operation.is_tiled_by_length else _fastest(rows)
     if tiling.parts > 1 and not layout.operation.reduces:
         # The blocks have nothing to tell each other, so only the second of two launches is left.
         across, max_vector_size = tiling.threads_across, tiling.max_vector_size
@@ -66,27 +68,6 @@ def _forced(costs: TilingCosts, kernel: str) -> Tiling:
     tiled = None if costs.layout.is_columns else _in_tile(costs, table.TILE_GROUPS)
     vectors = round_up(ceil_div(costs.part_vectors(in_warp=True), WARP), table.FORCED_WARP_VECTORS)
     return tiled or _in_warp(costs) or costs.in_warps(WARP, vectors, table.WARP_BLOCK_SIZE)
-
-
-def _batch_invariant(costs: TilingCosts) -> Tiling:
-    """The row's length and the size of its elements decide, and so the order of its sums.
-
-    Nothing here may look at the number of rows, or at whether the operation stores anything.
-    """
-    itemsize = SIZES[costs.layout.acc_dtype]
-    numbers_per_vector = costs.layout.operation.sizes.element * costs.vector_size
-    vectors = max(table.FRAGMENT_ELEMENTS[itemsize] // numbers_per_vector, 1)
-    for threads, elements in table.ROW_GROUPS[itemsize]:
-        own_vectors = elements // costs.vector_size
-        if threads * elements >= costs.layout.length and own_vectors <= vectors:
-            return costs.in_warps(threads, own_vectors, table.WARP_BLOCK_SIZE)
-
-    sizes = [size for size in table.CLUSTER_SIZES if size <= costs.gpu.max_cluster_size]
-    aim = table.MAX_BLOCK_SIZE[itemsize]
-    parts = next((size for size in sizes if costs.threads(vectors, size) <= aim), sizes[-1])
-    if costs.threads(vectors, parts) <= table.MAX_LONE_BLOCK_SIZE:
-        return costs.in_registers(vectors, parts=parts)
-    return costs.in_blocks("streamed", table.ONLINE_BLOCK_SIZE, vectors, parts=parts)
 
 
 def _vectors(costs: TilingCosts, *, halved: bool = False) -> int:
@@ -350,9 +331,15 @@ def _columns_in_warp(rows: TilingCosts, *, is_scalar: bool) -> Tiling | None:
 def _across(
     rows: TilingCosts, across: int, max_vector_size: int = table.MAX_COLUMN_VECTOR_SIZE
 ) -> TilingCosts:
-    """Return the costs with `across` threads on columns, or fewer if many would be idle."""
+    """Return the costs with `across` threads on columns, or fewer if many would be idle.
+
+    Large states get fewer too, so that the reduction buffers fit in shared memory.
+    """
     vector_size = align(rows.layout, as_columns=True, max_vector_size=max_vector_size).vector_size
     needed = ceil_div(rows.layout.kept[0].size, vector_size)
+    of_one_thread = replace(rows, threads_across=1, max_vector_size=max_vector_size)
+    while across * of_one_thread.slot_bytes > table.MAX_COLUMN_SLOT_BYTES:
+        across //= 2
     while across >= 2 * needed or (
         across > table.MIN_TRIMMED_ACROSS
         and round_up(needed, across) > table.MAX_COLUMN_PADDING * needed

@@ -38,6 +38,7 @@ ROW_GROUPS = {
 WARP_BLOCK_SIZE = 128
 ONE_VECTOR_BLOCK_SIZE = 256  # Where a thread holds just one vector.
 LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a block to itself.
+SEARCH_WARP_ELEMENTS = (4, 8, 32)  # For each lane, where a search needs the whole warp.
 FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, a multiple of this.
 
 # ---- The tile kernel
@@ -104,6 +105,10 @@ TWO_LAUNCH_BLOCKS_PER_SM = 2
 TWO_LAUNCH_WAVES = 4  # Where one wave would leave too much of the GPU idle.
 TWO_LAUNCH_COLUMN_REGISTERS = 128
 
+# ---- The search kernel. This is from the compiler's report, and not from a timing.
+
+SEARCH_REGISTERS = 96  # The fewest with which a sampler with every filter spills none.
+
 # ---- The strided kernel. "Scalar" columns are those that allow no vectors.
 
 # Each column of a vector has its own state, and more of those would crowd out the fragment.
@@ -114,6 +119,7 @@ SCALAR_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 8}  # In a fragment. Each has an addr
 # the array to is over this factor times its own.
 MAX_COLUMN_PADDING = 1.25
 MIN_TRIMMED_ACROSS = 8
+MAX_COLUMN_SLOT_BYTES = 2 * KIB  # For one state of each of a group's columns.
 # Within a warp: threads along a column, and vectors for each.
 COLUMN_GROUPS = ((1, 2), (1, 4), (1, 8), (2, 6), (2, 8), (4, 6), (4, 8), (8, 8), (16, 8), (32, 8))
 SCALAR_COLUMN_GROUPS = (
@@ -187,6 +193,7 @@ CPU_MAX_COLUMNS = 4096  # In a tile.
 # The longest running sums, in a column and along a row. Longer ones lose accuracy.
 CPU_COLUMN_RUN = 32
 CPU_ROW_RUN = 512
+CPU_SWEEP_RUN = 256  # Elements that a search's sweep takes or skips together.
 # An array this small is taken along its rows in any layout, so that it needs no second compile.
 CPU_SMALL_ROWS = 256
 CPU_SMALL_ELEMENTS = 4096

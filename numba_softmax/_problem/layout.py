@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._operations.fused import FusedOperation
-from .._support.dtypes import DTYPES, SIZES, accumulator_type
+from .._support.dtypes import DTYPES, SIZES
 from .options import option
 
 VECTOR_BYTES = 16  # The widest access a GPU thread can make.
@@ -73,7 +73,7 @@ class Layout(NamedTuple):
 
     @property
     def acc_dtype(self) -> str:
-        return accumulator_type(self.dtypes[: self.operation.out_index + 1])
+        return self.operation.acc_dtype(self.dtypes)
 
     @property
     def rows(self) -> int:

@@ -11,6 +11,7 @@ from typing import Any, SupportsFloat, SupportsIndex
 import numpy as np
 
 from .._operations.fusion import FLAGS
+from .._operations.search import MAX_PICKS
 from .._support.dtypes import Array
 from .options import Options, check_type, option
 from .request import Request
@@ -70,6 +71,12 @@ def target_options(name: str, targets: Array, ignore_index: SupportsIndex) -> Op
     return {"targets": operand(name, targets), "ignore_index": ignored}
 
 
+def check_no_ignore_index(ignore_index: int) -> None:
+    """As in PyTorch, a negative one stands for none."""
+    if ignore_index >= 0:
+        raise ValueError(f"ignore_index is {ignore_index}, but the targets are probabilities")
+
+
 def loss_options(weight: Array | None, label_smoothing: float, z_loss: float) -> Options:
     options = {}
     if weight is not None:
@@ -86,6 +93,42 @@ def mixture_options(beta: float) -> Options:
     if not 0 < (share := number("beta", beta)) < 1:
         raise ValueError(f"beta must be between 0 and 1, and neither of them; got {beta}")
     return {"x_share": share, "y_share": 1 - share}
+
+
+def filter_options(
+    top_k: Array | int | None, top_p: Array | float | None, min_p: Array | float | None
+) -> Options:
+    """A filter that a number turns off is left out."""
+    options: Options = {}
+    if top_k is not None and not (type(top_k := operand("top_k", top_k)) is float and top_k <= 0):
+        options["top_k"] = top_k
+    for name, value, off in (("top_p", top_p, 1), ("min_p", min_p, 0)):
+        if value is None:
+            continue
+        value = operand(name, value)
+        if type(value) is not float or _share(name, value) != off:
+            options[name] = value
+    return options
+
+
+def draw_options(uniform: Array | float, temperature: Array | float | None) -> Options:
+    """Here a temperature may be 0."""
+    if uniform is None:
+        raise TypeError("uniform must be a random number in [0, 1) for each row; got None")
+    options = {"uniform": operand("uniform", uniform)}
+    if temperature is not None:
+        options["temperature"] = operand("temperature", temperature)
+    for name, check in (("uniform", _uniform), ("temperature", _not_negative)):
+        if type(value := options.get(name)) is float:
+            check(name, value)
+    return options
+
+
+def top_k_options(k: int, renormalize: bool, log: bool) -> Options:
+    if not 1 <= (count := _index("k", k)) <= MAX_PICKS:
+        raise ValueError(f"k must be from 1 to {MAX_PICKS}; got {k}")
+    flags = {"renormalize": renormalize, "log": log}
+    return {"k": count} | {name: 1.0 for name, value in flags.items() if flag(name, value)}
 
 
 def number(name: str, value: float) -> float:
@@ -125,10 +168,15 @@ def operand(name: str, value: Array | float) -> Array | float:
 
 
 def check_host_values(request: Request, options: Options, shape: tuple[int, ...]) -> None:
-    """Check what the options of a call on the host hold. `shape` is the input's."""
-    if "temperature" in options:
-        for extreme in (np.min, np.max):
-            _positive("temperature", float(extreme(options["temperature"], initial=1)))
+    """Check what the arrays among a host call's options hold. `shape` is the input's."""
+    may_be_greedy = request.operation.holds_indices("out")
+    checks = {"temperature": _not_negative if may_be_greedy else _positive}
+    checks |= {"top_p": _share, "min_p": _share, "uniform": _uniform}
+    checks |= {"label_smoothing": _share, "z_loss": _not_negative}
+    for name, check in checks.items():
+        if isinstance(values := options.get(name), np.ndarray) and values.size:
+            check(name, float(np.min(values)))
+            check(name, float(np.max(values)))
     if request.operation.reads_target:
         name = request.operation.argument_name("targets")
         targets = np.asarray(options["targets"])
@@ -177,15 +225,11 @@ def _index(name: str, value: SupportsIndex) -> float:
 
 
 def _smoothing(value: float) -> float:
-    if not 0 <= (smoothing := number("label_smoothing", value)) <= 1:
-        raise ValueError(f"label_smoothing must be from 0 to 1; got {value}")
-    return smoothing
+    return _share("label_smoothing", number("label_smoothing", value))
 
 
 def _z_loss(value: float) -> float:
-    if (factor := number("z_loss", value)) < 0:
-        raise ValueError(f"z_loss must not be negative; got {value}")
-    return factor
+    return _not_negative("z_loss", number("z_loss", value))
 
 
 def _as_float(name: str, value: SupportsFloat) -> float:
@@ -193,6 +237,24 @@ def _as_float(name: str, value: SupportsFloat) -> float:
         return float(value)
     except OverflowError:
         raise ValueError(f"{name} is too large for a float64") from None
+
+
+def _share(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} must be from 0 to 1; got {value}")
+    return value
+
+
+def _uniform(name: str, value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1; got {value}")
+    return value
+
+
+def _not_negative(name: str, value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must not be negative, and must be finite; got {value}")
+    return value
 
 
 def _positive(name: str, value: float) -> float:

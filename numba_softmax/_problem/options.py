@@ -28,12 +28,14 @@ _RESULTS = Accepted(FLOATS, f"one of {', '.join(FLOATS)}")
 _BIASES = Accepted(FLOATS + _WITHOUT_BOOL, "real numbers (a boolean mask goes in where)")
 _BOOLEANS = Accepted(("bool",), "booleans (an additive mask goes in bias)")
 _CLASSES = Accepted(_WITHOUT_BOOL, "integers, the index of each row's class")
+_COUNTS = Accepted(_WITHOUT_BOOL, "integers")
+_INDICES = Accepted(("int64",), "int64")
 
 
 class Option(NamedTuple):
     per_element: bool = False  # It is a field of `entry`; otherwise it is one of `row`.
     hides: bool = False  # It can hide a whole row, which then gives 0 and not NaN.
-    is_index: bool = False  # It is read as float64, which holds any index exactly.
+    in_float64: bool = False  # It is read as that, which holds any index exactly.
     is_like_x: bool = False  # It must have the input's shape, and is not broadcast.
     masked_as: float | None = None  # What a masked element stands for; None refuses them.
     accepts: Accepted = _NUMBERS
@@ -57,13 +59,19 @@ OPTIONS = {
     "previous": Option(per_element=True),  # What `out` held, for `beta`.
     "b": Option(per_element=True, hides=True, masked_as=0),
     # Cross entropy.
-    "targets": Option(is_index=True, accepts=_CLASSES),
-    "ignore_index": Option(is_index=True),
+    "targets": Option(in_float64=True, accepts=_CLASSES),
+    "ignore_index": Option(in_float64=True),
     "weight": Option(per_element=True),
     "label_smoothing": Option(),
     "z_loss": Option(),
     "probabilities": Option(per_element=True, is_like_x=True),  # In place of `targets`.
-    "indices": Option(is_index=True, accepts=_CLASSES),  # What `log_prob` calls its `targets`.
+    "indices": Option(in_float64=True, accepts=_CLASSES),  # What `log_prob` calls its `targets`.
+    # Filters, sampling and top-k.
+    "top_k": Option(in_float64=True, accepts=_COUNTS),
+    "top_p": Option(),
+    "min_p": Option(),
+    "uniform": Option(in_float64=True),  # In float32 it could round up to 1.
+    "k": Option(in_float64=True),
     # The divergences. Any operand that is not listed has one number for each row.
     "y_mask": Option(per_element=True, hides=True),
     "y": Option(per_element=True, is_like_x=True),
@@ -84,14 +92,15 @@ def option(name: str) -> Option:
     return OPTIONS.get(name, _ONE_NUMBER_A_ROW)
 
 
-def check_type(name: str, dtype: str) -> None:
-    accepted = _RESULTS if name == "out" else option(name).accepts
+def check_type(name: str, dtype: str, *, gives_indices: bool = False) -> None:
+    of_results = _INDICES if gives_indices else _RESULTS
+    accepted = of_results if name == "out" else option(name).accepts
     if dtype not in accepted.dtypes:
         raise TypeError(f"{name} must hold {accepted.wording}; it holds {dtype}")
 
 
 def row_fields(fusion: Fusion) -> tuple[str, ...]:
-    """Return the fields of an operation's `row`. With targets, `classes` is the row's length.
+    """Return the fields of an operation's `row`. If it has them, `classes` is the row's length.
 
     The arrays come last and in their order, which `modes.py` relies on to find a given state.
     """

@@ -29,6 +29,7 @@ class Request:
     device: str | None
     keepdims: bool
     reduction: str  # Of a loss, over its rows.
+    picks: int  # The results for each row, if the operation picks some. It is the option `k` too.
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -47,6 +48,7 @@ def make_request(
     fusion: Fusion = PLAIN,
     mode: Mode = "full",
     reduction: str = "none",
+    picks: int = 0,
 ) -> Request:
     """Check the arguments, which are as the caller gave them."""
     if type(axis) is not int and axis is not None:
@@ -62,7 +64,9 @@ def make_request(
             raise ValueError(f'device must be None, "cpu" or "cuda"; got {device!r}')
         if kernel and device == "cpu":
             raise ValueError(f'kernel="{kernel}" runs on a GPU, so device cannot be "cpu"')
-    return _shared_request(name, fusion, mode, axis, dtype, kernel, device, keepdims, reduction)
+    return _shared_request(
+        name, fusion, mode, axis, dtype, kernel, device, keepdims, reduction, picks
+    )
 
 
 @lru_cache(4096)
@@ -91,6 +95,15 @@ def float_type(dtype: DTypeLike) -> str:
     if name not in FLOATS:
         raise TypeError(f"dtype must be one of {', '.join(FLOATS)}; got {name}")
     return name
+
+
+def asked_for(dtype: DTypeLike | None, out: object) -> str | None:
+    """Return the result's type if `dtype` or `out` sets it. A bad `out` is refused elsewhere."""
+    if dtype is not None:
+        return float_type(dtype)
+    of_out = getattr(out, "dtype", None)
+    name = getattr(of_out, "name", name_of(of_out))
+    return name if name in FLOATS else None
 
 
 def _axes(axis: object) -> tuple[int, ...]:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from .._operations.search import MAX_LENGTH
 from .._support.dtypes import accumulator_type
 from .layout import ArraySpec, Layout, dense_spec, layout_of
 from .options import check_type, option
 from .request import Axis, Request
 
-LIKE_THE_RESULT = ("sign", "entropy")  # Row outputs for the user, which have the result's type.
+LIKE_THE_RESULT = ("sign", "entropy", "log_prob")  # Row outputs for the user, in the call's type.
 
 
 class OperandSpecs(NamedTuple):
@@ -36,7 +37,7 @@ def operand_specs(
     operation = request.operation
     named = {name: spec for name, spec in zip(request.names, given, strict=True) if spec}
     for name, spec in named.items():
-        check_type(name, spec.dtype)
+        check_type(name, spec.dtype, gives_indices=operation.holds_indices("out"))
     inputs = tuple(named[name] for name in operation.inputs)
     options = tuple(named[name] for name in request.names[len(inputs) + 1 :])
     for name, spec in zip(operation.inputs, inputs, strict=True):
@@ -50,22 +51,31 @@ def operand_specs(
     shape, order, *_ = _broadcast(inputs[-1], _full_shape(request, inputs[0], options))
     axes = reduced_axes(request.axis, len(shape))
     row_axes = [axis for axis in range(len(shape)) if request.keepdims or axis not in axes]
-    row_shape = tuple(1 if axis in axes else shape[axis] for axis in row_axes)
+    if operation.searches:
+        _check_searched_axis(request, shape, axes)
+    row_shape = tuple((request.picks or 1) if axis in axes else shape[axis] for axis in row_axes)
     if operation.per_row:
         shape = row_shape
         order = tuple(order[axis] for axis in row_axes)
 
+    y = [named["y"]] if "y" in named else []  # It counts as an input.
+    dtype = request.dtype or operation.result_dtype(spec.dtype for spec in (*inputs, *y))
+    if "out" in named and not operation.holds_indices("out"):
+        dtype = named["out"].dtype
+        if request.dtype not in (None, dtype):
+            raise TypeError(f"dtype is {request.dtype}, but out holds {dtype}")
+    acc_dtype = accumulator_type((*(spec.dtype for spec in inputs), dtype))
+
+    def dtype_of(output: str) -> str:
+        if operation.holds_indices(output):
+            return "int64"
+        return dtype if output == "out" or output in LIKE_THE_RESULT else acc_dtype
+
     if "out" in named:
-        result = _checked_out(request, named["out"], shape)
+        result = _checked_out(named["out"], shape)
     else:
-        y = [named["y"]] if "y" in named else []  # It counts as an input.
-        dtype = request.dtype or operation.result_dtype(spec.dtype for spec in (*inputs, *y))
-        result = dense_spec(shape, dtype, () if c_order else order)
-    acc_dtype = accumulator_type(spec.dtype for spec in (*inputs, result))
-    extra_outputs = tuple(
-        dense_spec(row_shape, result.dtype if name in LIKE_THE_RESULT else acc_dtype)
-        for name in operation.extra_outputs
-    )
+        result = dense_spec(shape, dtype_of("out"), () if c_order else order)
+    extra_outputs = tuple(dense_spec(row_shape, dtype_of(name)) for name in operation.extra_outputs)
     return OperandSpecs(inputs, result, options, extra_outputs)
 
 
@@ -129,9 +139,20 @@ def _full_shape(request: Request, x: ArraySpec, options: Sequence[ArraySpec]) ->
         ) from None
 
 
-def _checked_out(request: Request, out: ArraySpec, shape: tuple[int, ...]) -> ArraySpec:
-    if request.dtype not in (None, out.dtype):
-        raise TypeError(f"dtype is {request.dtype}, but out holds {out.dtype}")
+def _check_searched_axis(request: Request, shape: tuple[int, ...], axes: Sequence[int]) -> None:
+    if len(axes) != 1:
+        raise ValueError(
+            f"filters, sampling and top-k work along one axis; x has shape {shape} and axis is "
+            f"{request.axis}"
+        )
+    length = shape[axes[0]]
+    if length > MAX_LENGTH:
+        raise ValueError(f"x has rows of {length}, and only those under 2**31 can be searched")
+    if request.picks > length:
+        raise ValueError(f"k is {request.picks}, but x has only {length} elements along axis")
+
+
+def _checked_out(out: ArraySpec, shape: tuple[int, ...]) -> ArraySpec:
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
     if 0 not in shape and any(
@@ -171,7 +192,7 @@ def _broadcast_option(
     if option(name).is_like_x and spec.shape != shape:
         raise refusal("have that too")
     kept_axes = [axis for axis in range(len(shape)) if axis not in axes]
-    if name == "targets":
+    if name in ("targets", "uniform"):
         row_shape = tuple(shape[axis] for axis in kept_axes)
         if spec.shape != row_shape:
             raise refusal(f"have shape {row_shape}, without the classes' axis")

@@ -71,7 +71,10 @@ def call(
     if options or row_outputs:
         fusion, option_arrays, scalars = split(options, row_outputs)
         arrays += tuple(option_arrays)
-    request = make_request(name, axis, dtype, kernel, device, keepdims, fusion, mode, reduction)
+    picks = int(options["k"]) if "k" in options else 0
+    request = make_request(
+        name, axis, dtype, kernel, device, keepdims, fusion, mode, reduction, picks
+    )
     handle = None if stream is None else stream_handle(stream)
     if library:
         return on_device.run(request, library, arrays, scalars, handle, is_first_step)

@@ -85,7 +85,7 @@ def _checked_specs(
     def spec_of(name: str, description: Description) -> ArraySpec:
         own_device, shape, strides, stride_unit, library_dtype, misalignment = description
         dtype = name_of(library_dtype)
-        check_type(name, dtype)
+        check_type(name, dtype, gives_indices=request.operation.holds_indices("out"))
         byte_strides = tuple(stride * stride_unit for stride in strides)
         if own_device != device:
             raise ValueError(f"{name} is on GPU {own_device}, but {names[0]} is on GPU {device}")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from .._arrays.adapters import holds_floats
-from .._problem.option_values import check_class_axis, check_reduction, flag
+from .._problem.option_values import check_class_axis, check_no_ignore_index, check_reduction, flag
 from .._problem.request import Axis
 from ._arguments import as_array, call, logit_options, target_options
 
@@ -112,6 +112,7 @@ def cross_entropy(
     )
     is_soft = holds_floats("targets", targets)
     if is_soft:
+        check_no_ignore_index(ignore_index)
         options["probabilities"] = as_array("probabilities", targets)
     else:
         options |= target_options("targets", targets, ignore_index)
@@ -165,7 +166,8 @@ def log_prob(
     log_p, row_entropy = call("log_prob", x, axis, dtype, options, row_outputs=("entropy",))
     if batch_invariant:
         # The entropy's sums round differently from those of `log_softmax`. So the value comes from
-        # a second call, while the gradient still comes from the first.
+        # a second call, while the gradient still comes from the first. Subtracting 0
+        # keeps every bit, even of -0, but at -inf the difference would be NaN.
         constant = jax.lax.stop_gradient
         value = constant(call("log_prob", x, axis, dtype, options)[0])
         log_p = jnp.where(jnp.isfinite(log_p), value - (constant(log_p) - log_p), log_p)

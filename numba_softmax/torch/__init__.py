@@ -11,6 +11,7 @@ from ._linear import linear_cross_entropy, linear_log_prob
 from ._loss import CrossEntropyLoss, cross_entropy
 from ._override import disable, enable
 from ._softmax import log_softmax, logsumexp, softmax
+from ._top_k import softmax_top_k
 
 __all__ = [
     "CrossEntropyLoss",
@@ -26,4 +27,5 @@ __all__ = [
     "log_softmax",
     "logsumexp",
     "softmax",
+    "softmax_top_k",
 ]

@@ -8,7 +8,7 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from .._autodiff.calls import Call
 from .._autodiff.saved import LOSSES
-from .._problem.option_values import checked_scalar, flag
+from .._problem.option_values import check_no_ignore_index, checked_scalar, flag
 from .._problem.options import Options
 
 Dim = int | Sequence[int] | None
@@ -62,6 +62,7 @@ def loss_options(
     """Return the operation that a cross entropy with these targets is, and these options of it."""
     options: Options = {"targets": target, "ignore_index": ignore_index}
     if target.is_floating_point():
+        check_no_ignore_index(ignore_index)
         options = {"probabilities": target}
     if weight is not None:
         options["weight"] = weight

@@ -284,9 +284,12 @@ def _keep_for_operator(ctx: Context, inputs: tuple[Any, ...], output: Sequence[T
 
 
 def _operator_backward(ctx: Context, upstreams: Sequence[Tensor | None]) -> tuple[Any, ...]:
-    # PyTorch takes an empty list of numbers for one of tensors, and wants a list back for it.
-    others = [[] if needs == [] else None for needs in ctx.needs_input_grad[1:]]  # type: ignore[var-annotated]
-    return _gradients(*_unstash(ctx), upstreams), *others
+    return _gradients(*_unstash(ctx), upstreams), *no_gradients(ctx.needs_input_grad[1:])
+
+
+def no_gradients(needs_input_grad: Sequence[bool | list[bool]]) -> list[list[None] | None]:
+    """An operator wants a list back for each list of tensors, and takes any empty list for one."""
+    return [[None] * len(needs) if isinstance(needs, list) else None for needs in needs_input_grad]
 
 
 def _batched_operator(

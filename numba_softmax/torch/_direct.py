@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .._arrays.torch import LIBRARY
-from .._autodiff.calls import Call
+from .._autodiff.calls import Arrays, Call
 from .._operations.fused import fused_operation
 from .._problem.layout import VECTOR_BYTES
 from .._problem.options import Options
@@ -86,14 +86,14 @@ def run_checked(call: Call, tensors: Sequence[Tensor], out: Tensor | None = None
     )
 
 
-def total_of_rows(
-    reduction: str, losses: Tensor, weights: Tensor | None, dtype: torch.dtype
-) -> list[Tensor]:
-    """Return the sum of the rows' losses, or their mean and the sum of their `weights`."""
+def total_of_rows(reduction: str, rows: Arrays, dtype: torch.dtype) -> list[Tensor]:
+    """Return the sum or the mean of the rows' "result", and what their sum was divided by."""
+    losses = rows["result"]
     axes = tuple(range(losses.ndim))
     if reduction == "sum":
-        return run_checked(Call("sum", axes, dtype), [losses])
-    return run_checked(Call("mean", axes, dtype, row_outputs=("divisor",)), [losses, weights])
+        return [*run_checked(Call("sum", axes, dtype), [losses]), losses.new_ones(())]
+    mean = Call("mean", axes, dtype, row_outputs=("divisor",))
+    return run_checked(mean, [losses, rows["target_weight"]])
 
 
 def acc_dtype(*dtypes: torch.dtype) -> torch.dtype:

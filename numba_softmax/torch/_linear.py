@@ -1,9 +1,4 @@
-"""A model's output layer together with its loss, without ever holding all the logits.
-
-`_linear_chunks.py` does the work. A summed or averaged loss has one upstream gradient for all its
-tokens, so the forward pass computes its gradients too, while each chunk's logits are at hand, and
-the backward pass only scales them. Otherwise the backward pass computes the logits again.
-"""
+"""A model's output layer together with its loss, without ever holding all the logits."""
 
 import math
 from typing import Any
@@ -12,16 +7,14 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from .._autodiff.calls import Call
 from .._problem.option_values import check_reduction
 from .._problem.options import Options
 from ._arguments import check_tensor, is_set, logit_options, loss_options, make_call, target_tensor
-from ._autograd import Context, Gradients, is_transformed
+from ._autograd import is_transformed
 from ._direct import acc_dtype
-from ._linear_chunks import run_in_chunks
+from ._linear_chunks import Layer
+from ._linear_operator import run_linear
 from ._ranks import in_own_classes, name_of_group
-
-Layer = tuple[Tensor, Tensor, Tensor | None]  # The input, the weight and the bias.
 
 
 def linear_cross_entropy(
@@ -116,7 +109,7 @@ def _checked_layer(input: Tensor, weight: Tensor, bias: Tensor | None) -> Layer:
         if tensor.dtype != named["input"].dtype:
             raise TypeError(f"{name} holds {tensor.dtype}, but input holds {input.dtype}")
     tokens = named["input"].reshape(_token_count(input), input.shape[-1])
-    return tokens, named["linear_weight"], named.get("linear_bias")
+    return Layer(tokens, named["linear_weight"], named.get("linear_bias"))
 
 
 def _token_count(input: Tensor) -> int:
@@ -157,67 +150,15 @@ def _run(
     group: ProcessGroup | None,
     first_class: int | None,
     **fields: Any,
-) -> tuple[Tensor, ...]:
+) -> list[Tensor]:
     """`fields` are those of the `Call`."""
     input, weight, _ = layer
     if is_transformed():
         raise TypeError("the linear functions have no forward mode, and none of torch.func")
+    if not (dtype is None or (isinstance(dtype, torch.dtype) and dtype.is_floating_point)):
+        raise TypeError(f"dtype must be one of PyTorch's float types; got {dtype!r}")
     if group is not None or first_class is not None:
         options = in_own_classes(options, group, first_class, weight.shape[0])
     call, (_, *tensors) = make_call(name, input, -1, options, dtype or acc_dtype(input.dtype))
     call = call._replace(group=name_of_group(group), **fields)
-    is_recorded = torch.is_grad_enabled()
-    for option, tensor in zip(call.array_names, tensors, strict=True):
-        if is_recorded and tensor.requires_grad:
-            option = "target" if option == "probabilities" else option
-            raise TypeError(f"{option} requires a gradient, which the linear functions cannot give")
-    wanted = tuple(is_recorded and each is not None and each.requires_grad for each in layer)
-    return _Linear.apply(call, wanted, *layer, *tensors)
-
-
-def _has_early_gradients(call: Call, input: Tensor) -> bool:
-    """Not in float16, where small gradients underflow unless the loss scale is in them first."""
-    return call.reduction != "none" and input.dtype != torch.float16
-
-
-class _Linear(torch.autograd.Function):  # type: ignore[misc]
-    """Its tensors are a `Layer`, which gets the `wanted` gradients, and the call's options."""
-
-    @staticmethod
-    def forward(
-        ctx: Context, call: Call, wanted: tuple[bool, ...], *tensors: Tensor
-    ) -> tuple[Tensor, ...]:
-        input = tensors[0]
-        ctx.call = call
-        ctx.wanted = wanted
-        ctx.dtype = input.dtype
-        ctx.is_early = _has_early_gradients(call, input)
-        if ctx.is_early and any(wanted):
-            one = input.new_ones((), dtype=acc_dtype(input.dtype))
-            results, divisor, gradients = run_in_chunks(call, tensors, [one], wanted)
-            ctx.save_for_backward(divisor, *gradients)
-        else:
-            results, divisor, _ = run_in_chunks(call, tensors, [], (False,) * len(wanted))
-            ctx.save_for_backward(divisor, *tensors)
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Context, *upstreams: Tensor) -> Gradients:
-        if torch.is_grad_enabled():
-            raise TypeError("the linear functions have no second derivatives, so no create_graph")
-        call = ctx.call
-        divisor, *saved = ctx.saved_tensors
-        if call.reduction == "mean":  # The divisor is 0 if every token is ignored.
-            upstreams = (torch.where(divisor == 0, 0, upstreams[0] / divisor),)
-        if ctx.is_early:
-            gradients = [_scaled(gradient, upstreams[0], ctx.dtype) for gradient in saved]
-        else:
-            _, _, unrounded = run_in_chunks(call, saved, upstreams, ctx.wanted)
-            gradients = [gradient.to(ctx.dtype) for gradient in unrounded]
-        of_layer = [gradients.pop(0) if is_wanted else None for is_wanted in ctx.wanted]
-        return None, None, *of_layer, *[None] * len(call.array_names)
-
-
-def _scaled(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
-    """Round the product once, with no temporary. A factor with no axes would be rounded first."""
-    return torch.mul(gradient, factor[None], out=torch.empty_like(gradient, dtype=dtype))
+    return run_linear(call, layer, tensors)

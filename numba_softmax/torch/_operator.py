@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._autodiff.calls import Call, row_shape
+from .._autodiff.calls import Call
 from .._operations.fused import fused_operation
 from .._operations.fusion import FLAGS
 from .._problem.option_values import checked_scalar
+from .._problem.request import float_type
 from .._problem.shapes import LIKE_THE_RESULT, reduced_axes
 from ._direct import acc_dtype, result_dtype, run_checked
 from ._ranks import run_over_ranks
@@ -79,19 +80,23 @@ def _empty_result(call: Call, tensors: Sequence[Tensor]) -> Tensor:
 
 def _row_output_shape(call: Call, x: Tensor) -> list[int]:
     axes = reduced_axes(call.axis, x.ndim)
-    return [n for a, n in enumerate(row_shape(x.shape, axes)) if call.keepdims or a not in axes]
+    per_row = int(dict(call.scalars).get("k", 1))
+    shape = [per_row if axis in axes else size for axis, size in enumerate(x.shape)]
+    return [size for axis, size in enumerate(shape) if call.keepdims or axis not in axes]
 
 
 @torch.library.custom_op("numba_softmax::call", mutates_args=(), schema=_SCHEMA)
 def operator(tensors: list[Tensor], *arguments: Any) -> list[Tensor]:
-    call = with_checked_scalars(call_of(*arguments))
+    call = checked(call_of(*arguments))
     if call.group:
         return run_over_ranks(call, tensors)
     return run_checked(call, tensors, _empty_result(call, tensors))
 
 
-def with_checked_scalars(call: Call) -> Call:
-    """A call cannot check its numbers while it is traced."""
+def checked(call: Call) -> Call:
+    """A call cannot check its type and its numbers while it is traced."""
+    if call.dtype is not None:
+        float_type(call.dtype)
     for name, value in call.scalars:
         if name in ("scale", "softcap", "temperature", "label_smoothing", "z_loss"):
             checked_scalar(name, value)
@@ -105,12 +110,11 @@ def _outputs_without_values(tensors: list[Tensor], *arguments: Any) -> list[Tens
     inputs = tensors[: call.input_count(tensors)]
     dtype = acc_dtype(result.dtype, *(each.dtype for each in inputs))
     outputs = [result]
+    dtypes = dict.fromkeys(LIKE_THE_RESULT, result.dtype) | {"picked_indices": torch.int64}
     for name in call.output_names[1:]:
         is_total = name == "divisor" and call.reduction != "none"
         shape = () if is_total else _row_output_shape(call, inputs[0])
-        outputs.append(
-            result.new_empty(shape, dtype=result.dtype if name in LIKE_THE_RESULT else dtype)
-        )
+        outputs.append(result.new_empty(shape, dtype=dtypes.get(name, dtype)))
     return outputs
 
 

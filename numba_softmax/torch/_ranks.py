@@ -17,6 +17,7 @@ from torch.distributed import ProcessGroup
 
 from .._autodiff.calls import Call
 from .._operations.modes import Mode
+from .._problem.option_values import checked_scalar
 from .._problem.options import Options, check_type
 from .._problem.shapes import LIKE_THE_RESULT, reduced_axes
 from .._runtime import dispatch, sharded
@@ -27,7 +28,7 @@ from ._direct import acc_dtype, result_dtype, total_of_rows
 def in_own_classes(
     options: Options, group: ProcessGroup | None, first_class: int | None, classes: int
 ) -> Options:
-    """Return the options for a rank that holds `classes` of them, with `first_class` added."""
+    """Return the options for a rank that holds `classes` of them, and some for `RankShards`."""
     if group is None:
         raise ValueError(f"first_class is {first_class}, which needs a group, but group is None")
     if not isinstance(group, ProcessGroup):
@@ -42,9 +43,13 @@ def in_own_classes(
     if "targets" in options:
         check_type("targets", name_of(options["targets"].dtype))
         own["targets"] = options["targets"].long() - first_class
-        own["ignore_index"] = options["ignore_index"] - first_class
+        ignore_index = options["ignore_index"]
+        if type(ignore_index) is not int:
+            ignore_index = int(checked_scalar("ignore_index", ignore_index))
+        own["ignore_index"] = ignore_index - first_class
     if isinstance(weight := options.get("weight"), Tensor) and weight.numel() > classes:
         own["weight"] = weight[first_class : first_class + classes]
+        own["all_weights"] = weight.numel()  # Only the exchange can tell if that is right.
     return own
 
 
@@ -60,22 +65,20 @@ def group_named(name: str) -> ProcessGroup:
 def run_over_ranks(call: Call, tensors: Sequence[Tensor]) -> list[Tensor]:
     """Return the outputs of a call with a group. Every rank must make it."""
     dtype = result_dtype(call, tensors)
-    is_mean = call.reduction == "mean"
-    row_outputs = call.row_outputs + ("target_weight",) * is_mean
+    row_outputs = call.row_outputs + ("target_weight",) * (call.reduction == "mean")
     shards = RankShards(call._replace(row_outputs=row_outputs), tensors)
     rows = sharded.run(shards)
     if not call.keepdims:
         rows = rows.squeeze(1 + shards.axis)
+    outputs = dict(zip(("result", *row_outputs), rows, strict=True))
+    if call.reduction != "none":
+        outputs["result"], outputs["divisor"] = total_of_rows(call.reduction, outputs, dtype)
 
     # An operator's outputs may not share memory, so each is a copy.
-    extra_outputs = [
-        row.to(dtype if name in LIKE_THE_RESULT else row.dtype, copy=True)
-        for name, row in zip(call.row_outputs, rows[1:], strict=False)
+    return [
+        outputs[name].to(dtype if name in ("result", *LIKE_THE_RESULT) else rows.dtype, copy=True)
+        for name in call.output_names
     ]
-    if call.reduction == "none":
-        return [rows[0].to(dtype, copy=True), *extra_outputs]
-    loss, *divisor = total_of_rows(call.reduction, rows[0], rows[-1], dtype)
-    return [loss, *extra_outputs, *divisor][: len(call.output_names)]
 
 
 class RankShards:
@@ -88,7 +91,7 @@ class RankShards:
         self.options: Options = dict(call.scalars) | dict(
             zip(call.array_names, arrays, strict=True)
         )
-        self.first_class = int(self.options.pop("first_class"))
+        self.first_class = int(self.options["first_class"])
         self.axes = reduced_axes(call.axis, self.x.ndim)
         (self.axis,) = self.axes
         self.classes = self.x.shape[self.axis]
@@ -113,8 +116,8 @@ class RankShards:
         all_classes = self.runs[:, 1].max()
         is_wrong = self._runs_are_wrong()
         options = dict(self.options)
-        if "label_smoothing" in options:
-            options["all_classes"] = all_classes
+        if "all_weights" in options:
+            is_wrong = is_wrong | self._weights_are_wrong(all_classes)
         if (targets := options.get("targets")) is not None:
             is_wrong = is_wrong | self._targets_are_wrong(targets, all_classes)
             is_own = (targets >= 0) & (targets < self.classes)
@@ -127,6 +130,7 @@ class RankShards:
 
     def _runs_are_wrong(self) -> Tensor:
         """Whether they leave a gap or overlap. As ever, only the host can raise an error."""
+        # Sorted by first + end, an empty run comes before the one that starts where it does.
         firsts, ends = self.runs[self.runs.sum(1).argsort()].unbind(1)
         is_wrong = (firsts[0] != 0) | (firsts[1:] != ends[:-1]).any()
         if not is_wrong.is_cuda and is_wrong:
@@ -136,6 +140,15 @@ class RankShards:
                 "give each rank its first_class"
             )
         return is_wrong
+
+    def _weights_are_wrong(self, all_classes: Tensor) -> Tensor:
+        count = int(self.options["all_weights"])
+        if not all_classes.is_cuda and all_classes != count:
+            raise ValueError(
+                f"weight has {count} values, but this rank has {self.classes} classes, "
+                f"and all of them have {int(all_classes)}"
+            )
+        return all_classes != count
 
     def _targets_are_wrong(self, targets: Tensor, all_classes: Tensor) -> Tensor:
         given = targets + self.first_class

@@ -9,7 +9,7 @@ from ..tiers import exhaustive
 
 # The planner chooses the kernel. The simulator is too slow for many rows, or for a vocabulary.
 each_target = pytest.mark.parametrize(
-    "where", [each for each in TARGETS if each.name in ("cpu", "auto")], ids=lambda each: each.name
+    "runner", [each for each in TARGETS if each.name in ("cpu", "auto")], ids=lambda each: each.name
 )
 BATCHES = (2, 5) if SIMULATED else (2, 3, 17, 130)
 LENGTHS = [37, exhaustive(6), exhaustive(1024), exhaustive(1030), 4100, exhaustive(9001)]
@@ -23,10 +23,10 @@ def in_batch(row, rows, place, offset):
     return batch
 
 
-def run(where, name, x, **options):
+def run(runner, name, x, **options):
     arguments = (np.full(len(x), 3),) if name in ("cross_entropy", "log_prob") else ()
     options |= {"reduction": "none"} if name == "cross_entropy" else {}
-    return where.check(name, x, *arguments, batch_invariant=True, **options)
+    return runner.check(name, x, *arguments, batch_invariant=True, **options)
 
 
 @each_target
@@ -35,31 +35,45 @@ def run(where, name, x, **options):
     "name",
     ["softmax", *map(exhaustive, ("logsumexp", "entropy", "cross_entropy"))],
 )
-def test_alone_and_in_batches(where, name, length):
+def test_alone_and_in_batches(runner, name, length):
     (row,) = logits((1, length))
-    (alone,) = run(where, name, row[None])
+    (alone,) = run(runner, name, row[None])
     for rows in BATCHES[:1] if length > 5000 and SIMULATED else BATCHES:
         place = rows // 2
         batch = in_batch(row, rows, place, offset=rows % 4)
-        assert run(where, name, batch)[place].tobytes() == alone.tobytes()
+        assert run(runner, name, batch)[place].tobytes() == alone.tobytes()
 
 
 @each_target
 @pytest.mark.parametrize("length", [exhaustive(37), 1500, exhaustive(9004)])
-def test_log_prob_is_log_softmax_at_the_index(where, length):
+def test_log_prob_is_log_softmax_at_the_index(runner, length):
     x = logits((2 if SIMULATED else 40, length), FLOATS[1])
     options = {"temperature": 0.7, "softcap": 20.0}
-    expected = run(where, "log_softmax", x, dtype="float32", **options)[:, 3].tobytes()
-    assert run(where, "log_prob", x, **options).tobytes() == expected
+    expected = run(runner, "log_softmax", x, dtype="float32", **options)[:, 3].tobytes()
+    assert run(runner, "log_prob", x, **options).tobytes() == expected
     indices = np.full(len(x), 3)
-    pair = where.call("log_prob", x, indices, return_entropy=True, batch_invariant=True, **options)
+    pair = runner.call("log_prob", x, indices, return_entropy=True, batch_invariant=True, **options)
     assert pair[0].tobytes() == expected
 
 
 @each_target
-def test_any_layout_of_the_input_and_the_result(where):
+def test_any_layout_of_the_input_and_the_result(runner):
     x = logits((20, 40))
-    expected = run(where, "softmax", x)
+    expected = run(runner, "softmax", x)
     unaligned = np.zeros((20, 43), np.float32)[:, 1:41]
-    np.testing.assert_array_equal(run(where, "softmax", x, out=unaligned), expected)
-    np.testing.assert_array_equal(run(where, "softmax", np.asfortranarray(x)), expected)
+    np.testing.assert_array_equal(run(runner, "softmax", x, out=unaligned), expected)
+    np.testing.assert_array_equal(run(runner, "softmax", np.asfortranarray(x)), expected)
+
+
+@each_target
+@pytest.mark.exhaustive
+def test_so_is_the_log_probability_of_a_draw(runner):
+    x, temperature = logits((3, 1500), FLOATS[1]), np.float32([[0.7], [0], [1]])
+    x[2, 0] = np.nan
+    options = {"temperature": temperature, "batch_invariant": True}
+    indices, log_p = runner.call("sample", x, np.full(3, 0.5), return_log_prob=True, **options)
+    np.testing.assert_array_equal(indices, runner.call("sample", x, np.full(3, 0.5), **options))
+    options["temperature"] = temperature[:1]
+    np.testing.assert_array_equal(
+        log_p, [*runner.call("log_prob", x[:1], indices[:1], **options), 0, np.nan]
+    )

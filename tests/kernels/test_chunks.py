@@ -1,5 +1,7 @@
 """Host arrays that go to the GPU in several chunks, here of a few hundred bytes."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -122,3 +124,15 @@ def test_the_states_of_entropy_and_the_divergences():
 def test_probabilities_as_targets_in_split_rows():
     x = logits((2, 150))
     check("cross_entropy", x, ns.softmax(-x), label_smoothing=0.1, z_loss=0.01)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("shape", [(7, 20), (2, 150)])
+def test_searches(shape):
+    x = logits(shape)
+    for search in (
+        partial(ns.softmax, top_k=3),
+        partial(ns.sample, uniform=np.linspace(0.1, 0.9, len(x)), return_log_prob=True),
+        partial(ns.softmax_top_k, k=3),
+    ):
+        np.testing.assert_allclose(search(x, device="cuda"), search(x, device="cpu"), rtol=2e-5)

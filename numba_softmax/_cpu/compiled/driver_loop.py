@@ -45,6 +45,9 @@ def driver_loop(workspace: Workspace, first: int, end: int) -> None:
                 push(workspace, n, header.parts)
         elif mode == APPLY:
             copy_state(workspace, panel, to_stack=True)
+        elif header.searches:  # That is a part of `finalize`.
+            load_tile(workspace, 0)
+            is_loaded = True
         elif header.reduces and header.is_ignored:
             header.elements = 0  # This gives the state of an empty row.
             run_step(workspace, REDUCE)
@@ -166,7 +169,10 @@ def convert(workspace: Workspace, role: int) -> None:
         if (operand.role <= ROW_OUTPUT) != per_row:
             continue
         rows = header.rows, operand.row_stride  # Each loop's count and stride.
-        elements = (1 if per_row else header.elements), operand.element_stride
+        count = 1 if per_row else header.elements
+        if header.k and operand.role == ELEMENT_OUTPUT:
+            count = int(load_float64(operand_in(workspace, header.k).view_address, 0))
+        elements = count, operand.element_stride
         is_along = header.along != 0 and not per_row
         outer, pitch = rows if is_along else elements
         inner, stride = elements if is_along else rows

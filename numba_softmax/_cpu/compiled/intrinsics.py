@@ -122,6 +122,38 @@ def max_in_any_order(typing: Context, so_far: Type, x: Type, lowest: Type) -> Ty
     return so_far(so_far, so_far, so_far), generate
 
 
+def _merger(of_floats: Function, of_integers: Function) -> Function:
+    """Return `merge(state, terms)`, for tuples of any numbers. The result has the state's types."""
+
+    def merge(typing: Context, state: Type, terms: Type) -> Typed:
+        def generate(
+            context: BaseContext, builder: IRBuilder, _: Signature, values: Values
+        ) -> Value:
+            merged = []
+            for k, number in enumerate(state):
+                so_far, term = (builder.extract_value(each, k) for each in values)
+                of_two = of_floats if isinstance(number, types.Float) else of_integers
+                merged.append(
+                    of_two(builder, so_far, context.cast(builder, term, terms[k], number))
+                )
+            return context.make_tuple(builder, state, merged)
+
+        return state(state, terms), generate
+
+    return intrinsic(merge)
+
+
+# A loop over either vectorises. The terms of a maximum must not be NaN.
+add_terms = _merger(
+    lambda builder, a, b: builder.fadd(a, b, flags=("reassoc", "nsz")),
+    lambda builder, a, b: builder.add(a, b),
+)
+max_of_terms = _merger(
+    lambda builder, a, b: _llvm_intrinsic(builder, "maxnum", [a, b], "nnan", "nsz"),
+    lambda builder, a, b: builder.select(builder.icmp_signed(">", a, b), a, b),
+)
+
+
 @intrinsic
 def multiply_add(typing: Context, a: Type, b: Type, c: Type) -> Typed:
     """Return `a * b + c`, in one instruction where the processor has it."""

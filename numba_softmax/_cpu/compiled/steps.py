@@ -13,11 +13,13 @@ from ..._operations.interface import (
     Summation,
     Sums,
 )
+from ..._support.dtypes import DTYPES
 from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE, Steps
 from .elementary import cpu_math
 from .intrinsics import fields_loader, fields_storer, header_at, max_in_any_order, operands_field
 from .jit import jit
 from .loops import Numbers, for_each_element, sum_of_elements
+from .sweeps import picks_writer, row_searcher
 from .views import Tile, element_reader, entry_reader, row_options_reader, view_reader, view_writer
 
 Nothing = tuple[()]  # A loop's tuple that its body has no use for.
@@ -191,29 +193,44 @@ def _combiner(unit: Steps, reduction: Reduction) -> Function:
 
 
 def _finalizer(unit: Steps, op: RowOp) -> Function:
-    """The step turns the states at the bottom of the stack into row stats and row outputs."""
-    identity = op.reduction.identity
-    finalize = op.finalize
+    """The step turns the states at the bottom of the stack, or a search, into stats and outputs."""
+    row_stats = row_searcher(unit, op) if op.search else _state_finalizer(unit, op)
     read_options = row_options_reader(unit)
     read_target = _target_reader(unit, op.prepare_target) if op.prepare_target else _SKIP
-    load = fields_loader(unit.acc_dtype)
     store = fields_storer(unit.acc_dtype)
-    stack = unit.fields.stack
     stats_field = unit.fields.stats
-    write_outputs = _SKIP
-    for name in unit.operation.row_outputs:
-        write = view_writer(unit, name, per_row=True)
-        write_outputs = _and_write_output(write_outputs, write, op.row_outputs[name])
+    write_outputs = picks_writer(unit, op) if unit.operation.picks else _outputs_writer(unit, op)
 
     def finalize_rows(tile: Tile) -> None:
         for r in range(tile.rows):
-            state = load(identity, tile.fields, stack, r)
             row = read_options(tile, r, 0)
-            stats = finalize(state, state, row)
+            stats = row_stats(tile, r)
             store(stats, tile.fields, stats_field, r)
             write_outputs(tile, r, stats, read_target(tile, r, row), row)
 
     return jit(finalize_rows)
+
+
+def _state_finalizer(unit: Steps, op: RowOp) -> Function:
+    identity = op.reduction.identity
+    finalize = op.finalize
+    read_options = row_options_reader(unit)
+    load = fields_loader(unit.acc_dtype)
+    stack = unit.fields.stack
+
+    def row_stats(tile: Tile, r: int) -> RowStats:
+        state = load(identity, tile.fields, stack, r)
+        return finalize(state, state, read_options(tile, r, 0))
+
+    return jit(row_stats)
+
+
+def _outputs_writer(unit: Steps, op: RowOp) -> Function:
+    write_outputs = _SKIP
+    for name in unit.operation.row_outputs:
+        write = view_writer(unit, name, per_row=True)
+        write_outputs = _and_write_output(write_outputs, write, op.row_outputs[name])
+    return write_outputs
 
 
 def _target_reader(unit: Steps, prepare: ElementFunction) -> Function:
@@ -240,12 +257,12 @@ def _and_write_output(write_earlier: Function, write: Function, row_output: Func
 
 def _storer(unit: Steps, op: RowOp, output: ElementFunction) -> Function:
     """The step writes the result of each of the tile's elements."""
-    identity = op.reduction.identity
-    finalize = op.finalize
+    sizes = unit.operation.sizes
+    zeros = (DTYPES[unit.acc_dtype].type(0),) * sizes.stats
+    like_stats = tuple.__new__(sizes.stats_class, zeros)
     output_function = output.function
     read_element = element_reader(unit)
     read_entry = entry_reader(unit, output.fields)
-    read_options = row_options_reader(unit)
     write = view_writer(unit, "out")
 
     def body(
@@ -258,7 +275,6 @@ def _storer(unit: Steps, op: RowOp, output: ElementFunction) -> Function:
     store_elements = for_each_element(unit, jit(body), reads=unit.fields.stats)
 
     def store(tile: Tile) -> None:
-        like_stats = finalize(identity, identity, read_options(tile, 0, 0))  # Only for its type.
         store_elements(tile, like_stats, ())
 
     return jit(store)

@@ -24,7 +24,7 @@ def row_options_reader(config: KernelConfig) -> Function:
 
 def _field_reader(config: KernelConfig, name: str) -> Function:
     operation = config.operation
-    dtype = "float64" if option(name).is_index else config.acc_dtype
+    dtype = "float64" if option(name).in_float64 else config.acc_dtype
     if name == "classes":
         return device(lambda params, origins, has_row: params.length)
     if name in operation.fusion.scalars:

@@ -137,7 +137,8 @@ def _one_row_output(config: KernelConfig, name: str, load_target: Function) -> F
     operand = config.operation.operands.index(name)
     row_output = operation_for(config).row_outputs[name]
     of_column = Columns.of(config).getter
-    write = writer("global", config.dtypes[operand], 1, config.acc_dtype, config.capability)
+    value_dtype = "int64" if config.operation.holds_indices(name) else config.acc_dtype
+    write = writer("global", config.dtypes[operand], 1, value_dtype, config.capability)
 
     @device
     def store(column: int, params: Params, view: RowView, stats: RowStats) -> None:

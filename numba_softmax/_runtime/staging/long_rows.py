@@ -57,7 +57,7 @@ class ChunkShards(NamedTuple):
         return states
 
     def map_merge(self, states: NDArray[Any]) -> NDArray[Any]:
-        return sharded.merge(partial(_compute, _run_on_cpu, self.call), states, self.call.options)
+        return sharded.merge(partial(_compute, run_on_cpu, self.call), states, self.call.options)
 
     def map_apply(self, states: NDArray[Any]) -> None:
         def apply(run: Runner, slices: Slices) -> None:
@@ -66,7 +66,7 @@ class ChunkShards(NamedTuple):
             sharded.apply(partial(_compute, run, chunk), chunk.inputs, chunk.options, of_chunk)
 
         if self.call.operation.per_row:
-            apply(_run_on_cpu, tuple(slice(0, size) for size in self.call.shape))
+            apply(run_on_cpu, tuple(slice(0, size) for size in self.call.shape))
         else:
             self.chunks.for_each(lambda number: apply(self.run_on_gpu, self.chunks.slices(number)))
 
@@ -93,7 +93,7 @@ def _compute(
     return outputs
 
 
-def _run_on_cpu(call: HostCall) -> None:
+def run_on_cpu(call: HostCall) -> None:
     swapped = tuple(not array.dtype.isnative for array in call.arrays)
     with uninterrupted():
         from ..._cpu.program import Program

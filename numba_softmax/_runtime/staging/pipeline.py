@@ -17,7 +17,7 @@ from ..._plan import Gpu, Plan, plan_for
 from .. import sharded
 from .chunks import chunks_of
 from .host_call import HostCall
-from .long_rows import ChunkShards
+from .long_rows import ChunkShards, run_on_cpu
 from .packing import Packing, pack
 
 
@@ -41,7 +41,9 @@ def run(call: HostCall, slots: Slots, kernel: str | None) -> None:
         _plan(call, slots.gpu, kernel)
     chunks = chunks_of(call)
     run_chunk = partial(_run_chunk, slots, kernel)
-    if chunks.splits_rows:
+    if chunks.splits_rows and call.operation.searches:
+        run_on_cpu(call)  # Every sweep would have to send the chunks to the GPU again.
+    elif chunks.splits_rows:
         sharded.run(ChunkShards(call, chunks, run_chunk))
     else:
         chunks.for_each(lambda number: run_chunk(call.chunk(chunks.slices(number))))

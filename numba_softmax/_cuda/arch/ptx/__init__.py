@@ -1,6 +1,6 @@
 """The GPU's side of `arch`. All inline PTX is in this folder."""
 
-from .arithmetic import MATH, assume_int32, udivmod, umulhi
+from .arithmetic import MATH, assume_int32, opaque, udivmod, umulhi
 from .jit import cuda, device, limit_unroll, no_unroll
 from .memory import (
     copier,
@@ -43,6 +43,7 @@ __all__ = [
     "mbarrier_init",
     "mbarrier_wait",
     "no_unroll",
+    "opaque",
     "pdl_sync",
     "reader",
     "records",

@@ -34,6 +34,20 @@ def assume_int32(builder: IRBuilder, number: Value) -> Value:
     return builder.sext(builder.trunc(number, I32), I64)
 
 
+def opaque(dtype: str) -> Function:
+    """Return the identity function, in a form that the compiler cannot move out of a loop.
+
+    So neither can it move what is computed from the result, and run out of registers for that.
+    """
+    number = getattr(types, dtype)
+
+    @primitive(number, number)
+    def same(builder: IRBuilder, value: Value) -> Value:
+        return ptx(builder, f"mov.b{number.bitwidth} $0, $1;", value, gives=value.type)
+
+    return same
+
+
 @primitive(types.float32, types.float32)
 def _exp32(builder: IRBuilder, x: Value) -> Value:
     power_of_two = builder.fmul(x, F32(LOG2_E))

@@ -35,8 +35,8 @@ def unpack(
 def pack(
     builder: IRBuilder, values: list[Value], dtype: str, capability: tuple[int, int]
 ) -> list[Value]:
-    """Return the words that hold `values` rounded to the float type `dtype`."""
-    if dtype == "float64":
+    """Return the words that hold `values` rounded to `dtype`, a float type or int64."""
+    if dtype in ("float64", "int64"):
         return [word for value in values for word in to_words(builder, value)]
     values = [builder.fptrunc(value, F32) if value.type == F64 else value for value in values]
     if dtype == "float32":

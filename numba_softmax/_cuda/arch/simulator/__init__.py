@@ -1,6 +1,6 @@
 """A twin in plain Python of everything in `ptx`, for Numba's CUDA simulator."""
 
-from .arithmetic import MATH, assume_int32, udivmod, umulhi
+from .arithmetic import MATH, assume_int32, opaque, udivmod, umulhi
 from .jit import cuda, device, limit_unroll, no_unroll
 from .memory import (
     copier,
@@ -43,6 +43,7 @@ __all__ = [
     "mbarrier_init",
     "mbarrier_wait",
     "no_unroll",
+    "opaque",
     "pdl_sync",
     "reader",
     "records",

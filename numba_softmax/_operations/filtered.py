@@ -1,0 +1,84 @@
+"""softmax and log_softmax of the logits that top-k, top-p and min-p keep."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .fusion import Fusion
+from .interface import Element, ElementFunction, Function, Math, OptionValues, Real, RowOp
+from .logarithms import LogSoftmaxStats, log_softmax
+from .search import RowData, Sweeper, searching
+from .softmax import SoftmaxStats, softmax
+from .thresholds import settings_checker, surveyor, tallier, temperature_checker, threshold_finder
+
+
+class FilteredStats(NamedTuple):
+    threshold: Real
+    max: Real
+    factor: Real  # One over the kept logits' sum of exp(logit - max),
+    log_sum: Real  # and that sum's logarithm.
+
+
+def filtered_softmax(math: Math, fusion: Fusion) -> RowOp:
+    def plain_stats(stats: FilteredStats) -> SoftmaxStats:
+        return SoftmaxStats(
+            stats.max, stats.factor, stats.max, sum=stats.factor
+        )  # `sum` is unused.
+
+    return _filtered(math, fusion, softmax(math, fusion), math.jit(plain_stats))
+
+
+def filtered_log_softmax(math: Math, fusion: Fusion) -> RowOp:
+    zero = math.real(0)
+
+    def plain_stats(stats: FilteredStats) -> LogSoftmaxStats:
+        return LogSoftmaxStats(stats.max, stats.log_sum, sink_probability=zero)
+
+    return _filtered(math, fusion, log_softmax(math, fusion), math.jit(plain_stats))
+
+
+def _filtered(math: Math, fusion: Fusion, plain: RowOp, plain_stats: Function) -> RowOp:
+    """The results are those of the `plain` operation, with -inf for each logit that is dropped."""
+    assert plain.output is not None
+    plain_output = plain.output.function
+    neg_inf = math.real(-np.inf)
+
+    def output(
+        element: Element, stats: FilteredStats, entry: OptionValues, row: OptionValues
+    ) -> Real:
+        logit = element[0] if element[0] >= stats.threshold else neg_inf
+        return plain_output((logit,), plain_stats(stats), entry, row)
+
+    return searching(
+        math,
+        lambda sweeper: _search(math, fusion, sweeper),
+        output=ElementFunction(math.jit(output), plain.output.fields),
+        prepare=plain.prepare,
+    )
+
+
+def _search(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
+    log1p = math.log1p
+    settings_are_valid = settings_checker(math, fusion)
+    temperature_is_valid = temperature_checker(math, fusion)
+    survey_row = surveyor(math, sweeper)
+    tally = tallier(math, fusion, sweeper)
+    find_threshold = threshold_finder(math, fusion, sweeper, tally)
+    hides = fusion.hides
+    zero = math.real(0)
+    one = math.real(1)
+    infinity = math.real(np.inf)
+    nan = math.real(np.nan)
+
+    def search(data: RowData, row: OptionValues) -> FilteredStats:
+        survey = survey_row(data, row)
+        is_valid = settings_are_valid(row) and temperature_is_valid(row) and not survey.has_nan
+        if hides and is_valid and survey.max == -infinity:  # Every probability is 0.
+            return FilteredStats(zero, zero, zero, zero)
+        if not (is_valid and abs(survey.max) < infinity):
+            return FilteredStats(nan, nan, nan, nan)
+        threshold = find_threshold(data, survey, row)
+        others = tally(data, threshold, survey.max, row).sum_of_others
+        return FilteredStats(threshold, survey.max, one / (one + others), log1p(others))
+
+    return math.jit(search)

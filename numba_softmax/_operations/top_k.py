@@ -1,0 +1,120 @@
+"""The `k` largest probabilities of a row, or their logarithms, with their indices.
+
+Elements are ranked by falling logit, and then by rising index. Two sweeps find each next one. No
+branch here depends on the data, so several rows may share a warp.
+"""
+
+import numpy as np
+
+from .fusion import Fusion
+from .interface import Element, Function, Math, OptionValues, Real, RowOp, Summation
+from .logarithms import LogSoftmaxStats, MaxAndOthers, log_softmax, max_and_others
+from .logits import tempered_exp
+from .search import MAX_LENGTH, Numbers, RowData, Sweeper, Window, int32, searching
+
+
+def softmax_top_k(math: Math, fusion: Fusion) -> RowOp:
+    exp = math.exp
+    gives_logarithms = fusion.has("log")
+    if fusion.has("renormalize"):  # The sinks are not among the `k`.
+        fusion = fusion.without("sinks")
+    plain = log_softmax(math, fusion)
+    assert plain.output is not None
+    log_p = plain.output.function
+
+    def out(stats: LogSoftmaxStats, picked: Element, row: OptionValues) -> Real:
+        value = log_p(picked, stats, None, row)
+        return value if gives_logarithms else exp(value)
+
+    return searching(
+        math,
+        lambda sweeper: _search(math, fusion, sweeper, plain),
+        row_outputs={"out": math.jit(out)},
+        prepare=plain.prepare,
+    )
+
+
+def _search(math: Math, fusion: Fusion, sweeper: Sweeper, plain: RowOp) -> Function:
+    assert plain.output is not None
+    log_p = plain.output.function
+    finalize = plain.finalize
+    exp_t = tempered_exp(math, fusion)
+    reduce_row = _row_reducer(math, fusion, sweeper)
+    next_after = _ranker(math, sweeper)
+    pick = sweeper.picker()
+    renormalizes = fusion.has("renormalize")
+    zero = math.real(0)
+    infinity = math.real(np.inf)
+
+    def search(data: RowData, row: OptionValues) -> LogSoftmaxStats:
+        state = reduce_row(data, row)
+        stats = finalize(state, state, row)
+        of_max = log_p((state.max,), stats, None, row)
+        is_nan = of_max != of_max  # Then all the probabilities are.
+
+        logit = infinity
+        index = int32(-1)
+        picked_others = state.sum_of_others - state.sum_of_others  # 0, or NaN.
+        for place in range(int(row.k)):
+            logit, index = next_after(data, logit, index, row)
+            pick(data, place, logit, -1 if is_nan else index)
+            if renormalizes:
+                term = exp_t(logit - state.max, row)
+                picked_others += term if (place > 0) & (logit > -infinity) else zero
+        if renormalizes:
+            of_picked = MaxAndOthers(state.max, picked_others)
+            return finalize(of_picked, of_picked, row)
+        return stats
+
+    return math.jit(search)
+
+
+def _row_reducer(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
+    """Return `reduce(data, row)`, which gives the state of `log_softmax`."""
+    summation = max_and_others(math, fusion).thread_reduce
+    assert isinstance(summation, Summation)
+    accumulate = summation.accumulate
+    zero = math.real(0)
+    one = math.real(1)
+    neg_inf = math.real(-np.inf)
+
+    def without_nan(logit: Real, index: int, question: None, row: OptionValues) -> Numbers:
+        return (logit if logit == logit else neg_inf,)
+
+    def terms(logit: Real, index: int, row_max: Real, row: OptionValues) -> Numbers:
+        return accumulate((zero, zero), (logit,), row_max, row)
+
+    find_max = sweeper.maxima((neg_inf,), math.jit(without_nan))
+    add_up = sweeper.sums((zero, zero), math.jit(terms))
+
+    def reduce(data: RowData, row: OptionValues) -> MaxAndOthers:
+        everything = Window(neg_inf, 0, MAX_LENGTH)
+        (row_max,) = find_max(data, everything, None, row)
+        below_max, ties = add_up(data, everything, row_max, row)
+        return MaxAndOthers(row_max, below_max + (ties - one))
+
+    return math.jit(reduce)
+
+
+def _ranker(math: Math, sweeper: Sweeper) -> Function:
+    """Return `next_after(data, logit, index, row)`, which gives the next element's two."""
+    no_index = int32(-MAX_LENGTH)
+    neg_inf = math.real(-np.inf)
+
+    def if_ranked_lower(logit: Real, index: int, last: Numbers, row: OptionValues) -> Numbers:
+        is_lower = (logit < last[0]) | ((logit == last[0]) & (index > last[1]))
+        return (logit if is_lower else neg_inf,)
+
+    def if_equal_and_later(logit: Real, index: int, wanted: Numbers, row: OptionValues) -> Numbers:
+        return (int32(-index) if (logit == wanted[0]) & (index > wanted[1]) else no_index,)
+
+    find_logit = sweeper.maxima((neg_inf,), math.jit(if_ranked_lower))
+    find_index = sweeper.maxima((no_index,), math.jit(if_equal_and_later))
+
+    def next_after(data: RowData, last: Real, last_index: int, row: OptionValues) -> Numbers:
+        (logit,) = find_logit(data, Window(neg_inf, 0, MAX_LENGTH), (last, last_index), row)
+        after = last_index if logit == last else int32(-1)
+        (minus_index,) = find_index(data, Window(logit, 0, MAX_LENGTH), (logit, after), row)
+        return logit, int32(-minus_index)
+
+    return math.jit(next_after)

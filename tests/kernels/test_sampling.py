@@ -1,0 +1,212 @@
+"""Filters, sampling and top-k, against a sort in extended precision."""
+
+import numpy as np
+import pytest
+
+from ..reference import FLOATS, assert_right, exact, exact_logits, logits
+from ..targets import SIMULATED, TARGETS
+from ..tiers import case, exhaustive
+from .test_values import INF, NAN, f32
+
+Z = f32(np.log([0.1, 0.4, 0.2, 0.3]))
+SEARCHING = [each for each in TARGETS if each.name not in ("strided", "cooperative")]
+pytestmark = pytest.mark.parametrize("target", SEARCHING, ids=lambda target: target.name)
+LOGIT_OPTIONS = ("scale", "softcap", "bias", "where", "causal", "temperature")
+
+
+@np.errstate(all="ignore")
+def kept_by_sorting(x, top_k=0, top_p=1, min_p=0, **options):
+    """Return which elements the filters keep, along the last axis."""
+    z = exact_logits(x, **{name: options[name] for name in LOGIT_OPTIONS if name in options})
+    falling = -np.sort(-z)
+    top_k, top_p, min_p = (
+        np.broadcast_to(each, (*z.shape[:-1], 1)) for each in (top_k, top_p, min_p)
+    )
+    last = np.where(top_k > 0, np.minimum(top_k, z.shape[-1]), z.shape[-1]) - 1
+    threshold = np.take_along_axis(falling, last, -1)
+    running = np.cumsum(np.where(falling >= threshold, np.exp(falling - falling[..., :1]), 0), -1)
+    last = (running >= top_p * running[..., -1:]).argmax(-1, keepdims=True)
+    threshold = np.where(top_p < 1, np.take_along_axis(falling, last, -1), threshold)
+    return (z >= threshold) & (z > -INF) & (np.exp(z - falling[..., :1]) >= min_p)
+
+
+def check_filtered(target, name, x, **options):
+    result = target.call(name, x, **options)
+    filters = {each: options.pop(each) for each in ("top_k", "top_p", "min_p") if each in options}
+    kept = kept_by_sorting(x, **filters, **options)
+    assert_right(result, name, x, **options | {"where": kept})
+    assert (result[~kept] == (0 if name == "softmax" else -INF)).all()
+
+
+def check_sample(target, x, uniform, **options):
+    indices, log_p = target.call("sample", x, uniform, return_log_prob=True, **options)
+    filters = {each: options.pop(each) for each in ("top_k", "top_p", "min_p") if each in options}
+    options["where"] = kept_by_sorting(x, **filters, **options)
+    running = np.cumsum(exact("softmax", x, **options)[0], -1)
+    assert indices.dtype == np.int64
+    np.testing.assert_array_equal(indices, (running > uniform[..., None]).argmax(-1))
+    assert_right(log_p, "log_prob", x, indices, **options)
+
+
+@pytest.fixture
+def length(target, longest):
+    """A row that several warps share, if the kernel has them. Each sweep is slow to simulate."""
+    if not SIMULATED:
+        return longest(20004) if target.name != "block" else 20004
+    return {"warp": 203, "auto": 44}.get(target.name, 1100)
+
+
+def test_known_results(target):
+    x = np.stack([Z, Z, Z, Z, f32([1, 1, 1, 0])])
+    top_k, top_p, min_p = np.array([[2, 0, -1, 3, 2], [1, 0.65, 1, 0.75, 1], [0, 0, 0.6, 0, 0]])[
+        ..., None
+    ]
+    result = target.call("softmax", x, top_k=top_k.astype(np.int32), top_p=top_p, min_p=min_p)
+    expected = [[0, 4 / 7, 0, 3 / 7]] * 4 + [[1 / 3, 1 / 3, 1 / 3, 0]]
+    np.testing.assert_allclose(result, expected, rtol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "filters"),
+    [
+        case("softmax", FLOATS[1], {"top_k": 50, "top_p": 0.9}, quick=True),
+        case("log_softmax", FLOATS[2], {"top_p": 0.8, "temperature": 1.5}, quick=False),
+        case("log_softmax", FLOATS[3], {"top_k": 30, "min_p": 0.001}, quick=False),
+        case("softmax", FLOATS[0], {"top_k": 40, "softcap": 8.0, "dtype": "float32"}, quick=False),
+    ],
+)
+def test_filters_on_peaked_flat_and_tied_rows(target, length, name, dtype, filters):
+    x = logits((3, length))
+    x[1] *= 1e-3
+    x[2] = np.round(x[2])
+    x = x.astype(dtype)
+    if "dtype" in filters:
+        assert target.call(name, x[:0], **filters).dtype == filters["dtype"]
+    check_filtered(target, name, x, **{k: v for k, v in filters.items() if k != "dtype"})
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_top_k_is_exact_among_neighbouring_floats_of_any_size(target, dtype):
+    info, steps = np.finfo(dtype), np.random.default_rng(0).permutation(24).astype(dtype)
+    x = np.stack(
+        [
+            1 + steps * info.eps,
+            (steps - 12) * info.smallest_subnormal,
+            np.where(steps > 20, 0, -(1 + steps * info.eps) * dtype(1e30)),
+            np.where(steps > 20, 0, info.min * (1 - steps * info.eps)),
+            np.where(steps % 2, dtype(-0.0), dtype(0)),
+        ]
+    )
+    result = target.call("log_softmax", x, top_k=7)
+    np.testing.assert_array_equal(result > -INF, kept_by_sorting(x, top_k=7))
+
+
+@pytest.mark.exhaustive
+def test_filters_come_after_the_other_options(target):
+    x, where = logits((2, 3, 21)), np.arange(21) % 4 > 0
+    x[..., ~where] = NAN
+    options = {"scale": -0.7, "bias": logits(21, seed=1), "where": where, "causal": True}
+    check_filtered(target, "softmax", x, top_k=np.array([[3], [99], [0]]), min_p=0.05, **options)
+
+
+@pytest.mark.exhaustive
+def test_special_rows_and_settings_that_a_gpu_cannot_check(target, monkeypatch):
+    monkeypatch.setattr("numba_softmax._runtime.host.check_host_values", lambda *_: None)
+    x = f32([[0, NAN], [0, INF], [-INF, -INF], [0, -INF], [0, 1], [0, 1], [0, 1]])
+    top_p = f32([0.5, 0.5, 0.5, 0.5, 0, 1.5, NAN])[:, None]
+    expected = [[NAN] * 2] * 3 + [[1, 0], [0, 1]] + [[NAN] * 2] * 2
+    np.testing.assert_array_equal(target.call("softmax", x, top_p=top_p), expected)
+    expected[2] = [0, 0]
+    np.testing.assert_array_equal(target.call("softmax", x, top_p=top_p, where=x != 9), expected)
+
+
+def test_known_draws_greedy_rows_and_rows_with_nothing_to_draw(target, monkeypatch):
+    monkeypatch.setattr("numba_softmax._runtime.host.check_host_values", lambda *_: None)
+    x, uniform, temperature, top_k, index, log_p = zip(
+        (Z, 0, 1, 0, 0, Z[0]),
+        (Z, 0.45, 1, 0, 1, Z[1]),
+        (Z, 0.6, 1, 0, 2, Z[2]),
+        (Z, 1 - 1e-12, 1, 0, 3, Z[3]),
+        (Z, 0, 1, 2, 1, np.log(4 / 7)),
+        ([-INF, 0, 0, -200], 1 - 1e-12, 1, 0, 2, np.log(0.5)),
+        ([0, 3, 3, 1], 0.9, 0, 0, 1, 0),
+        ([0, 3, INF, 1], 0.9, 0, 0, 2, 0),
+        ([0, 3, INF, 1], 0.9, 1, 0, -1, NAN),
+        ([0, 3, NAN, 1], 0.9, 0, 0, -1, NAN),
+        ([-INF] * 4, 0.5, 1, 0, -1, NAN),
+        (Z, 1, 1, 0, -1, NAN),
+        (Z, 0.5, -1, 0, -1, NAN),
+        strict=True,
+    )
+    options = {"temperature": f32(temperature)[:, None], "top_k": np.array(top_k)[:, None]}
+    result = target.call("sample", f32(x), np.array(uniform), return_log_prob=True, **options)
+    np.testing.assert_array_equal(result[0], index)
+    np.testing.assert_allclose(result[1], log_p, rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        exhaustive({}),
+        exhaustive({"top_k": 40, "top_p": 0.95, "min_p": 0.0001, "temperature": 1.3}),
+    ],
+)
+def test_draws_from_long_rows(target, length, options):
+    rows = 2 if SIMULATED else 50
+    uniform = np.random.default_rng(1).random(rows, np.float32)
+    check_sample(target, logits((rows, length), FLOATS[1]), uniform, **options)
+
+
+@pytest.mark.exhaustive
+def test_drawing_along_columns_into_out(target):
+    x, uniform, out = logits((9, 3)), np.array([0.1, 0.5, 0.9]), np.zeros(6, np.int64)[::2]
+    assert target.call("sample", x, uniform, axis=0, out=out) is out
+    running = np.cumsum(exact("softmax", x, axis=0)[0], 0)
+    np.testing.assert_array_equal(out, (running > uniform).argmax(0))
+
+
+def check_top_k(target, x, k, axis=-1, renormalize=False, log=False, **options):
+    values, indices = target.call(
+        "softmax_top_k", x, k=k, axis=axis, renormalize=renormalize, log=log, **options
+    )
+    z = exact_logits(x, **{name: options[name] for name in LOGIT_OPTIONS if name in options})
+    np.testing.assert_array_equal(indices, np.argsort(-z, axis, "stable").take(range(k), axis))
+    if renormalize:
+        is_picked = np.zeros(x.shape, bool)
+        np.put_along_axis(is_picked, indices, True, axis)
+        options = options | {"where": is_picked & options.get("where", True), "sinks": -INF}
+    expected = exact("log_softmax" if log else "softmax", x, axis=axis, **options)[0]
+    expected = np.take_along_axis(expected, indices, axis).astype(float)
+    np.testing.assert_allclose(
+        values.astype(float), expected, rtol=2e-5 if x.itemsize > 2 else 2**-7
+    )
+
+
+@pytest.mark.parametrize(("experts", "k"), [(8, 2), exhaustive(1, 1), exhaustive(67, 64)])
+def test_routing(target, experts, k):
+    rows = 5 if target.name in ("cpu", "auto", "warp") else 1
+    check_top_k(target, np.round(logits((rows, experts))), k, renormalize=True)
+
+
+@pytest.mark.exhaustive
+def test_the_top_log_probabilities_of_long_rows(target, length):
+    check_top_k(target, logits((2, length), FLOATS[1]), 5, log=True)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("renormalize", [False, True])
+def test_top_k_along_columns_with_options(target, renormalize):
+    x, where = logits((9, 3)), np.arange(27).reshape(9, 3) % 4 > 0
+    where[:, 1], where[2:, 2] = False, False  # Nothing is visible, and less than k.
+    x[~where] = NAN
+    options = {"where": where, "scale": -0.5, "temperature": 0.7, "sinks": f32([1, 2, 3])}
+    check_top_k(target, x, 4, axis=0, renormalize=renormalize, **options)
+
+
+@pytest.mark.exhaustive
+def test_top_k_of_rows_with_no_softmax(target):
+    x = f32([[0, 1, NAN], [0, 1, INF], [-INF] * 3, [0, -INF, -INF]])
+    values, indices = target.call("softmax_top_k", x, k=2)
+    np.testing.assert_array_equal(values, [[NAN] * 2] * 3 + [[1, 0]])
+    np.testing.assert_array_equal(indices, [[-1] * 2] * 3 + [[0, 1]])
