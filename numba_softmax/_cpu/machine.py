@@ -10,7 +10,10 @@ ENTRY_POINT = "numba_softmax_unit"  # The one symbol in a unit's object file.
 @cache
 def processor() -> tuple[str, str]:
     """Return its name and its features."""
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    features = llvm.get_host_cpu_features()
+    # For Intel's AVX-512, LLVM would use only half of each vector, which takes a third longer.
+    full_vectors = ",-prefer-256-bit" if features.get("avx512f") else ""
+    return llvm.get_host_cpu_name(), features.flatten() + full_vectors
 
 
 def target_machine() -> llvm.TargetMachine:
