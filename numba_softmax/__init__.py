@@ -6,6 +6,7 @@ from ._api.entropy import entropy, log_prob
 from ._api.explain import explain
 from ._api.loss import cross_entropy
 from ._api.sample import sample, softmax_top_k
+from ._api.segments import segment_log_softmax, segment_logsumexp, segment_softmax
 from ._api.softmax import log_softmax, logsumexp, softmax
 from ._problem.request import KERNELS
 
@@ -21,6 +22,9 @@ __all__ = [
     "log_softmax_backward",
     "logsumexp",
     "sample",
+    "segment_log_softmax",
+    "segment_logsumexp",
+    "segment_softmax",
     "softmax",
     "softmax_backward",
     "softmax_top_k",

@@ -28,7 +28,12 @@ def layout(
     fusion, arrays, _ = split(options or {}, row_outputs)
     picks = int((options or {}).get("k", 0))
     request = make_request(
-        operation, axis, fusion=fusion, mode=mode, keepdims=picks > 0, picks=picks
+        operation,
+        axis,
+        fusion=fusion,
+        mode=mode,
+        keepdims=picks > 0 or fusion.has("offsets"),
+        picks=picks,
     )
     x = dense_spec(shape, dtype)._replace(**changes)
     inputs = [x] * len(FusedOperation(operation, fusion, mode).inputs)

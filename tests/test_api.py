@@ -276,6 +276,22 @@ def test_refusals_of_the_functions_for_training(function, arguments, error, mess
     assert (out == 7).all()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"offsets": [1, 3]}, ValueError, "offsets must go from 0 to 3, the length of x"),
+        ({"offsets": [0, 2, 1, 3]}, ValueError, "offsets must never fall; they go from 2 to 1"),
+        ({"offsets": [[0, 3]]}, ValueError, "offsets must have one axis"),
+        ({"offsets": [0.0, 3.0]}, TypeError, "offsets must hold integers"),
+        ({"offsets": 3}, TypeError, "offsets must be an array of integers"),
+        ({"offsets": [0, 1, 3], "temperature": [1, 1, 1]}, ValueError, r"broadcast to \(2,\)"),
+    ],
+)
+def test_refusals_of_ragged_groups(arguments, error, message):
+    with pytest.raises(error, match=message):
+        ns.segment_softmax(np.zeros(3), **arguments)
+
+
 @pytest.mark.exhaustive
 def test_out_may_overlap_x_in_a_call_that_reads_twice():
     x, indices = np.log([[1.0, 3.0], [2.0, 2.0]]), [0, 1]

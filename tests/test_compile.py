@@ -236,6 +236,41 @@ def test_a_typo_in_device_code_is_traced_to_its_line(monkeypatch, module, right,
         compiler.to_ptx(plan((9999, 128)).launches[0].config)
 
 
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        exhaustive("softmax", (10**6, 8)),
+        exhaustive("logsumexp", (10**6,)),
+        exhaustive("softmax_backward", (10**6,)),
+    ],
+)
+def test_ragged_groups_stay_in_registers(name, shape):
+    launches = plan(shape, 0, "bfloat16", name, {"offsets": dense_spec((99,), "int64")}).launches
+    assert len(launches) == 3
+    for config, *_ in launches:
+        ptx = compiler.to_ptx(config)
+        assert ".local" not in ptx
+        assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("holder", [exhaustive("thread"), exhaustive("warp"), "block"])
+def test_a_users_kernel_keeps_its_values_in_registers(holder):
+    from numba import float32
+
+    from .device_kernels import kernel_for
+
+    matrix = float32[:, ::1]
+    with compiler.compiling_for((9, 0)):
+        kernel = kernel_for(holder, "float32")
+        ptx, _ = compiler.cuda.compile(
+            kernel, (matrix, matrix), device=False, cc=(9, 0), abi="numba"
+        )
+    assert ".f64" not in ptx
+    assert ".local" not in ptx
+    assert (".shared .align 16" in ptx) == (holder == "block")
+    assert compiler.assemble(ptx, plan((9, 9)).launches[0].config).startswith(b"\x7fELF")
+
+
 def test_the_ladder_is_in_float32_and_its_last_step_in_registers():
     from numba import float32
 

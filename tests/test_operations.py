@@ -12,7 +12,7 @@ from numba_softmax._operations.registry import OPERATIONS
 from numba_softmax._plan.config import state_bytes
 from numba_softmax._runtime.dispatch import call
 
-from .plans import plan
+from .plans import TURING, plan
 
 F = np.float32
 
@@ -95,7 +95,7 @@ def test_a_state_too_large_for_a_target(register):
     with pytest.raises(ValueError, match="the CPU path takes at most"):
         call(name, (np.ones((2, 9), F), None), -1, {}, device="cpu", mode="partial")
     with pytest.raises(ValueError, match="bytes of shared memory"):
-        plan((9999, 4096), 0, operation=name)
+        plan((9999, 4096), 0, operation=name, gpu=TURING)
 
 
 def test_a_state_with_a_field_that_cannot_be_stored():

@@ -72,6 +72,31 @@ def test_pixels():
     assert_right(made["pixel_loss"], "cross_entropy", maps[:, :, 1:], labels[:, 1:], axis=1)
 
 
+def test_groups_from_ids():
+    made = follow("Groups from")
+    for trip in (0, 1, 3):
+        of_trip = made["trips"] == trip
+        assert_right(made["shares"][of_trip], "softmax", made["utilities"][of_trip])
+
+
+@pytest.mark.exhaustive
+def test_a_sparse_matrix():
+    made = follow("The rows of")
+    dense = made["affinities"].toarray()
+    assert_right(made["transitions"].toarray(), "softmax", dense, where=dense != 0)
+
+
+@pytest.mark.exhaustive
+def test_graph_attention():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    inputs, has_edge = torch.randn(3, 7, 2, 4), (torch.rand(7, 7) < 0.4) | torch.eye(7, dtype=bool)
+    destinations, sources = has_edge.nonzero().T.contiguous()
+    dense = torch.nn.functional.scaled_dot_product_attention(*inputs.transpose(1, 2), has_edge)
+    ours = follow("A graph")["attend"](*inputs, sources, destinations)
+    torch.testing.assert_close(ours, dense.transpose(0, 1))
+
+
 def test_training():
     pytest.importorskip("torch")
     made = follow("Training")

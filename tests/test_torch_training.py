@@ -261,3 +261,28 @@ def test_routing_compiled_and_batched(device):  # noqa: F811
     for each in (compiled, torch.func.vmap(route)):
         assert torch.equal(each(x)[1], route(x)[1])
         assert_same_with_gradients(each(x)[0], route(x)[0], x)
+
+
+@pytest.mark.parametrize("name", ["softmax", exhaustive("log_softmax"), exhaustive("logsumexp")])
+def test_ragged_groups(name):
+    x, sizes = leaf(90, 3, dtype=torch.float32), [3, 0, 80, 1, 6]
+    offsets = torch.tensor([0, *sizes]).cumsum(0)
+    ours = getattr(nt, f"segment_{name}")(x, offsets, temperature=0.5)
+    plain = partial(torch.logsumexp, keepdim=True) if name == "logsumexp" else getattr(torch, name)
+    assert_same_with_gradients(ours, torch.cat([plain(2 * each, 0) for each in x.split(sizes)]), x)
+    with pytest.raises(TypeError, match="only first gradients"):
+        torch.autograd.grad(
+            getattr(nt, f"segment_{name}")(x, offsets, temperature=0.5).sum(), x, create_graph=True
+        )
+
+
+@pytest.mark.exhaustive
+def test_ragged_groups_compiled_and_batched(device):  # noqa: F811
+    def function(x, offsets):
+        return nt.segment_logsumexp(nt.segment_softmax(x, offsets), offsets)
+
+    x, offsets = leaf(9, 2, dtype=torch.float32), torch.tensor([0, 4, 5, 9])
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    compiled = torch.compile(function, fullgraph=True, backend=backend, dynamic=True)
+    for each in (compiled, torch.func.vmap(function, (1, None), 1)):
+        assert_same_with_gradients(each(x, offsets), function(x, offsets), x)

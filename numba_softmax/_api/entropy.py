@@ -4,7 +4,7 @@ from functools import partial
 
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import check_class_axis, flag, logit_options, target_options
+from .._problem.option_values import check_one_axis, flag, logit_options, target_options
 from .._problem.request import Axis, asked_for
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
@@ -72,7 +72,7 @@ def log_prob(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
     options |= target_options("indices", indices, ignore_index)
-    check_class_axis(axis)
+    check_one_axis(axis)
     run = partial(
         call,
         "log_prob",

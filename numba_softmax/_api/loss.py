@@ -5,8 +5,8 @@ from numpy.typing import DTypeLike
 
 from .._arrays.adapters import holds_floats
 from .._problem.option_values import (
-    check_class_axis,
     check_no_ignore_index,
+    check_one_axis,
     check_reduction,
     checked_scalar,
     logit_options,
@@ -65,7 +65,7 @@ def cross_entropy(
         options |= target_options("targets", targets, ignore_index)
     options |= loss_options(weight, label_smoothing, z_loss)
     check_reduction(reduction)
-    check_class_axis(axis)
+    check_one_axis(axis)
     return call(
         "soft_cross_entropy" if is_soft else "cross_entropy",
         (x, out),

@@ -5,7 +5,7 @@ from functools import partial
 from numpy.typing import DTypeLike
 
 from .._problem.option_values import (
-    check_class_axis,
+    check_one_axis,
     draw_options,
     filter_options,
     flag,
@@ -53,7 +53,7 @@ def sample(
 
     Other arguments are `softmax`'s.
     """
-    check_class_axis(axis)
+    check_one_axis(axis)
     options = logit_options(
         softcap=softcap, bias=bias, where=where, batch_invariant=batch_invariant
     )
@@ -107,7 +107,7 @@ def softmax_top_k(
 
     Other arguments are `softmax`'s.
     """
-    check_class_axis(axis)
+    check_one_axis(axis)
     options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)
     options |= top_k_options(k, renormalize, log)
     values, indices = call(

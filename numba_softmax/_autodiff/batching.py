@@ -15,8 +15,8 @@ def run_batched(
     xp = backend.xp
     names = ("input",) * call.input_count(arrays) + call.array_names
     operands = list(zip(names, arrays, is_batched, strict=True))
-    if any(name == "weight" and batched for name, _, batched in operands):
-        # The kernels take one weight for each class, so each member of the batch is a call.
+    if any(name in ("weight", "offsets") and batched for name, _, batched in operands):
+        # The kernels take these along the reduced axis alone, so each member is a call.
         members = [
             backend.run(call, [array[i] if batched else array for _, array, batched in operands])
             for i in range(size)

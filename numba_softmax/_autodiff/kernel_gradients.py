@@ -85,7 +85,7 @@ def backward_call(
     # `log_prob_backward` takes the cap's slope from its input, which it has not made into logits.
     if "softcap" in passed_on and forward.has("softcap") and name != "log_prob_backward":
         arrays.append("logits")
-    passed_on.append("batch_invariant")
+    passed_on += ["batch_invariant", "offsets"]
     scalars += [(option, value) for option, value in forward.scalars if option in passed_on]
     arrays += [option for option in forward.array_names if option in passed_on]
     keepdims = bool(row_outputs)

@@ -16,6 +16,7 @@ from .aligned import AlignedMemory
 from .code import function_of
 from .description import describe
 from .pool import pool_of_size
+from .ragged import RaggedProgram
 from .tiling import cpu_tiling
 from .workspace import DRIVER_LOOP
 
@@ -29,6 +30,14 @@ class _OwnWorkspace(threading.local):
 
 
 _own = _OwnWorkspace()
+
+
+def program_for(
+    layout: Layout, swapped: tuple[bool, ...], *, in_place: bool
+) -> "Program | RaggedProgram":
+    if layout.operation.is_ragged:
+        return RaggedProgram(layout, swapped)
+    return Program(layout, swapped, in_place=in_place)
 
 
 class Program:

@@ -192,4 +192,20 @@ class Steps(NamedTuple):
         return "float64" if name == "classes" or option(name).in_float64 else self.acc_dtype
 
 
-Unit = Routine | Converter | Steps
+class Ragged(NamedTuple):
+    """`ragged(origins, rows, strides, scalars, offsets, first group, end group)`
+
+    It needs no workspace. `origins` has a row's address in each operand, for one row after another.
+    """
+
+    operation: FusedOperation
+    dtypes: tuple[str, ...]  # Of the operands, as a `Converter` has them.
+    acc_dtype: str
+    is_contiguous: bool  # Whether all the operands that have elements are, along the axis.
+    arguments: int = 7
+
+    def __str__(self) -> str:
+        return f"{self.operation} of {self.dtypes[0]}"
+
+
+Unit = Routine | Converter | Steps | Ragged

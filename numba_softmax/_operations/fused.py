@@ -85,6 +85,11 @@ class FusedOperation:
         return self.row_op(_DRY_RUN_MATH).search is not None
 
     @property
+    def is_ragged(self) -> bool:
+        """Whether `offsets` cuts each row into *segments*, which are reduced apart."""
+        return self.fusion.has("offsets")
+
+    @property
     def picks(self) -> bool:
         """Whether each row output has `k` values for a row."""
         return self.fusion.has("picked_indices")
@@ -137,7 +142,7 @@ class FusedOperation:
 
     def result_dtype(self, input_dtypes: Iterable[str]) -> str:
         """Return the type of the result when the caller names none."""
-        widens = _registered(self.name).widens_halves
+        widens = _registered(self.name).widens_halves or (self.is_ragged and self.per_row)
         return accumulator_type(input_dtypes) if widens else result_type(input_dtypes)
 
     def padding(self, math: Math) -> tuple[float, ...]:

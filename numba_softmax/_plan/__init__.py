@@ -3,6 +3,7 @@
 from .._problem.layout import Layout
 from .build import Gpu, Plan, build
 from .heuristics import choose
+from .ragged import ragged_plan
 
 __all__ = ["Gpu", "Plan", "plan_for"]
 
@@ -12,6 +13,10 @@ def plan_for(layout: Layout, gpu: Gpu, kernel: str | None = None) -> Plan:
     if layout.rows == 0:
         return Plan(kernel or "warp", "the result is empty, so nothing is launched")
     try:
+        if layout.operation.is_ragged and kernel:
+            raise ValueError("ragged groups have a kernel of their own")
+        if layout.operation.is_ragged:
+            return ragged_plan(layout, gpu)
         return build(layout, gpu, choose(layout, gpu, kernel))
     except ValueError as limit:
         who = f'kernel="{kernel}"' if kernel else "the GPU"

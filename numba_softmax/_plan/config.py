@@ -20,6 +20,7 @@ SHARED_HEADER = 128  # Bytes at the start of shared memory, for a cluster's mbar
 # for one cluster reduction, of the operation's state. A search has many cluster reductions.
 REDUCTION_BUFFERS = 2
 SEARCH_BUFFERS = 4
+SLOTS_PER_SPAN = 3  # In the scratch memory of the ragged kernel.
 _STATE_DTYPES = ("float32", "float64", "int32", "uint32", "int64")
 
 Capability = tuple[int, int]
@@ -27,7 +28,7 @@ Capability = tuple[int, int]
 # "partly_shared" one is in shared memory as far as it fits. A "tile" holds many short rows.
 Storage = Literal["registers", "shared", "partly_shared", "streamed", "tile"]
 Scope = Literal["warp", "block", "cluster", "grid"]  # The size of a group.
-WhichLaunch = Literal["only", "first", "second"]  # A grid may reduce between two launches.
+WhichLaunch = Literal["only", "first", "second", "third"]  # Blocks may meet between launches.
 # How a vector of an operand is accessed: whole, as two aligned vectors around it, or by elements.
 Access = Literal["vector", "shifted", "scalar"]
 
@@ -62,6 +63,8 @@ class KernelConfig(NamedTuple):
     @property
     def name(self) -> str:
         """The kernel's name in machine code, which profilers show."""
+        if self.operation.is_ragged:
+            return f"{self.operation.name}_ragged_{self.which_launch}"
         return f"{self.operation.name}_{self.storage}_{self.scope}"
 
     @property
@@ -174,4 +177,5 @@ class Params(NamedTuple):
     fragments: int = 0  # How many a thread takes in turn, to get through its block's part.
     staged_fragments: int = 0  # How many of those stay in shared memory.
     tile_rows: int = 0
+    segments: int = 0  # In each row of a ragged call.
     region_bytes: int = 0  # The size of each region of shared memory.

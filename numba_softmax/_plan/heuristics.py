@@ -338,7 +338,7 @@ def _across(
     vector_size = align(rows.layout, as_columns=True, max_vector_size=max_vector_size).vector_size
     needed = ceil_div(rows.layout.kept[0].size, vector_size)
     of_one_thread = replace(rows, threads_across=1, max_vector_size=max_vector_size)
-    while across * of_one_thread.slot_bytes > table.MAX_COLUMN_SLOT_BYTES:
+    while across > 1 and across * of_one_thread.slot_bytes > table.MAX_COLUMN_SLOT_BYTES:
         across //= 2
     while across >= 2 * needed or (
         across > table.MIN_TRIMMED_ACROSS

@@ -109,6 +109,11 @@ TWO_LAUNCH_COLUMN_REGISTERS = 128
 
 SEARCH_REGISTERS = 96  # The fewest with which a sampler with every filter spills none.
 
+# ---- The ragged kernel. These are reasoned, and not tuned.
+
+SPAN_PER_LANE = 64  # Elements. It also bounds a lane's running sums.
+MAX_LANE_SEGMENT = 32  # A longer one has an element for every lane of a warp.
+
 # ---- The strided kernel. "Scalar" columns are those that allow no vectors.
 
 # Each column of a vector has its own state, and more of those would crowd out the fragment.
@@ -201,6 +206,7 @@ CPU_MIN_PARALLEL = 2**15  # Elements. A smaller array is left to the caller's th
 CPU_BATCH = 2**13  # Elements that a thread claims at a time, and the fewest worth a thread.
 CPU_MAX_TASK = 2**22  # Elements. A longer panel is cut into parts,
 CPU_TASKS_PER_THREAD = 2  # and so is one that would leave fewer tasks than this.
+CPU_RAGGED_TASK = 2**18  # Elements, in whole groups. Each such task is a call from Python.
 CPU_JOB = 2**25  # Elements for each thread between two chances to notice Ctrl-C.
 CPU_MAX_PARTS = 512  # Over all the panels that threads share. Each has its states in memory.
 CPU_WAKE_FAN_OUT = 4  # Threads that each thread wakes.

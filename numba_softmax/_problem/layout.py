@@ -70,6 +70,7 @@ class Layout(NamedTuple):
     kept: tuple[Dimension, ...]  # These number the rows,
     reduced: tuple[Dimension, ...]  # and these the elements of a row.
     valid_length: int  # In a causal call, how many elements the first row sees. It may be negative.
+    segments: int = 0  # How many a ragged call has in each row.
 
     @property
     def acc_dtype(self) -> str:
@@ -118,10 +119,16 @@ def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Seque
     leading_strides = specs[operation.leading_operand].strides
     is_causal = operation.fusion.causal
 
+    segments = 0
+    if (
+        operation.is_ragged
+    ):  # Its axis is kept at length 1 too, for the strides from group to group.
+        segments = specs[operation.operands.index("offsets")].shape[axes[0]] - 1
+
     def merged(group: Iterable[int]) -> tuple[Dimension, ...]:
         dimensions: list[Dimension] = []
         for axis in sorted(group, key=lambda axis: abs(leading_strides[axis]) or math.inf):
-            if shape[axis] == 1:
+            if shape[axis] == 1 and not (operation.is_ragged and axis in axes):
                 continue
             strides = tuple(spec.strides[axis] * (spec.shape[axis] > 1) for spec in specs)
             # Each query sees one key more than the query before.
@@ -139,6 +146,7 @@ def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Seque
         kept=merged(axis for axis in range(len(shape)) if axis not in axes),
         reduced=merged(axes),
         valid_length=shape[-1] - shape[-2] + 1 if is_causal else 0,  # The last query sees all.
+        segments=segments,
     )
 
 

@@ -124,6 +124,12 @@ def draw_options(uniform: Array | float, temperature: Array | float | None) -> O
     return options
 
 
+def offset_options(offsets: Array) -> Options:
+    if offsets is None or isinstance(offsets, numbers.Number):
+        raise TypeError(f"offsets must be an array of integers; got {offsets!r}")
+    return {"offsets": offsets}
+
+
 def top_k_options(k: int, renormalize: bool, log: bool) -> Options:
     if not 1 <= (count := _index("k", k)) <= MAX_PICKS:
         raise ValueError(f"k must be from 1 to {MAX_PICKS}; got {k}")
@@ -177,6 +183,8 @@ def check_host_values(request: Request, options: Options, shape: tuple[int, ...]
         if isinstance(values := options.get(name), np.ndarray) and values.size:
             check(name, float(np.min(values)))
             check(name, float(np.max(values)))
+    if "offsets" in options:
+        _check_offsets(options["offsets"], shape[reduced_axes(request.axis, len(shape))[0]])
     if request.operation.reads_target:
         name = request.operation.argument_name("targets")
         targets = np.asarray(options["targets"])
@@ -187,6 +195,19 @@ def check_host_values(request: Request, options: Options, shape: tuple[int, ...]
                 f"{name} holds {int(targets[wrong][0])}, which is neither one of "
                 f"the {classes} classes nor ignore_index"
             )
+
+
+def _check_offsets(offsets: Array, length: int) -> None:
+    if offsets[0] != 0 or offsets[-1] != length:
+        raise ValueError(
+            f"offsets must go from 0 to {length}, the length of x along axis; "
+            f"they go from {offsets[0]} to {offsets[-1]}"
+        )
+    if (falls := offsets[1:] < offsets[:-1]).any():
+        at = falls.argmax()
+        raise ValueError(
+            f"offsets must never fall; they go from {offsets[at]} to {offsets[at + 1]}"
+        )
 
 
 def checked_scalar(name: str, value: Any) -> float | bool:
@@ -208,9 +229,9 @@ def checked_scalar(name: str, value: Any) -> float | bool:
     return operand(name, value)
 
 
-def check_class_axis(axis: object, name: str = "axis") -> None:
+def check_one_axis(axis: object, name: str = "axis") -> None:
     if axis is None or isinstance(axis, tuple | list):
-        raise TypeError(f"{name} must be one integer, that of the classes; got {axis!r}")
+        raise TypeError(f"{name} must be one integer; got {axis!r}")
 
 
 def check_reduction(reduction: str) -> None:

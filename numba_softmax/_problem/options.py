@@ -72,6 +72,8 @@ OPTIONS = {
     "min_p": Option(),
     "uniform": Option(in_float64=True),  # In float32 it could round up to 1.
     "k": Option(in_float64=True),
+    # Ragged groups. Only the kernels read it: no operation does.
+    "offsets": Option(per_element=True, accepts=_COUNTS),
     # The divergences. Any operand that is not listed has one number for each row.
     "y_mask": Option(per_element=True, hides=True),
     "y": Option(per_element=True, is_like_x=True),

@@ -53,7 +53,8 @@ def operand_specs(
     row_axes = [axis for axis in range(len(shape)) if request.keepdims or axis not in axes]
     if operation.searches:
         _check_searched_axis(request, shape, axes)
-    row_shape = tuple((request.picks or 1) if axis in axes else shape[axis] for axis in row_axes)
+    per_row = _segments(options, request, shape) if operation.is_ragged else request.picks or 1
+    row_shape = tuple(per_row if axis in axes else shape[axis] for axis in row_axes)
     if operation.per_row:
         shape = row_shape
         order = tuple(order[axis] for axis in row_axes)
@@ -104,10 +105,11 @@ def with_equal_ranks(
             f"{request.axis}"
         )
     options = zip(fusion.arrays, specs.options, strict=True)
+    segments = _segments(specs.options, request, shape) if request.operation.is_ragged else 1
     operands = [
         *(_broadcast(spec, shape) for spec in specs.inputs),
         _with_axes(specs.result, axes, len(shape)),
-        *(_broadcast_option(request, name, spec, shape, axes) for name, spec in options),
+        *(_broadcast_option(request, name, spec, shape, axes, segments) for name, spec in options),
         *(_with_axes(spec, axes, len(shape)) for spec in specs.extra_outputs),
     ]
     if "targets" in fusion.scalars and len(shape) > 1:  # One number serves only one row.
@@ -137,6 +139,18 @@ def _full_shape(request: Request, x: ArraySpec, options: Sequence[ArraySpec]) ->
         raise ValueError(
             f"b has shape {b.shape}, which does not broadcast against x's {x.shape}"
         ) from None
+
+
+def _segments(options: Sequence[ArraySpec], request: Request, shape: tuple[int, ...]) -> int:
+    """Return how many groups the offsets of a ragged call make."""
+    offsets = options[request.operation.fusion.arrays.index("offsets")]
+    if len(offsets.shape) != 1 or not offsets.shape[0]:
+        raise ValueError(
+            f"offsets must have one axis, and start with 0; its shape is {offsets.shape}"
+        )
+    if not shape:
+        raise ValueError("x has no axes, and needs one for the groups")
+    return offsets.shape[0] - 1
 
 
 def _check_searched_axis(request: Request, shape: tuple[int, ...], axes: Sequence[int]) -> None:
@@ -175,7 +189,12 @@ def _overlaps_itself(spec: ArraySpec) -> bool:
 
 
 def _broadcast_option(
-    request: Request, name: str, spec: ArraySpec, shape: tuple[int, ...], axes: Sequence[int]
+    request: Request,
+    name: str,
+    spec: ArraySpec,
+    shape: tuple[int, ...],
+    axes: Sequence[int],
+    segments: int = 1,
 ) -> ArraySpec:
     argument = request.operation.argument_name(name)
 
@@ -197,13 +216,17 @@ def _broadcast_option(
         if spec.shape != row_shape:
             raise refusal(f"have shape {row_shape}, without the classes' axis")
         return _with_axes(spec, axes, len(shape))
+    if name == "offsets":
+        return _with_axes(spec, kept_axes, len(shape))
     if name == "weight":
         if spec.shape != tuple(shape[axis] for axis in axes):
             raise refusal(f"have one value for each class along axis {axes[0]}")
         return _with_axes(spec, kept_axes, len(shape))
 
     per_element = option(name).per_element
-    full = tuple(size if per_element or a in kept_axes else 1 for a, size in enumerate(shape))
+    full = tuple(
+        size if per_element or a in kept_axes else segments for a, size in enumerate(shape)
+    )
     pairs = zip(spec.shape[::-1], full[::-1], strict=False)
     if len(spec.shape) > len(full) or any(size not in (1, wanted) for size, wanted in pairs):
         raise refusal(f"broadcast to {full}")

@@ -27,6 +27,7 @@ from .staging.host_call import HostCall
 
 if TYPE_CHECKING:
     from .._cpu.program import Program
+    from .._cpu.ragged import RaggedProgram
 
 Descriptions = tuple[HostDescription | None, ...]
 
@@ -42,11 +43,11 @@ class Prepared:
         self.size = layout.rows * layout.length * layout.itemsizes[0]  # The first input's.
         swapped = [each is not None and not each[2].isnative for each in descriptions]
         self._swapped = (*swapped, *[False] * len(specs.extra_outputs))
-        self._programs: dict[bool, Program] = {}
+        self._programs: dict[bool, Program | RaggedProgram] = {}
 
-    def cpu_program(self, in_place: bool) -> "Program":
+    def cpu_program(self, in_place: bool) -> "Program | RaggedProgram":
         if in_place not in self._programs:
-            program = _cpu().Program(self.layout, self._swapped, in_place=in_place)
+            program = _cpu().program_for(self.layout, self._swapped, in_place=in_place)
             self._programs[in_place] = program
         return self._programs[in_place]
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from .._arrays.adapters import holds_floats
-from .._problem.option_values import check_class_axis, check_no_ignore_index, check_reduction, flag
+from .._problem.option_values import check_no_ignore_index, check_one_axis, check_reduction, flag
 from .._problem.request import Axis
 from ._arguments import as_array, call, logit_options, target_options
 
@@ -106,7 +106,7 @@ def cross_entropy(
 ) -> jax.Array:
     """As `numba_softmax.cross_entropy`."""
     check_reduction(reduction)
-    check_class_axis(axis)
+    check_one_axis(axis)
     options = logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
@@ -155,7 +155,7 @@ def log_prob(
     dtype: DTypeLike | None = None,
 ) -> jax.Array | tuple[jax.Array, jax.Array]:
     """As `numba_softmax.log_prob`."""
-    check_class_axis(axis)
+    check_one_axis(axis)
     options = logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )

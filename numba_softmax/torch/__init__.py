@@ -10,6 +10,7 @@ from ._entropy import entropy, log_prob
 from ._linear import linear_cross_entropy, linear_log_prob
 from ._loss import CrossEntropyLoss, cross_entropy
 from ._override import disable, enable
+from ._segments import segment_log_softmax, segment_logsumexp, segment_softmax
 from ._softmax import log_softmax, logsumexp, softmax
 from ._top_k import softmax_top_k
 
@@ -26,6 +27,9 @@ __all__ = [
     "log_prob",
     "log_softmax",
     "logsumexp",
+    "segment_log_softmax",
+    "segment_logsumexp",
+    "segment_softmax",
     "softmax",
     "softmax_top_k",
 ]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from .._problem.option_values import check_class_axis
+from .._problem.option_values import check_one_axis
 from ._arguments import Dim, check_tensor, is_set, logit_options, make_call, target_tensor
 from ._autograd import run
 from ._ranks import in_own_classes, name_of_group
@@ -47,7 +47,7 @@ def log_prob(
 
     `group` and `first_class` are those of `cross_entropy`.
     """
-    check_class_axis(dim, "dim")
+    check_one_axis(dim, "dim")
     check_tensor("x", x)
     options = logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant

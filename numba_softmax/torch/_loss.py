@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from .._problem.option_values import check_class_axis, check_reduction
+from .._problem.option_values import check_one_axis, check_reduction
 from ._arguments import check_tensor, logit_options, loss_options, make_call, target_tensor
 from ._autograd import run
 from ._ranks import in_own_classes, name_of_group
@@ -39,7 +39,7 @@ def cross_entropy(
     Other arguments are those of `numba_softmax.cross_entropy`.
     """
     check_reduction(reduction)
-    check_class_axis(dim, "dim")
+    check_one_axis(dim, "dim")
     check_tensor("input", input)
     target = target_tensor("target", target, input)
     name, options = loss_options(target, weight, ignore_index, label_smoothing, z_loss)

@@ -75,12 +75,17 @@ def _empty_result(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     dtype = result_dtype(call, tensors)
     if not fused_operation(call.name).per_row:
         return torch.empty_like(x, dtype=dtype)
-    return x.new_empty(_row_output_shape(call, x) if call.reduction == "none" else (), dtype=dtype)
+    return x.new_empty(
+        _row_output_shape(call, tensors) if call.reduction == "none" else (), dtype=dtype
+    )
 
 
-def _row_output_shape(call: Call, x: Tensor) -> list[int]:
+def _row_output_shape(call: Call, tensors: Sequence[Tensor]) -> list[int]:
+    x = tensors[0]
     axes = reduced_axes(call.axis, x.ndim)
     per_row = int(dict(call.scalars).get("k", 1))
+    if call.has("offsets"):
+        per_row = max(tensors[1 + call.array_names.index("offsets")].numel() - 1, 0)
     shape = [per_row if axis in axes else size for axis, size in enumerate(x.shape)]
     return [size for axis, size in enumerate(shape) if call.keepdims or axis not in axes]
 
@@ -113,7 +118,7 @@ def _outputs_without_values(tensors: list[Tensor], *arguments: Any) -> list[Tens
     dtypes = dict.fromkeys(LIKE_THE_RESULT, result.dtype) | {"picked_indices": torch.int64}
     for name in call.output_names[1:]:
         is_total = name == "divisor" and call.reduction != "none"
-        shape = () if is_total else _row_output_shape(call, inputs[0])
+        shape = () if is_total else _row_output_shape(call, tensors)
         outputs.append(result.new_empty(shape, dtype=dtypes.get(name, dtype)))
     return outputs
 

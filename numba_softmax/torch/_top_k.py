@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._problem.option_values import check_class_axis, top_k_options
+from .._problem.option_values import check_one_axis, top_k_options
 from .._problem.options import Options
 from ._arguments import check_tensor, logit_options, make_call
 from ._autograd import is_transformed, run
@@ -28,7 +28,7 @@ def softmax_top_k(
 ) -> tuple[Tensor, Tensor]:
     """As `numba_softmax.softmax_top_k`. The values have derivatives, for fixed indices."""
     check_tensor("x", x)
-    check_class_axis(dim, "dim")
+    check_one_axis(dim, "dim")
     options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)
     settings = top_k_options(k, renormalize, log)
     call, tensors = make_call("softmax_top_k", x, dim, options | settings, dtype)

@@ -58,6 +58,11 @@ def _rules(context: Context, upstream_name: str) -> list[Rule]:
             "with a group there are only first gradients in the logits: "
             "none in temperature or target, and no create_graph"
         )
+    if call.has("offsets"):
+        raise TypeError(
+            "the segment functions have only first gradients in x, in plain reverse mode: "
+            "none in temperature, no create_graph, and no derivative from torch.func"
+        )
     if call.name in FROM_RESULT:
         return [Softmax(context)]
     if call.name == "logsumexp":

@@ -5,11 +5,21 @@ from numba import types
 
 from ..._operations.interface import Function
 from ..machine import ENTRY_POINT, target_machine
-from ..workspace import DRIVER_LOOP, POOL_LEADER, POOL_WORKER, Converter, Routine, Steps, Unit
+from ..workspace import (
+    DRIVER_LOOP,
+    POOL_LEADER,
+    POOL_WORKER,
+    Converter,
+    Ragged,
+    Routine,
+    Steps,
+    Unit,
+)
 from .converters import converter_for
 from .driver_loop import driver_loop
 from .jit import jit
 from .pool_threads import lead, serve
+from .ragged import ragged_for
 from .steps import steps_for
 
 _ROUTINES: dict[Routine, Function] = {
@@ -28,6 +38,8 @@ def to_module(unit: Unit) -> llvm.ModuleRef:
     match unit:
         case Steps():
             function = steps_for(unit)
+        case Ragged():
+            function = ragged_for(unit)
         case Converter():
             function = converter_for(unit)
         case Routine():

@@ -10,8 +10,8 @@ from .jit import jit
 
 
 def converter_for(unit: Converter) -> Function:
-    read = _reader(unit.source)
-    write = _writer(unit.target)
+    read = element_reader(unit.source)
+    write = element_writer(unit.target)
     source_size = SIZES[unit.source.lstrip(">")]
     target_size = SIZES[unit.target.lstrip(">")]
 
@@ -42,7 +42,8 @@ def converter_for(unit: Converter) -> Function:
     return convert
 
 
-def _reader(name: str) -> Function:
+def element_reader(name: str) -> Function:
+    """Return `read(address, i)` for a type, which starts with ">" in the other byte order."""
     dtype = name.lstrip(">")
     if dtype not in _STORAGE:
         return loader(dtype, swapped=dtype != name)
@@ -51,7 +52,7 @@ def _reader(name: str) -> Function:
     return jit(lambda address, i: widen(load(address, i)))
 
 
-def _writer(name: str) -> Function:
+def element_writer(name: str) -> Function:
     dtype = name.lstrip(">")
     if dtype not in _STORAGE:
         return storer(dtype, swapped=dtype != name)

@@ -47,16 +47,16 @@ def view_writer(unit: Steps, name: str, *, per_row: bool = False) -> Function:
 
 def element_reader(unit: Steps) -> Function:
     names = unit.prepared or unit.operation.inputs
-    return _tuple_of(tuple(view_reader(unit, name) for name in names))
+    return tuple_of(tuple(view_reader(unit, name) for name in names))
 
 
 def row_options_reader(unit: Steps) -> Function:
     names = row_fields(unit.operation.fusion)
-    return _record_of(names, tuple(view_reader(unit, name, per_row=True) for name in names))
+    return record_of(names, tuple(view_reader(unit, name, per_row=True) for name in names))
 
 
 def entry_reader(unit: Steps, names: tuple[str, ...]) -> Function:
-    return _record_of(names, tuple(_entry_field(unit, name) for name in names))
+    return record_of(names, tuple(_entry_field(unit, name) for name in names))
 
 
 def _entry_field(unit: Steps, name: str) -> Function:
@@ -104,10 +104,10 @@ def _target_comparer(read_target: Function) -> Function:
 
 
 @cache
-def _record_of(names: tuple[str, ...], fields: tuple[Function, ...]) -> Function:
+def record_of(names: tuple[str, ...], fields: tuple[Function, ...]) -> Function:
     """Return a function that gives each field's value, in a named tuple."""
     record = _record_class(names)
-    values = _tuple_of(fields)
+    values = tuple_of(fields)
     return jit(lambda tile, r, i: record(*values(tile, r, i))) if fields else values
 
 
@@ -117,9 +117,9 @@ def _record_class(names: tuple[str, ...]) -> type:
 
 
 @cache
-def _tuple_of(fields: tuple[Function, ...]) -> Function:
+def tuple_of(fields: tuple[Function, ...]) -> Function:
     if not fields:
         return jit(lambda tile, r, i: ())
-    earlier = _tuple_of(fields[:-1])
+    earlier = tuple_of(fields[:-1])
     last = fields[-1]
     return jit(lambda tile, r, i: (*earlier(tile, r, i), last(tile, r, i)))

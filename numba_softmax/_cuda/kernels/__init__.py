@@ -5,7 +5,8 @@ a constant. `storage.py` has the ways to keep a row between its reduction and it
 
 Two plans run a kernel from another file than their name's. Short rows or columns that allow no
 vectors ("warp" or "strided") run `tile.py`, and an "online" row that is partly staged in shared
-memory runs `block.py`. Filters, sampling and top-k run `search.py`, under any name.
+memory runs `block.py`. Filters, sampling and top-k run `search.py`, under any name, and ragged
+groups run `ragged.py`.
 """
 
 from ..._operations.interface import Function
@@ -14,6 +15,7 @@ from .block import block_kernel, staged_block_kernel
 from .cluster import cluster_kernel
 from .cooperative import cooperative_kernel
 from .online import online_kernel
+from .ragged import ragged_kernel
 from .search import search_kernel
 from .strided import strided_kernel
 from .tile import tile_kernel
@@ -21,6 +23,8 @@ from .warp import warp_kernel
 
 
 def kernel_for(config: KernelConfig) -> Function:
+    if config.operation.is_ragged:
+        return ragged_kernel(config)
     if config.operation.searches:
         return search_kernel(config)
     if config.is_columns:

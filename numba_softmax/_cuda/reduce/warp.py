@@ -11,20 +11,27 @@ FULL_MASK = 0xFFFFFFFF
 
 
 @cache
-def warp_reduce(reduction: Reduction, lanes: int = WARP, columns: Columns = ONE_ROW) -> Function:
+def warp_reduce(
+    reduction: Reduction,
+    lanes: int = WARP,
+    columns: Columns = ONE_ROW,
+    *,
+    in_any_block: bool = False,
+) -> Function:
     """Return `reduce(state, options) -> state`, over each run of `lanes`, a power of two.
 
-    All 32 lanes must call it together, as often as they like. The block is one-dimensional.
+    All 32 lanes must call it together, as often as they like. The block is one-dimensional, unless
+    `in_any_block` is set for a reduction with a `rescale`.
     """
     steps = lanes.bit_length() - 1
     # Columns lie on neighbouring lanes, so the lanes of one row are this far apart.
     stride = columns.threads_across
     if reduction.rescale and steps:
-        return columns.each(_max_then_sum(reduction, steps, stride))
+        return columns.each(_max_then_sum(reduction, steps, stride, in_any_block))
     return columns.each(_with_combine(reduction, steps, stride))
 
 
-def _max_then_sum(reduction: Reduction, steps: int, stride: int) -> Function:
+def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: bool) -> Function:
     """One butterfly finds the maximum, and then one adds up each sum.
 
     A lane takes one exponential to rescale its sums, where `combine` would take two in each step.
@@ -47,7 +54,8 @@ def _max_then_sum(reduction: Reduction, steps: int, stride: int) -> Function:
         owns_max = True
         for step in range(steps):
             other = cuda.shfl_xor_sync(FULL_MASK, row_max, stride << step)
-            is_lower_lane = cuda.threadIdx.x & (stride << step) == 0
+            lane = cuda.laneid if in_any_block else cuda.threadIdx.x  # The low bits are the same.
+            is_lower_lane = lane & (stride << step) == 0
             owns_max &= (row_max > other) | ((row_max == other) & is_lower_lane)
             row_max = max(row_max, other)
         return as_state((row_max, *warp_sum_each(rescale(state, row_max, owns_max, options))))

@@ -96,7 +96,7 @@ def _compute(
 def run_on_cpu(call: HostCall) -> None:
     swapped = tuple(not array.dtype.isnative for array in call.arrays)
     with uninterrupted():
-        from ..._cpu.program import Program
+        from ..._cpu.program import program_for
 
-        program = Program(call.layout(), swapped, in_place=False)
+        program = program_for(call.layout(), swapped, in_place=False)
     program.run(call.arrays, call.scalars)

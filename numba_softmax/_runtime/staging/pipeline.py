@@ -13,7 +13,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._plan import Gpu, Plan, plan_for
+from ..._plan import Gpu, Plan, plan_for, table
 from .. import sharded
 from .chunks import chunks_of
 from .host_call import HostCall
@@ -39,8 +39,11 @@ class Slots(Protocol):
 def run(call: HostCall, slots: Slots, kernel: str | None) -> None:
     if kernel:  # Its limits are those of the whole call, however that is cut.
         _plan(call, slots.gpu, kernel)
-    chunks = chunks_of(call)
     run_chunk = partial(_run_chunk, slots, kernel)
+    if call.operation.is_ragged:  # Chunks would cut the groups, so it goes whole or not at all.
+        fits = sum(array.nbytes for array in call.arrays) <= table.CHUNK_BYTES
+        return run_chunk(call) if fits else run_on_cpu(call)
+    chunks = chunks_of(call)
     if chunks.splits_rows and call.operation.searches:
         run_on_cpu(call)  # Every sweep would have to send the chunks to the GPU again.
     elif chunks.splits_rows:

@@ -1,7 +1,7 @@
 """The GPU's side of `arch`. All inline PTX is in this folder."""
 
 from .arithmetic import MATH, assume_int32, opaque, udivmod, umulhi
-from .jit import cuda, device, limit_unroll, no_unroll
+from .jit import by_element_type, cuda, device, limit_unroll, no_unroll
 from .memory import (
     copier,
     copy_waiter,
@@ -10,6 +10,7 @@ from .memory import (
     shared_base,
     state_reader,
     state_writer,
+    static_shared,
     writer,
 )
 from .sync import (
@@ -27,6 +28,7 @@ from .tuples import call_each, cast_like, choose, records, unroll, with_index, z
 __all__ = [
     "MATH",
     "assume_int32",
+    "by_element_type",
     "call_each",
     "cast_like",
     "choose",
@@ -51,6 +53,7 @@ __all__ = [
     "shared_base",
     "state_reader",
     "state_writer",
+    "static_shared",
     "udivmod",
     "umulhi",
     "unroll",

@@ -1,13 +1,16 @@
 """How device functions are compiled."""
 
+from collections.abc import Callable
+
 from llvmlite.ir import IRBuilder
 from numba import cuda, types
+from numba.cuda.extending import overload
 
 from ...._operations.interface import Function
 from .emit import primitive, ptx
 from .errors import locating_errors
 
-__all__ = ["cuda", "device", "limit_unroll", "no_unroll"]
+__all__ = ["by_element_type", "cuda", "device", "limit_unroll", "no_unroll"]
 
 _NOUNROLL = r".pragma \22nounroll\22;"
 
@@ -17,6 +20,22 @@ def device(function: Function) -> Function:
     dispatcher = cuda.jit(device=True, forceinline=True)(function)
     dispatcher.compile_device = locating_errors(function)(dispatcher.compile_device)
     return dispatcher
+
+
+def by_element_type(build: Callable[[str], Function]) -> Function:
+    """Return a device function of a 1-D array, for a user's kernel. It is `build(its dtype)`."""
+
+    def function(values: object) -> None:
+        raise TypeError("this is a device function: call it inside a numba.cuda.jit kernel")
+
+    @overload(function, target="cuda", jit_options={"forceinline": True}, strict=False)
+    def for_type(values: types.Type) -> Function:
+        if not isinstance(values, types.Array) or values.ndim != 1:
+            raise TypeError(f"values must be an array with one axis; got {values}")
+        built = build(values.dtype.name)
+        return lambda values: built(values)
+
+    return function
 
 
 @primitive(types.void)

@@ -35,6 +35,24 @@ def shared_base(builder: IRBuilder) -> Value:
 
 
 @cache
+def static_shared(size: int) -> Function:
+    """Return the function that gives the address of `size` bytes of static shared memory."""
+    name = f"numba_softmax_shared_{size}"
+
+    @primitive(types.int64)
+    def address(builder: IRBuilder) -> Value:
+        memory = builder.module.globals.get(name)
+        if memory is None:
+            memory = ir.GlobalVariable(builder.module, ir.ArrayType(I8, size), name, _SHARED)
+            memory.linkage = "internal"
+            memory.initializer = ir.Constant(memory.value_type, ir.Undefined)
+            memory.align = VECTOR_BYTES
+        return builder.ptrtoint(memory, I64)
+
+    return address
+
+
+@cache
 def reader(
     space: str, dtype: str, count: int, acc_dtype: str, padding: float = 0.0, shifted: bool = False
 ) -> Function:

@@ -1,6 +1,9 @@
 """Twins of `ptx.jit`. Kernels and device functions stay plain functions, for `machine.launch`."""
 
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from ...._operations.interface import Function
 from . import machine
@@ -33,6 +36,10 @@ class SimulatedCuda:
     def gridDim(self) -> Dim:
         return current.grid_dim
 
+    @property
+    def laneid(self) -> int:
+        return (current.index.y * current.block_dim.x + current.index.x) % 32
+
     def grid(self, dimensions: int) -> int:
         assert dimensions == 1
         return self.blockIdx.x * self.blockDim.x + self.threadIdx.x
@@ -52,6 +59,17 @@ cuda = SimulatedCuda()
 
 
 def device(function: Function) -> Function:
+    return function
+
+
+def by_element_type(build: Callable[[str], Function]) -> Function:
+    def function(values: Any) -> Any:
+        if values.ndim != 1:
+            raise TypeError(f"values must be an array with one axis; it has {values.ndim}")
+        machine.adopt_thread()
+        with np.errstate(all="ignore"):
+            return build(values.dtype.name)(values)
+
     return function
 
 

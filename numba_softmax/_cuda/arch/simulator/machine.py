@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from ...._problem.layout import VECTOR_BYTES
 
 TIMEOUT = 120  # Seconds to wait for a thread before deciding that it will never come.
+STATIC_SHARED_BYTES = 512
 _one_launch_at_a_time = threading.Lock()
 
 
@@ -127,6 +128,22 @@ class Thread(threading.local):
 
 
 current = Thread()
+
+
+def adopt_thread() -> None:
+    """Give a thread of a user's kernel, which the simulator launched itself, a `Block`.
+
+    That block has one dimension, in which the threads have the order that makes warps.
+    """
+    thread: Any = threading.current_thread()
+    if not hasattr(thread, "thread_id"):
+        raise TypeError("this is a device function: call it inside a numba.cuda.jit kernel")
+    manager = thread._manager  # The simulator has one for each block.
+    threads = manager.block_state.size
+    current.index = Dim(thread.thread_id)
+    current.block_dim = Dim(threads)
+    new_block = Block(Dim(0), threads, STATIC_SHARED_BYTES)
+    current.block = vars(manager).setdefault("numba_softmax_block", new_block)
 
 
 def launch(

@@ -14,6 +14,11 @@ def shared_base() -> int:
     return 0
 
 
+def static_shared(size: int) -> Function:
+    """Only users' kernels have it. Their blocks get `machine.STATIC_SHARED_BYTES`, and no more."""
+    return shared_base
+
+
 def reader(
     space: str, dtype: str, count: int, acc_dtype: str, padding: float = 0.0, shifted: bool = False
 ) -> Function:

@@ -1,0 +1,70 @@
+"""The functions of `numba_softmax.device`: an operation and a reduction, with no load or store."""
+
+from functools import cache, partial
+from typing import Any, Literal
+
+from .._operations.fused import fused_operation
+from .._operations.interface import Function, Reduction, State, Summation
+from .._plan.config import WARP, state_bytes
+from .arch import MATH, by_element_type, cuda, device, static_shared
+from .reduce.block import block_reduce
+from .reduce.buffer import SharedBuffers
+from .reduce.warp import warp_reduce
+
+Holder = Literal["thread", "warp", "block"]
+NO_OPTIONS = ()
+
+
+def device_function(name: str, holder: Holder) -> Function:
+    return by_element_type(partial(_for_type, name, holder))
+
+
+@cache
+def _for_type(name: str, holder: Holder, dtype: str) -> Function:
+    if dtype not in MATH:
+        raise TypeError(f"values must hold float32 or float64; it holds {dtype}")
+    op = fused_operation(name).row_op(MATH[dtype])
+    summation = op.reduction.thread_reduce
+    assert isinstance(summation, Summation)
+    empty_sums, accumulate, to_state, _ = summation
+    lowest = op.reduction.identity[0]
+    reduce = _all_reduce(op.reduction, holder)
+    finalize = op.finalize
+    in_place = op.output is not None
+    result = op.output.function if op.output else op.row_outputs["out"]
+
+    @device
+    def function(values: Any) -> Any:
+        thread_max = lowest
+        for i in range(len(values)):
+            thread_max = max(thread_max, values[i])
+        sums = empty_sums
+        for i in range(len(values)):
+            sums = accumulate(sums, (values[i],), thread_max, NO_OPTIONS)
+        thread_state = to_state(thread_max, sums)
+        stats = finalize(thread_state, reduce(thread_state), NO_OPTIONS)
+        if in_place:
+            for i in range(len(values)):
+                values[i] = result((values[i],), stats, NO_OPTIONS, NO_OPTIONS)
+            return None
+        return result(stats, None, NO_OPTIONS)
+
+    return function
+
+
+def _all_reduce(reduction: Reduction, holder: Holder) -> Function:
+    if holder == "thread":
+        return device(lambda state: state)
+    if holder == "warp":
+        reduce_warp = warp_reduce(reduction, in_any_block=True)
+        return device(lambda state: reduce_warp(state, NO_OPTIONS))
+    reduce_block = block_reduce(reduction)
+    buffer_address = static_shared(WARP * state_bytes(reduction.identity))
+
+    @device
+    def reduce(own: State) -> State:
+        state = reduce_block(own, NO_OPTIONS, SharedBuffers(buffer_address(), 0), call_index=0)
+        cuda.syncthreads()  # Nothing counts the calls, so they cannot take turns on two buffers.
+        return state
+
+    return reduce

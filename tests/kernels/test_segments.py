@@ -1,0 +1,110 @@
+"""Ragged groups, against the reference on one group at a time."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from numba_softmax._plan import table
+
+from ..reference import FLOATS, assert_right, logits
+from ..targets import SIMULATED, TARGETS
+from ..tiers import exhaustive
+from .test_values import INF, NAN, f32
+
+# There is one kernel, so none can be forced.
+pytestmark = pytest.mark.parametrize(
+    "runner", [each for each in TARGETS if each.name in ("cpu", "auto")], ids=lambda each: each.name
+)
+NAMES = ["softmax", exhaustive("log_softmax"), "logsumexp"]
+
+
+@pytest.fixture(autouse=True)
+def short_spans_and_tasks(monkeypatch):
+    """So that a few hundred elements have groups for a lane, for a warp and for several."""
+    if SIMULATED:
+        monkeypatch.setattr(table, "SPAN_PER_LANE", 3)
+    monkeypatch.setattr(table, "CPU_RAGGED_TASK", 100)
+
+
+def offsets_of(sizes, dtype=np.int64):
+    return np.cumsum([0, *sizes]).astype(dtype)
+
+
+def check(runner, name, x, offsets, axis=0, temperature=None, **arguments):
+    before = x.copy()
+    options = {} if temperature is None else {"temperature": temperature}
+    result = runner.call(f"segment_{name}", x, offsets, axis=axis, **options, **arguments)
+    for group, (begin, end) in enumerate(itertools.pairwise(offsets)):
+        if np.ndim(temperature):
+            options["temperature"] = temperature.take([group], axis)
+        if name == "logsumexp":
+            of_group, options["keepdims"] = result.take([group], axis), True
+        else:
+            of_group = result.take(range(begin, end), axis)
+        assert_right(of_group, name, before.take(range(begin, end), axis), axis=axis, **options)
+    return result
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_groups_of_every_size(runner, name):
+    scale = 1 if SIMULATED else 22
+    sizes = [0, 1, 2, 0, 32, 33, 93 * scale, 300 * scale, 97 * scale, 5, 0, 0, 96 * scale, 7, 0]
+    check(runner, name, logits(sum(sizes)), offsets_of(sizes, np.int32))
+
+
+@pytest.mark.exhaustive
+def test_one_group_of_many_spans(runner):
+    length = 4000 if SIMULATED else 3_000_000
+    check(runner, "softmax", logits(length), offsets_of([length]))
+
+
+@pytest.mark.parametrize("name", [exhaustive("softmax"), exhaustive("logsumexp")])
+@pytest.mark.parametrize(("shape", "axis"), [((120, 3), 0), ((120, 2, 17), 0), ((2, 120), 1)])
+def test_other_axes_and_a_temperature_for_each_group(runner, name, shape, axis):
+    x, offsets = logits(shape, FLOATS[1]), offsets_of([3, 0, 100, 1, 16], np.uint8)
+    temperature = f32([0.5, 1, 2, 3, 4]).reshape([-1 if a == axis else 1 for a in range(x.ndim)])
+    result = check(runner, name, x, offsets, axis, temperature)
+    assert result.dtype == (np.float32 if name == "logsumexp" else x.dtype)
+
+
+@pytest.mark.exhaustive
+def test_in_place_on_a_reversed_view_with_strided_offsets(runner):
+    x, offsets = logits(300, np.float64)[::-2], np.repeat(offsets_of([40, 110]), 2)[::2]
+    assert check(runner, "log_softmax", x, offsets, temperature=0.7, out=x) is x
+
+
+def test_known_and_special_groups(runner):
+    x = f32([0, 0, 5, 0, np.log(3), -INF, -INF, 0, NAN, 0, -30, -INF])
+    offsets = np.array([0, 2, 2, 3, 5, 7, 9, 12], np.int32)
+    expected = [0.5, 0.5, 1, 0.25, 0.75, NAN, NAN, NAN, NAN, 1, 9.357623e-14, 0]
+    np.testing.assert_allclose(runner.call("segment_softmax", x, offsets), expected, rtol=2e-5)
+    expected = [np.log(2), -INF, 5, np.log(4), -INF, NAN, 9.357623e-14]
+    np.testing.assert_allclose(runner.call("segment_logsumexp", x, offsets), expected, rtol=2e-5)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("length", [0, 1])
+def test_more_groups_than_elements(runner, length):
+    check(runner, "logsumexp", logits((length, 2)), offsets_of([0, 0, length, 0]))
+
+
+@pytest.mark.exhaustive
+def test_a_masked_array(runner):
+    x = np.ma.array(f32([1, 9, 1, 2]), mask=[0, 1, 0, 1])
+    assert runner.call("segment_softmax", x, offsets_of([3, 1])).tolist() == [0.5, 0, 0.5, 0]
+
+
+@pytest.mark.parametrize("seed", [0, *map(exhaustive, range(1, 4))])
+def test_wrong_offsets_stay_in_bounds_on_a_gpu(runner, seed, monkeypatch):
+    """The simulator checks every access, and so does `compute-sanitizer`."""
+    x = logits(300)
+    offsets = np.random.default_rng(seed).integers(-100, 400, 12)
+    offsets[seed] = 2**62
+    if runner.name == "cpu":
+        with pytest.raises(ValueError, match="offsets must go from 0 to 300"):
+            runner.call("segment_softmax", x, offsets)
+        return
+    monkeypatch.setattr("numba_softmax._runtime.host.check_host_values", lambda *_: None)
+    assert runner.call("segment_softmax", x, offsets).shape == (300,)
+    assert runner.call("segment_logsumexp", x, offsets).shape == (11,)
