@@ -16,9 +16,10 @@ from ._arrays.views import unmasked
 from ._operations.fused import FusedOperation
 from ._operations.modes import Mode
 from ._plan.table import DASK_FAN_IN
-from ._problem.option_values import logit_options, number
+from ._problem.option_values import logit_options
 from ._problem.options import Options, check_type, split
 from ._problem.request import Axis, make_request
+from ._problem.scalars import number
 from ._problem.shapes import reduced_axes
 from ._runtime import sharded
 from ._runtime.dispatch import call

@@ -1,5 +1,6 @@
 """softmax, log_softmax and logsumexp inside a user's `numba.njit` functions."""
 
+import os
 import subprocess
 import sys
 
@@ -72,3 +73,14 @@ def totals(x):
     for imports, expected in ((first, b"9.0 0\n"), (second, b"9.0 1\n")):
         command = [sys.executable, "-c", f"{imports}; {report}"]
         assert subprocess.check_output(command, cwd=tmp_path) == expected
+
+
+@pytest.mark.exhaustive
+def test_a_callers_fastmath_does_not_reach_the_librarys_code(tmp_path):
+    script = """
+import numba, numpy as np, numba_softmax as ns
+x = np.float32([np.nan, 1])
+print(numba.njit(fastmath=True)(lambda x: ns.logsumexp(x))(x), ns.logsumexp(x))
+"""
+    environment = os.environ | {"NUMBA_SOFTMAX_CACHE_DIR": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"nan nan\n"

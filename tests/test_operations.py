@@ -12,7 +12,7 @@ from numba_softmax._operations.registry import OPERATIONS
 from numba_softmax._plan.config import state_bytes
 from numba_softmax._runtime.dispatch import call
 
-from .plans import TURING, plan
+from .plans import plan
 
 F = np.float32
 
@@ -84,18 +84,18 @@ def test_a_part_that_does_not_fit(register, mistake, message):
 
 
 def test_a_state_too_large_for_a_target(register):
-    large = namedtuple("Large", [f"sum_{k}" for k in range(500)])
+    large = namedtuple("Large", [f"sum_{k}" for k in range(2000)])
 
     def define(math, fusion):
-        identity = large(*[math.real(0)] * 500)
-        reduction = plain_sums(math, identity, lambda element: (np.exp(element[0]),) * 500)
+        identity = large(*[math.real(0)] * 2000)
+        reduction = plain_sums(math, identity, lambda element: (np.exp(element[0]),) * 2000)
         return RowOp(reduction, row_state, row_outputs={"out": lambda state, *_: state[0]})
 
     name = register(define)
     with pytest.raises(ValueError, match="the CPU path takes at most"):
         call(name, (np.ones((2, 9), F), None), -1, {}, device="cpu", mode="partial")
     with pytest.raises(ValueError, match="bytes of shared memory"):
-        plan((9999, 4096), 0, operation=name, gpu=TURING)
+        plan((9999, 4096), 0, operation=name)
 
 
 def test_a_state_with_a_field_that_cannot_be_stored():

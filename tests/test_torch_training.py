@@ -238,15 +238,24 @@ def test_routing(renormalize):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("log", [False, True])
-def test_all_derivatives_of_top_k_with_every_option(log):
+@pytest.mark.parametrize(("log", "renormalize"), [(False, False), (True, True)])
+def test_all_derivatives_of_top_k_with_every_option(log, renormalize):
     def function(x, bias, sinks, temperature):
         options = constants() | {"bias": bias, "sinks": sinks, "temperature": temperature}
-        values, _ = nt.softmax_top_k(x, 2, log=log, **options)
+        values, _ = nt.softmax_top_k(x, 2, log=log, renormalize=renormalize, **options)
         return values.masked_fill(values.isinf(), 0)
 
     temperature = constants()["temperature"].requires_grad_()
     assert_all_derivatives(function, leaf(2, 6, 5), leaf(2, 1, 5), leaf(2, 1, 1), temperature)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("renormalize", [False, True])
+def test_recording_a_gradient_leaves_top_k_of_special_rows_as_it_was(renormalize):
+    lowest = torch.finfo(torch.float32).min
+    x = torch.tensor([[lowest] * 3, [1, 2, torch.nan], [1, -torch.inf, -torch.inf]])
+    top_k = partial(nt.softmax_top_k, k=2, temperature=0.5, renormalize=renormalize)
+    torch.testing.assert_close(top_k(x.clone().requires_grad_()), top_k(x), equal_nan=True)
 
 
 @pytest.mark.exhaustive

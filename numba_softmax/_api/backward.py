@@ -2,8 +2,8 @@
 
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import number
 from .._problem.request import Axis
+from .._problem.scalars import number
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
 

@@ -4,8 +4,9 @@ from functools import partial
 
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import check_one_axis, flag, logit_options, target_options
+from .._problem.option_values import check_one_axis, logit_options, target_options
 from .._problem.request import Axis, asked_for
+from .._problem.scalars import flag
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
 

@@ -8,10 +8,10 @@ from .._problem.option_values import (
     check_one_axis,
     draw_options,
     filter_options,
-    flag,
     logit_options,
     top_k_options,
 )
+from .._problem.scalars import flag
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
 

@@ -35,7 +35,7 @@ _own = _OwnWorkspace()
 def program_for(
     layout: Layout, swapped: tuple[bool, ...], *, in_place: bool
 ) -> "Program | RaggedProgram":
-    if layout.operation.is_ragged:
+    if layout.operation.has_segments:
         return RaggedProgram(layout, swapped)
     return Program(layout, swapped, in_place=in_place)
 

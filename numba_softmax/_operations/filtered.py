@@ -20,10 +20,11 @@ class FilteredStats(NamedTuple):
 
 
 def filtered_softmax(math: Math, fusion: Fusion) -> RowOp:
+    zero = math.real(0)
+
     def plain_stats(stats: FilteredStats) -> SoftmaxStats:
-        return SoftmaxStats(
-            stats.max, stats.factor, stats.max, sum=stats.factor
-        )  # `sum` is unused.
+        # Softmax's output reads only these first two.
+        return SoftmaxStats(thread_max=stats.max, factor=stats.factor, max=zero, sum=zero)
 
     return _filtered(math, fusion, softmax(math, fusion), math.jit(plain_stats))
 

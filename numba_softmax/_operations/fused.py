@@ -85,7 +85,7 @@ class FusedOperation:
         return self.row_op(_DRY_RUN_MATH).search is not None
 
     @property
-    def is_ragged(self) -> bool:
+    def has_segments(self) -> bool:
         """Whether `offsets` cuts each row into *segments*, which are reduced apart."""
         return self.fusion.has("offsets")
 
@@ -142,7 +142,7 @@ class FusedOperation:
 
     def result_dtype(self, input_dtypes: Iterable[str]) -> str:
         """Return the type of the result when the caller names none."""
-        widens = _registered(self.name).widens_halves or (self.is_ragged and self.per_row)
+        widens = _registered(self.name).widens_halves or (self.has_segments and self.per_row)
         return accumulator_type(input_dtypes) if widens else result_type(input_dtypes)
 
     def padding(self, math: Math) -> tuple[float, ...]:

@@ -119,8 +119,8 @@ def _index_search(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
     def terms(logit: Real, index: int, question: Numbers, row: OptionValues) -> Numbers:
         threshold, row_max, begin, first, second, third = question
         term = exp_t(logit - row_max, row)
-        counts = (logit >= threshold) & (index >= begin)
-        before = counts & (index < first), counts & (index < second), counts & (index < third)
+        is_in = (logit >= threshold) & (index >= begin)
+        before = is_in & (index < first), is_in & (index < second), is_in & (index < third)
         return with_weights(before, term)
 
     sweep = sweeper.sums((int32(0),) * 3 + (zero,) * 3, math.jit(terms))

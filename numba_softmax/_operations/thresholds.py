@@ -109,7 +109,7 @@ def settings_checker(math: Math, fusion: Fusion) -> Function:
 
 
 def temperature_checker(math: Math, fusion: Fusion) -> Function:
-    """Return `is_valid(row)`. Dividing by a temperature that is not gives NaN."""
+    """Return `is_valid(row)`. It relies on the NaN that dividing by a wrong temperature gives."""
     divide_by_temperature = temperature_divider(math, fusion)
     zero = math.real(0)
     return math.jit(lambda row: divide_by_temperature(zero, row) == zero)
@@ -177,7 +177,6 @@ def _threshold_search(math: Math, fusion: Fusion, sweeper: Sweeper, *, by_weight
     choose_pivots = _pivot_chooser(math)
     zero = math.real(0)
     with_weights = weigher(math)
-    first_measure = 3 if by_weight else 0  # Where the numbers for the goal are, in a sweep's.
 
     def terms(logit: Real, index: int, question: tuple[Real, ...], row: OptionValues) -> Numbers:
         first, second, third, row_max = question
@@ -187,7 +186,7 @@ def _threshold_search(math: Math, fusion: Fusion, sweeper: Sweeper, *, by_weight
             return with_weights(counts, term)
         return counts
 
-    sweep = sweeper.sums((int32(0),) * 3 + (zero,) * first_measure, math.jit(terms))
+    sweep = sweeper.sums((int32(0),) * 3 + (zero,) * 3 * by_weight, math.jit(terms))
 
     @math.jit
     def narrow(keys: KeyRange, pivot: int, count: int, reaches_goal: bool) -> KeyRange:
@@ -201,14 +200,14 @@ def _threshold_search(math: Math, fusion: Fusion, sweeper: Sweeper, *, by_weight
         data: RowData, survey: Survey, floor: Real, count: int, goal: Real, row: OptionValues
     ) -> Real:
         step = survey.key_step
-        low = (to_key(floor) + step - 1) & -step
+        low = (to_key(floor) + step - 1) & -step  # Rounded up to a multiple of `step`.
         keys = KeyRange(low, to_key(survey.max) + step, int64(count), int64(0))
         rounds = 0
         while keys.low + step < keys.high and keys.from_low - keys.from_high > 1:
             first, second, third = choose_pivots(keys, step, rounds < VALUE_ROUNDS)
             question = from_key(first), from_key(second), from_key(third), survey.max
             sums = sweep(data, Window(question[0], 0, MAX_LENGTH), question, row)
-            measures = sums[first_measure:]
+            measures = sums[-3:]  # The weights, or else the counts.
             keys = narrow(keys, first, sums[0], measures[0] >= goal)
             keys = narrow(keys, second, sums[1], measures[1] >= goal)
             keys = narrow(keys, third, sums[2], measures[2] >= goal)

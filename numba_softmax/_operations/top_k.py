@@ -54,7 +54,8 @@ def _search(math: Math, fusion: Fusion, sweeper: Sweeper, plain: RowOp) -> Funct
 
         logit = infinity
         index = int32(-1)
-        picked_others = state.sum_of_others - state.sum_of_others  # 0, or NaN.
+        # This is 0, or NaN for a row with a NaN, which is never picked but must spoil the others.
+        picked_others = state.sum_of_others - state.sum_of_others
         for place in range(int(row.k)):
             logit, index = next_after(data, logit, index, row)
             pick(data, place, logit, -1 if is_nan else index)

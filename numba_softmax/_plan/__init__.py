@@ -13,9 +13,7 @@ def plan_for(layout: Layout, gpu: Gpu, kernel: str | None = None) -> Plan:
     if layout.rows == 0:
         return Plan(kernel or "warp", "the result is empty, so nothing is launched")
     try:
-        if layout.operation.is_ragged and kernel:
-            raise ValueError("ragged groups have a kernel of their own")
-        if layout.operation.is_ragged:
+        if layout.operation.has_segments:
             return ragged_plan(layout, gpu)
         return build(layout, gpu, choose(layout, gpu, kernel))
     except ValueError as limit:

@@ -63,7 +63,7 @@ class KernelConfig(NamedTuple):
     @property
     def name(self) -> str:
         """The kernel's name in machine code, which profilers show."""
-        if self.operation.is_ragged:
+        if self.operation.has_segments:
             return f"{self.operation.name}_ragged_{self.which_launch}"
         return f"{self.operation.name}_{self.storage}_{self.scope}"
 

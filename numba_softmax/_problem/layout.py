@@ -101,7 +101,14 @@ class Layout(NamedTuple):
 
     def moves_with_result(self, operand: int) -> bool:
         """Whether each element serves only the result's element at the same offset."""
-        out = self.operation.out_index
+        operation = self.operation
+        if operation.has_segments and (
+            operation.per_row
+            or not self.is_per_element(operand)
+            or operation.operands[operand] == "offsets"
+        ):
+            return False  # One of the two goes by groups, so equal strides mean nothing.
+        out = operation.out_index
         dimensions = (each for each in self.kept + self.reduced if each.size > 1)
         return all(each.strides[operand] == each.strides[out] for each in dimensions)
 
@@ -121,14 +128,14 @@ def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Seque
 
     segments = 0
     if (
-        operation.is_ragged
+        operation.has_segments
     ):  # Its axis is kept at length 1 too, for the strides from group to group.
         segments = specs[operation.operands.index("offsets")].shape[axes[0]] - 1
 
     def merged(group: Iterable[int]) -> tuple[Dimension, ...]:
         dimensions: list[Dimension] = []
         for axis in sorted(group, key=lambda axis: abs(leading_strides[axis]) or math.inf):
-            if shape[axis] == 1 and not (operation.is_ragged and axis in axes):
+            if shape[axis] == 1 and not (operation.has_segments and axis in axes):
                 continue
             strides = tuple(spec.strides[axis] * (spec.shape[axis] > 1) for spec in specs)
             # Each query sees one key more than the query before.

@@ -1,12 +1,7 @@
-"""From the options as a caller gives them to the dict of `options.py`, with checks of the values.
+"""From the options as a caller gives them to the dict of `options.py`. Numbers are checked."""
 
-Values in GPU arrays are not checked, since that would wait for the GPU.
-"""
-
-import math
 import numbers
-import operator
-from typing import Any, SupportsFloat, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -14,8 +9,7 @@ from .._operations.fusion import FLAGS
 from .._operations.search import MAX_PICKS
 from .._support.dtypes import Array
 from .options import Options, check_type, option
-from .request import Request
-from .shapes import reduced_axes
+from .scalars import as_float, below_one, flag, index, not_negative, number, positive, share
 
 _CONVERTED = (int, float, np.generic, np.ndarray)
 
@@ -34,7 +28,7 @@ def logit_options(
     if scale is not None:
         options["scale"] = number("scale", scale)
     if softcap is not None:
-        options["softcap"] = _positive("softcap", number("softcap", softcap))
+        options["softcap"] = positive("softcap", number("softcap", softcap))
     if bias is not None:
         options["bias"] = operand("bias", bias)
     if where is not None:
@@ -44,7 +38,7 @@ def logit_options(
     if temperature is not None:
         temperature = operand("temperature", temperature)
         if type(temperature) is float:
-            _positive("temperature", temperature)
+            positive("temperature", temperature)
         options["temperature"] = temperature
     if sinks is not None:
         options["sinks"] = operand("sinks", sinks)
@@ -64,7 +58,7 @@ def blend_options(alpha: float, beta: float, out: Array | None) -> Options:
 
 def target_options(name: str, targets: Array, ignore_index: SupportsIndex) -> Options:
     """`name` is the argument's."""
-    ignored = _index("ignore_index", ignore_index)
+    ignored = index("ignore_index", ignore_index)
     if isinstance(targets, np.ma.MaskedArray):
         check_type(name, targets.dtype.name)
         targets = np.ma.filled(targets.astype(np.int64), int(ignored))
@@ -90,9 +84,9 @@ def loss_options(weight: Array | None, label_smoothing: float, z_loss: float) ->
 
 def mixture_options(beta: float) -> Options:
     """The second share is taken here, since a `beta` near 1 may round to 1 in float32."""
-    if not 0 < (share := number("beta", beta)) < 1:
+    if not 0 < (of_x := number("beta", beta)) < 1:
         raise ValueError(f"beta must be between 0 and 1, and neither of them; got {beta}")
-    return {"x_share": share, "y_share": 1 - share}
+    return {"x_share": of_x, "y_share": 1 - of_x}
 
 
 def filter_options(
@@ -106,7 +100,7 @@ def filter_options(
         if value is None:
             continue
         value = operand(name, value)
-        if type(value) is not float or _share(name, value) != off:
+        if type(value) is not float or share(name, value) != off:
             options[name] = value
     return options
 
@@ -118,7 +112,7 @@ def draw_options(uniform: Array | float, temperature: Array | float | None) -> O
     options = {"uniform": operand("uniform", uniform)}
     if temperature is not None:
         options["temperature"] = operand("temperature", temperature)
-    for name, check in (("uniform", _uniform), ("temperature", _not_negative)):
+    for name, check in (("uniform", below_one), ("temperature", not_negative)):
         if type(value := options.get(name)) is float:
             check(name, value)
     return options
@@ -131,31 +125,10 @@ def offset_options(offsets: Array) -> Options:
 
 
 def top_k_options(k: int, renormalize: bool, log: bool) -> Options:
-    if not 1 <= (count := _index("k", k)) <= MAX_PICKS:
+    if not 1 <= (count := index("k", k)) <= MAX_PICKS:
         raise ValueError(f"k must be from 1 to {MAX_PICKS}; got {k}")
     flags = {"renormalize": renormalize, "log": log}
     return {"k": count} | {name: 1.0 for name, value in flags.items() if flag(name, value)}
-
-
-def number(name: str, value: float) -> float:
-    """Return a finite real number, or a 0-d array of one, as a float."""
-    if type(value) is not float:
-        is_scalar = isinstance(value, numbers.Real) or getattr(value, "ndim", None) == 0
-        is_complex = "complex" in str(getattr(value, "dtype", ""))
-        if not is_scalar or not hasattr(value, "__float__") or is_complex:
-            raise TypeError(f"{name} must be a real number; got {type(value).__name__}")
-        if getattr(value, "requires_grad", False):
-            raise TypeError(f"{name} requires a gradient, but is taken as a constant; detach it")
-        value = _as_float(name, value)
-    if not math.isfinite(value):
-        raise ValueError(f"{name} must be finite; got {value}")
-    return value
-
-
-def flag(name: str, value: object) -> bool:
-    if not isinstance(value, numbers.Integral | np.bool_):
-        raise TypeError(f"{name} must be True or False; got {type(value).__name__}")
-    return bool(value)
 
 
 def operand(name: str, value: Array | float) -> Array | float:
@@ -169,45 +142,8 @@ def operand(name: str, value: Array | float) -> Array | float:
         type(value) is np.ndarray and not value.ndim
     ):
         check_type(name, "int64" if type(value) is int else np.asarray(value).dtype.name)
-        return _as_float(name, value)
+        return as_float(name, value)
     return value
-
-
-def check_host_values(request: Request, options: Options, shape: tuple[int, ...]) -> None:
-    """Check what the arrays among a host call's options hold. `shape` is the input's."""
-    may_be_greedy = request.operation.holds_indices("out")
-    checks = {"temperature": _not_negative if may_be_greedy else _positive}
-    checks |= {"top_p": _share, "min_p": _share, "uniform": _uniform}
-    checks |= {"label_smoothing": _share, "z_loss": _not_negative}
-    for name, check in checks.items():
-        if isinstance(values := options.get(name), np.ndarray) and values.size:
-            check(name, float(np.min(values)))
-            check(name, float(np.max(values)))
-    if "offsets" in options:
-        _check_offsets(options["offsets"], shape[reduced_axes(request.axis, len(shape))[0]])
-    if request.operation.reads_target:
-        name = request.operation.argument_name("targets")
-        targets = np.asarray(options["targets"])
-        classes = shape[reduced_axes(request.axis, len(shape))[0]]
-        wrong = ((targets < 0) | (targets >= classes)) & (targets != options["ignore_index"])
-        if wrong.any():
-            raise ValueError(
-                f"{name} holds {int(targets[wrong][0])}, which is neither one of "
-                f"the {classes} classes nor ignore_index"
-            )
-
-
-def _check_offsets(offsets: Array, length: int) -> None:
-    if offsets[0] != 0 or offsets[-1] != length:
-        raise ValueError(
-            f"offsets must go from 0 to {length}, the length of x along axis; "
-            f"they go from {offsets[0]} to {offsets[-1]}"
-        )
-    if (falls := offsets[1:] < offsets[:-1]).any():
-        at = falls.argmax()
-        raise ValueError(
-            f"offsets must never fall; they go from {offsets[at]} to {offsets[at + 1]}"
-        )
 
 
 def checked_scalar(name: str, value: Any) -> float | bool:
@@ -215,13 +151,13 @@ def checked_scalar(name: str, value: Any) -> float | bool:
     if name in FLAGS:
         return flag(name, value)
     if name == "ignore_index":
-        return _index(name, value)
+        return index(name, value)
     if name == "label_smoothing":
         return _smoothing(value)
     if name == "z_loss":
         return _z_loss(value)
     if name in ("softcap", "temperature"):
-        return _positive(name, number(name, value))
+        return positive(name, number(name, value))
     if name == "scale":
         return number(name, value)
     if not isinstance(value, numbers.Real | np.generic):
@@ -239,46 +175,9 @@ def check_reduction(reduction: str) -> None:
         raise ValueError(f'reduction must be "mean", "sum" or "none"; got {reduction!r}')
 
 
-def _index(name: str, value: SupportsIndex) -> float:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer; got {value!r}")
-    return _as_float(name, operator.index(value))
-
-
 def _smoothing(value: float) -> float:
-    return _share("label_smoothing", number("label_smoothing", value))
+    return share("label_smoothing", number("label_smoothing", value))
 
 
 def _z_loss(value: float) -> float:
-    return _not_negative("z_loss", number("z_loss", value))
-
-
-def _as_float(name: str, value: SupportsFloat) -> float:
-    try:
-        return float(value)
-    except OverflowError:
-        raise ValueError(f"{name} is too large for a float64") from None
-
-
-def _share(name: str, value: float) -> float:
-    if not 0 <= value <= 1:
-        raise ValueError(f"{name} must be from 0 to 1; got {value}")
-    return value
-
-
-def _uniform(name: str, value: float) -> float:
-    if not 0 <= value < 1:
-        raise ValueError(f"{name} must be at least 0 and below 1; got {value}")
-    return value
-
-
-def _not_negative(name: str, value: float) -> float:
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{name} must not be negative, and must be finite; got {value}")
-    return value
-
-
-def _positive(name: str, value: float) -> float:
-    if not 0 < value < math.inf:
-        raise ValueError(f"{name} must be above 0 and finite; got {value}")
-    return value
+    return not_negative("z_loss", number("z_loss", value))

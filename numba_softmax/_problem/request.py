@@ -57,6 +57,8 @@ def make_request(
         dtype = float_type(dtype)
     if kernel is not None and not (isinstance(kernel, str) and kernel in KERNELS):
         raise ValueError(f"kernel must be None or one of {', '.join(KERNELS)}; got {kernel!r}")
+    if kernel and fusion.has("offsets"):
+        raise ValueError(f'ragged groups have their own kernel, so kernel cannot be "{kernel}"')
     if kernel and fusion.batch_invariant:
         raise ValueError(f'batch_invariant chooses the kernel, so kernel cannot be "{kernel}"')
     if device is not None:

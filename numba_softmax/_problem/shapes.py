@@ -53,7 +53,7 @@ def operand_specs(
     row_axes = [axis for axis in range(len(shape)) if request.keepdims or axis not in axes]
     if operation.searches:
         _check_searched_axis(request, shape, axes)
-    per_row = _segments(options, request, shape) if operation.is_ragged else request.picks or 1
+    per_row = _segments(options, request, shape) if operation.has_segments else request.picks or 1
     row_shape = tuple(per_row if axis in axes else shape[axis] for axis in row_axes)
     if operation.per_row:
         shape = row_shape
@@ -105,7 +105,7 @@ def with_equal_ranks(
             f"{request.axis}"
         )
     options = zip(fusion.arrays, specs.options, strict=True)
-    segments = _segments(specs.options, request, shape) if request.operation.is_ragged else 1
+    segments = _segments(specs.options, request, shape) if request.operation.has_segments else 1
     operands = [
         *(_broadcast(spec, shape) for spec in specs.inputs),
         _with_axes(specs.result, axes, len(shape)),

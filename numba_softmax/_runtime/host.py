@@ -13,9 +13,9 @@ from .._arrays.views import HostDescription, describe, unbroadcast, unmasked
 from .._cuda import presence
 from .._operations.fusion import PLAIN
 from .._plan import Plan, table
+from .._problem.host_values import check_host_values
 from .._problem.layout import ArraySpec, Layout, spec_of
 from .._problem.loss_steps import loss_steps
-from .._problem.option_values import check_host_values
 from .._problem.request import Request
 from .._problem.shapes import layout_for, operand_specs
 from .._support.dtypes import Array
@@ -199,7 +199,7 @@ def _why_the_cpu(request: Request, prepared: Prepared) -> str:
 def _copy_partial_overlaps(arrays: list[NDArray[Any]], layout: Layout) -> bool:
     """Copy the operands that overlap the result in part. Return whether any is the result itself.
 
-    Each element is read before it is written, so an exact overlap is harmless.
+    An operand that moves with the result is read before it is written, and so needs no copy.
     """
     out_index = layout.operation.out_index
     result = arrays[out_index]

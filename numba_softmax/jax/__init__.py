@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from .._arrays.adapters import holds_floats
-from .._problem.option_values import check_no_ignore_index, check_one_axis, check_reduction, flag
+from .._problem.option_values import check_no_ignore_index, check_one_axis, check_reduction
 from .._problem.request import Axis
+from .._problem.scalars import flag
 from ._arguments import as_array, call, logit_options, target_options
 
 __all__ = ["cross_entropy", "entropy", "log_prob", "log_softmax", "logsumexp", "softmax"]

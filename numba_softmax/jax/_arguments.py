@@ -8,9 +8,10 @@ from jax.typing import ArrayLike, DTypeLike
 from .._arrays.adapters import as_numpy
 from .._autodiff.calls import split_call
 from .._operations.fused import fused_operation
-from .._problem.option_values import checked_scalar, flag, operand
+from .._problem.option_values import checked_scalar, operand
 from .._problem.options import Options, check_type
 from .._problem.request import Axis, make_request
+from .._problem.scalars import flag
 from .._problem.shapes import reduced_axes
 from ._transforms import run
 

@@ -8,8 +8,9 @@ from torch.fx.experimental.symbolic_shapes import has_static_value
 
 from .._autodiff.calls import Call
 from .._autodiff.saved import LOSSES
-from .._problem.option_values import check_no_ignore_index, checked_scalar, flag
+from .._problem.option_values import check_no_ignore_index, checked_scalar
 from .._problem.options import Options
+from .._problem.scalars import flag
 
 Dim = int | Sequence[int] | None
 

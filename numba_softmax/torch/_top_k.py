@@ -4,10 +4,8 @@ import torch
 from torch import Tensor
 
 from .._problem.option_values import check_one_axis, top_k_options
-from .._problem.options import Options
 from ._arguments import check_tensor, logit_options, make_call
 from ._autograd import is_transformed, run
-from ._direct import acc_dtype
 
 
 def softmax_top_k(
@@ -38,36 +36,15 @@ def softmax_top_k(
     if not (is_recorded or is_transformed()):
         return values, indices
 
-    # The same logarithms again, from differentiable calls. Only their change is used, which is 0.
-    is_possible = values > (-torch.inf if log else 0)
-    work_dtype = acc_dtype(x.dtype, values.dtype)
-    log_p = _picked_log_p(x, dim, options, indices, is_possible, work_dtype, renormalize)
-    log_p = log_p.where(is_possible, 0)
-    change = log_p - log_p.detach()
-    return (values + change if log else values * change.exp()).to(values.dtype), indices
-
-
-def _picked_log_p(
-    x: Tensor,
-    dim: int,
-    options: Options,
-    indices: Tensor,
-    is_possible: Tensor,
-    dtype: torch.dtype,
-    renormalize: bool,
-) -> Tensor:
-    def of_logits(name: str, x: Tensor, options: Options) -> Tensor:
-        call, tensors = make_call(name, x, dim, options, dtype)
-        return run(call._replace(keepdims=True), tensors)[0]
-
-    indices = indices.clamp(min=0)  # A row of NaN has -1.
-    picked = x.gather(dim, indices)
-    of_picked = {name: each for name, each in options.items() if name not in ("causal", "sinks")}
-    of_picked["where"] = is_possible
-    if isinstance(bias := options.get("bias"), Tensor):
-        of_picked["bias"] = bias.expand(x.shape).gather(dim, indices)
-    among_picked = of_logits("log_softmax", picked, of_picked)
-    if renormalize:
-        return among_picked
-    log_share = of_logits("logsumexp", picked, of_picked) - of_logits("logsumexp", x, options)
-    return among_picked + log_share
+    # The values again, from calls that have derivatives.
+    name = "log_softmax" if log else "softmax"
+    places = indices.clamp(min=0)  # A row of NaN has -1.
+    if not renormalize:
+        return run(*make_call(name, x, dim, options, values.dtype))[0].gather(dim, places), indices
+    of_picked = {key: each for key, each in options.items() if key not in ("causal", "sinks")}
+    if call.hides:
+        of_picked["where"] = values != (-torch.inf if log else 0)
+    if isinstance(bias, Tensor):
+        of_picked["bias"] = bias.expand(x.shape).gather(dim, places)
+    renormalized = run(*make_call(name, x.gather(dim, places), dim, of_picked, values.dtype))[0]
+    return renormalized * torch.where(indices < 0, torch.nan, 1).to(values.dtype), indices

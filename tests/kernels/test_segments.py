@@ -74,6 +74,16 @@ def test_in_place_on_a_reversed_view_with_strided_offsets(runner):
     assert check(runner, "log_softmax", x, offsets, temperature=0.7, out=x) is x
 
 
+@pytest.mark.exhaustive
+def test_one_result_for_each_group_cannot_be_computed_in_place(runner):
+    x, offsets = logits(3), offsets_of([0, 0, 3])
+    if runner.name == "cpu" or SIMULATED:  # The host copies the input first.
+        check(runner, "logsumexp", x, offsets, out=x)
+    else:
+        with pytest.raises(ValueError, match="out overlaps x"):
+            runner.call("segment_logsumexp", x, offsets, out=x)
+
+
 def test_known_and_special_groups(runner):
     x = f32([0, 0, 5, 0, np.log(3), -INF, -INF, 0, NAN, 0, -30, -INF])
     offsets = np.array([0, 2, 2, 3, 5, 7, 9, 12], np.int32)

@@ -39,7 +39,8 @@ def jit(function: Function, **options: object) -> Any:
     reference counts.
     """
     lean = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    options = {"forceinline": True, **lean, **options}
+    # Unless it is set, `fastmath` is inherited from the first caller, which may be a user's.
+    options = {"forceinline": True, "fastmath": False, **lean, **options}
     return numba.njit(error_model="numpy", pipeline_class=_Translator, **options)(function)
 
 

@@ -23,7 +23,7 @@ from .warp import warp_kernel
 
 
 def kernel_for(config: KernelConfig) -> Function:
-    if config.operation.is_ragged:
+    if config.operation.has_segments:
         return ragged_kernel(config)
     if config.operation.searches:
         return search_kernel(config)

@@ -39,6 +39,12 @@ def ragged_kernel(config: KernelConfig) -> Function:
     do_own_segments = _own_segments(config)
     is_last_launch = config.which_launch == "third"
 
+    @device
+    def do_if_long(params: Params, view: SpanView, number: int, is_own: bool) -> None:
+        segment = find_segment(params, view, number)
+        if segment.end - segment.begin > params.part_length and segment.end > view.begin:
+            do_long_segment(params, view, segment, is_own)
+
     @cuda.jit
     def kernel(params: Params) -> None:
         wait_for_previous_kernel()
@@ -47,12 +53,10 @@ def ragged_kernel(config: KernelConfig) -> Function:
         if view.span >= params.parts:
             return
         # Only the segment before the first of its own, and the last of its own, can be long.
-        for is_own in range(2):
-            number = view.end_segment - 1 if is_own else view.first_segment - 1
-            if number >= (view.first_segment if is_own else 0):
-                segment = find_segment(params, view, number)
-                if segment.end - segment.begin > params.part_length and segment.end > view.begin:
-                    do_long_segment(params, view, segment, is_own == 1)
+        if view.first_segment > 0:
+            do_if_long(params, view, view.first_segment - 1, is_own=False)
+        if view.end_segment > view.first_segment:
+            do_if_long(params, view, view.end_segment - 1, is_own=True)
         if is_last_launch:
             do_own_segments(params, view)
 

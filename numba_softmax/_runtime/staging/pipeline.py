@@ -40,7 +40,7 @@ def run(call: HostCall, slots: Slots, kernel: str | None) -> None:
     if kernel:  # Its limits are those of the whole call, however that is cut.
         _plan(call, slots.gpu, kernel)
     run_chunk = partial(_run_chunk, slots, kernel)
-    if call.operation.is_ragged:  # Chunks would cut the groups, so it goes whole or not at all.
+    if call.operation.has_segments:  # Chunks would cut the groups, so it goes whole or not at all.
         fits = sum(array.nbytes for array in call.arrays) <= table.CHUNK_BYTES
         return run_chunk(call) if fits else run_on_cpu(call)
     chunks = chunks_of(call)
