@@ -11,6 +11,7 @@ import numba_softmax as ns
 
 from .kernels.test_sampling import kept_by_sorting
 from .reference import exact, logits
+from .targets import needs_gpu
 
 X = np.zeros((2, 3), np.float32)
 
@@ -48,6 +49,23 @@ def test_lists_masks_and_empty_arrays():
     assert ns.softmax(np.zeros((2, 0)), top_k=1).shape == (2, 0)
     values, indices = ns.softmax_top_k([0, 1, 1], 2, renormalize=True)
     assert (values.tolist(), indices.tolist()) == ([0.5, 0.5], [1, 2])
+
+
+@needs_gpu
+def test_settings_change_between_the_replays_of_a_graph():
+    torch = pytest.importorskip("torch")
+    with torch.device("cuda"), torch.cuda.stream(torch.cuda.Stream()):
+        x, uniform = torch.randn(4, 50257, dtype=torch.bfloat16), torch.rand(4)
+        settings = {"temperature": torch.ones(4, 1), "top_p": torch.ones(4, 1)}
+        ns.sample(x, uniform, **settings)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=torch.cuda.current_stream()):
+            tokens = ns.sample(x, uniform, **settings)
+        for temperature, top_p in ((0.7, 0.5), (0, 1)):
+            settings["temperature"].fill_(temperature)
+            settings["top_p"].fill_(top_p)
+            graph.replay()
+            assert torch.equal(tokens, ns.sample(x, uniform, **settings))
+        assert torch.equal(x.gather(1, tokens[:, None])[:, 0], x.amax(1))
 
 
 def test_filters_that_are_off_give_the_plain_softmax():

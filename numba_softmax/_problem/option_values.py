@@ -166,7 +166,7 @@ def checked_scalar(name: str, value: Any) -> float | bool:
 
 
 def check_one_axis(axis: object, name: str = "axis") -> None:
-    if axis is None or isinstance(axis, tuple | list):
+    if axis is None or isinstance(axis, (tuple, list)):  # PyTorch 2.9 cannot trace a union.
         raise TypeError(f"{name} must be one integer; got {axis!r}")
 
 

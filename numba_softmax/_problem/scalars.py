@@ -24,7 +24,7 @@ def number(name: str, value: float) -> float:
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, numbers.Integral | np.bool_):
+    if not isinstance(value, (numbers.Integral, np.bool_)):
         raise TypeError(f"{name} must be True or False; got {type(value).__name__}")
     return bool(value)
 

@@ -44,6 +44,6 @@ def js_divergence(
     first, tensors = make_call("kl_divergence", x, dim, options, first_dtype)
     first = first._replace(keepdims=True, row_outputs=NORMALISERS)
     # The second step's derivatives are those of the whole divergence, so this one needs none.
-    normalisers = run(first, [tensor.detach() for tensor in tensors])[1:]
-    options |= shares | dict(zip(NORMALISERS, normalisers, strict=False))
+    normalisers = run(first, [tensor.detach() for tensor in tensors])[1 : 1 + len(NORMALISERS)]
+    options |= shares | dict(zip(NORMALISERS, normalisers, strict=True))
     return run(*make_call("js_divergence", x, dim, options, dtype))[0]

@@ -133,7 +133,7 @@ def _logit_options(
 ) -> Options:
     if isinstance(temperature, Tensor) and temperature.ndim:
         shape = (*input.shape[:-1], 1)
-        sizes = zip(temperature.shape[::-1], shape[::-1], strict=False)
+        sizes = zip(temperature.shape, shape[-temperature.ndim :], strict=True)
         if temperature.ndim > len(shape) or any(size not in (1, full) for size, full in sizes):
             raise ValueError(
                 f"temperature has shape {tuple(temperature.shape)}, but must broadcast to {shape}"
