@@ -295,3 +295,4 @@ def test_ragged_groups_compiled_and_batched(device):  # noqa: F811
     compiled = torch.compile(function, fullgraph=True, backend=backend, dynamic=True)
     for each in (compiled, torch.func.vmap(function, (1, None), 1)):
         assert_same_with_gradients(each(x, offsets), function(x, offsets), x)
+    assert nt.segment_logsumexp(x.bfloat16().to("meta"), offsets.to("meta")).dtype == torch.float32

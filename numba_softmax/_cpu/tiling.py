@@ -51,9 +51,8 @@ def cpu_tiling(layout: Layout, max_threads: int) -> CpuTiling:
     if is_columns:
         tile_length = min(length, table.CPU_COLUMN_RUN)
         tile_rows = table.CPU_MAX_COLUMNS
-    elif (
-        layout.is_columns and not ignores_layout
-    ):  # Too few to fill a vector, but they share lines.
+    elif layout.is_columns and not ignores_layout:
+        # There are too few to fill a vector, but they share cache lines.
         tile_length = min(length, table.CPU_TILE_ELEMENTS // min(rows, vector))
         tile_rows = vector
     else:

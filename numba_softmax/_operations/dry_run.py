@@ -84,7 +84,7 @@ def dry_run(
     return Sizes(len(element), len(state), len(sums), len(stats), type(stats))
 
 
-class _Notes:
+class _DrySweeper:
     """A `Sweeper` that notes its sweeps' states, and sweeps a row of one element."""
 
     def __init__(self) -> None:
@@ -109,9 +109,9 @@ class _Notes:
 def dry_run_search(op: RowOp, padding: Element) -> Sizes:
     """The same for an operation that searches. Its state is the largest of any of its sweeps."""
     assert op.search is not None
-    notes = _Notes()
-    stats = op.search(notes)(None, _Ones())
-    return Sizes(len(padding), notes.state_size, 0, len(stats), type(stats))
+    sweeper = _DrySweeper()
+    stats = op.search(sweeper)(None, _Ones())
+    return Sizes(len(padding), sweeper.state_size, 0, len(stats), type(stats))
 
 
 def _thread_reduce(reduction: Reduction, elements: list[Element], options: OptionValues) -> State:

@@ -9,7 +9,13 @@ from .interface import Element, ElementFunction, Function, Math, OptionValues, R
 from .logarithms import LogSoftmaxStats, log_softmax
 from .search import RowData, Sweeper, searching
 from .softmax import SoftmaxStats, softmax
-from .thresholds import settings_checker, surveyor, tallier, temperature_checker, threshold_finder
+from .thresholds import (
+    extremes_finder,
+    kept_summer,
+    settings_checker,
+    temperature_checker,
+    threshold_finder,
+)
 
 
 class FilteredStats(NamedTuple):
@@ -62,9 +68,9 @@ def _search(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
     log1p = math.log1p
     settings_are_valid = settings_checker(math, fusion)
     temperature_is_valid = temperature_checker(math, fusion)
-    survey_row = surveyor(math, sweeper)
-    tally = tallier(math, fusion, sweeper)
-    find_threshold = threshold_finder(math, fusion, sweeper, tally)
+    find_extremes = extremes_finder(math, sweeper)
+    sum_kept = kept_summer(math, fusion, sweeper)
+    find_threshold = threshold_finder(math, fusion, sweeper, sum_kept)
     hides = fusion.hides
     zero = math.real(0)
     one = math.real(1)
@@ -72,14 +78,14 @@ def _search(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
     nan = math.real(np.nan)
 
     def search(data: RowData, row: OptionValues) -> FilteredStats:
-        survey = survey_row(data, row)
-        is_valid = settings_are_valid(row) and temperature_is_valid(row) and not survey.has_nan
-        if hides and is_valid and survey.max == -infinity:  # Every probability is 0.
+        extremes = find_extremes(data, row)
+        is_valid = settings_are_valid(row) and temperature_is_valid(row) and not extremes.has_nan
+        if hides and is_valid and extremes.max == -infinity:  # Every probability is 0.
             return FilteredStats(zero, zero, zero, zero)
-        if not (is_valid and abs(survey.max) < infinity):
+        if not (is_valid and abs(extremes.max) < infinity):
             return FilteredStats(nan, nan, nan, nan)
-        threshold = find_threshold(data, survey, row)
-        others = tally(data, threshold, survey.max, row).sum_of_others
-        return FilteredStats(threshold, survey.max, one / (one + others), log1p(others))
+        threshold = find_threshold(data, extremes, row)
+        others = sum_kept(data, threshold, extremes.max, row).sum_of_others
+        return FilteredStats(threshold, extremes.max, one / (one + others), log1p(others))
 
     return math.jit(search)

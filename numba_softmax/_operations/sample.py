@@ -14,10 +14,10 @@ from .log_prob import log_prob
 from .logits import prepare_logit, temperature_divider, tempered_exp
 from .search import MAX_LENGTH, Numbers, RowData, Sweeper, Window, int32, int64, searching
 from .thresholds import (
+    extremes_finder,
     gap_threshold,
+    kept_summer,
     settings_checker,
-    surveyor,
-    tallier,
     temperature_checker,
     threshold_finder,
     weigher,
@@ -75,9 +75,9 @@ def _search(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
     settings_are_valid = settings_checker(math, fusion)
     temperature_is_valid = temperature_checker(math, fusion)
     lowest_within = gap_threshold(math, fusion)
-    survey_row = surveyor(math, sweeper)
-    tally = tallier(math, fusion, sweeper)
-    find_threshold = threshold_finder(math, fusion, sweeper, tally)
+    find_extremes = extremes_finder(math, sweeper)
+    sum_kept = kept_summer(math, fusion, sweeper)
+    find_threshold = threshold_finder(math, fusion, sweeper, sum_kept)
     narrow_to_one = _index_search(math, fusion, sweeper)
     first_in = _first_finder(math, sweeper)
     # A logit that is further below the maximum could have a probability of 0, and is never drawn.
@@ -88,23 +88,23 @@ def _search(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
     nothing = Draw(int64(-1), real(np.nan))
 
     def search(data: RowData, row: OptionValues) -> Draw:
-        survey = survey_row(data, row)
+        extremes = find_extremes(data, row)
         is_valid = settings_are_valid(row) and 0 <= row.uniform < 1
-        if not is_valid or survey.has_nan or survey.max == -infinity:
+        if not is_valid or extremes.has_nan or extremes.max == -infinity:
             return nothing
         if is_greedy(row):
-            return Draw(first_in(data, Window(survey.max, 0, MAX_LENGTH), row)[0], zero)
-        if survey.max == infinity or not temperature_is_valid(row):
+            return Draw(first_in(data, Window(extremes.max, 0, MAX_LENGTH), row)[0], zero)
+        if extremes.max == infinity or not temperature_is_valid(row):
             return nothing
 
-        least = lowest_within(survey.max, log_of_least_share, row)
-        threshold = max(find_threshold(data, survey, row), least)
-        kept = tally(data, threshold, survey.max, row)
+        least = lowest_within(extremes.max, log_of_least_share, row)
+        threshold = max(find_threshold(data, extremes, row), least)
+        kept = sum_kept(data, threshold, extremes.max, row)
         goal = real(row.uniform) * (one + kept.sum_of_others)
         whole_row = IndexRange(int64(0), int64(row.classes), int64(kept.elements), goal)
-        indices = narrow_to_one(data, whole_row, threshold, survey.max, row)
+        indices = narrow_to_one(data, whole_row, threshold, extremes.max, row)
         index, logit = first_in(data, Window(threshold, indices.begin, indices.end), row)
-        log_p = divide_by_temperature(logit - survey.max, row) - log1p(kept.sum_of_others)
+        log_p = divide_by_temperature(logit - extremes.max, row) - log1p(kept.sum_of_others)
         return Draw(index, log_p)
 
     return math.jit(search)

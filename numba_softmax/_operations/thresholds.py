@@ -25,13 +25,13 @@ VALUE_ROUNDS = 6
 VALUE_SPAN = 16
 
 
-class Survey(NamedTuple):
+class Extremes(NamedTuple):
     max: Real
     key_step: int  # A power of two that divides every key in the row.
     has_nan: bool
 
 
-class Tally(NamedTuple):
+class KeptSums(NamedTuple):
     """Of the logits from a threshold up."""
 
     elements: int
@@ -47,8 +47,8 @@ class KeyRange(NamedTuple):
     from_high: int
 
 
-def surveyor(math: Math, sweeper: Sweeper) -> Function:
-    """Return `survey(data, row) -> Survey`."""
+def extremes_finder(math: Math, sweeper: Sweeper) -> Function:
+    """Return `find_extremes(data, row) -> Extremes`."""
     real = math.real
     integer = _integer_like(math)
     max_step = integer(1 << math.limits.nmant)  # The keys of 0 and of infinity are multiples of it.
@@ -61,15 +61,15 @@ def surveyor(math: Math, sweeper: Sweeper) -> Function:
 
     sweep = sweeper.maxima((neg_inf, -max_step, int32(0)), math.jit(terms))
 
-    def survey(data: RowData, row: OptionValues) -> Survey:
+    def find_extremes(data: RowData, row: OptionValues) -> Extremes:
         row_max, minus_step, has_nan = sweep(data, Window(neg_inf, 0, MAX_LENGTH), None, row)
-        return Survey(row_max, -int64(minus_step), has_nan != 0)
+        return Extremes(row_max, -int64(minus_step), has_nan != 0)
 
-    return math.jit(survey)
+    return math.jit(find_extremes)
 
 
-def tallier(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
-    """Return `tally(data, threshold, max, row) -> Tally`."""
+def kept_summer(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
+    """Return `sum_kept(data, threshold, max, row) -> KeptSums`."""
     real = math.real
     exp_t = tempered_exp(math, fusion)
     zero = real(0)
@@ -82,12 +82,12 @@ def tallier(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
 
     sweep = sweeper.sums((int32(0), int32(0), zero), math.jit(terms))
 
-    def tally(data: RowData, threshold: Real, row_max: Real, row: OptionValues) -> Tally:
+    def sum_kept(data: RowData, threshold: Real, row_max: Real, row: OptionValues) -> KeptSums:
         window = Window(threshold, 0, MAX_LENGTH)
         elements, ties, below_max = sweep(data, window, (threshold, row_max), row)
-        return Tally(elements, below_max + real(ties - 1))
+        return KeptSums(elements, below_max + real(ties - 1))
 
-    return math.jit(tally)
+    return math.jit(sum_kept)
 
 
 def settings_checker(math: Math, fusion: Fusion) -> Function:
@@ -115,8 +115,8 @@ def temperature_checker(math: Math, fusion: Fusion) -> Function:
     return math.jit(lambda row: divide_by_temperature(zero, row) == zero)
 
 
-def threshold_finder(math: Math, fusion: Fusion, sweeper: Sweeper, tally: Function) -> Function:
-    """Return `threshold(data, survey, row)`, the lowest logit that the call's filters keep.
+def threshold_finder(math: Math, fusion: Fusion, sweeper: Sweeper, sum_kept: Function) -> Function:
+    """Return `threshold(data, extremes, row)`, the lowest logit that the call's filters keep.
 
     The row's maximum must be finite.
     """
@@ -134,18 +134,18 @@ def threshold_finder(math: Math, fusion: Fusion, sweeper: Sweeper, tally: Functi
     search_weights = _threshold_search(math, fusion, sweeper, by_weight=True)
     lowest_within = gap_threshold(math, fusion)
 
-    def find_threshold(data: RowData, survey: Survey, row: OptionValues) -> Real:
+    def find_threshold(data: RowData, extremes: Extremes, row: OptionValues) -> Real:
         threshold = lowest
         if has_top_k and row.top_k > 0:
             (visible,) = count_visible(data, Window(lowest, 0, MAX_LENGTH), None, row)
             if row.top_k < visible:
-                threshold = search_counts(data, survey, lowest, visible, int(row.top_k), row)
+                threshold = search_counts(data, extremes, lowest, visible, int(row.top_k), row)
         if has_top_p and row.top_p < one:
-            kept = tally(data, threshold, survey.max, row)
+            kept = sum_kept(data, threshold, extremes.max, row)
             goal = row.top_p * (one + kept.sum_of_others)
-            threshold = search_weights(data, survey, threshold, kept.elements, goal, row)
+            threshold = search_weights(data, extremes, threshold, kept.elements, goal, row)
         if has_min_p and row.min_p > zero:
-            threshold = max(threshold, lowest_within(survey.max, log(row.min_p), row))
+            threshold = max(threshold, lowest_within(extremes.max, log(row.min_p), row))
         return threshold
 
     return math.jit(find_threshold)
@@ -168,7 +168,7 @@ def gap_threshold(math: Math, fusion: Fusion) -> Function:
 
 
 def _threshold_search(math: Math, fusion: Fusion, sweeper: Sweeper, *, by_weight: bool) -> Function:
-    """Return `search(data, survey, floor, count, goal, row)`, for `count` logits from `floor` up.
+    """Return `search(data, extremes, floor, count, goal, row)`, for `count` logits from `floor` up.
 
     It gives a threshold that keeps the fewest of them whose number, or weight, reaches `goal`.
     """
@@ -197,15 +197,15 @@ def _threshold_search(math: Math, fusion: Fusion, sweeper: Sweeper, *, by_weight
         return KeyRange(keys.low, pivot, keys.from_low, int64(count))
 
     def search(
-        data: RowData, survey: Survey, floor: Real, count: int, goal: Real, row: OptionValues
+        data: RowData, extremes: Extremes, floor: Real, count: int, goal: Real, row: OptionValues
     ) -> Real:
-        step = survey.key_step
+        step = extremes.key_step
         low = (to_key(floor) + step - 1) & -step  # Rounded up to a multiple of `step`.
-        keys = KeyRange(low, to_key(survey.max) + step, int64(count), int64(0))
+        keys = KeyRange(low, to_key(extremes.max) + step, int64(count), int64(0))
         rounds = 0
         while keys.low + step < keys.high and keys.from_low - keys.from_high > 1:
             first, second, third = choose_pivots(keys, step, rounds < VALUE_ROUNDS)
-            question = from_key(first), from_key(second), from_key(third), survey.max
+            question = from_key(first), from_key(second), from_key(third), extremes.max
             sums = sweep(data, Window(question[0], 0, MAX_LENGTH), question, row)
             measures = sums[-3:]  # The weights, or else the counts.
             keys = narrow(keys, first, sums[0], measures[0] >= goal)

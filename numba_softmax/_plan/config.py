@@ -119,8 +119,8 @@ class KernelConfig(NamedTuple):
     @property
     def slot_bytes(self) -> int:
         """The size of a slot of a reduction buffer: one state for each of a group's rows."""
-        state = (DTYPES[self.acc_dtype].type(0),) * self.operation.sizes.state
-        return self.threads_across * self.columns_per_thread * state_bytes(state)
+        rows = self.threads_across * self.columns_per_thread
+        return slot_bytes(self.operation, self.acc_dtype, rows)
 
     @property
     def example_params(self) -> "Params":
@@ -134,6 +134,11 @@ class KernelConfig(NamedTuple):
             reduced=FastDivShape.of([Dimension(1, zeros)] * self.reduced_rank),
             valid_length_steps=(0,) * self.kept_rank * self.operation.fusion.causal,
         )
+
+
+def slot_bytes(operation: FusedOperation, acc_dtype: str, rows: int) -> int:
+    """Return the size of a slot that holds the operation's state for each of `rows`."""
+    return rows * state_bytes((DTYPES[acc_dtype].type(0),) * operation.sizes.state)
 
 
 def state_bytes(state: State) -> int:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .._problem.layout import VECTOR_BYTES, Layout
-from .._support.dtypes import DTYPES, SIZES
+from .._support.dtypes import SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
 from .alignment import Alignment, align
 from .build import REGISTERS_PER_SM, Gpu, Sync, Tiling, can_stage, part_length_of, vectors_in
-from .config import REDUCTION_BUFFERS, SHARED_HEADER, WARP, Storage, state_bytes
+from .config import REDUCTION_BUFFERS, SHARED_HEADER, WARP, Storage, slot_bytes
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,8 @@ class TilingCosts:
 
     @property
     def slot_bytes(self) -> int:
-        """As `KernelConfig.slot_bytes`."""
-        state = (DTYPES[self.layout.acc_dtype].type(0),) * self.layout.operation.sizes.state
-        return (self.threads_across * self.vector_size or 1) * state_bytes(state)
+        rows = self.threads_across * self.vector_size or 1
+        return slot_bytes(self.layout.operation, self.layout.acc_dtype, rows)
 
     def part_vectors(self, parts: int = 1, *, in_warp: bool = False) -> int:
         """Return the vectors along one part of a row."""

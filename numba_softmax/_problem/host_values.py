@@ -11,21 +11,29 @@ from .request import Request
 from .scalars import below_one, not_negative, positive, share
 from .shapes import reduced_axes
 
+_RANGES = {
+    "temperature": positive,
+    "top_p": share,
+    "min_p": share,
+    "uniform": below_one,
+    "label_smoothing": share,
+    "z_loss": not_negative,
+}
+
 
 def check_host_values(request: Request, options: Options, shape: tuple[int, ...]) -> None:
     """Check what the arrays among a host call's options hold. `shape` is the input's."""
-    may_be_greedy = request.operation.holds_indices("out")
-    checks = {"temperature": not_negative if may_be_greedy else positive}
-    checks |= {"top_p": share, "min_p": share, "uniform": below_one}
-    checks |= {"label_smoothing": share, "z_loss": not_negative}
-    for name, check in checks.items():
-        if isinstance(values := options.get(name), np.ndarray) and values.size:
+    operation = request.operation
+    for name in operation.fusion.arrays:
+        if (check := _RANGES.get(name)) and (values := options[name]).size:
+            if name == "temperature" and operation.holds_indices("out"):
+                check = not_negative  # A draw may be greedy.
             check(name, float(np.min(values)))
             check(name, float(np.max(values)))
     if "offsets" in options:
         _check_offsets(options["offsets"], shape[reduced_axes(request.axis, len(shape))[0]])
-    if request.operation.reads_target:
-        name = request.operation.argument_name("targets")
+    if operation.reads_target:
+        name = operation.argument_name("targets")
         targets = np.asarray(options["targets"])
         classes = shape[reduced_axes(request.axis, len(shape))[0]]
         wrong = ((targets < 0) | (targets >= classes)) & (targets != options["ignore_index"])

@@ -127,14 +127,13 @@ def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Seque
     is_causal = operation.fusion.causal
 
     segments = 0
-    if (
-        operation.has_segments
-    ):  # Its axis is kept at length 1 too, for the strides from group to group.
+    if operation.has_segments:
         segments = specs[operation.operands.index("offsets")].shape[axes[0]] - 1
 
     def merged(group: Iterable[int]) -> tuple[Dimension, ...]:
         dimensions: list[Dimension] = []
         for axis in sorted(group, key=lambda axis: abs(leading_strides[axis]) or math.inf):
+            # A ragged axis stays at length 1 too, since its strides lead from group to group.
             if shape[axis] == 1 and not (operation.has_segments and axis in axes):
                 continue
             strides = tuple(spec.strides[axis] * (spec.shape[axis] > 1) for spec in specs)

@@ -77,7 +77,7 @@ def loss_options(weight: Array | None, label_smoothing: float, z_loss: float) ->
         options["weight"] = np.asarray(weight) if isinstance(weight, numbers.Real) else weight
     if smoothing := _smoothing(label_smoothing):
         options["label_smoothing"] = smoothing
-    if (type(z_loss) is not float or z_loss) and (factor := _z_loss(z_loss)):
+    if factor := _z_loss(z_loss):
         options["z_loss"] = factor
     return options
 

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from .._arrays.torch import LIBRARY
 from .._autodiff.calls import Arrays, Call
-from .._operations.fused import fused_operation
 from .._problem.layout import VECTOR_BYTES
 from .._problem.options import Options
 from .._runtime import dispatch
@@ -105,7 +104,7 @@ def result_dtype(call: Call, tensors: Sequence[Tensor]) -> torch.dtype:
     names = ("input",) * call.input_count(tensors) + call.array_names
     pairs = zip(names, tensors, strict=True)
     dtypes = [name_of(tensor.dtype) for name, tensor in pairs if name in ("input", "y")]
-    return call.dtype or getattr(torch, fused_operation(call.name).result_dtype(dtypes))
+    return call.dtype or getattr(torch, call.request(None)[0].operation.result_dtype(dtypes))
 
 
 @lru_cache(4096)

@@ -55,8 +55,6 @@ def _in_groups(
     check_tensor("x", x)
     check_tensor("offsets", offsets)
     check_one_axis(dim, "dim")
-    if dtype is None and name == "logsumexp" and x.dtype in (torch.float16, torch.bfloat16):
-        dtype = torch.float32
     options = logit_options(temperature=temperature) | {"offsets": offsets}
     call, tensors = make_call(name, x, dim, options, dtype)
     return run(call._replace(keepdims=True), tensors)[0]

@@ -10,8 +10,8 @@ from .jit import jit
 
 
 def converter_for(unit: Converter) -> Function:
-    read = element_reader(unit.source)
-    write = element_writer(unit.target)
+    read = number_reader(unit.source)
+    write = number_writer(unit.target)
     source_size = SIZES[unit.source.lstrip(">")]
     target_size = SIZES[unit.target.lstrip(">")]
 
@@ -42,7 +42,7 @@ def converter_for(unit: Converter) -> Function:
     return convert
 
 
-def element_reader(name: str) -> Function:
+def number_reader(name: str) -> Function:
     """Return `read(address, i)` for a type, which starts with ">" in the other byte order."""
     dtype = name.lstrip(">")
     if dtype not in _STORAGE:
@@ -52,7 +52,7 @@ def element_reader(name: str) -> Function:
     return jit(lambda address, i: widen(load(address, i)))
 
 
-def element_writer(name: str) -> Function:
+def number_writer(name: str) -> Function:
     dtype = name.lstrip(">")
     if dtype not in _STORAGE:
         return storer(dtype, swapped=dtype != name)

@@ -6,7 +6,7 @@ from ..._operations.interface import Element, ElementFunction, Function, OptionV
 from ..._problem.options import option, row_fields
 from ..._support.dtypes import DTYPES
 from ..workspace import Ragged
-from .converters import element_reader, element_writer
+from .converters import number_reader, number_writer
 from .elementary import cpu_math
 from .intrinsics import loader
 from .jit import jit
@@ -90,7 +90,7 @@ def _reader(unit: Ragged, name: str) -> Function:
         place = operation.fusion.scalars.index(name)
         return jit(lambda row, i, _: real(load_float64(row.scalars, place)))
     k = operation.operands.index(name)
-    read = element_reader(unit.dtypes[k])
+    read = number_reader(unit.dtypes[k])
     if unit.is_contiguous and (name in operation.inputs or option(name).per_element):
         return jit(lambda row, i, _: real(read(row.origins[k], i)))  # This vectorises.
     return jit(lambda row, i, _: real(read(row.origins[k] + i * row.strides[k], 0)))
@@ -98,7 +98,7 @@ def _reader(unit: Ragged, name: str) -> Function:
 
 def _result_writer(unit: Ragged) -> Function:
     k = unit.operation.out_index
-    write = element_writer(unit.dtypes[k])
+    write = number_writer(unit.dtypes[k])
     if unit.is_contiguous and not unit.operation.per_row:
         return jit(lambda row, i, value: write(row.origins[k], i, value))
     return jit(lambda row, i, value: write(row.origins[k] + i * row.strides[k], 0, value))
