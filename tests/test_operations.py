@@ -88,7 +88,7 @@ def test_a_state_too_large_for_a_target(register):
 
     def define(math, fusion):
         identity = large(*[math.real(0)] * 2000)
-        reduction = plain_sums(math, identity, lambda element: (np.exp(element[0]),) * 2000)
+        reduction = plain_sums(math, identity, lambda element, row: (np.exp(element[0]),) * 2000)
         return RowOp(reduction, row_state, row_outputs={"out": lambda state, *_: state[0]})
 
     name = register(define)

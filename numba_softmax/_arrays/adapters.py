@@ -30,7 +30,7 @@ def holds_floats(name: str, array: Array) -> bool:
     dtype = getattr(array, "dtype", None)
     if dtype is None:
         if library := gpu_library(array):
-            dtype = library.describe(name, array, library.stream(array))[1][4]
+            dtype = library.dtype(name, array)
         else:
             dtype = as_numpy(name, array, "x").dtype
     return _is_float(dtype)
@@ -98,8 +98,7 @@ def _library_of(array_class: type) -> Library | None:
 
 @cache
 def _adapter_name(array_class: type) -> str:
-    is_array = hasattr(array_class, "__dlpack__") or hasattr(
-        array_class, "__cuda_array_interface__"
-    )
+    protocols = ("__dlpack__", "__cuda_array_interface__")
+    is_array = any(hasattr(array_class, protocol) for protocol in protocols)
     packages = [base.__module__.partition(".")[0] for base in array_class.__mro__ if is_array]
     return next((_ADAPTERS[package] for package in packages if package in _ADAPTERS), "other")

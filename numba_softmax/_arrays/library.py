@@ -47,6 +47,12 @@ class Library(ABC):
     def describe(self, name: str, array: Array, stream: int) -> tuple[int, Description, object]:
         """Return a GPU array's address, its description, and the object that keeps its memory."""
 
+    def dtype(self, name: str, array: Array) -> object:
+        """Return a GPU array's element type. One that is exported may have no attribute for it."""
+        _, description, _ = self.describe(name, array, self.stream(array))
+        *_, dtype, _misalignment = description
+        return dtype
+
     @abstractmethod
     def empty(
         self, like: Array, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool

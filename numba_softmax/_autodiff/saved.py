@@ -62,9 +62,8 @@ def row_outputs_to_save(call: Call) -> list[str]:
         case "entropy":
             return [*normalisers, "mean_gap"]
         case "log_prob":
-            return [*normalisers, "target_gradient"] + ["mean_gap"] * (
-                "entropy" in call.row_outputs
-            )
+            of_entropy = ["mean_gap"] if "entropy" in call.row_outputs else []
+            return [*normalisers, "target_gradient", *of_entropy]
         case "kl_divergence":
             return [*NORMALISERS, "unrounded"]
         case "js_divergence":

@@ -1,4 +1,4 @@
-"""Running an operation on ragged groups. Threads take runs of whole groups, of about equal size."""
+"""Running an operation on ragged groups. Threads take about equal runs of whole segments."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -45,9 +45,9 @@ class RaggedProgram:
 
         task_length = max(table.CPU_RAGGED_TASK // layout.rows, 1)
         cuts = np.searchsorted(offsets, np.arange(task_length, layout.length, task_length))
-        groups = np.unique([0, *cuts, layout.segments]).tolist()  # Each task's first.
+        firsts = np.unique([0, *cuts, layout.segments]).tolist()  # Each task's first segment.
 
         def task(n: int) -> None:
-            self.function(*tables, offsets.ctypes.data, groups[n], groups[n + 1])
+            self.function(*tables, offsets.ctypes.data, firsts[n], firsts[n + 1])
 
-        threads.parallel_for(task, len(groups) - 1, threads.available())
+        threads.parallel_for(task, len(firsts) - 1, threads.available())

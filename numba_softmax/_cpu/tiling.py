@@ -30,50 +30,36 @@ class CpuTiling(NamedTuple):
     job_tasks: int  # and that the threads do before Python has a turn.
 
 
+class _TileShape(NamedTuple):
+    along: bool
+    is_columns: bool  # Whether there are enough columns side by side to fill vectors.
+    rows: int
+    length: int
+
+
 def cpu_tiling(layout: Layout, max_threads: int) -> CpuTiling:
-    all_rows = layout.rows
-    elements = all_rows * layout.length
     reduced = layout.reduced if layout.length else (Dimension(0, (0,) * len(layout.dtypes)),)
     across = _dimension_to_block(layout.kept)
     along_row = _dimension_to_block(reduced)
     rows = layout.kept[across].size
-    length = max(reduced[along_row].size, 1)
-    leading = layout.operation.leading_operand
-    row_stride = abs(layout.kept[across].strides[leading]) or math.inf
-    element_stride = abs(reduced[along_row].strides[leading]) or math.inf
-    vector = table.CPU_VECTOR_SIZE
-    is_small = all_rows <= table.CPU_SMALL_ROWS and elements <= table.CPU_SMALL_ELEMENTS
-    ignores_layout = is_small or layout.operation.is_tiled_by_length
-    may_go_across = rows >= vector and not ignores_layout
-    is_columns = may_go_across and row_stride < element_stride
-    along = not (is_columns or (may_go_across and length < table.CPU_SHORT_ROW))
+    tile = _tile_shape(layout, layout.kept[across], reduced[along_row])
+    panels = _loop_nest(layout.kept, across, min(tile.rows, rows))
+    tiles = _loop_nest(reduced, along_row, tile.length)
 
-    if is_columns:
-        tile_length = min(length, table.CPU_COLUMN_RUN)
-        tile_rows = table.CPU_MAX_COLUMNS
-    elif layout.is_columns and not ignores_layout:
-        # There are too few to fill a vector, but they share cache lines.
-        tile_length = min(length, table.CPU_TILE_ELEMENTS // min(rows, vector))
-        tile_rows = vector
-    else:
-        tile_length = length if layout.operation.searches else min(length, table.CPU_TILE_ELEMENTS)
-        tile_rows = min(table.CPU_TILE_ELEMENTS // tile_length, table.CPU_MAX_SHORT_ROWS) or 1
-        tile_rows -= 0 if along else tile_rows % vector
-    panels = _loop_nest(layout.kept, across, min(tile_rows, rows))
-    tiles = _loop_nest(reduced, along_row, tile_length)
-
+    elements = layout.rows * layout.length
     is_parallel = elements >= table.CPU_MIN_PARALLEL
     threads = min(max_threads, ceil_div(elements, table.CPU_BATCH)) if is_parallel else 1
     even_share = elements // (table.CPU_TASKS_PER_THREAD * threads) if threads > 1 else elements
     task_elements = min(max(even_share, table.CPU_BATCH), table.CPU_MAX_TASK)
+
     # Columns side by side share pages, and it is slow for two threads to touch a new page at once.
-    tile_elements = tile_length * (rows if is_columns else panels.step)
+    tile_elements = tile.length * (rows if tile.is_columns else panels.step)
     max_parts = max(table.CPU_MAX_PARTS // panels.iterations, 1)
     part_tiles = max(task_elements // tile_elements, ceil_div(tiles.iterations, max_parts))
     part_tiles = min(1 << (part_tiles - 1).bit_length(), tiles.iterations)
-    part_elements = part_tiles * tile_length * panels.step
+    part_elements = part_tiles * tile.length * panels.step
     return CpuTiling(
-        along,
+        tile.along,
         panels,
         tiles,
         parts=ceil_div(tiles.iterations, part_tiles),
@@ -82,6 +68,34 @@ def cpu_tiling(layout: Layout, max_threads: int) -> CpuTiling:
         batch=max(table.CPU_BATCH // part_elements, 1),
         job_tasks=threads * ceil_div(table.CPU_JOB, part_elements),
     )
+
+
+def _tile_shape(layout: Layout, across: Dimension, along_row: Dimension) -> _TileShape:
+    """Vectors lie along the rows, unless those are columns, or too short to fill many."""
+    operation = layout.operation
+    vector = table.CPU_VECTOR_SIZE
+    length = max(along_row.size, 1)
+    row_stride = abs(across.strides[operation.leading_operand]) or math.inf
+    element_stride = abs(along_row.strides[operation.leading_operand]) or math.inf
+    elements = layout.rows * layout.length
+    is_small = layout.rows <= table.CPU_SMALL_ROWS and elements <= table.CPU_SMALL_ELEMENTS
+    ignores_layout = is_small or operation.is_tiled_by_length
+    may_go_across = across.size >= vector and not ignores_layout
+
+    is_columns = may_go_across and row_stride < element_stride
+    along = not (is_columns or (may_go_across and length < table.CPU_SHORT_ROW))
+    if is_columns:
+        tile_length = min(length, table.CPU_COLUMN_RUN)
+        tile_rows = table.CPU_MAX_COLUMNS
+    elif layout.is_columns and not ignores_layout:
+        # There are too few to fill a vector, but they share cache lines.
+        tile_length = min(length, table.CPU_TILE_ELEMENTS // min(across.size, vector))
+        tile_rows = vector
+    else:
+        tile_length = length if operation.searches else min(length, table.CPU_TILE_ELEMENTS)
+        tile_rows = min(table.CPU_TILE_ELEMENTS // tile_length, table.CPU_MAX_SHORT_ROWS) or 1
+        tile_rows -= 0 if along else tile_rows % vector
+    return _TileShape(along, is_columns, tile_rows, tile_length)
 
 
 def _dimension_to_block(dimensions: tuple[Dimension, ...]) -> int:

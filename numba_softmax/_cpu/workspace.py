@@ -193,7 +193,7 @@ class Steps(NamedTuple):
 
 
 class Ragged(NamedTuple):
-    """`ragged(origins, rows, strides, scalars, offsets, first group, end group)`
+    """`ragged(origins, rows, strides, scalars, offsets, first segment, end segment)`
 
     It needs no workspace. `origins` has a row's address in each operand, for one row after another.
     """

@@ -28,7 +28,7 @@ from .interface import (
     Sums,
 )
 from .logits import prepare_any_logit, temperature_divider, tempered_exp
-from .reductions import no_reduction, row_state, sums_with_options
+from .reductions import no_reduction, plain_sums, row_state
 
 NORMALISERS = ("x_max", "x_log_sum", "y_max", "y_log_sum")
 
@@ -156,7 +156,7 @@ def js_divergence(math: Math, fusion: Fusion) -> RowOp:
         return zero if value < zero else value
 
     return RowOp(
-        reduction=sums_with_options(math, FromMixture(zero, zero), terms),
+        reduction=plain_sums(math, FromMixture(zero, zero), terms),
         finalize=math.jit(row_state),
         row_outputs={
             "out": math.jit(out),
@@ -285,9 +285,8 @@ def _against_mixture(math: Math, fusion: Fusion) -> Function:
             mixture = row.x_share + row.y_share * smaller
         else:
             mixture = row.x_share * smaller + row.y_share
-        of_larger = (
-            zero if distance == zero else -log(max(mixture, tiny))
-        )  # A share may round to 0.
+        mixture = max(mixture, tiny)  # A share may round to 0.
+        of_larger = zero if distance == zero else -log(mixture)
         of_smaller = of_larger - distance
         if log_ratio > zero:
             return exp(log_p), exp(log_q), of_larger, of_smaller

@@ -101,9 +101,9 @@ class FusedOperation:
 
     def holds_indices(self, output: str) -> bool:
         """Whether an output is of int64, and not of floats."""
-        return (
-            _registered(self.name).gives_indices if output == "out" else output == "picked_indices"
-        )
+        if output == "out":
+            return _registered(self.name).gives_indices
+        return output == "picked_indices"
 
     def acc_dtype(self, dtypes: Sequence[str]) -> str:
         """Return the type of the work, given those of the operands."""

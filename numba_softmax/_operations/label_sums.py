@@ -36,7 +36,7 @@ class LabelSums(NamedTuple):
 def smoothing_sums(math: Math, fusion: Fusion) -> Reduction:
     """Return `max_and_others` with two more sums, for elements of `(logit, weight)`."""
     start_of_others, accumulate_others, rescale_others = _of_others(math, fusion)
-    weighted_gap = _gap_weigher(math)
+    weighted_gap = _weighted_gap(math)
     zero = math.real(0)
 
     def accumulate(sums: Sums, element: Element, row_max: Real, row: OptionValues) -> Sums:
@@ -68,7 +68,7 @@ def label_sums(math: Math, fusion: Fusion) -> Reduction:
     probability if the call has those.
     """
     start_of_others, accumulate_others, rescale_others = _of_others(math, fusion)
-    weighted_gap = _gap_weigher(math)
+    weighted_gap = _weighted_gap(math)
     is_smoothed = fusion.has("label_smoothing")
     has_probabilities = fusion.has("probabilities")
     hides = fusion.hides
@@ -120,7 +120,7 @@ def _of_others(math: Math, fusion: Fusion) -> tuple[Sums, Function, Function]:
     return summation.start, summation.accumulate, reduction.rescale
 
 
-def _gap_weigher(math: Math) -> Function:
+def _weighted_gap(math: Math) -> Function:
     zero = math.real(0)
 
     def weighted_gap(weight: Real, row_max: Real, logit: Real) -> Real:

@@ -177,18 +177,16 @@ def chain_rule(math: Math, fusion: Fusion) -> ElementFunction:
     The slope of a soft cap depends on the input of the forward pass, which is `entry.logits`.
     """
     divide_by_temperature = temperature_divider(math, fusion)
-    softcap_tanh = _softcap_tanh(math, fusion)
+    softcap_slope = _softcap_slope(math, fusion)
     has_scale = fusion.has("scale")
     has_softcap = fusion.has("softcap")
-    one = math.real(1)
 
     def to_input_gradient(gradient: Real, entry: OptionValues, row: OptionValues) -> Real:
         gradient = divide_by_temperature(gradient, row)
         if has_scale:
             gradient *= row.scale
         if has_softcap:
-            tanh = softcap_tanh(entry.logits, row)
-            gradient *= (one - tanh) * (one + tanh)
+            gradient *= softcap_slope(entry.logits, row)
         return gradient
 
     return ElementFunction(math.jit(to_input_gradient), ("logits",) * has_softcap)
@@ -197,17 +195,25 @@ def chain_rule(math: Math, fusion: Fusion) -> ElementFunction:
 def logit_slope(math: Math, fusion: Fusion) -> Function:
     """Return `slope(x, row)`, the derivative of the tempered logit, for a call with no `scale`."""
     divide_by_temperature = temperature_divider(math, fusion)
-    softcap_tanh = _softcap_tanh(math, fusion)
+    softcap_slope = _softcap_slope(math, fusion)
     has_softcap = fusion.has("softcap")
     one = math.real(1)
 
     def slope(x: Real, row: OptionValues) -> Real:
-        if has_softcap:
-            tanh = softcap_tanh(x, row)
-            return divide_by_temperature((one - tanh) * (one + tanh), row)
-        return divide_by_temperature(one, row)
+        return divide_by_temperature(softcap_slope(x, row) if has_softcap else one, row)
 
     return math.jit(slope)
+
+
+def _softcap_slope(math: Math, fusion: Fusion) -> Function:
+    softcap_tanh = _softcap_tanh(math, fusion)
+    one = math.real(1)
+
+    def softcap_slope(x: Real, row: OptionValues) -> Real:
+        tanh = softcap_tanh(x, row)
+        return (one - tanh) * (one + tanh)
+
+    return math.jit(softcap_slope)
 
 
 def _softcap_tanh(math: Math, fusion: Fusion) -> Function:

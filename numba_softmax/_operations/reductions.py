@@ -54,13 +54,7 @@ def max_then_sum(
 
 
 def plain_sums(math: Math, identity: State, terms: Function) -> Reduction:
-    """Return the reduction to the sums of `terms(element)`, a tuple of the state's size."""
-    of_element = math.jit(terms)
-    return sums_with_options(math, identity, lambda element, row: of_element(element))
-
-
-def sums_with_options(math: Math, identity: State, terms: Function) -> Reduction:
-    """The same for `terms(element, row)`."""
+    """Return the reduction to the sums of `terms(element, row)`, a tuple of the state's size."""
     make_state = type(identity)
     add_each = math.add_each
     terms = math.jit(terms)

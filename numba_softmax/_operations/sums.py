@@ -21,7 +21,7 @@ def softmax_backward(math: Math, fusion: Fusion) -> RowOp:
     has_hidden = fusion.has("hidden")
     zero = math.real(0)
 
-    def terms(element: Element) -> Sums:
+    def terms(element: Element, row: OptionValues) -> Sums:
         dy, y = element
         return (zero if has_hidden and y == zero else dy * y,)
 
@@ -34,7 +34,7 @@ def softmax_backward(math: Math, fusion: Fusion) -> RowOp:
 def log_softmax_backward(math: Math, fusion: Fusion) -> RowOp:
     exp = math.exp
 
-    def terms(element: Element) -> Sums:
+    def terms(element: Element, row: OptionValues) -> Sums:
         return (element[0],)
 
     def logit_gradient(dy: Real, y: Real, row_sum: Real) -> Real:
@@ -95,5 +95,5 @@ def _backward(math: Math, fusion: Fusion, terms: Function, logit_gradient: Funct
     )
 
 
-def _each_input(element: Element) -> Sums:
+def _each_input(element: Element, row: OptionValues) -> Sums:
     return element

@@ -12,13 +12,13 @@ from .config import Access
 class Alignment(NamedTuple):
     vector_size: int
     accesses: tuple[Access, ...]
-    is_ragged: bool = False  # Whether rows may start or end inside a vector.
+    has_head_and_tail: bool = False  # Whether rows may start or end inside a vector.
 
     @property
     def head_tail_size(self) -> int:
         """The most elements that fall outside a row's whole vectors."""
         margins = 2 * self.vector_size * ("shifted" in self.accesses)
-        return 2 * (self.vector_size - 1) + margins if self.is_ragged else 0
+        return 2 * (self.vector_size - 1) + margins if self.has_head_and_tail else 0
 
 
 def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES) -> Alignment:
@@ -32,10 +32,10 @@ def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES)
     is_contiguous = inner.strides[leading] == itemsizes[leading]
     widest = min(VECTOR_BYTES // max(layout.itemsizes), max_vector_size) if is_contiguous else 1
     # A row along one dimension may start anywhere: its head and tail are accessed by elements.
-    may_be_ragged = (
+    may_start_anywhere = (
         not as_columns
         and len(layout.reduced) == 1
-        and inner.size >= table.MIN_RAGGED_VECTORS * widest
+        and inner.size >= table.MIN_VECTORS_FOR_HEAD * widest
     )
 
     def offsets(operand: int, vector_size: int) -> list[int]:
@@ -48,7 +48,7 @@ def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES)
         return inner.size % vector_size == 0 and not any(offsets(leading, vector_size))
 
     vector_size = widest
-    while not (may_be_ragged or is_aligned(vector_size)):
+    while not (may_start_anywhere or is_aligned(vector_size)):
         vector_size //= 2
 
     def access(operand: int) -> Access:
@@ -57,11 +57,11 @@ def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES)
         if offsets(operand, vector_size) == offsets(leading, vector_size):
             return "vector"
         fills_vector = vector_size * itemsizes[operand] == VECTOR_BYTES
-        return "shifted" if may_be_ragged and fills_vector else "scalar"
+        return "shifted" if may_start_anywhere and fills_vector else "scalar"
 
     accesses = tuple(map(access, range(len(itemsizes))))
-    is_ragged = "shifted" in accesses or not is_aligned(vector_size)
-    return Alignment(vector_size, accesses, is_ragged)
+    has_head_and_tail = "shifted" in accesses or not is_aligned(vector_size)
+    return Alignment(vector_size, accesses, has_head_and_tail)
 
 
 def _align_by_index(layout: Layout) -> Alignment:

@@ -93,7 +93,7 @@ def part_length_of(length: int, parts: int, vector_length: int) -> int:
 
 def vectors_in(part_length: int, vector_length: int, alignment: Alignment, *, in_warp: bool) -> int:
     """Return the vectors that a group needs room for. A block starts at a cache line's start."""
-    skipped = VECTORS_PER_CACHE_LINE - 1 if alignment.is_ragged and not in_warp else 0
+    skipped = VECTORS_PER_CACHE_LINE - 1 if alignment.has_head_and_tail and not in_warp else 0
     return max(part_length // vector_length, 1) + skipped
 
 

@@ -93,9 +93,8 @@ class TilingCosts:
     def max_threads(self, vectors: int) -> int:
         """Return the largest block that an SM has the registers and the reduction buffers for."""
         with_registers = REGISTERS_PER_SM // self.registers(vectors) // WARP
-        with_slots = (self.gpu.shared_bytes - SHARED_HEADER) // (
-            REDUCTION_BUFFERS * self.slot_bytes
-        )
+        bytes_per_warp = REDUCTION_BUFFERS * self.slot_bytes
+        with_slots = (self.gpu.shared_bytes - SHARED_HEADER) // bytes_per_warp
         return min(with_registers, with_slots) * WARP
 
     def in_warps(self, threads_per_row: int, vectors: int, block_size: int) -> Tiling:

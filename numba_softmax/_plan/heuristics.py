@@ -32,8 +32,8 @@ def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
     tiling = by_length(rows) if layout.operation.is_tiled_by_length else _fastest(rows)
     if tiling.parts > 1 and not layout.operation.reduces:
         # The blocks have nothing to tell each other, so only the second of two launches is left.
-        across, max_vector_size = tiling.threads_across, tiling.max_vector_size
-        return _in_two_launches(TilingCosts(layout, gpu, across, max_vector_size))
+        costs = TilingCosts(layout, gpu, tiling.threads_across, tiling.max_vector_size)
+        return _in_two_launches(costs)
     return tiling
 
 
@@ -73,9 +73,8 @@ def _forced(costs: TilingCosts, kernel: str) -> Tiling:
 def _vectors(costs: TilingCosts, *, halved: bool = False) -> int:
     """Return how many vectors a fragment should have."""
     is_scalar = costs.threads_across and costs.vector_size == 1
-    elements = (table.SCALAR_COLUMN_ELEMENTS if is_scalar else table.FRAGMENT_ELEMENTS)[
-        costs.itemsize
-    ]
+    by_itemsize = table.SCALAR_COLUMN_ELEMENTS if is_scalar else table.FRAGMENT_ELEMENTS
+    elements = by_itemsize[costs.itemsize]
     numbers_per_vector = costs.layout.operation.sizes.element * costs.vector_size
     return max(elements // (numbers_per_vector * (2 if halved else 1)), 1)
 
@@ -84,7 +83,8 @@ def _in_tile(costs: TilingCosts, groups: table.Groups) -> Tiling | None:
     """Short rows, or a few interleaved columns, that cannot be cut into whole 16-byte vectors."""
     layout = costs.layout
     alignment = align(layout, as_columns=layout.is_columns)
-    if alignment.vector_size * max(layout.itemsizes) == VECTOR_BYTES and not alignment.is_ragged:
+    fills_vector = alignment.vector_size * max(layout.itemsizes) == VECTOR_BYTES
+    if fills_vector and not alignment.has_head_and_tail:
         return None
     if not 0 < interleaved_rows(layout) * layout.length <= table.MAX_INTERLEAVED_ELEMENTS:
         return None
@@ -303,9 +303,8 @@ def _columns(rows: TilingCosts) -> Tiling:
         if not costs.can_stage:
             costs = _across(rows, across)
         staged_bytes = costs.staged_bytes(min(max_size, rows.gpu.max_cluster_size))
-        if (is_scalar or staged_bytes <= table.MAX_COLUMN_STAGED_BYTES) and (
-            tiling := _on_chip(costs)
-        ):
+        may_fit = is_scalar or staged_bytes <= table.MAX_COLUMN_STAGED_BYTES
+        if may_fit and (tiling := _on_chip(costs)):
             return tiling
     return _off_chip(
         _across(rows, table.SCALAR_STREAMED_ACROSS if is_scalar else table.STREAMED_ACROSS)

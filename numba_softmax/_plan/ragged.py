@@ -29,7 +29,7 @@ def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
         registers=table.DEFAULT_REGISTERS,
     )
     span_length = config.lanes_per_row * table.SPAN_PER_LANE
-    spans = layout.length // span_length + 1  # Empty groups may start at the very end.
+    spans = layout.length // span_length + 1  # Empty segments may start at the very end.
     warps = spans * ceil_div(layout.rows, threads_across)
     blocks = ceil_div(warps * WARP, table.WARP_BLOCK_SIZE)
     if blocks >= 2**31:

@@ -20,7 +20,7 @@ REGISTER_LIMITS = ((36, 64), (40, 80), (72, 128), (inf, 255))
 DEFAULT_REGISTERS = 64
 # A row that starts inside a vector gets a head and a tail if it has this many vectors. A shorter
 # one gets narrower vectors.
-MIN_RAGGED_VECTORS = 4
+MIN_VECTORS_FOR_HEAD = 4
 # An array with at most this many bytes for each SM is done in one wave, so latency counts: it gets
 # twice the threads, with half the fragment.
 SMALL_BYTES = 32 * KIB
@@ -206,7 +206,7 @@ CPU_MIN_PARALLEL = 2**15  # Elements. A smaller array is left to the caller's th
 CPU_BATCH = 2**13  # Elements that a thread claims at a time, and the fewest worth a thread.
 CPU_MAX_TASK = 2**22  # Elements. A longer panel is cut into parts,
 CPU_TASKS_PER_THREAD = 2  # and so is one that would leave fewer tasks than this.
-CPU_RAGGED_TASK = 2**18  # Elements, in whole groups. Each such task is a call from Python.
+CPU_RAGGED_TASK = 2**18  # Elements, in whole segments. Each such task is a call from Python.
 CPU_JOB = 2**25  # Elements for each thread between two chances to notice Ctrl-C.
 CPU_MAX_PARTS = 512  # Over all the panels that threads share. Each has its states in memory.
 CPU_WAKE_FAN_OUT = 4  # Threads that each thread wakes.

@@ -107,7 +107,7 @@ class Layout(NamedTuple):
             or not self.is_per_element(operand)
             or operation.operands[operand] == "offsets"
         ):
-            return False  # One of the two goes by groups, so equal strides mean nothing.
+            return False  # One of the two goes by segments, so equal strides mean nothing.
         out = operation.out_index
         dimensions = (each for each in self.kept + self.reduced if each.size > 1)
         return all(each.strides[operand] == each.strides[out] for each in dimensions)
@@ -133,7 +133,7 @@ def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Seque
     def merged(group: Iterable[int]) -> tuple[Dimension, ...]:
         dimensions: list[Dimension] = []
         for axis in sorted(group, key=lambda axis: abs(leading_strides[axis]) or math.inf):
-            # A ragged axis stays at length 1 too, since its strides lead from group to group.
+            # A ragged axis stays at length 1 too, since its strides lead to the next segment.
             if shape[axis] == 1 and not (operation.has_segments and axis in axes):
                 continue
             strides = tuple(spec.strides[axis] * (spec.shape[axis] > 1) for spec in specs)

@@ -94,8 +94,10 @@ def filter_options(
 ) -> Options:
     """A filter that a number turns off is left out."""
     options: Options = {}
-    if top_k is not None and not (type(top_k := operand("top_k", top_k)) is float and top_k <= 0):
-        options["top_k"] = top_k
+    if top_k is not None:
+        count = operand("top_k", top_k)
+        if type(count) is not float or count > 0:
+            options["top_k"] = count
     for name, value, off in (("top_p", top_p, 1), ("min_p", min_p, 0)):
         if value is None:
             continue

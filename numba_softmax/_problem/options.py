@@ -74,7 +74,7 @@ OPTIONS = {
     "k": Option(in_float64=True),
     # Ragged groups. Only the kernels read it: no operation does.
     "offsets": Option(per_element=True, accepts=_COUNTS),
-    # The divergences. Any operand that is not listed has one number for each row.
+    # The divergences.
     "y_mask": Option(per_element=True, hides=True),
     "y": Option(per_element=True, is_like_x=True),
     # The backward passes.
@@ -90,7 +90,7 @@ _ONE_NUMBER_A_ROW = Option()
 
 
 def option(name: str) -> Option:
-    """Look an option up. Any other operand, such as a field of a state, gets the defaults."""
+    """Look an option up. Any other operand, such as a state's field, has one number for a row."""
     return OPTIONS.get(name, _ONE_NUMBER_A_ROW)
 
 

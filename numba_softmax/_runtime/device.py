@@ -104,7 +104,7 @@ def _prepare_plain(
 ) -> tuple[Request, Start | None, ArraySpec, bool]:
     """The `Start` is None if the call takes more than an allocation and a launch."""
     request = make_request(name, axis)
-    prepared = prepare(request, (description, None), False)
+    prepared = prepare(request, (description, None), c_order=False)
     start = None if prepared.scratch_bytes else prepared.start
     return request, start, prepared.specs[1], prepared.same_spec
 

@@ -167,8 +167,8 @@ def log_prob(
     log_p, row_entropy = call("log_prob", x, axis, dtype, options, row_outputs=("entropy",))
     if batch_invariant:
         # The entropy's sums round differently from those of `log_softmax`. So the value comes from
-        # a second call, while the gradient still comes from the first. Subtracting 0
-        # keeps every bit, even of -0, but at -inf the difference would be NaN.
+        # a second call, while the gradient still comes from the first. Subtracting 0 keeps every
+        # bit, even of -0, but at -inf the difference would be NaN.
         constant = jax.lax.stop_gradient
         value = constant(call("log_prob", x, axis, dtype, options)[0])
         log_p = jnp.where(jnp.isfinite(log_p), value - (constant(log_p) - log_p), log_p)

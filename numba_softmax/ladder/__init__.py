@@ -46,9 +46,8 @@ def _launch(name: str, shape: tuple[int, ...]) -> _Launch:
     warps = k.BLOCK // k.WARP
     match name:
         case "thread_per_row":
-            return _Launch(
-                k.thread_per_row, min(ceil_div(rows, k.BLOCK), _MAX_BLOCKS), (k.BLOCK, 1)
-            )
+            blocks = min(ceil_div(rows, k.BLOCK), _MAX_BLOCKS)
+            return _Launch(k.thread_per_row, blocks, (k.BLOCK, 1))
         case "shared_memory":
             return _Launch(k.shared_memory, rows, (k.BLOCK, 1))
         case "warp_shuffle":
@@ -91,9 +90,8 @@ def _host_matrix(x: Array) -> Array:
 def _gpu_matrix(x: Array, library: Library) -> Array:
     from .._cuda.arch import cuda
 
-    _, (_, _, _, _, dtype, _), _ = library.describe("x", x, library.stream(x))
-    if name_of(dtype) != "float32":
-        raise TypeError(f"x must hold float32 if it is on a GPU; it holds {name_of(dtype)}")
+    if (dtype := name_of(library.dtype("x", x))) != "float32":
+        raise TypeError(f"x must hold float32 if it is on a GPU; it holds {dtype}")
     return cuda.as_cuda_array(x)
 
 

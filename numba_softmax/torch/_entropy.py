@@ -63,8 +63,8 @@ def log_prob(
     log_p, row_entropy = run(call._replace(row_outputs=("entropy",)), tensors)[:2]
     if batch_invariant:
         # The entropy's sums round differently from those of `log_softmax`. So the value comes from
-        # a second call, while the derivatives still come from the first. Subtracting 0
-        # keeps every bit, even of -0, but at -inf the difference would be NaN.
+        # a second call, while the derivatives still come from the first. Subtracting 0 keeps every
+        # bit, even of -0, but at -inf the difference would be NaN.
         value = run(call, [tensor.detach() for tensor in tensors])[0]
         log_p = torch.where(log_p.isfinite(), value - (log_p.detach() - log_p), log_p)
     return log_p, row_entropy

@@ -88,9 +88,8 @@ class RankShards:
         self.call = call
         self.group = group_named(call.group)
         self.x, *arrays = tensors
-        self.options: Options = dict(call.scalars) | dict(
-            zip(call.array_names, arrays, strict=True)
-        )
+        self.options: Options = dict(call.scalars)
+        self.options.update(zip(call.array_names, arrays, strict=True))
         self.first_class = int(self.options["first_class"])
         self.axes = reduced_axes(call.axis, self.x.ndim)
         (self.axis,) = self.axes

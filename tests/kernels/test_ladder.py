@@ -16,7 +16,7 @@ each_step = pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
 
 @each_step
 @pytest.mark.parametrize("shape", [(5, 1), (2, 161), (0, 3), (3, 0)])
-def test_ragged_shapes(step, shape):
+def test_shapes_that_fill_no_block(step, shape):
     x = logits(shape)
     assert_right(step(x), "softmax", x)
 

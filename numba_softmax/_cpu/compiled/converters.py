@@ -69,9 +69,8 @@ def _from_bfloat16(bits: int) -> np.float32:
 @jit
 def _to_bfloat16(value: np.float32) -> np.uint16:
     bits = np.float32(value).view(np.uint32)
-    return np.uint16(
-        np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16 if value == value else 0x7FFF
-    )
+    to_nearest_even = np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return np.uint16(to_nearest_even if value == value else 0x7FFF)
 
 
 _REBIAS = (127 - 15) << 23  # From a float16's exponent to a float32's.
@@ -82,9 +81,8 @@ def _from_float16(bits: int) -> np.float32:
     size = np.int32(bits & 0x7FFF)
     normal = np.uint32((size << 13) + (2 * _REBIAS if size >= 0x7C00 else _REBIAS))
     subnormal = np.float32(np.float32(size) * np.float32(2.0**-24)).view(np.uint32)
-    return np.uint32((subnormal if size < 0x400 else normal) | (bits & 0x8000) << 16).view(
-        np.float32
-    )
+    sign = (bits & 0x8000) << 16
+    return np.uint32((subnormal if size < 0x400 else normal) | sign).view(np.float32)
 
 
 @jit

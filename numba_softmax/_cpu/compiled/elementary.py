@@ -63,9 +63,8 @@ def _logarithms(real: Callable[[float], Real], terms: int) -> tuple[Function, Fu
         m = np.int64(bits - (n << 52)).view(np.float64)
         s = (m - 1) / (m + 1)
         value = np.int32(n - 64 * tiny) * math.log(2) + 2 * s * atanh_over_x(s * s)
-        return real(
-            value if 0 < x < math.inf else -math.inf if x == 0 else x if x > 0 else math.nan
-        )
+        special = -math.inf if x == 0 else x if x > 0 else math.nan
+        return real(value if 0 < x < math.inf else special)
 
     @jit
     def log1p(x: Real) -> Real:

@@ -1,4 +1,4 @@
-"""The unit for ragged groups. It takes them one at a time, and each for every row in turn."""
+"""The unit for ragged groups. It takes one segment at a time, and each for every row in turn."""
 
 from typing import NamedTuple
 
@@ -41,14 +41,14 @@ def ragged_for(unit: Ragged) -> Function:
     def ragged(
         origins: int, rows: int, strides: int, scalars: int, offsets: int, first: int, end: int
     ) -> None:
-        for group in range(first, end):
-            begin = load_int64(offsets, group)
-            stop = load_int64(offsets, group + 1)
+        for segment in range(first, end):
+            begin = load_int64(offsets, segment)
+            stop = load_int64(offsets, segment + 1)
             for r in range(rows):
                 row = Row(
                     of_operands(origins, r * operands, 0), of_operands(strides, 0, 0), scalars
                 )
-                options = read_options(row, group, 0)
+                options = read_options(row, segment, 0)
                 state = reduce(row, begin, stop, options)
                 stats = finalize(state, state, options)
                 if per_element:
@@ -56,7 +56,7 @@ def ragged_for(unit: Ragged) -> Function:
                         element = read_element(row, i, options)
                         write(row, i, result(element, stats, read_entry(row, i, 0), options))
                 else:
-                    write(row, group, result(stats, None, options))
+                    write(row, segment, result(stats, None, options))
 
     return ragged
 
@@ -83,7 +83,7 @@ def _record_reader(unit: Ragged, names: tuple[str, ...]) -> Function:
 
 
 def _reader(unit: Ragged, name: str) -> Function:
-    """An index is that of an element, or of a group for an option that has none for each."""
+    """An index is that of an element, or of a segment for an option that has none for each."""
     operation = unit.operation
     real = DTYPES[unit.acc_dtype].type
     if name in operation.fusion.scalars:

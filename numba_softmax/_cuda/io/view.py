@@ -57,7 +57,7 @@ def row_viewer(config: KernelConfig) -> Function:
     in_warp = config.scope == "warp"
     has_parts = config.scope in ("cluster", "grid")
     is_columns = config.is_columns
-    is_ragged = config.head_tail_size > 0
+    has_head_and_tail = config.head_tail_size > 0
     is_causal = config.operation.fusion.causal
     skips_ignored = config.skips_ignored_rows
     stores_elements = not config.operation.per_row
@@ -72,9 +72,9 @@ def row_viewer(config: KernelConfig) -> Function:
         warp, lane = udivmod(thread, lanes)
         origins = row_addresses(params, row)
         begin = part * params.part_length if has_parts else 0
-        size = (
-            max(min(params.part_length, params.length - begin), 0) if has_parts else params.length
-        )
+        size = params.length
+        if has_parts:
+            size = max(min(params.part_length, params.length - begin), 0)
 
         has_row = True
         if in_warp:
@@ -87,7 +87,7 @@ def row_viewer(config: KernelConfig) -> Function:
 
         head = 0
         first_vector = warp * vectors * lanes + lane
-        if is_ragged:
+        if has_head_and_tail:
             position = udivmod(origins[leading], itemsize)[0] + begin
             head = min((-position & (vector_length - 1)) + margin, size)
             if not in_warp:  # Start early, so that each warp's access fills whole cache lines.

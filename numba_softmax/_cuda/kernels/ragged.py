@@ -73,16 +73,20 @@ def _own_segments(config: KernelConfig) -> Function:
 
     @device
     def do_own_segments(params: Params, view: SpanView) -> None:
+        # A lane for each short segment.
         for number in range(view.first_segment + view.along, view.end_segment, lanes):
             segment = find_segment(params, view, number)
-            begin, end = segment.begin, segment.end
+            begin = segment.begin
+            end = segment.end
             if end - begin <= MAX_LANE_SEGMENT:
                 state = reduce_stretch(params, view, begin, end, 1, segment.options)
-                store(params, view, segment, state, begin, end, 1, True)
+                store(params, view, segment, state, begin, end, step=1, is_leader=True)
 
+        # All the lanes for each of the others.
         for number in range(view.first_segment, view.end_segment):
             segment = find_segment(params, view, number)
-            begin, end = segment.begin + view.along, segment.end
+            begin = segment.begin + view.along
+            end = segment.end
             if MAX_LANE_SEGMENT < end - segment.begin <= params.part_length:
                 state = reduce_stretch(params, view, begin, end, lanes, segment.options)
                 state = reduce(state, segment.options)

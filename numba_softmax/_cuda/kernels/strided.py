@@ -12,7 +12,7 @@ A thread has a state for each column of its vectors, and reduces with the thread
 columns get longer, the group is a part of a warp, a block, a cluster or the grid.
 """
 
-from ..._operations.interface import Function
+from ..._operations.interface import Function, OptionValues, State
 from ..._plan import table
 from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
@@ -77,8 +77,9 @@ def _column_reduce(config: KernelConfig) -> Function:
         reduce = (wide_block_reduce if is_wide else block_reduce)(reduction, columns)
     if config.scope == "grid":
         return grid_reduce(reduction, reduce, config.which_launch, columns)
-    return device(
-        lambda states, options, params: reduce(
-            states, options, shared_buffers(params), call_index=0
-        )
-    )
+
+    @device
+    def reduce_once(states: State, options: OptionValues, params: Params) -> State:
+        return reduce(states, options, shared_buffers(params), call_index=0)
+
+    return reduce_once

@@ -26,7 +26,7 @@ _max = device(lambda a, b: max(a, b))
 
 
 class RowData(NamedTuple):
-    """A thread's share of the row. The three arrays are local ones."""
+    """What one thread holds of the row. The three arrays are local ones."""
 
     params: Params
     view: RowView
