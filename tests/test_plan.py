@@ -134,7 +134,26 @@ def test_a_kernel_that_cannot_serve_names_its_limit():
 @pytest.mark.parametrize("dtype", FLOATS[1:])
 def test_a_decoding_loop_compiles_few_kernels(rows, dtype):
     configs = {plan((rows, length), dtype=dtype).launches[0].config for length in range(1, 4097)}
-    assert len(configs) <= 32
+    assert len(configs) <= (10 if rows <= 1024 else 32)
+
+
+@pytest.mark.parametrize("operation", ["softmax", "logsumexp", "softmax_backward"])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_few_short_rows_share_one_kernel_at_any_length_and_address(operation, dtype):
+    configs = {
+        plan((rows, length), -1, dtype, operation, misalignment=skip * SIZES[dtype])
+        .launches[0]
+        .config
+        for rows in (1, 1024)
+        for length in (1, 2, 7, 8, 64, 127, 128)
+        for skip in (0, 1)
+    }
+    assert len(configs) == 1
+
+
+def test_many_short_rows_and_a_forced_kernel_get_the_tuned_tiling():
+    for chosen in (plan((2000, 10)), plan((2, 10), kernel="warp")):
+        assert chosen.launches[0].config.storage == "tile"
 
 
 @pytest.mark.parametrize(

@@ -121,13 +121,11 @@ def check_bad_values_on_a_gpu(own, split):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("check", [check_cross_entropy, check_linear, check_refusals])
+@pytest.mark.parametrize(
+    "check", [check_log_prob, check_cross_entropy, check_linear, check_refusals]
+)
 def test_two_ranks(check, tmp_path):
     on_each_rank(check, tmp_path)
-
-
-def test_log_prob_on_two_ranks(tmp_path):
-    on_each_rank(check_log_prob, tmp_path)
 
 
 @needs_gpu

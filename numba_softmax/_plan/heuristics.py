@@ -29,7 +29,10 @@ def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
         return rows.in_warps(1, 1, table.WARP_BLOCK_SIZE)
     if kernel is not None:
         return _forced(rows, kernel)
-    tiling = by_length(rows) if layout.operation.is_tiled_by_length else _fastest(rows)
+    if layout.operation.is_tiled_by_length:
+        tiling = by_length(rows)
+    else:
+        tiling = _in_whole_warp(rows) or _fastest(rows)
     if tiling.parts > 1 and not layout.operation.reduces:
         # The blocks have nothing to tell each other, so only the second of two launches is left.
         costs = TilingCosts(layout, gpu, tiling.threads_across, tiling.max_vector_size)
@@ -101,7 +104,20 @@ def _in_tile(costs: TilingCosts, groups: table.Groups) -> Tiling | None:
     return None
 
 
-def _in_warp(costs: TilingCosts) -> Tiling | None:
+def _in_whole_warp(costs: TilingCosts) -> Tiling | None:
+    """A few short rows wait on latency alone. So they share a few kernels, to spare compiles."""
+    layout = costs.layout
+    are_few = layout.rows <= table.FEW_ROWS_PER_SM * costs.gpu.sm_count
+    if not are_few or (layout.is_columns and layout.length > 1):
+        return None
+    by_elements = replace(costs, max_vector_size=1)  # One kernel then serves every alignment.
+    scalars = min(table.FEW_ROWS_SCALARS, _vectors(by_elements))
+    if layout.length <= WARP * scalars:
+        return by_elements.in_warps(WARP, scalars, table.WARP_BLOCK_SIZE)
+    return _in_warp(costs, min_threads=WARP)
+
+
+def _in_warp(costs: TilingCosts, min_threads: int = 1) -> Tiling | None:
     max_vectors = _vectors(costs)
     if costs.per_row:  # With nothing to store, shuffles are most of the work: use the fewest lanes.
         groups = [(1, 2**n) for n in range(max_vectors.bit_length())]
@@ -111,7 +127,7 @@ def _in_warp(costs: TilingCosts) -> Tiling | None:
         groups = [(threads, elements // costs.vector_size) for threads, elements in in_elements]
     row_vectors = costs.part_vectors(in_warp=True)
     for threads, vectors in groups:
-        if threads * vectors >= row_vectors and vectors <= max_vectors:
+        if threads >= min_threads and threads * vectors >= row_vectors and vectors <= max_vectors:
             if vectors == 1:
                 return costs.in_warps(threads, vectors, table.ONE_VECTOR_BLOCK_SIZE)
             if threads == WARP and vectors >= table.LONE_WARP_VECTORS:

@@ -41,6 +41,11 @@ LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a blo
 SEARCH_WARP_ELEMENTS = (4, 8, 32)  # For each lane, where a search needs the whole warp.
 FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, a multiple of this.
 
+# These two are reasoned, and not tuned. With at most this many rows for each SM, two for each of
+# its schedulers, every row gets a whole warp. The idle lanes then keep no other row waiting.
+FEW_ROWS_PER_SM = 8
+FEW_ROWS_SCALARS = 4  # Elements for each lane, up to which such a row does without vectors.
+
 # ---- The tile kernel
 
 # As ROW_GROUPS, for rows and for interleaved columns.
