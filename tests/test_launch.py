@@ -146,6 +146,12 @@ def test_two_launches_share_their_scratch(driver):
     assert (first.grid[1], second.grid[1]) == (first.params.parts, 1)
 
 
+def test_a_plain_call_with_scratch_is_prepared_once(driver):
+    prepared.prepare.cache_clear()
+    ns.logsumexp(torch.empty(1, 2**22))
+    assert prepared.prepare.cache_info().misses == 1
+
+
 def test_each_call_brings_its_own_values_to_one_prepared_kernel(driver):
     for scale in (0.5, -2.0):
         x, out = torch.empty(2, 6, 64)

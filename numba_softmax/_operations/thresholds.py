@@ -26,6 +26,8 @@ VALUE_SPAN = 16
 
 
 class Extremes(NamedTuple):
+    """What a search learns of the whole row in its first sweep."""
+
     max: Real
     key_step: int  # A power of two that divides every key in the row.
     has_nan: bool

@@ -108,7 +108,8 @@ def _in_whole_warp(costs: TilingCosts) -> Tiling | None:
     """A few short rows wait on latency alone. So they share a few kernels, to spare compiles."""
     layout = costs.layout
     are_few = layout.rows <= table.FEW_ROWS_PER_SM * costs.gpu.sm_count
-    if not are_few or (layout.is_columns and layout.length > 1):
+    needs_strided = layout.is_columns and layout.length > 1  # Rows of 1 count as columns too.
+    if not are_few or needs_strided:
         return None
     by_elements = replace(costs, max_vector_size=1)  # One kernel then serves every alignment.
     scalars = min(table.FEW_ROWS_SCALARS, _vectors(by_elements))

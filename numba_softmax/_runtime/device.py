@@ -104,7 +104,8 @@ def _prepare_plain(
 ) -> tuple[Request, Start | None, ArraySpec, bool]:
     """The `Start` is None if the call takes more than an allocation and a launch."""
     request = make_request(name, axis)
-    prepared = prepare(request, (description, None), c_order=False)
+    c_order = False  # Passed by position, as `run` does, or the cache would keep the two apart.
+    prepared = prepare(request, (description, None), c_order)
     start = None if prepared.scratch_bytes else prepared.start
     return request, start, prepared.specs[1], prepared.same_spec
 
