@@ -104,8 +104,7 @@ def _prepare_plain(
 ) -> tuple[Request, Start | None, ArraySpec, bool]:
     """The `Start` is None if the call takes more than an allocation and a launch."""
     request = make_request(name, axis)
-    c_order = False  # Passed by position, as `run` does, or the cache would keep the two apart.
-    prepared = prepare(request, (description, None), c_order)
+    prepared = prepare(request, (description, None), False)
     start = None if prepared.scratch_bytes else prepared.start
     return request, start, prepared.specs[1], prepared.same_spec
 

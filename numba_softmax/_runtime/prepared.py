@@ -36,8 +36,11 @@ class Prepared(NamedTuple):
 
 @lru_cache(4096)
 @uninterrupted()
-def prepare(request: Request, descriptions: Descriptions, c_order: bool = False) -> Prepared:
-    """Check the operands, plan, and load the kernels. With `c_order`, a new result is in that."""
+def prepare(request: Request, descriptions: Descriptions, c_order: bool, /) -> Prepared:
+    """Check the operands, plan, and load the kernels. With `c_order`, a new result is in that.
+
+    There are no keywords or defaults, since the cache would keep each spelling of a call apart.
+    """
     given, device = _checked_specs(request, descriptions)
     if request.reduction != "none":
         return _prepare_loss(loss_steps(request, given), device)

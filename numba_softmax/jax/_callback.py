@@ -35,7 +35,7 @@ def run_in_callback(call: Call, arrays: Sequence[jax.Array]) -> list[jax.Array]:
     def prepared_on(device: int, misalignments: tuple[int, ...]) -> Prepared:
         pairs = zip(given, misalignments, strict=True)
         descriptions = tuple((device, s.shape, s.strides, 1, s.dtype, at) for s, at in pairs)
-        return prepare(on_gpu, descriptions)
+        return prepare(on_gpu, descriptions, False)
 
     def callback(context: ExecutionContext, results: list[Buffer], *buffers: Buffer) -> None:
         operands = (*buffers[:inputs], results[0], *buffers[inputs:])
