@@ -29,7 +29,8 @@ def max_then_sum(
         identity: A named tuple whose first field is the maximum.
         accumulate: `(sums, element, max, row) -> sums`. It may only add to each sum.
         rescale: `(state, max, owns_max, row) -> sums`, the state's sums relative to a maximum that
-            is at least its own. Of the states that are being combined, exactly one owns it.
+            is at least its own. Of the states that are being combined, exactly one owns it,
+            and that one's sums must come back unchanged.
         start: The sums of no elements, if a thread's running sums are not the state's own,
         to_state: and then `(max, sums) -> state`.
     """
@@ -38,11 +39,10 @@ def max_then_sum(
     rescale = math.jit(rescale)
 
     def combine(a: State, b: State, row: OptionValues) -> State:
-        larger = max(a[0], b[0])
-        a_owns_max = a[0] >= b[0]
-        sums_a = rescale(a, larger, a_owns_max, row)
-        sums_b = rescale(b, larger, not a_owns_max, row)
-        return make_state(larger, *add_each(sums_a, sums_b))
+        # Only the lower state is rescaled, so this takes one exponential.
+        higher, lower = (a, b) if a[0] >= b[0] else (b, a)
+        sums = add_each(higher[1:], rescale(lower, higher[0], False, row))
+        return make_state(higher[0], *sums)
 
     def prepend_max(row_max: Real, sums: Sums) -> State:
         return make_state(row_max, *sums)  # type: ignore[arg-type]

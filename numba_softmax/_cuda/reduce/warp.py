@@ -34,7 +34,7 @@ def warp_reduce(
 def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: bool) -> Function:
     """One butterfly finds the maximum, and then one adds up each sum.
 
-    A lane takes one exponential to rescale its sums, where `combine` would take two in each step.
+    A lane takes one exponential to rescale its sums, where `combine` would take one in each step.
     """
     rescale = reduction.rescale
     assert rescale is not None
