@@ -1,8 +1,10 @@
 """The `k` largest probabilities of a row, or their logarithms, with their indices.
 
-Elements are ranked by falling logit, and then by rising index. Two sweeps find each next one. No
+Elements are ranked by falling logit, and then by rising index. One sweep finds each next one. No
 branch here depends on the data, so several rows may share a warp.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,13 @@ from .interface import Element, Function, Math, OptionValues, Real, RowOp, Summa
 from .logarithms import LogSoftmaxStats, MaxAndOthers, log_softmax, max_and_others
 from .logits import tempered_exp
 from .search import MAX_LENGTH, Numbers, RowData, Sweeper, Window, int32, searching
+
+
+class Cursor(NamedTuple):
+    """The next element to pick is the first with this logit after this index."""
+
+    logit: Real
+    after: int
 
 
 def softmax_top_k(math: Math, fusion: Fusion) -> RowOp:
@@ -40,7 +49,7 @@ def _search(math: Math, fusion: Fusion, sweeper: Sweeper, plain: RowOp) -> Funct
     finalize = plain.finalize
     exp_t = tempered_exp(math, fusion)
     reduce_row = _row_reducer(math, fusion, sweeper)
-    next_after = _ranker(math, sweeper)
+    advance = _ranker(math, sweeper)
     pick = sweeper.picker()
     renormalizes = fusion.has("renormalize")
     zero = math.real(0)
@@ -52,12 +61,12 @@ def _search(math: Math, fusion: Fusion, sweeper: Sweeper, plain: RowOp) -> Funct
         of_max = log_p((state.max,), stats, None, row)
         is_nan = of_max != of_max  # Then all the probabilities are.
 
-        logit = infinity
-        index = int32(-1)
+        cursor = Cursor(state.max, int32(-1))
         # This is 0, or NaN for a row with a NaN, which is never picked but must spoil the others.
         picked_others = state.sum_of_others - state.sum_of_others
         for place in range(int(row.k)):
-            logit, index = next_after(data, logit, index, row)
+            logit = cursor.logit
+            index, cursor = advance(data, cursor, row)
             pick(data, place, logit, -1 if is_nan else index)
             if renormalizes:
                 term = exp_t(logit - state.max, row)
@@ -98,24 +107,23 @@ def _row_reducer(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
 
 
 def _ranker(math: Math, sweeper: Sweeper) -> Function:
-    """Return `next_after(data, logit, index, row)`, which gives the next element's two."""
+    """Return `advance(data, cursor, row)`, which gives the cursor's index and the next cursor."""
     no_index = int32(-MAX_LENGTH)
     neg_inf = math.real(-np.inf)
 
-    def if_ranked_lower(logit: Real, index: int, last: Numbers, row: OptionValues) -> Numbers:
-        is_lower = (logit < last[0]) | ((logit == last[0]) & (index > last[1]))
-        return (logit if is_lower else neg_inf,)
+    def terms(logit: Real, index: int, cursor: Cursor, row: OptionValues) -> Numbers:
+        is_tie = (logit == cursor.logit) & (index > cursor.after)
+        return (
+            int32(-index) if is_tie else no_index,
+            int32(index) if is_tie else no_index,
+            logit if logit < cursor.logit else neg_inf,
+        )
 
-    def if_equal_and_later(logit: Real, index: int, wanted: Numbers, row: OptionValues) -> Numbers:
-        return (int32(-index) if (logit == wanted[0]) & (index > wanted[1]) else no_index,)
+    sweep = sweeper.maxima((no_index, no_index, neg_inf), math.jit(terms))
 
-    find_logit = sweeper.maxima((neg_inf,), math.jit(if_ranked_lower))
-    find_index = sweeper.maxima((no_index,), math.jit(if_equal_and_later))
+    def advance(data: RowData, cursor: Cursor, row: OptionValues) -> tuple[int, Cursor]:
+        minus_first, last, next_lower = sweep(data, Window(neg_inf, 0, MAX_LENGTH), cursor, row)
+        first = int32(-minus_first)
+        return first, Cursor(cursor.logit, first) if first < last else Cursor(next_lower, int32(-1))
 
-    def next_after(data: RowData, last: Real, last_index: int, row: OptionValues) -> Numbers:
-        (logit,) = find_logit(data, Window(neg_inf, 0, MAX_LENGTH), (last, last_index), row)
-        after = last_index if logit == last else int32(-1)
-        (minus_index,) = find_index(data, Window(logit, 0, MAX_LENGTH), (logit, after), row)
-        return logit, int32(-minus_index)
-
-    return math.jit(next_after)
+    return math.jit(advance)

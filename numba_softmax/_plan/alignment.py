@@ -56,8 +56,11 @@ def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES)
             return "scalar"
         if offsets(operand, vector_size) == offsets(leading, vector_size):
             return "vector"
-        fills_vector = vector_size * itemsizes[operand] == VECTOR_BYTES
-        return "shifted" if may_start_anywhere and fills_vector else "scalar"
+        # A narrower type, such as a mask's, is worth its longer head and tail in a longer row.
+        vector_bytes = vector_size * itemsizes[operand]
+        is_long = inner.size >= table.MIN_VECTORS_FOR_NARROW_SHIFT * vector_size
+        can_shift = vector_bytes == VECTOR_BYTES or (vector_bytes in (4, 8) and is_long)
+        return "shifted" if may_start_anywhere and can_shift else "scalar"
 
     accesses = tuple(map(access, range(len(itemsizes))))
     has_head_and_tail = "shifted" in accesses or not is_aligned(vector_size)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from .._problem.layout import VECTOR_BYTES, Layout
+from .._problem.layout import VECTOR_BYTES, Dimension, Layout
 from .._support.integers import ceil_div, round_up
 from . import table
 from .alignment import Alignment, align, interleaved_rows
@@ -99,6 +99,7 @@ def vectors_in(part_length: int, vector_length: int, alignment: Alignment, *, in
 
 def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     """Return the plan for `tiling`, or raise a ValueError that names the limit it breaks."""
+    layout = _with_rank_of_attention(layout)
     max_vector_size = 1 if tiling.storage == "tile" else tiling.max_vector_size
     alignment = align(layout, as_columns=tiling.threads_across > 0, max_vector_size=max_vector_size)
     config = _config(layout, gpu, tiling, alignment)
@@ -186,6 +187,14 @@ def can_stage(layout: Layout, accesses: tuple[Access, ...], vector_size: int) ->
         accesses[k] == "vector" and layout.itemsizes[k] * vector_size == VECTOR_BYTES
         for k in range(len(layout.operation.inputs))
     )
+
+
+def _with_rank_of_attention(layout: Layout) -> Layout:
+    """A causal call with a mask keeps a batch of 1 as a dimension, and so needs no new kernel."""
+    fusion = layout.operation.fusion
+    if not (fusion.causal and fusion.has("where") and len(layout.kept) == 2):
+        return layout
+    return layout._replace(kept=(*layout.kept, Dimension(1, (0,) * len(layout.dtypes))))
 
 
 def _config(layout: Layout, gpu: Gpu, tiling: Tiling, alignment: Alignment) -> KernelConfig:

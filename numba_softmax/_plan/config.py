@@ -20,7 +20,6 @@ SHARED_HEADER = 128  # Bytes at the start of shared memory, for a cluster's mbar
 # for one cluster reduction, of the operation's state. A search has many cluster reductions.
 REDUCTION_BUFFERS = 2
 SEARCH_BUFFERS = 4
-SLOTS_PER_SPAN = 3  # In the scratch memory of the ragged kernel.
 _STATE_DTYPES = ("float32", "float64", "int32", "uint32", "int64")
 
 Capability = tuple[int, int]

@@ -107,7 +107,10 @@ def _in_tile(costs: TilingCosts, groups: table.Groups) -> Tiling | None:
 def _in_whole_warp(costs: TilingCosts) -> Tiling | None:
     """A few short rows wait on latency alone. So they share a few kernels, to spare compiles."""
     layout = costs.layout
-    are_few = layout.rows <= table.FEW_ROWS_PER_SM * costs.gpu.sm_count
+    fusion = layout.operation.fusion
+    is_attention = fusion.causal or fusion.has("scale")
+    rows_per_sm = table.FEW_ATTENTION_ROWS_PER_SM if is_attention else table.FEW_ROWS_PER_SM
+    are_few = layout.rows <= rows_per_sm * costs.gpu.sm_count
     needs_strided = layout.is_columns and layout.length > 1  # Rows of 1 count as columns too.
     if not are_few or needs_strided:
         return None

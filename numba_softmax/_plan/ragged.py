@@ -1,16 +1,80 @@
 """The plan for ragged groups: see `_cuda/kernels/ragged.py`. It never looks at the offsets."""
 
-from .._problem.layout import Layout
-from .._support.integers import ceil_div
+from .._problem.layout import VECTOR_BYTES, Layout
+from .._support.dtypes import SIZES
+from .._support.integers import ceil_div, round_up
 from . import table
 from .build import Gpu, Launch, Plan
-from .config import SLOTS_PER_SPAN, WARP, FastDivShape, KernelConfig, WhichLaunch
+from .config import REDUCTION_BUFFERS, SHARED_HEADER, WARP, Access, FastDivShape, KernelConfig
+from .costs import TilingCosts
+
+# A part's record in scratch memory.
+OFFSET_BYTES = SIZES["int64"]
+DIRECTORY_BYTES = round_up((table.SPANS_PER_PART + 1) * OFFSET_BYTES, VECTOR_BYTES)
+SLOTS_PER_PART = 3
+
+
+def record_bytes(config: KernelConfig) -> int:
+    return round_up(DIRECTORY_BYTES + SLOTS_PER_PART * config.slot_bytes, VECTOR_BYTES)
+
+
+def for_short_segments(config: KernelConfig) -> KernelConfig:
+    """Return the tiling within the same kernel in which a few lanes hold a segment in registers."""
+    return config._replace(
+        storage="registers",
+        vectors=min(table.SHORT_SEGMENT_ELEMENTS, config.vectors),
+        lanes_per_row=max(config.lanes_per_row // table.SHORT_SEGMENTS_PER_WARP, 1),
+    )
 
 
 def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
+    config = _config(layout, gpu)
+    block_size = table.SPANS_PER_PART * WARP
+    blocks_across = ceil_div(layout.rows, config.threads_across)
+    lanes_along = table.SPANS_PER_PART * config.lanes_per_row
+    # A small array gets shorter spans, so that it still fills the GPU.
+    lanes_to_fill_gpu = table.RAGGED_BLOCKS_PER_SM * gpu.sm_count * lanes_along
+    per_lane = ceil_div(layout.length * blocks_across, lanes_to_fill_gpu)
+    per_lane = min(max(per_lane, table.MIN_SPAN_PER_LANE), table.MAX_SPAN_PER_LANE)
+    part_length = lanes_along * per_lane
+    parts = layout.length // part_length + 1  # Empty segments may start at the very end.
+    blocks = parts * blocks_across
+    if blocks >= 2**31:
+        raise ValueError("a grid has fewer than 2**31 blocks")
+
+    region_bytes = round_up(table.SPANS_PER_PART * config.slot_bytes, SHARED_HEADER)
+    shared_bytes = SHARED_HEADER + REDUCTION_BUFFERS * region_bytes
+    pdl = gpu.capability >= (9, 0)
+    warp_for_each_part = (ceil_div(blocks * WARP, table.WARP_BLOCK_SIZE), 1)
+    first = Launch(config, warp_for_each_part, table.WARP_BLOCK_SIZE, 0, pdl)
+    second = first._replace(config=config._replace(which_launch="second"))
+    third = Launch(
+        config._replace(which_launch="third"), (blocks, 1), block_size, shared_bytes, pdl
+    )
+    params = config.example_params._replace(
+        kept=FastDivShape.of(layout.kept),
+        reduced=FastDivShape.of(layout.reduced),
+        rows=layout.rows,
+        length=layout.length,
+        parts=parts,
+        part_length=part_length,
+        segments=layout.segments,
+        region_bytes=region_bytes,
+    )
+    reason = f"{layout.segments} groups in {layout.rows} rows of {layout.length}; {blocks} blocks"
+    return Plan("ragged", reason, (first, second, third), params, blocks * record_bytes(config))
+
+
+def _config(layout: Layout, gpu: Gpu) -> KernelConfig:
+    """Return the first launch's. A segment starts anywhere, so a vector has one element."""
     side_by_side = layout.kept[0].size if layout.is_columns else 1
     threads_across = min(1 << (side_by_side - 1).bit_length(), WARP)
-    config = KernelConfig(
+
+    def access(operand: int) -> Access:
+        is_contiguous = layout.reduced[0].strides[operand] == SIZES[layout.dtypes[operand]]
+        return "vector" if is_contiguous and layout.is_per_element(operand) else "scalar"
+
+    return KernelConfig(
         operation=layout.operation,
         dtypes=layout.dtypes,
         kept_rank=len(layout.kept),
@@ -19,41 +83,12 @@ def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
         storage="streamed",
         scope="warp",
         which_launch="first",
-        is_columns=False,  # That says where vectors lie, and there are none.
-        accesses=tuple("scalar" for _ in layout.dtypes),
+        is_columns=False,
+        accesses=tuple(map(access, range(len(layout.dtypes)))),
         vector_size=1,
-        vectors=1,
+        vectors=table.RAGGED_FRAGMENT_REGISTERS // TilingCosts(layout, gpu).element_registers,
         head_tail_size=0,
         lanes_per_row=WARP // threads_across,
         threads_across=threads_across,
-        registers=table.DEFAULT_REGISTERS,
-    )
-    span_length = config.lanes_per_row * table.SPAN_PER_LANE
-    spans = layout.length // span_length + 1  # Empty segments may start at the very end.
-    warps = spans * ceil_div(layout.rows, threads_across)
-    blocks = ceil_div(warps * WARP, table.WARP_BLOCK_SIZE)
-    if blocks >= 2**31:
-        raise ValueError("a grid has fewer than 2**31 blocks")
-
-    def launch(which: WhichLaunch) -> Launch:
-        pdl = gpu.capability >= (9, 0)
-        return Launch(
-            config._replace(which_launch=which), (blocks, 1), table.WARP_BLOCK_SIZE, 0, pdl
-        )
-
-    params = config.example_params._replace(
-        kept=FastDivShape.of(layout.kept),
-        reduced=FastDivShape.of(layout.reduced),
-        rows=layout.rows,
-        length=layout.length,
-        parts=spans,
-        part_length=span_length,
-        segments=layout.segments,
-    )
-    return Plan(
-        "ragged",
-        f"{layout.segments} groups in {layout.rows} rows of {layout.length}; {warps} warps",
-        (launch("first"), launch("second"), launch("third")),
-        params,
-        scratch_bytes=warps * SLOTS_PER_SPAN * config.slot_bytes,
+        registers=table.RAGGED_REGISTERS,
     )

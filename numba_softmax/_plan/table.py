@@ -21,6 +21,7 @@ DEFAULT_REGISTERS = 64
 # A row that starts inside a vector gets a head and a tail if it has this many vectors. A shorter
 # one gets narrower vectors.
 MIN_VECTORS_FOR_HEAD = 4
+MIN_VECTORS_FOR_NARROW_SHIFT = 16  # From here, an unaligned mask is not loaded by elements.
 # An array with at most this many bytes for each SM is done in one wave, so latency counts: it gets
 # twice the threads, with half the fragment.
 SMALL_BYTES = 32 * KIB
@@ -44,6 +45,7 @@ FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, 
 # These two are reasoned, and not tuned. With at most this many rows for each SM, two for each of
 # its schedulers, every row gets a whole warp. The idle lanes then keep no other row waiting.
 FEW_ROWS_PER_SM = 8
+FEW_ATTENTION_ROWS_PER_SM = 256  # With `scale` or `causal`, where the length keeps changing.
 FEW_ROWS_SCALARS = 4  # Elements for each lane, up to which such a row does without vectors.
 
 # ---- The tile kernel
@@ -113,11 +115,19 @@ TWO_LAUNCH_COLUMN_REGISTERS = 128
 # ---- The search kernel. This is from the compiler's report, and not from a timing.
 
 SEARCH_REGISTERS = 96  # The fewest with which a sampler with every filter spills none.
+NOTED_FRAGMENTS = 64  # A thread keeps the maxima of this many of a streamed row.
 
-# ---- The ragged kernel. These are reasoned, and not tuned.
+# ---- The ragged kernel, from `python -m benchmarks.ragged`
 
-SPAN_PER_LANE = 64  # Elements. It also bounds a lane's running sums.
-MAX_LANE_SEGMENT = 32  # A longer one has an element for every lane of a warp.
+SPANS_PER_PART = 8  # The warps in a block.
+# A span's elements for each lane: the fewest that give each SM this many blocks, within bounds.
+RAGGED_BLOCKS_PER_SM = 4
+MIN_SPAN_PER_LANE = 4
+MAX_SPAN_PER_LANE = 32
+RAGGED_FRAGMENT_REGISTERS = 16
+RAGGED_REGISTERS = 64
+SHORT_SEGMENTS_PER_WARP = 8  # Side by side,
+SHORT_SEGMENT_ELEMENTS = 8  # with this many elements for each lane.
 
 # ---- The strided kernel. "Scalar" columns are those that allow no vectors.
 

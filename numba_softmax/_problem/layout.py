@@ -113,11 +113,12 @@ class Layout(NamedTuple):
         return all(each.strides[operand] == each.strides[out] for each in dimensions)
 
     def is_per_element(self, operand: int) -> bool:
-        """Whether an operand has a value for each element, and not one for each row."""
-        operation = self.operation
-        return (
-            operand <= operation.leading_operand or option(operation.operands[operand]).per_element
-        )
+        return is_per_element(self.operation, operand)
+
+
+def is_per_element(operation: FusedOperation, operand: int) -> bool:
+    """Whether an operand has a value for each element, and not one for each row."""
+    return operand <= operation.leading_operand or option(operation.operands[operand]).per_element
 
 
 def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Sequence[int]) -> Layout:

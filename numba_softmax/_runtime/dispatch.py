@@ -52,16 +52,19 @@ def call(
         untraced = sys.modules["torch"].compiler.disable(call)
         return untraced(name, arrays, axis, options, **keywords)
     x = arrays[0]
+    is_plain = (
+        arrays[1] is dtype is kernel is stream is None
+        and type(axis) is int
+        and mode == "full"
+        and len(arrays) == 2
+        and not (options or row_outputs or keepdims)
+    )
+    if is_plain and type(x) is np.ndarray:
+        return on_host.run_plain(make_request(name, axis, None, None, device), x)
     library = gpu_library(x)
     if library:
-        if (
-            arrays[1] is dtype is kernel is device is stream is None
-            and type(axis) is int
-            and mode == "full"
-            and len(arrays) == 2
-            and not (options or row_outputs or keepdims or library.is_exported)
-        ):
-            return on_device.run_plain(name, axis, library, x)
+        if is_plain and device is None and not library.is_exported:
+            return on_device.run_plain(name, axis, library, x)  # type: ignore[arg-type]
     elif np.ma.isMaskedArray(x) and OPERATIONS[name].inputs == ("x",):
         arrays = (x.data, *arrays[1:])
         options = {**options, "mask": operand("mask", x.mask)}

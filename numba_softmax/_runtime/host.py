@@ -80,6 +80,16 @@ def run(
     return [out, *[adapters.from_numpy(output, given[0]) for output in extra_outputs]]
 
 
+def run_plain(request: Request, x: NDArray[Any]) -> list[Array]:
+    """`run` for the commonest call, which has no `out` and no options, in less time."""
+    prepared = _prepared[request, ((x.shape, x.strides, x.dtype), None)]
+    if prepared.writes_nothing or _destination(request, prepared, None) != "cpu":
+        return run(request, (x, None), (), None)
+    result = prepared.specs.result.array()
+    prepared.cpu_program(False).run((x, result), ())
+    return [result]
+
+
 def _run_numpy(
     request: Request, arrays: list[Array], scalars: Sequence[float], stream: int | None
 ) -> list[NDArray[Any]]:

@@ -21,9 +21,9 @@ NAMES = ["softmax", exhaustive("log_softmax"), "logsumexp"]
 
 @pytest.fixture(autouse=True)
 def short_spans_and_tasks(monkeypatch):
-    """So that a few hundred elements have groups for a lane, for a warp and for several."""
-    if SIMULATED:
-        monkeypatch.setattr(table, "SPAN_PER_LANE", 3)
+    """So that a span has 64 elements and a part 512, on any GPU and whatever the array's size."""
+    monkeypatch.setattr(table, "MIN_SPAN_PER_LANE", 2)
+    monkeypatch.setattr(table, "MAX_SPAN_PER_LANE", 2)
     monkeypatch.setattr(table, "CPU_RAGGED_TASK", 100)
 
 
@@ -48,15 +48,25 @@ def check(runner, name, x, offsets, axis=0, temperature=None, **arguments):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_groups_of_every_size(runner, name):
-    scale = 1 if SIMULATED else 22
-    sizes = [0, 1, 2, 0, 32, 33, 93 * scale, 300 * scale, 97 * scale, 5, 0, 0, 96 * scale, 7, 0]
+    sizes = [0, 1, 2, 0, 32, 33, 64, 65, 1, 1, 1, 1, 1, 1, 309, 1100, 5, 0, 0, 431, 512, 513, 7, 0]
     check(runner, name, logits(sum(sizes)), offsets_of(sizes, np.int32))
 
 
 @pytest.mark.exhaustive
-def test_one_group_of_many_spans(runner):
+def test_one_group_of_many_parts(runner):
     length = 4000 if SIMULATED else 3_000_000
     check(runner, "softmax", logits(length), offsets_of([length]))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("columns", [1, 2, 8, 40])
+def test_sizes_drawn_at_random(runner, columns, monkeypatch):
+    monkeypatch.undo()  # For the spans that users get.
+    groups, longest = (12, 600 // columns) if SIMULATED else (400, 30_000 // columns)
+    sizes = np.exp(np.random.default_rng(columns).uniform(-0.5, np.log(longest), groups)).astype(
+        int
+    )
+    check(runner, "softmax", logits((sizes.sum(), columns)), offsets_of(sizes))
 
 
 @pytest.mark.parametrize("name", [exhaustive("softmax"), exhaustive("logsumexp")])

@@ -1,4 +1,7 @@
-"""Finding a warp's span and its segments from the offsets, and accessing their elements.
+"""Finding the segments of a block's part from the offsets, and viewing a segment as a row.
+
+Each part has a record in scratch memory: a *directory* with the number of the first segment that
+starts at or after each of its spans' boundaries, and then the slots for its long segments.
 
 Every offset is clamped to the axis as it is read, so that wrong ones cannot lead out of bounds.
 """
@@ -6,41 +9,87 @@ Every offset is clamped to the axis as it is read, so that wrong ones cannot lea
 from functools import cache
 from typing import NamedTuple
 
-from ..._operations.interface import Element, Function, OptionValues, Real, State
-from ..._plan.config import SLOTS_PER_SPAN, KernelConfig, Params
-from ..arch import call_each, device, reader, udivmod, unroll, writer
-from ..operation import operation_for
-from .element_options import entries_reader
-from .indexing import Origins, element_addresser, row_address
+from ..._operations.interface import Function
+from ..._plan.config import KernelConfig, Params
+from ..._plan.ragged import DIRECTORY_BYTES, OFFSET_BYTES, record_bytes
+from ..._problem.layout import is_per_element
+from ..arch import device, reader, udivmod, unroll
+from .indexing import Origins, row_address
 from .row_options import row_options_reader
+from .view import IDLE, RowView
 
 
-class SpanView(NamedTuple):
-    """One lane's place in its warp's span."""
+class Part(NamedTuple):
+    """The stretch of the axis that a block takes, as one lane sees it."""
 
-    origins: Origins
-    has_row: bool  # Not if it lies beside the last row. It then only takes part in shuffles.
-    along: int  # Its number among the lanes of its row.
-    span: int
-    begin: int  # The span's first index,
+    origins: Origins  # Of the lane's row.
+    has_row: bool  # Not if it lies beside the last row. It then only takes part in reductions.
+    number: int  # Among the parts along the row.
+    begin: int  # Its first index,
     end: int  # and the one past its last.
-    first_segment: int  # Likewise for the numbers of the segments that start in it.
-    end_segment: int
-    slots: int  # The address of those of all the spans along the warp's rows.
+    records: int  # The address of those of all the parts along the row.
 
 
 class Segment(NamedTuple):
     number: int
     begin: int
-    end: int
-    options: OptionValues  # The operation's `row`.
+    size: int
 
 
-def span_viewer(config: KernelConfig) -> Function:
-    """Return `span_view(params, warp, lane)`. Neighbouring warps take neighbouring rows."""
+@cache
+def part_finder(config: KernelConfig) -> Function:
+    """Return `find_part(params, block, lane)`. Neighbouring blocks take neighbouring rows."""
     threads_across = config.threads_across
-    bytes_per_span = SLOTS_PER_SPAN * config.slot_bytes
+    bytes_per_part = record_bytes(config)
     row_addresses = unroll(row_address, len(config.dtypes))
+
+    @device
+    def find_part(params: Params, block: int, lane: int) -> Part:
+        blocks_across = udivmod(params.rows + threads_across - 1, threads_across)[0]
+        number, block_across = udivmod(block, blocks_across)
+        row = block_across * threads_across + udivmod(lane, threads_across)[1]
+        begin = number * params.part_length
+        return Part(
+            row_addresses(params, row),
+            row < params.rows,
+            number,
+            begin,
+            begin + params.part_length,
+            params.scratch + block_across * params.parts * bytes_per_part,
+        )
+
+    return find_part
+
+
+@cache
+def directory_addresser(config: KernelConfig) -> Function:
+    """Return `address(part, boundary)`. Span `s` lies between the boundaries `s` and `s + 1`."""
+    bytes_per_part = record_bytes(config)
+
+    @device
+    def address(part: Part, boundary: int) -> int:
+        return part.records + part.number * bytes_per_part + boundary * OFFSET_BYTES
+
+    return address
+
+
+@cache
+def directory_reader(config: KernelConfig) -> Function:
+    """Return `first_segment_at(part, boundary)`, once the first launch has filled the directory."""
+    address = directory_addresser(config)
+    read = reader("global", "int64", 1, "int64")
+    return device(lambda part, boundary: read(address(part, boundary), True)[0])
+
+
+@cache
+def slots_addresser(config: KernelConfig) -> Function:
+    """Return `slots_of(part, number)`: the address of the slots of any part along the same row."""
+    bytes_per_part = record_bytes(config)
+    return device(lambda part, number: part.records + number * bytes_per_part + DIRECTORY_BYTES)
+
+
+def segment_searcher(config: KernelConfig) -> Function:
+    """Return `first_segment_from(params, index)`, a binary search of the offsets."""
     read_offset = _offset_reader(config)
 
     @device
@@ -49,141 +98,95 @@ def span_viewer(config: KernelConfig) -> Function:
         high = params.segments
         while low < high:
             middle = (low + high) >> 1
-            if read_offset(params, middle) < index:
+            if read_offset(params, middle, True) < index:
                 low = middle + 1
             else:
                 high = middle
         return low
 
-    @device
-    def span_view(params: Params, warp: int, lane: int) -> SpanView:
-        warps_across = udivmod(params.rows + threads_across - 1, threads_across)[0]
-        span, warp_across = udivmod(warp, warps_across)
-        along, across = udivmod(lane, threads_across)
-        row = warp_across * threads_across + across
-        begin = span * params.part_length
-        end = begin + params.part_length
-        return SpanView(
-            row_addresses(params, row),
-            row < params.rows,
-            along,
-            span,
-            begin,
-            end,
-            first_segment_from(params, begin),
-            first_segment_from(params, end),
-            params.scratch + warp_across * params.parts * bytes_per_span,
-        )
-
-    return span_view
+    return first_segment_from
 
 
 @cache
 def segment_finder(config: KernelConfig) -> Function:
-    """Return `find_segment(params, view, number)`."""
+    """Return `find_segment(params, number, exists)`, which is empty unless it `exists`."""
     read_offset = _offset_reader(config)
-    read_options = row_options_reader(config)
-    origins_of_segment = unroll(_origin_of_segment, len(config.dtypes))
 
     @device
-    def find_segment(params: Params, view: SpanView, number: int) -> Segment:
-        options = read_options(params, origins_of_segment(params, view, number), view.has_row)
-        return Segment(
-            number, read_offset(params, number), read_offset(params, number + 1), options
-        )
+    def find_segment(params: Params, number: int, exists: bool) -> Segment:
+        begin = read_offset(params, number, exists)
+        return Segment(number, begin, max(read_offset(params, number + 1, exists) - begin, 0))
 
     return find_segment
 
 
-@cache
-def element_reader(config: KernelConfig) -> Function:
-    """Return `read(params, view, index, options)`, which gives one element."""
-    inputs = range(len(config.operation.inputs))
-    read_inputs = call_each([_input_reader(config, operand) for operand in inputs])
-    prepare = operation_for(config).prepare
-    if prepare is None:
-        return device(lambda params, view, index, options: read_inputs(params, view, index))
-    prepare_function = prepare.function
-    read_entries = entries_reader(config, prepare, 1)
-
-    @device
-    def read(params: Params, view: SpanView, index: int, options: OptionValues) -> Element:
-        entry = read_entries(params, view, index, 0, True)[0]
-        return prepare_function(read_inputs(params, view, index)[0], True, entry, options)
-
-    return read
+@device
+def piece_of(segment: Segment, part: Part) -> tuple[int, int]:
+    """Return the range of a segment's own indices that lie in a part."""
+    return max(part.begin - segment.begin, 0), min(part.end - segment.begin, segment.size)
 
 
-@cache
-def segment_storer(config: KernelConfig) -> Function:
-    """Return `store(params, view, segment, its state, begin, end, step, is_leader)`.
+def segment_viewer(config: KernelConfig, warps: int = 1) -> Function:
+    """Return `view_of(params, part, segment, begin, end, thread, takes_it) -> RowView`.
 
-    It stores the results of a range of indices. A segment's only result is its leader's job.
+    The view's row is the segment, of which `warps` take the indices from `begin` to `end`. It is
+    empty for a thread that does not take it.
     """
-    op = operation_for(config)
-    finalize = op.finalize
-    out_index = config.operation.out_index
-    address = element_addresser(config, out_index)
-    write = writer("global", config.dtypes[out_index], 1, config.acc_dtype, config.capability)
-    read_element = element_reader(config)
-    per_element = op.output is not None
-    result = op.output.function if op.output else op.row_outputs["out"]
-    read_entries = entries_reader(config, op.output, 1) if op.output else call_each([])
+    lanes = config.lanes_per_row
+    vectors = config.vectors
+    stride = warps * lanes * vectors
+    read_options = row_options_reader(config)
+    operands = range(len(config.dtypes))
+    goes_by_elements = tuple(is_per_element(config.operation, operand) for operand in operands)
 
     @device
-    def store(
+    def origin(operand: int, params: Params, part: Part, segment: Segment) -> int:
+        index = segment.begin if goes_by_elements[operand] else segment.number
+        return part.origins[operand] + index * params.reduced.strides[operand][0]
+
+    origins_of = unroll(origin, len(operands))
+
+    @device
+    def view_of(
         params: Params,
-        view: SpanView,
+        part: Part,
         segment: Segment,
-        state: State,
         begin: int,
         end: int,
-        step: int,
-        is_leader: bool,
-    ) -> None:
-        options = segment.options
-        stats = finalize(state, state, options)
-        if per_element:
-            index = begin
-            while view.has_row & (index < end):
-                element = read_element(params, view, index, options)
-                value = result(
-                    element, stats, read_entries(params, view, index, 0, True)[0], options
-                )
-                write(address(params, view.origins, index, 0), True, (value,))
-                index += step
-        elif view.has_row & is_leader:
-            value = result(stats, None, options)
-            write(address(params, view.origins, segment.number, 0), True, (value,))
+        thread: int,
+        takes_it: bool,
+    ) -> RowView:
+        has_row = part.has_row & takes_it
+        origins = origins_of(params, part, segment)
+        size = max(end - begin, 0) if has_row else 0
+        warp, lane = udivmod(thread, lanes)
+        first_vector = warp * lanes * vectors + lane
+        return RowView(
+            origins=origins,
+            options=read_options(params, origins, has_row),
+            valid_length=0,
+            is_read=True,
+            begin=begin,
+            body_begin=begin,
+            end=begin + size,
+            body_vectors=size,  # Of one element each.
+            first_vector=first_vector,
+            stride=stride,
+            own_fragments=udivmod(size - first_vector + stride - 1, stride)[0],
+            thread=thread if has_row else IDLE,
+        )
 
-    return store
-
-
-@device
-def _origin_of_segment(operand: int, params: Params, view: SpanView, number: int) -> int:
-    """An option with one value for the whole axis has a stride of 0 along it."""
-    return view.origins[operand] + number * params.reduced.strides[operand][0]
+    return view_of
 
 
 @cache
 def _offset_reader(config: KernelConfig) -> Function:
     operand = config.operation.operands.index("offsets")
-    read = reader("global", config.dtypes[operand], 1, "float64")
+    read = reader("global", config.dtypes[operand], 1, "int64")
 
     @device
-    def read_offset(params: Params, number: int) -> int:
+    def read_offset(params: Params, number: int, exists: bool) -> int:
         address = params.addresses[operand] + number * params.reduced.strides[operand][0]
-        return int(min(max(read(address, True)[0], 0.0), float(params.length)))
+        return int(min(max(read(address, exists)[0], 0), params.length))
 
     return read_offset
-
-
-def _input_reader(config: KernelConfig, operand: int) -> Function:
-    address = element_addresser(config, operand)
-    read = reader("global", config.dtypes[operand], 1, config.acc_dtype)
-
-    @device
-    def read_input(params: Params, view: SpanView, index: int) -> Real:
-        return read(address(params, view.origins, index, 0), True)[0]
-
-    return read_input

@@ -6,7 +6,7 @@ a constant. `storage.py` has the ways to keep a row between its reduction and it
 Two plans run a kernel from another file than their name's. Short rows or columns that allow no
 vectors ("warp" or "strided") run `tile.py`, and an "online" row that is partly staged in shared
 memory runs `block.py`. Filters, sampling and top-k run `search.py`, under any name, and ragged
-groups run `ragged.py`.
+groups run `long_segments.py` and then `ragged.py`.
 """
 
 from ..._operations.interface import Function
@@ -14,6 +14,7 @@ from ..._plan.config import KernelConfig
 from .block import block_kernel, staged_block_kernel
 from .cluster import cluster_kernel
 from .cooperative import cooperative_kernel
+from .long_segments import merge_kernel, pieces_kernel
 from .online import online_kernel
 from .ragged import ragged_kernel
 from .search import search_kernel
@@ -24,7 +25,8 @@ from .warp import warp_kernel
 
 def kernel_for(config: KernelConfig) -> Function:
     if config.operation.has_segments:
-        return ragged_kernel(config)
+        launches = {"first": pieces_kernel, "second": merge_kernel, "third": ragged_kernel}
+        return launches[config.which_launch](config)
     if config.operation.searches:
         return search_kernel(config)
     if config.is_columns:

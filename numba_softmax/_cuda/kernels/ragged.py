@@ -1,161 +1,175 @@
-"""Segments: the ragged groups of `segment_softmax`. Warps share out the elements, not the segments.
+"""Segments: the ragged groups of `segment_softmax`. Blocks share out elements, and not segments.
 
-Each warp takes one *span* of the axis, and owns the segments that start in it:
+Each block takes one part of the axis, and each of its warps one *span* of that. A warp owns the
+segments that start in its span:
 
-    spans      | warp 0          | warp 1          | warp 2          | warp 3
-    segments   |a |b|c    |d                                |e|f |g
+    parts      | block 0                           | block 1
+    spans      | warp 0          | warp 1          | warp 0          | warp 1
+    segments   |a |b|c    |d                   |e|f                                   |g
 
-A short segment goes to one lane, and a longer one to all the lanes together. One that is longer
-than a span, like `d`, is shared by the warps whose spans it covers, in three launches: each reduces
-its own piece, the owner combines the pieces, and each stores its own results. So no warp waits for
-another, and the order of every sum is fixed.
+A segment is a row like any other, and gets as many threads as suit its size:
+
+    up to a few dozen elements   a few lanes, with several segments side by side in the warp
+    up to a span                 the whole warp
+    up to a part, like `d`       the whole block
+    longer, like `f`             every block whose part it covers
+
+Two earlier launches, in `long_segments.py`, find each span's segments and reduce the long ones. So
+no block waits for another, and the order of every sum is fixed.
 
 Where neighbours in memory belong to different rows, a warp takes several rows side by side, as in
 `strided.py`. Then fewer of its lanes lie along the axis.
 """
 
-from ..._operations.interface import Function, State
-from ..._plan.config import SLOTS_PER_SPAN, WARP, KernelConfig, Params
-from ..._plan.table import FIRST_RUN, MAX_LANE_SEGMENT
+from ..._operations.interface import Function
+from ..._plan.config import WARP, KernelConfig, Params
+from ..._plan.ragged import for_short_segments
+from ..._plan.table import SPANS_PER_PART
+from ..._support.dtypes import DTYPES
 from ..arch import cuda, device, pdl_sync, udivmod
 from ..columns import Columns
-from ..io.segments import Segment, SpanView, segment_finder, segment_storer, span_viewer
+from ..io.segments import (
+    Part,
+    Segment,
+    directory_reader,
+    part_finder,
+    piece_of,
+    segment_finder,
+    segment_viewer,
+)
 from ..operation import operation_for
-from ..reduce.buffer import slot_reader, slot_writer
-from ..reduce.stretch import stretch_reducer
-from ..reduce.warp import warp_reduce
-
-# A span's slots in scratch memory: for its piece of a long segment that started before it, for its
-# piece of one that it owns, and for the whole of that one.
-EARLIER_PIECE, OWN_PIECE, OWN_WHOLE = range(SLOTS_PER_SPAN)
+from ..reduce.block import block_reduce
+from ..reduce.buffer import shared_buffers
+from ..reduce.warp import FULL_MASK, warp_reduce
+from .long_segments import long_state_reader
+from .storage import row_storage
 
 
 def ragged_kernel(config: KernelConfig) -> Function:
     wait_for_previous_kernel = pdl_sync(config.capability)
-    span_view = span_viewer(config)
-    find_segment = segment_finder(config)
-    on_long_segment = {"first": _piece_reducer, "second": _piece_merger, "third": _piece_storer}
-    do_long_segment = on_long_segment[config.which_launch](config)
-    do_own_segments = _own_segments(config)
-    is_last_launch = config.which_launch == "third"
-
-    @device
-    def do_if_long(params: Params, view: SpanView, number: int, is_own: bool) -> None:
-        segment = find_segment(params, view, number)
-        if segment.end - segment.begin > params.part_length and segment.end > view.begin:
-            do_long_segment(params, view, segment, is_own)
+    find_part = part_finder(config)
+    do_block_segments = _block_segments(config)
+    do_warp_segments = _warp_segments(config)
 
     @cuda.jit
     def kernel(params: Params) -> None:
         wait_for_previous_kernel()
-        warp, lane = udivmod(cuda.grid(1), WARP)
-        view = span_view(params, warp, lane)
-        if view.span >= params.parts:
-            return
-        # Only the segment before the first of its own, and the last of its own, can be long.
-        if view.first_segment > 0:
-            do_if_long(params, view, view.first_segment - 1, is_own=False)
-        if view.end_segment > view.first_segment:
-            do_if_long(params, view, view.end_segment - 1, is_own=True)
-        if is_last_launch:
-            do_own_segments(params, view)
+        span, lane = udivmod(cuda.threadIdx.x, WARP)
+        part = find_part(params, cuda.blockIdx.x, lane)
+        do_block_segments(params, part, lane)
+        do_warp_segments(params, part, span, lane)
 
     return kernel
 
 
-def _own_segments(config: KernelConfig) -> Function:
-    """Return the function that does all of the segments that a warp owns, but for a long one."""
-    lanes = config.lanes_per_row
+def _block_segments(config: KernelConfig) -> Function:
+    """Return the function for the segments that are longer than a span.
+
+    Each of those crosses a boundary between spans, so a lane looks at each boundary. All the warps
+    do that, and find the same segments.
+    """
+    threads_across = config.threads_across
+    fragment_shape = config.fragment_shape
+    acc_dtype = DTYPES[config.acc_dtype].type
+    first_segment_at = directory_reader(config)
     find_segment = segment_finder(config)
-    reduce_stretch = stretch_reducer(config)
-    reduce = warp_reduce(operation_for(config).reduction, lanes, Columns.of(config))
-    store = segment_storer(config)
+    view_of = segment_viewer(config, warps=SPANS_PER_PART)
+    load_and_reduce, finalize_and_store = row_storage(config)
+    reduce = block_reduce(operation_for(config).reduction, Columns.of(config))
+    read_long_state = long_state_reader(config)
 
     @device
-    def do_own_segments(params: Params, view: SpanView) -> None:
-        # A lane for each short segment.
-        for number in range(view.first_segment + view.along, view.end_segment, lanes):
-            segment = find_segment(params, view, number)
-            begin = segment.begin
-            end = segment.end
-            if end - begin <= MAX_LANE_SEGMENT:
-                state = reduce_stretch(params, view, begin, end, 1, segment.options)
-                store(params, view, segment, state, begin, end, step=1, is_leader=True)
-
-        # All the lanes for each of the others.
-        for number in range(view.first_segment, view.end_segment):
-            segment = find_segment(params, view, number)
-            begin = segment.begin + view.along
-            end = segment.end
-            if MAX_LANE_SEGMENT < end - segment.begin <= params.part_length:
-                state = reduce_stretch(params, view, begin, end, lanes, segment.options)
-                state = reduce(state, segment.options)
-                store(params, view, segment, state, begin, end, lanes, view.along == 0)
-
-    return do_own_segments
-
-
-def _piece_reducer(config: KernelConfig) -> Function:
-    reduction = operation_for(config).reduction
-    lanes = config.lanes_per_row
-    reduce_stretch = stretch_reducer(config)
-    reduce = warp_reduce(reduction, lanes, Columns.of(config))
-    write_slot = slot_writer("global", reduction, Columns.of(config))
+    def is_for_block(params: Params, part: Part, segment: Segment, boundary: int) -> bool:
+        if boundary == 0:  # It started in an earlier part, whose block takes it unless it is long.
+            return segment.size > params.part_length and segment.begin + segment.size > part.begin
+        span_length = udivmod(params.part_length, SPANS_PER_PART)[0]
+        is_first_crossing = segment.begin >= part.begin + (boundary - 1) * span_length
+        return is_first_crossing and segment.size > span_length
 
     @device
-    def reduce_piece(params: Params, view: SpanView, segment: Segment, is_own: bool) -> None:
-        begin = max(segment.begin, view.begin) + view.along
-        end = min(segment.end, view.end)
-        state = reduce_stretch(params, view, begin, end, lanes, segment.options)
-        slot = view.span * SLOTS_PER_SPAN + (OWN_PIECE if is_own else EARLIER_PIECE)
-        write_slot(view.slots, slot, reduce(state, segment.options), view.along == 0)
+    def do_block_segments(params: Params, part: Part, lane: int) -> None:
+        thread = udivmod(cuda.threadIdx.x, threads_across)[0]
+        values = cuda.local.array(fragment_shape, acc_dtype)
+        number = first_segment_at(part, min(lane, SPANS_PER_PART)) - 1
+        crossing = find_segment(params, number, (lane <= SPANS_PER_PART) & (number >= 0))
+        waiting = _lanes_where(is_for_block(params, part, crossing, lane))
+        reductions = 0
+        while waiting:
+            segment = find_segment(params, first_segment_at(part, cuda.ffs(waiting) - 1) - 1, True)
+            waiting &= waiting - 1
+            is_long = segment.size > params.part_length
+            begin, end = piece_of(segment, part) if is_long else (0, segment.size)
+            view = view_of(params, part, segment, begin, end, thread, True)
+            if is_long:
+                state = read_long_state(params, part, segment)
+            else:
+                state = load_and_reduce(params, view, values)
+                state = reduce(state, view.options, shared_buffers(params), reductions)
+                reductions += 1
+            finalize_and_store(params, view, values, state, state)
 
-    return reduce_piece
-
-
-def _piece_merger(config: KernelConfig) -> Function:
-    """The lanes take the pieces in turn. They combine them in growing runs, as `online.py` does."""
-    reduction = operation_for(config).reduction
-    identity = reduction.identity
-    combine = reduction.combine
-    lanes = config.lanes_per_row
-    reduce = warp_reduce(reduction, lanes, Columns.of(config))
-    read_slot = slot_reader("global", reduction, Columns.of(config))
-    write_slot = slot_writer("global", reduction, Columns.of(config))
-
-    @device
-    def merge_pieces(params: Params, view: SpanView, segment: Segment, is_own: bool) -> None:
-        if not is_own:
-            return
-        end_span = udivmod(segment.end - 1, params.part_length)[0] + 1
-        state: State = identity
-        first = view.span + view.along
-        run = FIRST_RUN
-        while first < end_span:
-            of_run = identity
-            for span in range(first, min(first + run * lanes, end_span), lanes):
-                slot = span * SLOTS_PER_SPAN + (OWN_PIECE if span == view.span else EARLIER_PIECE)
-                of_run = combine(of_run, read_slot(view.slots, slot, slot + 1), segment.options)
-            state = combine(state, of_run, segment.options)
-            first += run * lanes
-            run += 1
-        slot = view.span * SLOTS_PER_SPAN + OWN_WHOLE
-        write_slot(view.slots, slot, reduce(state, segment.options), view.along == 0)
-
-    return merge_pieces
+    return do_block_segments
 
 
-def _piece_storer(config: KernelConfig) -> Function:
-    lanes = config.lanes_per_row
-    read_slot = slot_reader("global", operation_for(config).reduction, Columns.of(config))
-    store = segment_storer(config)
+def _warp_segments(config: KernelConfig) -> Function:
+    """Return the function for the segments that a warp owns, and that are at most a span long."""
+    threads_across = config.threads_across
+    short_config = for_short_segments(config)
+    short_lanes = short_config.lanes_per_row
+    max_short_size = short_lanes * short_config.vectors
+    at_once = config.lanes_per_row // short_lanes
+    first_segment_at = directory_reader(config)
+    find_segment = segment_finder(config)
+    do_in_few_lanes = _segment_in_lanes(short_config)
+    do_in_whole_warp = _segment_in_lanes(config)
 
     @device
-    def store_piece(params: Params, view: SpanView, segment: Segment, is_own: bool) -> None:
-        slot = udivmod(segment.begin, params.part_length)[0] * SLOTS_PER_SPAN + OWN_WHOLE
-        state = read_slot(view.slots, slot, slot + 1)
-        begin = max(segment.begin, view.begin) + view.along
-        end = min(segment.end, view.end)
-        store(params, view, segment, state, begin, end, lanes, is_own & (view.along == 0))
+    def do_warp_segments(params: Params, part: Part, span: int, lane: int) -> None:
+        span_length = udivmod(params.part_length, SPANS_PER_PART)[0]
+        along, across = udivmod(lane, threads_across)
+        place, thread = udivmod(along, short_lanes)
+        first = first_segment_at(part, span)
+        end = first_segment_at(part, span + 1)
+        following = find_segment(params, first + place, first + place < end)
+        while first < end:
+            segment = following
+            number = segment.number + at_once
+            following = find_segment(params, number, number < end)  # It loads in the meantime.
+            is_for_warp = (segment.number < end) & (segment.size <= span_length)
+            is_short = segment.size <= max_short_size
+            do_in_few_lanes(params, part, segment, thread, is_for_warp & is_short)
 
-    return store_piece
+            waiting = _lanes_where(is_for_warp & (not is_short) & (thread == 0) & (across == 0))
+            while waiting:
+                number = first + udivmod(cuda.ffs(waiting) - 1, short_lanes * threads_across)[0]
+                waiting &= waiting - 1
+                do_in_whole_warp(params, part, find_segment(params, number, True), along, True)
+            first += at_once
+
+    return do_warp_segments
+
+
+def _segment_in_lanes(config: KernelConfig) -> Function:
+    """Return the function in which the config's lanes do a whole segment. All 32 must call it."""
+    fragment_shape = config.fragment_shape
+    acc_dtype = DTYPES[config.acc_dtype].type
+    view_of = segment_viewer(config)
+    load_and_reduce, finalize_and_store = row_storage(config)
+    reduce = warp_reduce(operation_for(config).reduction, config.lanes_per_row, Columns.of(config))
+
+    @device
+    def do_segment(
+        params: Params, part: Part, segment: Segment, thread: int, takes_it: bool
+    ) -> None:
+        view = view_of(params, part, segment, 0, segment.size, thread, takes_it)
+        values = cuda.local.array(fragment_shape, acc_dtype)
+        thread_state = load_and_reduce(params, view, values)
+        finalize_and_store(params, view, values, thread_state, reduce(thread_state, view.options))
+
+    return do_segment
+
+
+@device
+def _lanes_where(condition: bool) -> int:
+    """Return a bit for each lane of the warp, with no sign."""
+    return cuda.ballot_sync(FULL_MASK, condition) & FULL_MASK

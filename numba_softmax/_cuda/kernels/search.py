@@ -2,7 +2,8 @@
 
 The threads map to the row as in `warp.py`, `block.py` or `cluster.py`, by its length. It is loaded
 once, and each sweep of the search goes over the registers and ends in one all-reduce. A row that is
-too long for registers is streamed as in `online.py`, and each sweep reads it again.
+too long for registers, or one of too many, is streamed as in `online.py`. Each sweep then reads
+again those fragments that have a logit high enough to matter.
 
 The searches themselves are in `_operations/`: `filtered.py`, `sample.py` and `top_k.py`.
 """
@@ -19,7 +20,7 @@ from ..io.store import body_storer, row_output_storer
 from ..io.view import row_viewer
 from ..operation import operation_for
 from ..reduce.cluster import cluster_prologue
-from ..reduce.sweep import GroupSweeper, RowData, fragment_keeper
+from ..reduce.sweep import GroupSweeper, RowData, fragment_keeper, noted_fragments
 from .online import second_pass_for
 
 
@@ -31,6 +32,7 @@ def search_kernel(config: KernelConfig) -> Function:
     is_streamed = config.storage == "streamed"
     lanes_per_row = config.lanes_per_row
     fragment_shape = config.fragment_shape
+    maxima_shape = noted_fragments(config)
     acc_dtype = DTYPES[config.acc_dtype].type
     wait_for_previous_kernel = pdl_sync(config.capability)
     row_view = row_viewer(config)
@@ -52,12 +54,14 @@ def search_kernel(config: KernelConfig) -> Function:
             row, thread = cuda.blockIdx.x, cuda.threadIdx.x
         view = row_view(params, row=row, part=cuda.blockIdx.y, thread=thread)
         values = cuda.local.array(fragment_shape, acc_dtype)
+        fragment_maxima = cuda.local.array(maxima_shape, acc_dtype)
         picked = cuda.local.array(MAX_PICKS, acc_dtype)
         sweeps_done = cuda.local.array(1, np.int32)
         sweeps_done[0] = 0
+        data = RowData(params, view, values, fragment_maxima, sweeps_done, picked)
 
-        thread_max = load_to_keep(params, view, values)
-        stats = search(RowData(params, view, values, thread_max, sweeps_done, picked), view.options)
+        load_to_keep(data)
+        stats = search(data, view.options)
 
         if has_picks:
             store_row(params, view, stats, picked)

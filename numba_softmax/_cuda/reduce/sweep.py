@@ -11,6 +11,7 @@ import numpy as np
 from ..._operations.interface import Function, OptionValues, Real, Reduction
 from ..._operations.search import Numbers, Window
 from ..._plan.config import KernelConfig, Params, Scope
+from ..._plan.table import NOTED_FRAGMENTS
 from ..._support.dtypes import DTYPES
 from ..arch import cast_like, device, opaque, zipped
 from ..io.load import body_loader
@@ -26,33 +27,53 @@ _max = device(lambda a, b: max(a, b))
 
 
 class RowData(NamedTuple):
-    """What one thread holds of the row. The three arrays are local ones."""
+    """What one thread holds of the row. The four arrays are local ones."""
 
     params: Params
     view: RowView
     values: Fragment
-    thread_max: Real  # None of its logits is higher.
+    fragment_maxima: Any  # No logit of a fragment is higher. A sweep skips those that are too low.
     sweeps_done: Any  # One number, which tells each all-reduce whose turn it is among the buffers.
     picked: Any  # The logits that the search has picked.
 
 
+def noted_fragments(config: KernelConfig) -> int:
+    """Return the size of `fragment_maxima`. A streamed row's last entry is for all that follow."""
+    return NOTED_FRAGMENTS if config.storage == "streamed" else 1
+
+
 def fragment_keeper(config: KernelConfig) -> Function:
-    """Return `load(params, view, values)`, which loads what stays, and gives `thread_max`."""
+    """Return `load(data)`, which loads what stays in registers and fills `fragment_maxima`."""
     infinity = DTYPES[config.acc_dtype].type(np.inf)
-    if config.storage == "streamed":
-        return device(lambda params, view, values: infinity)
+    is_streamed = config.storage == "streamed"
     load_body = body_loader(config, "global")
+    max_of = _fragment_max(config)
+
+    @device
+    def load(data: RowData) -> None:
+        if is_streamed:  # The first sweep will put in the true ones.
+            for fragment in range(min(data.view.own_fragments, NOTED_FRAGMENTS)):
+                data.fragment_maxima[fragment] = infinity
+        else:
+            load_body(data.params, data.view, 0, data.values)
+            data.fragment_maxima[0] = max_of(data.values)
+
+    return load
+
+
+@cache
+def _fragment_max(config: KernelConfig) -> Function:
+    neg_inf = DTYPES[config.acc_dtype].type(-np.inf)
     body_size = config.body_size
 
     @device
-    def load(params: Params, view: RowView, values: Fragment) -> Real:
-        load_body(params, view, 0, values)
-        thread_max = -infinity
+    def max_of(values: Fragment) -> Real:
+        largest = neg_inf
         for i in range(body_size):
-            thread_max = max(thread_max, values[0, 0, i])
-        return thread_max
+            largest = max(largest, values[0, 0, i])
+        return largest
 
-    return load
+    return max_of
 
 
 class GroupSweeper(NamedTuple):
@@ -76,6 +97,8 @@ def _sweep(config: KernelConfig, identity: Numbers, terms: Function, merge: Func
     is_streamed = config.storage == "streamed"
     locate = vector_locator(config)
     load_body = body_loader(config, "global")
+    max_of = _fragment_max(config)
+    last_entry = noted_fragments(config) - 1
     as_state = cast_like(identity)
     merge_each = zipped(merge)
     # Otherwise a search's loop would start by taking every exponential and index, and keep them.
@@ -101,16 +124,20 @@ def _sweep(config: KernelConfig, identity: Numbers, terms: Function, merge: Func
     def sweep(data: RowData, window: Window, question: Any, row: OptionValues) -> Numbers:
         params = data.params
         view = data.view
-        state = identity
-        for fragment in range(view.own_fragments if is_streamed else 1):
-            begin = locate(params, view, fragment, 0)[0]
-            end = locate(params, view, fragment, vectors - 1)[0] + vector_size
-            if (data.thread_max >= window.floor) & (begin < window.end) & (end > window.begin):
-                if is_streamed:
-                    load_body(params, view, fragment, data.values)
-                state = add_fragment(state, data, fragment, question, row)
         call_index = data.sweeps_done[0]
         data.sweeps_done[0] = call_index + 1
+        state = identity
+        for fragment in range(view.own_fragments if is_streamed else 1):
+            if data.fragment_maxima[min(fragment, last_entry)] < window.floor:
+                continue
+            begin = locate(params, view, fragment, 0)[0]
+            end = locate(params, view, fragment, vectors - 1)[0] + vector_size
+            if (begin < window.end) & (end > window.begin):
+                if is_streamed:
+                    load_body(params, view, fragment, data.values)
+                    if call_index == 0 and fragment < last_entry:
+                        data.fragment_maxima[fragment] = max_of(data.values)
+                state = add_fragment(state, data, fragment, question, row)
         return all_reduce(state, row, shared_buffers(params), call_index)
 
     return sweep

@@ -60,6 +60,8 @@ def _widen(builder: IRBuilder, words: list[Value], dtype: str, i: int, real: ir.
     else:
         bits = builder.trunc(builder.lshr(word, shift), ir.IntType(8 * size))
 
+    if real == I64:  # Of integers, which stay so.
+        return builder.sext(bits, real) if dtype.startswith("int") else builder.zext(bits, real)
     if dtype == "bool":
         return builder.uitofp(builder.icmp_unsigned("!=", bits, bits.type(0)), real)
     if "int" in dtype:

@@ -54,6 +54,19 @@ class SimulatedCuda:
     def shfl_xor_sync(self, mask: int, value: object, lane_mask: int) -> object:
         return current.shuffle_xor(value, lane_mask)
 
+    def shfl_sync(self, mask: int, value: object, lane: int) -> object:
+        return self._of_every_lane(value)[lane]
+
+    def ballot_sync(self, mask: int, condition: bool) -> int:
+        return sum(1 << lane for lane, is_set in self._of_every_lane(condition).items() if is_set)
+
+    def _of_every_lane(self, value: object) -> dict[int, Any]:
+        values = {self.laneid: value}
+        for lane_mask in (1, 2, 4, 8, 16):
+            others: Any = current.shuffle_xor(values, lane_mask)
+            values = values | others
+        return values
+
 
 cuda = SimulatedCuda()
 

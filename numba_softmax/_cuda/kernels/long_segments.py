@@ -1,0 +1,158 @@
+"""The two launches before `ragged.py`'s. In both, a warp takes what will be a block's part.
+
+The first fills the part's directory, and reduces the part's *pieces* of the segments that are
+longer than a part. There are at most two: of one that started earlier, and of the last of its own.
+In the second, the part in which a long segment starts combines all of its pieces.
+"""
+
+from ..._operations.interface import Function, State
+from ..._plan.config import WARP, KernelConfig, Params
+from ..._plan.ragged import SLOTS_PER_PART
+from ..._plan.table import FIRST_RUN, SPANS_PER_PART
+from ..._support.dtypes import DTYPES
+from ..arch import cuda, device, pdl_sync, udivmod, writer
+from ..columns import Columns
+from ..io.segments import (
+    Part,
+    Segment,
+    directory_addresser,
+    directory_reader,
+    part_finder,
+    piece_of,
+    segment_finder,
+    segment_searcher,
+    segment_viewer,
+    slots_addresser,
+)
+from ..operation import operation_for
+from ..reduce.buffer import slot_reader, slot_writer
+from ..reduce.warp import FULL_MASK, warp_reduce
+from .storage import streamed
+
+# A part's slots: for each of the two pieces, and for the whole of the segment that starts in it.
+EARLIER_PIECE, OWN_PIECE, OWN_WHOLE = range(SLOTS_PER_PART)
+
+
+def pieces_kernel(config: KernelConfig) -> Function:
+    wait_for_previous_kernel = pdl_sync(config.capability)
+    find_part = part_finder(config)
+    first_segment_from = segment_searcher(config)
+    directory_address = directory_addresser(config)
+    write_number = writer("global", "int64", 1, "int64", config.capability)
+    find_segment = segment_finder(config)
+    reduce_piece_if_long = _piece_reducer(config)
+
+    @cuda.jit
+    def kernel(params: Params) -> None:
+        wait_for_previous_kernel()
+        warp, lane = udivmod(cuda.grid(1), WARP)
+        part = find_part(params, warp, lane)
+        if part.number >= params.parts:
+            return
+        boundary = min(lane, SPANS_PER_PART)
+        span_length = udivmod(params.part_length, SPANS_PER_PART)[0]
+        number = first_segment_from(params, part.begin + boundary * span_length)
+        write_number(directory_address(part, boundary), lane == boundary, (number,))
+
+        first = cuda.shfl_sync(FULL_MASK, number, 0)
+        end = cuda.shfl_sync(FULL_MASK, number, SPANS_PER_PART)
+        earlier = find_segment(params, first - 1, first > 0)
+        own = find_segment(params, end - 1, end > first)
+        reduce_piece_if_long(params, part, earlier, lane, EARLIER_PIECE)
+        reduce_piece_if_long(params, part, own, lane, OWN_PIECE)
+
+    return kernel
+
+
+def merge_kernel(config: KernelConfig) -> Function:
+    wait_for_previous_kernel = pdl_sync(config.capability)
+    find_part = part_finder(config)
+    first_segment_at = directory_reader(config)
+    find_segment = segment_finder(config)
+    merge_pieces = _piece_merger(config)
+
+    @cuda.jit
+    def kernel(params: Params) -> None:
+        wait_for_previous_kernel()
+        warp, lane = udivmod(cuda.grid(1), WARP)
+        part = find_part(params, warp, lane)
+        if part.number >= params.parts:
+            return
+        end = first_segment_at(part, SPANS_PER_PART)
+        own = find_segment(params, end - 1, end > first_segment_at(part, 0))
+        if own.size > params.part_length:
+            merge_pieces(params, part, own, lane)
+
+    return kernel
+
+
+def long_state_reader(config: KernelConfig) -> Function:
+    """Return `read(params, part, segment)`, for a later launch: a whole long segment's state."""
+    slots_of = slots_addresser(config)
+    read_slot = slot_reader("global", operation_for(config).reduction, Columns.of(config))
+
+    @device
+    def read(params: Params, part: Part, segment: Segment) -> State:
+        owner = udivmod(segment.begin, params.part_length)[0]
+        return read_slot(slots_of(part, owner), OWN_WHOLE, SLOTS_PER_PART)
+
+    return read
+
+
+def _piece_reducer(config: KernelConfig) -> Function:
+    reduction = operation_for(config).reduction
+    threads_across = config.threads_across
+    fragment_shape = config.fragment_shape
+    acc_dtype = DTYPES[config.acc_dtype].type
+    view_of = segment_viewer(config)
+    load_and_reduce = streamed(config).load_and_reduce
+    reduce = warp_reduce(reduction, config.lanes_per_row, Columns.of(config))
+    slots_of = slots_addresser(config)
+    write_slot = slot_writer("global", reduction, Columns.of(config))
+
+    @device
+    def reduce_if_long(params: Params, part: Part, segment: Segment, lane: int, slot: int) -> None:
+        if segment.size > params.part_length:
+            along = udivmod(lane, threads_across)[0]
+            begin, end = piece_of(segment, part)
+            view = view_of(params, part, segment, begin, end, along, True)
+            values = cuda.local.array(fragment_shape, acc_dtype)
+            state = reduce(load_and_reduce(params, view, values), view.options)
+            write_slot(slots_of(part, part.number), slot, state, along == 0)
+
+    return reduce_if_long
+
+
+def _piece_merger(config: KernelConfig) -> Function:
+    """The lanes take the pieces in turn. They combine them in growing runs, as `online.py` does."""
+    reduction = operation_for(config).reduction
+    identity = reduction.identity
+    combine = reduction.combine
+    threads_across = config.threads_across
+    lanes = config.lanes_per_row
+    view_of = segment_viewer(config)
+    reduce = warp_reduce(reduction, lanes, Columns.of(config))
+    slots_of = slots_addresser(config)
+    read_slot = slot_reader("global", reduction, Columns.of(config))
+    write_slot = slot_writer("global", reduction, Columns.of(config))
+
+    @device
+    def merge_pieces(params: Params, part: Part, segment: Segment, lane: int) -> None:
+        along = udivmod(lane, threads_across)[0]
+        options = view_of(params, part, segment, 0, segment.size, along, True).options
+        end = udivmod(segment.begin + segment.size - 1, params.part_length)[0] + 1
+        state: State = identity
+        first = part.number + along
+        run = FIRST_RUN
+        while first < end:
+            of_run = identity
+            for number in range(first, min(first + run * lanes, end), lanes):
+                slot = OWN_PIECE if number == part.number else EARLIER_PIECE
+                of_piece = read_slot(slots_of(part, number), slot, SLOTS_PER_PART)
+                of_run = combine(of_run, of_piece, options)
+            state = combine(state, of_run, options)
+            first += run * lanes
+            run += 1
+        write_slot(slots_of(part, part.number), OWN_WHOLE, reduce(state, options), along == 0)
+
+    return merge_pieces
