@@ -104,7 +104,7 @@ def assert_within_limits(launch, gpu):
     assert 0 < parts < 2**16
     assert block_size in range(32, 1025, 32)
     assert config.registers <= 255
-    assert block_size * config.registers <= 65536
+    assert -(-block_size // 128) * 32 * config.registers <= 16384  # For each of 4 schedulers.
     assert shared_bytes <= gpu.shared_bytes
     assert config.scope != "cluster" or parts <= gpu.max_cluster_size
     assert not pdl or gpu.capability >= (9, 0)
@@ -165,6 +165,30 @@ def test_odd_rows_keep_full_width_accesses(changes):
     config = plan((99, 50257), **changes).launches[0].config
     assert config.vector_size == 4
     assert "scalar" not in config.accesses
+
+
+def test_rows_that_share_a_permuted_bias_run_together():
+    bias = dense_spec((12, 512, 512), "float32", like=(1, 12 * 512, 12))
+    chosen = plan((16, 12, 512, 512), options={"bias": bias})
+    assert chosen.params.kept.shape == (16, 12, 512)  # The batch, the heads, and then the queries.
+    assert chosen.launches[0].config.vector_size == 1
+
+
+def test_attention_of_changing_sizes_compiles_few_kernels():
+    def config(batch, n):
+        options = {"scale": 0.1, "causal": True, "where": dense_spec((batch, 1, 1, n), "bool")}
+        return plan((batch, 12, n, n), dtype="bfloat16", options=options).launches[0].config
+
+    assert len({config(batch, n) for batch in (1, 2, 12) for n in range(8, 1025)}) <= 9
+
+
+def test_a_batch_is_searched_all_at_once_unless_it_must_be_invariant():
+    def storage(rows, **options):
+        chosen = plan((rows, 151936), -1, "bfloat16", "filtered_softmax", {"top_p": 0.5, **options})
+        return chosen.launches[0].config.storage
+
+    assert storage(1) == storage(256, batch_invariant=True) == "registers"
+    assert storage(256) == "streamed"
 
 
 def test_dimensions_merge_in_any_order():

@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike
 from .._problem.option_values import blend_options, filter_options, logit_options, operand
 from .._problem.options import Options
 from .._problem.request import Axis
-from .._runtime.dispatch import call
+from .._runtime.dispatch import call, call_plain
 from .._support.dtypes import Array
 
 
@@ -64,10 +64,18 @@ def softmax(
     Returns:
         An array of `x`'s shape, from `x`'s library and on its device.
     """
+    blends = type(alpha) is not float or type(beta) is not float or alpha != 1.0 or beta
+    if (  # On a small array, the general way would add a tenth to the time.
+        scale is softcap is bias is where is temperature is sinks is None
+        and top_k is top_p is min_p is dtype is out is kernel is device is stream is None
+        and causal is batch_invariant is False
+        and not blends
+    ):
+        return call_plain("softmax", x, axis)
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
-    if type(alpha) is not float or type(beta) is not float or alpha != 1.0 or beta:
+    if blends:
         options |= blend_options(alpha, beta, out)
     name = "softmax"
     if not (top_k is top_p is min_p is None):

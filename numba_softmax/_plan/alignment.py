@@ -31,6 +31,8 @@ def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES)
     inner, *outer = layout.kept + layout.reduced if as_columns else layout.reduced + layout.kept
     is_contiguous = inner.strides[leading] == itemsizes[leading]
     widest = min(VECTOR_BYTES // max(layout.itemsizes), max_vector_size) if is_contiguous else 1
+    if not as_columns and scattered_option(layout) is not None:
+        widest = 1  # Then a warp's loads of it touch the fewest cache lines.
     # A row along one dimension may start anywhere: its head and tail are accessed by elements.
     may_start_anywhere = (
         not as_columns
@@ -56,15 +58,22 @@ def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES)
             return "scalar"
         if offsets(operand, vector_size) == offsets(leading, vector_size):
             return "vector"
-        # A narrower type, such as a mask's, is worth its longer head and tail in a longer row.
-        vector_bytes = vector_size * itemsizes[operand]
-        is_long = inner.size >= table.MIN_VECTORS_FOR_NARROW_SHIFT * vector_size
-        can_shift = vector_bytes == VECTOR_BYTES or (vector_bytes in (4, 8) and is_long)
-        return "shifted" if may_start_anywhere and can_shift else "scalar"
+        fills_vector = vector_size * itemsizes[operand] == VECTOR_BYTES
+        return "shifted" if may_start_anywhere and fills_vector else "scalar"
 
     accesses = tuple(map(access, range(len(itemsizes))))
     has_head_and_tail = "shifted" in accesses or not is_aligned(vector_size)
     return Alignment(vector_size, accesses, has_head_and_tail)
+
+
+def scattered_option(layout: Layout) -> int | None:
+    """Return an option, such as a permuted bias, whose neighbours in memory are in other rows."""
+    for operand in range(layout.operation.out_index + 1, len(layout.dtypes)):
+        along = abs(layout.reduced[0].strides[operand])
+        across = (abs(each.strides[operand]) for each in layout.kept if each.size > 1)
+        if layout.is_per_element(operand) and any(0 < stride < along for stride in across):
+            return operand
+    return None
 
 
 def _align_by_index(layout: Layout) -> Alignment:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from .._problem.layout import VECTOR_BYTES, Dimension, Layout
 from .._support.integers import ceil_div, round_up
 from . import table
-from .alignment import Alignment, align, interleaved_rows
+from .alignment import Alignment, align, interleaved_rows, scattered_option
 from .config import (
     REDUCTION_BUFFERS,
     SEARCH_BUFFERS,
@@ -99,6 +99,8 @@ def vectors_in(part_length: int, vector_length: int, alignment: Alignment, *, in
 
 def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     """Return the plan for `tiling`, or raise a ValueError that names the limit it breaks."""
+    if tiling.storage != "tile" and not tiling.threads_across:
+        layout = _in_order_of_scattered_option(layout)
     layout = _with_rank_of_attention(layout)
     max_vector_size = 1 if tiling.storage == "tile" else tiling.max_vector_size
     alignment = align(layout, as_columns=tiling.threads_across > 0, max_vector_size=max_vector_size)
@@ -169,13 +171,17 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     return Plan(_name(layout, config), _reason(layout, launches), launches, params, scratch_bytes)
 
 
+def resident_warps(registers: int) -> int:
+    """Return how many warps an SM has the registers for."""
+    return SCHEDULERS_PER_SM * (REGISTERS_PER_SM // SCHEDULERS_PER_SM // (WARP * registers))
+
+
 def resident_blocks(gpu: Gpu, block_size: int, registers: int, shared_bytes: int = 0) -> int:
     """Return how many blocks are sure to be running at once, as a grid-wide sync needs."""
     threads_per_sm = 2048 if gpu.capability in ((8, 0), (9, 0), (10, 0)) else 1024
-    warps_per_scheduler = REGISTERS_PER_SM // SCHEDULERS_PER_SM // (WARP * registers)
     return gpu.sm_count * min(
         threads_per_sm // block_size,
-        SCHEDULERS_PER_SM * warps_per_scheduler // (block_size // WARP),
+        resident_warps(registers) // (block_size // WARP),
         (gpu.shared_bytes + RESERVED_SHARED_BYTES) // (shared_bytes + RESERVED_SHARED_BYTES),
         MAX_BLOCKS_PER_SM,
     )
@@ -187,6 +193,15 @@ def can_stage(layout: Layout, accesses: tuple[Access, ...], vector_size: int) ->
         accesses[k] == "vector" and layout.itemsizes[k] * vector_size == VECTOR_BYTES
         for k in range(len(layout.operation.inputs))
     )
+
+
+def _in_order_of_scattered_option(layout: Layout) -> Layout:
+    """Rows that share that option's cache lines get neighbouring numbers, and so run together."""
+    operand = scattered_option(layout)
+    if operand is None:
+        return layout
+    kept = sorted(layout.kept, key=lambda dimension: abs(dimension.strides[operand]))
+    return layout._replace(kept=tuple(kept))
 
 
 def _with_rank_of_attention(layout: Layout) -> Layout:
@@ -243,7 +258,9 @@ def _check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragment
     config = launch.config
     blocks, parts = launch.grid
     threads = launch.block_size
-    if threads % WARP or threads > min(MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM // config.registers):
+    if threads % WARP or threads > min(
+        MAX_THREADS_PER_BLOCK, WARP * resident_warps(config.registers)
+    ):
         raise ValueError(f"a block cannot have {threads} threads of {config.registers} registers")
     if blocks >= 2**31:
         raise ValueError("a grid has fewer than 2**31 blocks")

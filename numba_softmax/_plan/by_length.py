@@ -1,7 +1,7 @@
 """The tiling of a batch-invariant call, and of a search.
 
-Only the row's length and the size of its elements decide it, and so the order of the row's sums.
-Nothing here may look at the number of rows, or at whether the operation stores anything.
+In `by_length`, only the row's length and the size of its elements decide it, and so the order of
+the row's sums. Nothing there may look at the number of rows, or at whether anything is stored.
 """
 
 from .._support.dtypes import SIZES
@@ -17,6 +17,33 @@ def by_length(costs: TilingCosts, kernel: str | None = None) -> Tiling:
     return tiling._replace(registers=table.SEARCH_REGISTERS) if _has_rounds(costs) else tiling
 
 
+def for_search(costs: TilingCosts, kernel: str | None) -> Tiling:
+    """A search waits for one reduction after another, so all rows should be under way at once.
+
+    Where registers cannot hold that many, each row is streamed through a share of the GPU.
+    """
+    tiling = by_length(costs, kernel)
+    if kernel or costs.layout.operation.fusion.batch_invariant:
+        return tiling
+    rows = costs.layout.rows
+    sm_count = costs.gpu.sm_count
+    if costs.layout.operation.picks:  # Each sweep ends in shuffles, so many rows get fewer lanes.
+        are_many = rows > table.FEW_ROWS_PER_SM * sm_count
+        return (_in_warp(costs, table.PICKING_ROW_GROUPS) if are_many else None) or tiling
+    threads = rows * tiling.parts * tiling.threads_per_row
+    all_fit = threads <= table.SEARCH_THREADS_PER_SM * sm_count
+    if tiling.storage == "registers" and (tiling.parts == 1 or all_fit):
+        return tiling
+
+    most = min(table.SEARCH_BLOCKS_PER_SM * sm_count / rows, costs.gpu.max_cluster_size)
+    parts = max(size for size in table.SEARCH_CLUSTER_SIZES if size <= max(most, 1))
+    vectors = max(tiling.vectors // 2, 1)
+    block_size = costs.threads(vectors * table.MIN_SEARCH_FRAGMENTS, parts)
+    return costs.in_blocks(
+        "streamed", min(block_size, table.ONLINE_BLOCK_SIZE), vectors, parts=parts
+    )
+
+
 def _has_rounds(costs: TilingCosts) -> bool:
     """Whether it is a search whose number of sweeps depends on the data."""
     return costs.layout.operation.searches and not costs.layout.operation.picks
@@ -24,11 +51,13 @@ def _has_rounds(costs: TilingCosts) -> bool:
 
 def _tiling(costs: TilingCosts, kernel: str | None) -> Tiling:
     itemsize = SIZES[costs.layout.acc_dtype]
-    numbers_per_vector = costs.layout.operation.sizes.element * costs.vector_size
-    vectors = max(table.FRAGMENT_ELEMENTS[itemsize] // numbers_per_vector, 1)
-    sizes = [size for size in table.CLUSTER_SIZES if size <= costs.gpu.max_cluster_size]
+    vectors = _vectors(costs)
+    groups = table.ROW_GROUPS[itemsize]
+    if _has_rounds(costs):  # All of a warp's lanes must take part in each shuffle.
+        groups = tuple((WARP, elements) for elements in table.SEARCH_WARP_ELEMENTS)
+    sizes = costs.cluster_sizes
     match kernel:
-        case None | "warp" if in_warp := _in_warp(costs, vectors):
+        case None | "warp" if in_warp := _in_warp(costs, groups):
             return in_warp
         case "warp":
             raise ValueError(
@@ -52,13 +81,15 @@ def _tiling(costs: TilingCosts, kernel: str | None) -> Tiling:
     return _streamed(costs, vectors, parts)
 
 
-def _in_warp(costs: TilingCosts, max_vectors: int) -> Tiling | None:
-    groups = table.ROW_GROUPS[SIZES[costs.layout.acc_dtype]]
-    if _has_rounds(costs):  # All of a warp's lanes must take part in each shuffle.
-        groups = tuple((WARP, elements) for elements in table.SEARCH_WARP_ELEMENTS)
+def _vectors(costs: TilingCosts) -> int:
+    numbers_per_vector = costs.layout.operation.sizes.element * costs.vector_size
+    return max(table.FRAGMENT_ELEMENTS[SIZES[costs.layout.acc_dtype]] // numbers_per_vector, 1)
+
+
+def _in_warp(costs: TilingCosts, groups: table.Groups) -> Tiling | None:
     for threads, elements in groups:
         vectors = elements // costs.vector_size
-        if threads * elements >= costs.layout.length and vectors <= max_vectors:
+        if threads * elements >= costs.layout.length and vectors <= _vectors(costs):
             return costs.in_warps(threads, vectors, table.WARP_BLOCK_SIZE)
     return None
 

@@ -8,7 +8,7 @@ from .._support.dtypes import SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
 from .alignment import Alignment, align
-from .build import REGISTERS_PER_SM, Gpu, Sync, Tiling, can_stage, part_length_of, vectors_in
+from .build import Gpu, Sync, Tiling, can_stage, part_length_of, resident_warps, vectors_in
 from .config import REDUCTION_BUFFERS, SHARED_HEADER, WARP, Storage, slot_bytes
 
 
@@ -55,6 +55,14 @@ class TilingCosts:
         return self.bytes_per_sm <= table.SMALL_BYTES
 
     @property
+    def is_modest(self) -> bool:
+        return self.bytes_per_sm <= table.MODEST_BYTES
+
+    @property
+    def cluster_sizes(self) -> list[int]:
+        return [size for size in table.CLUSTER_SIZES if size <= self.gpu.max_cluster_size]
+
+    @property
     def groups(self) -> int:
         inner = self.layout.kept[0].size
         rows_per_group = self.threads_across * self.vector_size or 1
@@ -68,6 +76,21 @@ class TilingCosts:
     def slot_bytes(self) -> int:
         rows = self.threads_across * self.vector_size or 1
         return slot_bytes(self.layout.operation, self.layout.acc_dtype, rows)
+
+    def fragment_vectors(self, *, halved: bool = False) -> int:
+        """Return how many vectors a fragment should have."""
+        if self.threads_across and self.vector_size == 1:
+            elements = table.SCALAR_COLUMN_ELEMENTS[self.itemsize]
+        elif self.per_row:
+            elements = table.READ_ONLY_FRAGMENT_ELEMENTS[self.itemsize]
+        else:
+            elements = table.FRAGMENT_ELEMENTS[self.itemsize]
+        numbers_per_vector = self.layout.operation.sizes.element * self.vector_size
+        return max(elements // (numbers_per_vector * (2 if halved else 1)), 1)
+
+    def staging_room(self, blocks_per_sm: int) -> int:
+        """Return the bytes that each block can stage."""
+        return self.gpu.shared_bytes // blocks_per_sm - table.REDUCTION_BYTES
 
     def part_vectors(self, parts: int = 1, *, in_warp: bool = False) -> int:
         """Return the vectors along one part of a row."""
@@ -92,7 +115,7 @@ class TilingCosts:
 
     def max_threads(self, vectors: int) -> int:
         """Return the largest block that an SM has the registers and the reduction buffers for."""
-        with_registers = REGISTERS_PER_SM // self.registers(vectors) // WARP
+        with_registers = resident_warps(self.registers(vectors))
         bytes_per_warp = REDUCTION_BUFFERS * self.slot_bytes
         with_slots = (self.gpu.shared_bytes - SHARED_HEADER) // bytes_per_warp
         return min(with_registers, with_slots) * WARP
@@ -131,6 +154,20 @@ class TilingCosts:
         """Return a tiling with blocks just large enough to hold their parts."""
         block_size = self.threads(vectors, parts)
         return self.in_blocks("registers", block_size, vectors, parts=parts, sync=sync)
+
+    def in_one_block(self, max_block_size: int, *, halved: bool = False) -> Tiling | None:
+        """Return the same for a single block, if it is no larger than this."""
+        vectors = self.fragment_vectors(halved=halved)
+        fits = self.threads(vectors) <= min(max_block_size, self.max_threads(vectors))
+        return self.in_registers(vectors) if fits else None
+
+    def staged(self, parts: int, *, is_large: bool) -> Tiling:
+        """Return a tiling with each part whole in its block's shared memory."""
+        block_size = table.LARGE_STAGED_BLOCK_SIZE if is_large else table.STAGED_BLOCK_SIZE
+        vectors = min(self.fragment_vectors(), table.MAX_STAGED_VECTORS)
+        return self.in_blocks(
+            "shared", block_size, vectors, parts=parts, registers=table.DEFAULT_REGISTERS
+        )
 
     @property
     def _across(self) -> int:

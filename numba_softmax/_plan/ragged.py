@@ -18,13 +18,15 @@ def record_bytes(config: KernelConfig) -> int:
     return round_up(DIRECTORY_BYTES + SLOTS_PER_PART * config.slot_bytes, VECTOR_BYTES)
 
 
-def for_short_segments(config: KernelConfig) -> KernelConfig:
-    """Return the tiling within the same kernel in which a few lanes hold a segment in registers."""
-    return config._replace(
-        storage="registers",
-        vectors=min(table.SHORT_SEGMENT_ELEMENTS, config.vectors),
-        lanes_per_row=max(config.lanes_per_row // table.SHORT_SEGMENTS_PER_WARP, 1),
-    )
+def for_few_lanes(config: KernelConfig) -> tuple[KernelConfig, KernelConfig]:
+    """Return the tilings, within the same kernel, of tiny and of short segments."""
+
+    def in_registers(lanes: int, elements: int) -> KernelConfig:
+        vectors = min(elements, config.vectors)
+        return config._replace(storage="registers", lanes_per_row=lanes, vectors=vectors)
+
+    lanes = max(config.lanes_per_row // table.SHORT_SEGMENTS_PER_WARP, 1)
+    return in_registers(1, table.TINY_SEGMENT), in_registers(lanes, table.SHORT_SEGMENT_ELEMENTS)
 
 
 def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:

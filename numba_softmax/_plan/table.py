@@ -9,11 +9,13 @@ from math import inf
 KIB = 2**10
 MIB = 2**20
 Groups = tuple[tuple[int, int], ...]
+Widths = tuple[int, int]
 
 # ---- Any kernel
 
 # Elements of one input in a fragment. float64's exponential needs many registers of its own.
 FRAGMENT_ELEMENTS = {2: 32, 4: 32, 8: 8}
+READ_ONLY_FRAGMENT_ELEMENTS = {2: 32, 4: 32, 8: 16}  # No exponential is kept for a store.
 # Pairs of the most registers in a fragment and a thread's register limit; the first that fits is
 # taken. About half is left for addresses and arithmetic.
 REGISTER_LIMITS = ((36, 64), (40, 80), (72, 128), (inf, 255))
@@ -21,10 +23,11 @@ DEFAULT_REGISTERS = 64
 # A row that starts inside a vector gets a head and a tail if it has this many vectors. A shorter
 # one gets narrower vectors.
 MIN_VECTORS_FOR_HEAD = 4
-MIN_VECTORS_FOR_NARROW_SHIFT = 16  # From here, an unaligned mask is not loaded by elements.
 # An array with at most this many bytes for each SM is done in one wave, so latency counts: it gets
 # twice the threads, with half the fragment.
 SMALL_BYTES = 32 * KIB
+# Up to this many, it is done in a few waves, and gains from staying in registers.
+MODEST_BYTES = 128 * KIB
 # Shared memory that is left for the reduction buffers, beside a staged row.
 REDUCTION_BYTES = 12 * KIB
 
@@ -34,16 +37,17 @@ REDUCTION_BYTES = 12 * KIB
 ROW_GROUPS = {
     2: ((1, 8), (2, 8), (2, 16), (4, 16), (8, 16), (8, 24), (16, 16), (16, 24), (32, 16), (32, 32)),
     4: ((1, 4), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16), (32, 16), (32, 32)),
-    8: ((1, 2), (1, 4), (1, 8), (2, 6), (2, 8), (4, 8), (8, 8), (16, 8), (32, 8)),
+    8: ((1, 2), (2, 2), (2, 4), (4, 4), (8, 4), (8, 8), (16, 8), (32, 8)),
 }
 WARP_BLOCK_SIZE = 128
-ONE_VECTOR_BLOCK_SIZE = 256  # Where a thread holds just one vector.
+ONE_VECTOR_BLOCK_SIZE = 256  # Where a thread holds just one vector's bytes.
 LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a block to itself.
 SEARCH_WARP_ELEMENTS = (4, 8, 32)  # For each lane, where a search needs the whole warp.
+PICKING_ROW_GROUPS = ((1, 4), (1, 8), (1, 16), *((2**n, 32) for n in range(6)))  # For top-k.
 FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, a multiple of this.
 
-# These two are reasoned, and not tuned. With at most this many rows for each SM, two for each of
-# its schedulers, every row gets a whole warp. The idle lanes then keep no other row waiting.
+# With at most this many rows for each SM, two for each of its schedulers, every row gets a whole
+# warp. The idle lanes then keep no other row waiting.
 FEW_ROWS_PER_SM = 8
 FEW_ATTENTION_ROWS_PER_SM = 256  # With `scale` or `causal`, where the length keeps changing.
 FEW_ROWS_SCALARS = 4  # Elements for each lane, up to which such a row does without vectors.
@@ -53,30 +57,34 @@ FEW_ROWS_SCALARS = 4  # Elements for each lane, up to which such a row does with
 # As ROW_GROUPS, for rows and for interleaved columns.
 TILE_GROUPS: Groups = ((1, 2), (1, 3), (1, 4), (1, 6), (1, 8), (1, 12), (1, 16), (1, 24), (2, 16))
 TILE_GROUPS += ((2, 24), (4, 16))
-COLUMN_TILE_GROUPS = (*TILE_GROUPS, (4, 32), (8, 32))
-TILE_BLOCK_SIZE = {2: 64, 4: 128, 8: 64}
-TILE_BYTES = {2: 8 * KIB, 4: 4 * KIB, 8: 4 * KIB}
+COLUMN_TILE_GROUPS = (*TILE_GROUPS, (8, 16), (8, 32))
+# A block's size and its tile's bytes: for a large array, and for a modest one of any type.
+TILES = {2: (64, 8 * KIB), 4: (128, 4 * KIB), 8: (64, 4 * KIB)}
+MODEST_TILE = (128, 4 * KIB)
 MAX_TILE_FRAGMENT_REGISTERS = 32
-MAX_INTERLEAVED_ELEMENTS = 2048  # In the rows that have to share a tile.
+MAX_INTERLEAVED_ELEMENTS = 4096  # In the rows that have to share a tile.
+MAX_TILE_LENGTH_WITH_VECTORS = {2: 48, 4: 64, 8: 0}  # Of rows that could have a head and a tail.
+MAX_UNTILED_READ_BYTES = 32  # In a row, where nothing is stored.
 
 # ---- The block and cluster kernels, with the row in registers
 
 # The largest block that holds a row alone: where a cluster could take it,
 MAX_BLOCK_SIZE = {2: 512, 4: 256, 8: 512}
-MAX_LONE_BLOCK_SIZE = 512  # where there are none or the array is small,
-MAX_READ_ONLY_BLOCK_SIZE = 128  # and where nothing is stored, so that streaming costs no more.
+MAX_LONE_BLOCK_SIZE = 512  # where there are none, or the array is small, or modest and only read,
+MAX_READ_ONLY_BLOCK_SIZE = 256  # and where it is large and only read. Streaming costs no more.
 CLUSTER_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)
 CLUSTER_BLOCK_SIZE = {2: 256, 4: 128, 8: 256}  # The aim.
 MAX_CLUSTER_BLOCK_SIZE = 416
 # For a small array. Only a few of the largest clusters find an SM for each of their blocks.
 MAX_SMALL_BLOCK_SIZE = 640
 MAX_SMALL_CLUSTER_SIZE = 8
-MAX_LARGEST_CLUSTERS = 4
+MAX_LARGEST_CLUSTERS = 7
 
 # ---- The same kernels, with the row staged in shared memory
 
-# From this many bytes for each SM, halves are better off packed there than widened in registers.
-PACKED_BYTES = 128 * KIB
+# In a large array, halves are better off packed there than widened in registers. So is float64, of
+# which a thread's registers hold too few to pay for its share of the reduction.
+STAGED_ITEMSIZES = (2, 8)
 STAGED_BYTES = 32 * KIB  # The aim for each block,
 STAGED_SLACK = 1.05  # which may be passed by this factor before the cluster grows,
 STAGED_BLOCK_SIZE = 128
@@ -90,10 +98,16 @@ MIN_CLUSTER_STAGED_SHARE = 0.3
 # ---- The online kernel
 
 ONLINE_BLOCK_SIZE = 512
-ONLINE_ROWS_PER_SM = 4  # With fewer, rows are split over several blocks.
-# Where nothing is stored: pairs of the most threads that it would take to hold the whole row, and a
-# block's size. The first that fits is taken.
+ONLINE_ROWS_PER_SM = 4  # With fewer, rows are split over several blocks,
+READ_ONLY_ROWS_PER_SM = 1.5  # or with fewer than this where nothing is stored.
+FEW_READ_ONLY_BLOCK_SIZE = 256  # Between those two counts.
+# Above both: pairs of the most threads that it would take to hold the whole row, and a block's
+# size. The first that fits is taken.
 READ_ONLY_BLOCK_SIZES = ((512, 64), (2048, 128), (inf, 256))
+# Split rows are streamed through the largest clusters if those make this many blocks for each SM,
+# with this many fragments for each thread.
+STREAMED_CLUSTER_BLOCKS_PER_SM = 2.5
+MIN_CLUSTER_FRAGMENTS = 4
 FIRST_RUN = 16  # Fragments in the first of the runs that the first pass combines.
 
 # ---- The cooperative kernel
@@ -108,14 +122,19 @@ MIN_GRID_STAGED_SHARE = 0.1
 MAX_GRID_STAGED_ACROSS = 2
 GRID_STAGED_REGISTERS = 128
 TWO_LAUNCH_BLOCK_SIZE = 256
-TWO_LAUNCH_BLOCKS_PER_SM = 2
+TWO_LAUNCH_BLOCKS_PER_SM = 2  # Large columns get as many as fit.
 TWO_LAUNCH_WAVES = 4  # Where one wave would leave too much of the GPU idle.
-TWO_LAUNCH_COLUMN_REGISTERS = 128
+SCALAR_TWO_LAUNCH_BLOCK_SIZE = 512  # For columns that allow no vectors.
+SCALAR_TWO_LAUNCH_VECTORS = 16
 
-# ---- The search kernel. This is from the compiler's report, and not from a timing.
+# ---- The search kernel, from `python -m benchmarks.sampling`
 
 SEARCH_REGISTERS = 96  # The fewest with which a sampler with every filter spills none.
-NOTED_FRAGMENTS = 64  # A thread keeps the maxima of this many of a streamed row.
+SEARCH_THREADS_PER_SM = 640  # Rows that take more to stay in clusters' registers are streamed,
+SEARCH_BLOCKS_PER_SM = 1.5  # in the largest cluster that makes at most this many blocks.
+SEARCH_CLUSTER_SIZES = (1, 2, 6, 16)  # Those of 4 and 8 were slower than their neighbours.
+MIN_SEARCH_FRAGMENTS = 8  # For each thread of a streamed row,
+NOTED_FRAGMENTS = 64  # and the most whose maxima it keeps.
 
 # ---- The ragged kernel, from `python -m benchmarks.ragged`
 
@@ -123,9 +142,10 @@ SPANS_PER_PART = 8  # The warps in a block.
 # A span's elements for each lane: the fewest that give each SM this many blocks, within bounds.
 RAGGED_BLOCKS_PER_SM = 4
 MIN_SPAN_PER_LANE = 4
-MAX_SPAN_PER_LANE = 32
+MAX_SPAN_PER_LANE = 64
 RAGGED_FRAGMENT_REGISTERS = 16
 RAGGED_REGISTERS = 64
+TINY_SEGMENT = 4  # The most elements that a single lane takes.
 SHORT_SEGMENTS_PER_WARP = 8  # Side by side,
 SHORT_SEGMENT_ELEMENTS = 8  # with this many elements for each lane.
 
@@ -134,44 +154,31 @@ SHORT_SEGMENT_ELEMENTS = 8  # with this many elements for each lane.
 # Each column of a vector has its own state, and more of those would crowd out the fragment.
 MAX_COLUMN_VECTOR_SIZE = 4
 COLUMN_REGISTERS = 8  # For those states, and for strides.
-SCALAR_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 8}  # In a fragment. Each has an address of its own.
-# The threads across are halved, down to MIN_TRIMMED_ACROSS, while the width that whole groups pad
-# the array to is over this factor times its own.
+SCALAR_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 16}  # In a fragment. Each has an address of its own.
+# A group is halved while the width that whole groups pad the array to is over this factor times
+# its own, but not below these bytes.
 MAX_COLUMN_PADDING = 1.25
-MIN_TRIMMED_ACROSS = 8
+UNTRIMMED_WIDTH = 128
+READ_ONLY_UNTRIMMED_WIDTH = 32
 MAX_COLUMN_SLOT_BYTES = 2 * KIB  # For one state of each of a group's columns.
-# Within a warp: threads along a column, and vectors for each.
-COLUMN_GROUPS = ((1, 2), (1, 4), (1, 8), (2, 6), (2, 8), (4, 6), (4, 8), (8, 8), (16, 8), (32, 8))
-SCALAR_COLUMN_GROUPS = (
-    (1, 2),
-    (1, 4),
-    (1, 8),
-    (1, 16),
-    (1, 24),
-    (2, 16),
-    (4, 16),
-    (8, 16),
-    (8, 32),
-)
-COALESCED_ACROSS = 8  # The fewest threads across whose accesses are well coalesced.
-SCALAR_COALESCED_ACROSS = 16
-MAX_COLUMN_FRAGMENT_REGISTERS = 64
+# The narrowest and the widest group at each level, in bytes. "Large" is for a large array's stores.
+WARP_WIDTHS = (64, 512)
+LARGE_WARP_WIDTHS = (128, 512)
+BLOCK_WIDTHS = (64, 128)
+LARGE_BLOCK_WIDTHS = (256, 256)
+MODEST_CLUSTER_WIDTHS = (32, 64)
+LARGE_CLUSTER_WIDTHS = (64, 256)
+STAGED_WIDTHS = (64, 256)
+STREAMED_WIDTHS = (256, 256)
+COLUMN_WARP_VECTORS = (2, 4, 6, 8, 16, 32)
+COLUMN_WARP_REGISTERS = 16  # The aim for a fragment that is stored,
+SMALL_COLUMN_WARP_REGISTERS = 8  # and in a small array.
 SCALAR_COLUMN_WARP_BLOCK_SIZE = 256
-# In one block's registers: threads across, to try in turn.
-COLUMN_BLOCK_ACROSS = {2: (16,), 4: (16, 8), 8: (16, 8)}
-SCALAR_COLUMN_BLOCK_ACROSS = (32,)
 MAX_COLUMN_BLOCK_SIZE = 256
-# In a cluster: threads across, and the most blocks.
-COLUMN_CLUSTERS = {
-    2: ((8, 16), (4, 16)),
-    4: ((16, 4), (8, 16), (4, 16)),
-    8: ((16, 4), (8, 16), (4, 16)),
-}
-SCALAR_COLUMN_CLUSTERS = ((32, 16), (16, 16))
-COLUMN_STAGED_BYTES = {2: 32 * KIB, 4: 64 * KIB, 8: 64 * KIB}
-MAX_COLUMN_STAGED_BYTES = 64 * KIB
-STREAMED_ACROSS = 16
-SCALAR_STREAMED_ACROSS = 32
+MIN_LONE_BLOCKS_PER_SM = 0.5  # With fewer of the larger blocks, clusters use the GPU better.
+COLUMN_CLUSTER_BLOCK_SIZES = (256, 416)  # The largest, to try in turn.
+COLUMN_STAGED_BYTES = 64 * KIB  # The aim for each block,
+MAX_COLUMN_STAGED_BYTES = 96 * KIB  # and the most.
 WIDE_ACROSS = 4  # From this many threads across, a block uses the reductions for wide groups.
 
 # ---- PyTorch's own operators, from `python -m benchmarks.calls` on an H100

@@ -18,6 +18,20 @@ from . import device as on_device
 from . import host as on_host
 
 
+def _is_traced() -> bool:
+    """Whether `torch.compile` is tracing the caller."""
+    return sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def call_plain(name: str, x: Array, axis: object) -> Array:
+    """`call` with every other argument at its default, in less time for an array on a GPU."""
+    if type(axis) is int and not ("torch._dynamo" in sys.modules and _is_traced()):
+        library = gpu_library(x)
+        if library and not library.is_exported:
+            return on_device.run_plain(name, axis, library, x)[0]
+    return call(name, (x, None), axis, {})[0]
+
+
 def call(
     name: str,
     arrays: tuple[Array, ...],
@@ -44,8 +58,7 @@ def call(
 
     The other arguments are as the user gave them, and are checked here.
     """
-    if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-        # `torch.compile` is tracing the caller, and must not follow it any further.
+    if "torch._dynamo" in sys.modules and _is_traced():  # It must not follow the call any further.
         keywords = {"dtype": dtype, "kernel": kernel, "device": device, "stream": stream}
         keywords |= {"keepdims": keepdims, "row_outputs": row_outputs, "mode": mode}
         keywords |= {"reduction": reduction, "is_first_step": is_first_step}

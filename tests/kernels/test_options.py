@@ -42,6 +42,12 @@ def test_all_at_once_on_odd_misaligned_rows(target, function, dtype):
     target.check(function, misaligned(logits((2, 2, 203), dtype), 1), **options)
 
 
+@pytest.mark.exhaustive
+def test_a_bias_whose_heads_are_innermost_in_memory(target):
+    bias = logits((3, 70, 2), seed=1).transpose(2, 0, 1)
+    target.check("softmax", logits((2, 2, 3, 70)), bias=bias, causal=True)
+
+
 def test_a_wide_bias_on_halves(target):
     target.check("softmax", logits((2, 64), np.float16), bias=logits(64, np.float64, seed=1))
 

@@ -1,20 +1,21 @@
 """Segments: the ragged groups of `segment_softmax`. Blocks share out elements, and not segments.
 
-Each block takes one part of the axis, and each of its warps one *span* of that. A warp owns the
-segments that start in its span:
+Each block takes one part of the axis, and owns the segments that start in it. A part is cut into
+equal *spans*, as many as the block has warps:
 
     parts      | block 0                           | block 1
-    spans      | warp 0          | warp 1          | warp 0          | warp 1
+    spans      |                 |                 |                 |
     segments   |a |b|c    |d                   |e|f                                   |g
 
 A segment is a row like any other, and gets as many threads as suit its size:
 
-    up to a few dozen elements   a few lanes, with several segments side by side in the warp
-    up to a span                 the whole warp
+    tiny, like `b`               one lane, with 32 segments side by side in the warp
+    short, up to a few dozen     a few lanes
+    up to a span                 a whole warp
     up to a part, like `d`       the whole block
-    longer, like `f`             every block whose part it covers
+    long, like `f`               every block whose part it covers
 
-Two earlier launches, in `long_segments.py`, find each span's segments and reduce the long ones. So
+Two earlier launches, in `long_segments.py`, find each part's segments and reduce the long ones. So
 no block waits for another, and the order of every sum is fixed.
 
 Where neighbours in memory belong to different rows, a warp takes several rows side by side, as in
@@ -23,7 +24,7 @@ Where neighbours in memory belong to different rows, a warp takes several rows s
 
 from ..._operations.interface import Function
 from ..._plan.config import WARP, KernelConfig, Params
-from ..._plan.ragged import for_short_segments
+from ..._plan.ragged import for_few_lanes
 from ..._plan.table import SPANS_PER_PART
 from ..._support.dtypes import DTYPES
 from ..arch import cuda, device, pdl_sync, udivmod
@@ -54,10 +55,10 @@ def ragged_kernel(config: KernelConfig) -> Function:
     @cuda.jit
     def kernel(params: Params) -> None:
         wait_for_previous_kernel()
-        span, lane = udivmod(cuda.threadIdx.x, WARP)
+        warp, lane = udivmod(cuda.threadIdx.x, WARP)
         part = find_part(params, cuda.blockIdx.x, lane)
         do_block_segments(params, part, lane)
-        do_warp_segments(params, part, span, lane)
+        do_warp_segments(params, part, warp, lane)
 
     return kernel
 
@@ -96,7 +97,7 @@ def _block_segments(config: KernelConfig) -> Function:
         reductions = 0
         while waiting:
             segment = find_segment(params, first_segment_at(part, cuda.ffs(waiting) - 1) - 1, True)
-            waiting &= waiting - 1
+            waiting = _without_lowest(waiting)
             is_long = segment.size > params.part_length
             begin, end = piece_of(segment, part) if is_long else (0, segment.size)
             view = view_of(params, part, segment, begin, end, thread, True)
@@ -112,41 +113,65 @@ def _block_segments(config: KernelConfig) -> Function:
 
 
 def _warp_segments(config: KernelConfig) -> Function:
-    """Return the function for the segments that a warp owns, and that are at most a span long."""
+    """Return the function for the part's other segments. The warps take batches of them in turn.
+
+    A batch has a segment for each lane along the axis, and ballots sort those by their sizes.
+    """
     threads_across = config.threads_across
-    short_config = for_short_segments(config)
-    short_lanes = short_config.lanes_per_row
-    max_short_size = short_lanes * short_config.vectors
-    at_once = config.lanes_per_row // short_lanes
+    batch = config.lanes_per_row
+    tiny_config, short_config = for_few_lanes(config)
+    max_tiny_size = tiny_config.vectors
+    max_short_size = short_config.lanes_per_row * short_config.vectors
+    short_at_once = batch // short_config.lanes_per_row
     first_segment_at = directory_reader(config)
     find_segment = segment_finder(config)
-    do_in_few_lanes = _segment_in_lanes(short_config)
-    do_in_whole_warp = _segment_in_lanes(config)
+    do_tiny = _segment_in_lanes(tiny_config)
+    do_short = _chosen_segments(short_config, batch)
+    do_in_whole_warp = _chosen_segments(config, batch)
 
     @device
-    def do_warp_segments(params: Params, part: Part, span: int, lane: int) -> None:
+    def do_warp_segments(params: Params, part: Part, warp: int, lane: int) -> None:
         span_length = udivmod(params.part_length, SPANS_PER_PART)[0]
         along, across = udivmod(lane, threads_across)
-        place, thread = udivmod(along, short_lanes)
-        first = first_segment_at(part, span)
-        end = first_segment_at(part, span + 1)
-        following = find_segment(params, first + place, first + place < end)
+        first = first_segment_at(part, 0) + warp * batch
+        end = first_segment_at(part, SPANS_PER_PART)
         while first < end:
-            segment = following
-            number = segment.number + at_once
-            following = find_segment(params, number, number < end)  # It loads in the meantime.
+            segment = find_segment(params, first + along, first + along < end)
             is_for_warp = (segment.number < end) & (segment.size <= span_length)
-            is_short = segment.size <= max_short_size
-            do_in_few_lanes(params, part, segment, thread, is_for_warp & is_short)
-
-            waiting = _lanes_where(is_for_warp & (not is_short) & (thread == 0) & (across == 0))
-            while waiting:
-                number = first + udivmod(cuda.ffs(waiting) - 1, short_lanes * threads_across)[0]
-                waiting &= waiting - 1
-                do_in_whole_warp(params, part, find_segment(params, number, True), along, True)
-            first += at_once
+            is_tiny = is_for_warp & (segment.size <= max_tiny_size)
+            waiting = _lanes_where(is_for_warp & (across == 0))
+            short = _lanes_where(segment.size <= max_short_size)
+            tiny = _lanes_where(is_tiny & (across == 0))
+            if cuda.popc(tiny) >= short_at_once:  # Fewer just go along with the short ones.
+                do_tiny(params, part, segment, 0, is_tiny)
+                waiting &= ~tiny
+            do_short(params, part, first, waiting & short, along)
+            do_in_whole_warp(params, part, first, waiting & ~short, along)
+            first += SPANS_PER_PART * batch
 
     return do_warp_segments
+
+
+def _chosen_segments(config: KernelConfig, batch: int) -> Function:
+    """Return the function that does the segments of a batch whose lanes' bits are in `waiting`."""
+    threads_across = config.threads_across
+    lanes = config.lanes_per_row
+    at_once = batch // lanes
+    find_segment = segment_finder(config)
+    do_segment = _segment_in_lanes(config)
+
+    @device
+    def do_chosen(params: Params, part: Part, first: int, waiting: int, along: int) -> None:
+        own_place, thread = udivmod(along, lanes)
+        while waiting:
+            own = waiting  # Its lowest bit will be that of this lane's segment.
+            for place in range(at_once):
+                own = waiting if place == own_place else own
+                waiting = _without_lowest(waiting)
+            number = first + udivmod(max(cuda.ffs(own) - 1, 0), threads_across)[0]
+            do_segment(params, part, find_segment(params, number, own != 0), thread, own != 0)
+
+    return do_chosen
 
 
 def _segment_in_lanes(config: KernelConfig) -> Function:
@@ -171,5 +196,10 @@ def _segment_in_lanes(config: KernelConfig) -> Function:
 
 @device
 def _lanes_where(condition: bool) -> int:
-    """Return a bit for each lane of the warp, with no sign."""
-    return cuda.ballot_sync(FULL_MASK, condition) & FULL_MASK
+    """Return a bit for each lane of the warp."""
+    return cuda.ballot_sync(FULL_MASK, condition) & FULL_MASK  # That clears the sign's extension.
+
+
+@device
+def _without_lowest(bits: int) -> int:
+    return bits & (bits - 1)

@@ -58,8 +58,7 @@ def reader(
 ) -> Function:
     """Return `read(address, predicate)`: `count` elements as `acc_dtype`, or else `padding`.
 
-    A shifted read takes any address. It loads the two aligned vectors that the address falls in,
-    which have 4, 8 or 16 bytes.
+    A shifted read takes any address. It loads the two aligned vectors that the address falls in.
     """
     size = count * SIZES[dtype]
     paddings = np.full(max(count, 4), padding if dtype in FLOATS else 0, DTYPES[dtype])
@@ -69,7 +68,7 @@ def reader(
     def read(builder: IRBuilder, address: Value, predicate: Value) -> list[Value]:
         words = _constant_words(paddings.tobytes()[: max(size, 4)])
         if shifted:
-            words = _load_shifted(builder, space, size, address, predicate, words, SIZES[dtype])
+            words = _load_shifted(builder, space, address, predicate, words, SIZES[dtype])
         else:
             words = _load(builder, space, size, address, predicate, words)
         values = unpack(builder, words, dtype, count, real)
@@ -216,25 +215,24 @@ def _store(
 def _load_shifted(
     builder: IRBuilder,
     space: str,
-    size: int,
     address: Value,
     predicate: Value,
     padding: list[Value],
     itemsize: int,
 ) -> list[Value]:
-    aligned = builder.and_(address, I64(-size))
-    words = _load(builder, space, size, aligned, predicate, padding)
-    words += _load(builder, space, size, builder.add(aligned, I64(size)), predicate, padding)
+    aligned = builder.and_(address, I64(-VECTOR_BYTES))
+    words = _load(builder, space, 2 * VECTOR_BYTES, aligned, predicate, padding * 2)
     for step in (2, 1):  # Drop two words, then one, as the address's bits say.
-        if itemsize <= 4 * step < size:
+        if itemsize <= 4 * step:
             drop = builder.trunc(builder.lshr(address, I64(step + 1)), I1)
             words = [builder.select(drop, b, a) for a, b in zip(words, words[step:], strict=False)]
     if itemsize < 4:  # A funnel shift drops the last few bytes.
         bits = builder.shl(builder.trunc(address, I32), I32(3))
         text = "shf.r.wrap.b32 $0, $1, $2, $3;"
-        pairs = (words[i : i + 2] for i in range(size // 4))
-        words = [ptx(builder, text, *pair, bits, gives=I32, pure=True) for pair in pairs]
-    return words[: size // 4]
+        words = [
+            ptx(builder, text, *words[i : i + 2], bits, gives=I32, pure=True) for i in range(4)
+        ]
+    return words[:4]
 
 
 def _pointer(builder: IRBuilder, space: str, address: Value, offset: int) -> Value:

@@ -4,6 +4,7 @@ import numpy as np
 
 from ...._operations.interface import Function, Real, State
 from ...._plan.config import Capability, state_bytes
+from ...._problem.layout import VECTOR_BYTES
 from ...._support.dtypes import DTYPES, SIZES
 from .machine import current
 from .tuples import cast_like
@@ -22,17 +23,16 @@ def reader(
     space: str, dtype: str, count: int, acc_dtype: str, padding: float = 0.0, shifted: bool = False
 ) -> Function:
     paddings = (DTYPES[acc_dtype].type(padding),) * count
-    size = count * SIZES[dtype]
 
     def read(address: int, predicate: bool) -> tuple[Real, ...]:
         if not predicate:
             return paddings
         if shifted:
-            skip = address % size
-            both = [current.bytes_at(space, address - skip + at, size) for at in (0, size)]
-            data = np.concatenate(both)[skip : skip + size]
+            skip = address % VECTOR_BYTES
+            both = current.bytes_at(space, address - skip, 2 * VECTOR_BYTES)
+            data = both[skip : skip + VECTOR_BYTES]
         else:
-            data = current.bytes_at(space, address, size)
+            data = current.bytes_at(space, address, count * SIZES[dtype])
         return tuple(data.view(DTYPES[dtype]).astype(acc_dtype))
 
     return read

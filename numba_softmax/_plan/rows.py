@@ -1,0 +1,134 @@
+"""The rules that pick a tiling for rows that stay on the chip."""
+
+from dataclasses import replace
+
+from .._problem.layout import VECTOR_BYTES
+from . import table
+from .alignment import align, interleaved_rows
+from .build import Tiling
+from .config import WARP
+from .costs import TilingCosts
+
+
+def in_tile(costs: TilingCosts) -> Tiling | None:
+    """Short rows, or a few interleaved columns, that cannot be cut into whole 16-byte vectors."""
+    layout = costs.layout
+    if not 0 < interleaved_rows(layout) * layout.length <= table.MAX_INTERLEAVED_ELEMENTS:
+        return None
+    if not _tile_pays(costs):
+        return None
+    block_size, tile_bytes = table.MODEST_TILE if costs.is_modest else table.TILES[costs.itemsize]
+    tile_bytes = 0 if costs.is_small else tile_bytes  # Then each thread has just one row.
+    for threads, elements in table.COLUMN_TILE_GROUPS if layout.is_columns else table.TILE_GROUPS:
+        fits = elements * costs.element_registers <= table.MAX_TILE_FRAGMENT_REGISTERS
+        if threads * elements >= layout.length and fits:
+            return Tiling(
+                "tile", threads, elements, block_size=block_size, staging_bytes=tile_bytes
+            )
+    return None
+
+
+def _tile_pays(costs: TilingCosts) -> bool:
+    """It mends partial stores above all. For loads, the L1 cache does much the same."""
+    layout = costs.layout
+    alignment = align(layout, as_columns=layout.is_columns)
+    fills_vector = alignment.vector_size * max(layout.itemsizes) == VECTOR_BYTES
+    if layout.is_columns:
+        fills_warp = layout.kept[0].size >= WARP
+        return not fills_vector and not (costs.per_row and (costs.is_modest or fills_warp))
+    if alignment.has_head_and_tail:
+        return layout.length <= table.MAX_TILE_LENGTH_WITH_VECTORS[costs.itemsize]
+    is_short = costs.per_row and layout.length * costs.itemsize <= table.MAX_UNTILED_READ_BYTES
+    is_one_vector = costs.is_small and alignment.vector_size == layout.length
+    return not (fills_vector or is_one_vector or is_short)
+
+
+def in_whole_warp(costs: TilingCosts) -> Tiling | None:
+    """A few short rows wait on latency alone. So they share a few kernels, to spare compiles."""
+    layout = costs.layout
+    fusion = layout.operation.fusion
+    is_attention = fusion.causal or fusion.has("scale")
+    rows_per_sm = table.FEW_ATTENTION_ROWS_PER_SM if is_attention else table.FEW_ROWS_PER_SM
+    are_few = layout.rows <= rows_per_sm * costs.gpu.sm_count
+    needs_strided = layout.is_columns and layout.length > 1  # Rows of 1 count as columns too.
+    if not are_few or needs_strided:
+        return None
+    by_elements = replace(costs, max_vector_size=1)  # One kernel then serves every alignment.
+    scalars = min(table.FEW_ROWS_SCALARS, by_elements.fragment_vectors())
+    if layout.length <= WARP * scalars:
+        return by_elements.in_warps(WARP, scalars, table.WARP_BLOCK_SIZE)
+    return in_warp(costs, min_threads=WARP)
+
+
+def in_warp(costs: TilingCosts, min_threads: int = 1) -> Tiling | None:
+    max_vectors = costs.fragment_vectors()
+    if costs.per_row:  # With nothing to store, shuffles are most of the work: use the fewest lanes.
+        groups = [(1, 2**n) for n in range(max_vectors.bit_length())]
+        groups += [(2**n, max_vectors) for n in range(1, WARP.bit_length())]
+    else:
+        in_elements = table.ROW_GROUPS[costs.itemsize]
+        groups = [(threads, elements // costs.vector_size) for threads, elements in in_elements]
+    row_vectors = costs.part_vectors(in_warp=True)
+    for threads, vectors in groups:
+        if threads >= min_threads and threads * vectors >= row_vectors and vectors <= max_vectors:
+            if vectors * costs.vector_size * costs.itemsize <= VECTOR_BYTES:
+                return costs.in_warps(threads, vectors, table.ONE_VECTOR_BLOCK_SIZE)
+            if threads == WARP and vectors >= table.LONE_WARP_VECTORS:
+                return costs.in_warps(threads, vectors, WARP)
+            return costs.in_warps(threads, vectors, table.WARP_BLOCK_SIZE)
+    return None
+
+
+def on_chip(costs: TilingCosts) -> Tiling | None:
+    """In one block's registers, or in a cluster's registers or shared memory."""
+    if costs.per_row and not costs.is_modest:
+        return costs.in_one_block(table.MAX_READ_ONLY_BLOCK_SIZE)
+    if costs.is_small and (tiling := costs.in_one_block(table.MAX_LONE_BLOCK_SIZE, halved=True)):
+        return tiling
+    if costs.is_small or costs.per_row or costs.gpu.max_cluster_size == 1:
+        max_block_size = table.MAX_LONE_BLOCK_SIZE
+    else:
+        max_block_size = table.MAX_BLOCK_SIZE[costs.itemsize]
+    tiling = costs.in_one_block(max_block_size)
+    return tiling if tiling or (costs.per_row and not costs.is_small) else in_cluster(costs)
+
+
+def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
+    """Split over as many blocks as keep each small. A GPU without clusters gets one block."""
+    sizes = [size for size in costs.cluster_sizes if size >= min_size]
+    if costs.is_small:
+        return _in_small_cluster(costs, sizes)
+
+    vectors = costs.fragment_vectors()
+    aim = table.CLUSTER_BLOCK_SIZE[costs.itemsize]
+    parts = next((size for size in sizes if costs.threads(vectors, size) <= aim), sizes[-1])
+    block_size = costs.threads(vectors, parts)
+    in_registers = costs.in_registers(vectors, parts=parts)
+    if not costs.can_stage:
+        return in_registers if block_size <= costs.max_threads(vectors) else None
+    prefers_staging = costs.itemsize in table.STAGED_ITEMSIZES and not costs.is_modest
+    if block_size > table.MAX_CLUSTER_BLOCK_SIZE or prefers_staging:
+        return _staged(costs, sizes)
+    return in_registers
+
+
+def _in_small_cluster(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
+    """A small array waits on latency, so take the largest cluster whose blocks each have a warp."""
+    few = costs.groups <= table.MAX_LARGEST_CLUSTERS
+    most = table.CLUSTER_SIZES[-1] if few else table.MAX_SMALL_CLUSTER_SIZE
+    most = min(most, max(costs.threads(costs.fragment_vectors()) // WARP, sizes[0]))
+    parts = max(size for size in sizes if size <= most)
+    for vectors in (costs.fragment_vectors(halved=True), costs.fragment_vectors()):
+        max_block_size = min(table.MAX_SMALL_BLOCK_SIZE, costs.max_threads(vectors))
+        if costs.threads(vectors, parts) <= max_block_size:
+            return costs.in_registers(vectors, parts=parts)
+    return None
+
+
+def _staged(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
+    aim = table.STAGED_BYTES
+    near_aim = (size for size in sizes if costs.staged_bytes(size) <= table.STAGED_SLACK * aim)
+    parts = next(near_aim, sizes[-1])
+    if costs.staged_bytes(parts) > costs.staging_room(table.STAGED_BLOCKS_PER_SM):
+        return None
+    return costs.staged(parts, is_large=costs.staged_bytes(parts) > table.LARGE_STAGED_FACTOR * aim)
