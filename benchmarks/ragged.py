@@ -16,7 +16,7 @@ import torch
 
 import numba_softmax as ns
 
-from .vocabulary import milliseconds
+from .vocabulary import CALLS_IN_A_GRAPH, in_a_graph, milliseconds
 
 CASES = {  # The number of groups, the columns, and how to draw the groups' sizes.
     "Zipf 1.9, 8 columns": (1_500_000, 8, lambda rng, n: rng.zipf(1.9, n).clip(max=200_000)),
@@ -45,7 +45,11 @@ def gpu_steps(x, offsets):
 
 
 def report(name, steps):
-    times = milliseconds(steps)
+    """On a GPU, ours and the pass are timed in graphs. PyG waits for the GPU, so it cannot be."""
+    in_graphs = ("ours", "a pass") if "a pass" in steps else ()
+    graphs = {who: in_a_graph(steps[who]) for who in in_graphs}
+    times = milliseconds(steps | graphs)
+    times |= {who: times[who] / CALLS_IN_A_GRAPH for who in in_graphs}
     ratios = [f"{who} {time / times['ours']:.2f}" for who, time in times.items() if who != "ours"]
     print(f"| {name} | {times['ours']:.3f} | {', '.join(ratios)} |")
 

@@ -135,15 +135,18 @@ def compare(name, leaves, arguments, eager, ours):
         print(f"| {name} | {who} | {time:.2f} | {time / times['ours']:.2f} | {memory} |")
 
 
-def without_the_host(function, x):
-    """On a GPU, return the replay of a graph of many calls, since a few rows take microseconds."""
-    if not x.is_cuda:
-        return partial(function, x)
-    function(x)
+def in_a_graph(step):
+    """Return the replay of a graph of many calls."""
+    step()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         for _ in range(CALLS_IN_A_GRAPH):
-            function(x)
+            step()
     return graph.replay
+
+
+def without_the_host(function, x):
+    """On a GPU, return such a replay, since a few rows take microseconds."""
+    return in_a_graph(partial(function, x)) if x.is_cuda else partial(function, x)
 
 
 def batch_invariance(tokens, classes):

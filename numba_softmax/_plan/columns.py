@@ -77,7 +77,9 @@ def _in_block(rows: TilingCosts) -> Tiling | None:
     """A small block if there are enough to fill the GPU, or else a larger and narrow one."""
     gpu = rows.gpu
     prefers_cluster = _is_bound_by_stores(rows) and gpu.max_cluster_size > 1
-    groups = _groups(rows, table.LARGE_BLOCK_WIDTHS if prefers_cluster else table.BLOCK_WIDTHS)
+    groups = _groups(
+        rows, table.LARGE_BLOCK_WIDTHS if prefers_cluster else table.BLOCK_WIDTHS[rows.itemsize]
+    )
     narrowest = groups[-1]
     for costs in groups:
         fills_gpu = costs is narrowest or costs.groups >= gpu.sm_count
@@ -92,9 +94,13 @@ def _in_block(rows: TilingCosts) -> Tiling | None:
 def _in_several_blocks(rows: TilingCosts) -> Tiling | None:
     """Registers are the quickest, but they hold too little to keep a large array's memory busy."""
     if rows.per_row:
-        return _in_cluster_registers(rows, table.MODEST_CLUSTER_WIDTHS) if rows.is_small else None
+        return (
+            _in_cluster_registers(rows, table.MODEST_CLUSTER_WIDTHS[rows.itemsize])
+            if rows.is_small
+            else None
+        )
     if rows.is_modest:
-        tiling = _in_cluster_registers(rows, table.MODEST_CLUSTER_WIDTHS)
+        tiling = _in_cluster_registers(rows, table.MODEST_CLUSTER_WIDTHS[rows.itemsize])
         if tiling := tiling or in_grid_registers(_groups(rows, table.STREAMED_WIDTHS)[0]):
             return tiling
     if _groups(rows, table.STAGED_WIDTHS, VECTOR_BYTES)[0].can_stage:

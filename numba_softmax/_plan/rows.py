@@ -13,7 +13,10 @@ from .costs import TilingCosts
 def in_tile(costs: TilingCosts) -> Tiling | None:
     """Short rows, or a few interleaved columns, that cannot be cut into whole 16-byte vectors."""
     layout = costs.layout
-    if not 0 < interleaved_rows(layout) * layout.length <= table.MAX_INTERLEAVED_ELEMENTS:
+    most = (
+        table.MAX_SMALL_INTERLEAVED_ELEMENTS if costs.is_small else table.MAX_INTERLEAVED_ELEMENTS
+    )
+    if not 0 < interleaved_rows(layout) * layout.length <= most:
         return None
     if not _tile_pays(costs):
         return None
@@ -43,31 +46,38 @@ def _tile_pays(costs: TilingCosts) -> bool:
     return not (fills_vector or is_one_vector or is_short)
 
 
-def in_whole_warp(costs: TilingCosts) -> Tiling | None:
-    """A few short rows wait on latency alone. So they share a few kernels, to spare compiles."""
+def in_shared_kernel(costs: TilingCosts) -> Tiling | None:
+    """A few short rows wait on latency alone. So they share a few kernels, to spare compiles.
+
+    The length of attention's rows keeps changing, so more of those count as few.
+    """
     layout = costs.layout
-    fusion = layout.operation.fusion
-    is_attention = fusion.causal or fusion.has("scale")
-    rows_per_sm = table.FEW_ATTENTION_ROWS_PER_SM if is_attention else table.FEW_ROWS_PER_SM
-    are_few = layout.rows <= rows_per_sm * costs.gpu.sm_count
-    needs_strided = layout.is_columns and layout.length > 1  # Rows of 1 count as columns too.
-    if not are_few or needs_strided:
+    if layout.is_columns and layout.length > 1:  # Rows of 1 count as columns too.
         return None
-    by_elements = replace(costs, max_vector_size=1)  # One kernel then serves every alignment.
-    scalars = min(table.FEW_ROWS_SCALARS, by_elements.fragment_vectors())
-    if layout.length <= WARP * scalars:
-        return by_elements.in_warps(WARP, scalars, table.WARP_BLOCK_SIZE)
-    return in_warp(costs, min_threads=WARP)
+    rows_per_sm = layout.rows / costs.gpu.sm_count
+    is_attention = layout.operation.fusion.causal or layout.operation.fusion.has("scale")
+    if rows_per_sm <= (table.FEW_ATTENTION_ROWS_PER_SM if is_attention else table.FEW_ROWS_PER_SM):
+        by_elements = replace(costs, max_vector_size=1)  # One kernel then serves every alignment.
+        scalars = min(table.FEW_ROWS_SCALARS, by_elements.fragment_vectors())
+        if layout.length <= WARP * scalars:
+            return by_elements.in_warps(WARP, scalars, table.WARP_BLOCK_SIZE)
+        return in_warp(costs, min_threads=WARP)
+    if is_attention and rows_per_sm <= table.SOME_ATTENTION_ROWS_PER_SM and layout.length > WARP:
+        return in_warp(costs, table.ATTENTION_LANES[costs.alignment.has_head_and_tail])
+    return None
 
 
 def in_warp(costs: TilingCosts, min_threads: int = 1) -> Tiling | None:
     max_vectors = costs.fragment_vectors()
     if costs.per_row:  # With nothing to store, shuffles are most of the work: use the fewest lanes.
-        groups = [(1, 2**n) for n in range(max_vectors.bit_length())]
+        alone = min(max_vectors, table.MAX_LONE_LANE_BYTES // (costs.vector_size * costs.itemsize))
+        groups = [(1, 2**n) for n in range(alone.bit_length())] + [(2, alone)]
         groups += [(2**n, max_vectors) for n in range(1, WARP.bit_length())]
     else:
         in_elements = table.ROW_GROUPS[costs.itemsize]
         groups = [(threads, elements // costs.vector_size) for threads, elements in in_elements]
+    if min_threads > 1:  # Kernels are being shared, so leave out the sizes in between.
+        groups = [(threads, vectors) for threads, vectors in groups if vectors.bit_count() == 1]
     row_vectors = costs.part_vectors(in_warp=True)
     for threads, vectors in groups:
         if threads >= min_threads and threads * vectors >= row_vectors and vectors <= max_vectors:
@@ -83,14 +93,15 @@ def on_chip(costs: TilingCosts) -> Tiling | None:
     """In one block's registers, or in a cluster's registers or shared memory."""
     if costs.per_row and not costs.is_modest:
         return costs.in_one_block(table.MAX_READ_ONLY_BLOCK_SIZE)
-    if costs.is_small and (tiling := costs.in_one_block(table.MAX_LONE_BLOCK_SIZE, halved=True)):
+    may_halve = costs.is_small and costs.itemsize < 8  # float64's fragment is small already.
+    if may_halve and (tiling := costs.in_one_block(table.MAX_LONE_BLOCK_SIZE, halved=True)):
         return tiling
     if costs.is_small or costs.per_row or costs.gpu.max_cluster_size == 1:
         max_block_size = table.MAX_LONE_BLOCK_SIZE
     else:
         max_block_size = table.MAX_BLOCK_SIZE[costs.itemsize]
     tiling = costs.in_one_block(max_block_size)
-    return tiling if tiling or (costs.per_row and not costs.is_small) else in_cluster(costs)
+    return tiling or in_cluster(costs)
 
 
 def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
@@ -105,7 +116,8 @@ def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
     block_size = costs.threads(vectors, parts)
     in_registers = costs.in_registers(vectors, parts=parts)
     if not costs.can_stage:
-        return in_registers if block_size <= costs.max_threads(vectors) else None
+        most = table.MAX_CLUSTER_BLOCK_SIZE if costs.per_row else costs.max_threads(vectors)
+        return in_registers if block_size <= min(most, costs.max_threads(vectors)) else None
     prefers_staging = costs.itemsize in table.STAGED_ITEMSIZES and not costs.is_modest
     if block_size > table.MAX_CLUSTER_BLOCK_SIZE or prefers_staging:
         return _staged(costs, sizes)

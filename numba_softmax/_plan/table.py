@@ -30,6 +30,9 @@ SMALL_BYTES = 32 * KIB
 MODEST_BYTES = 128 * KIB
 # Shared memory that is left for the reduction buffers, beside a staged row.
 REDUCTION_BYTES = 12 * KIB
+# A block reads its row only once it knows that the target is not ignored. So it prefetches the
+# target of the row this far ahead.
+TARGET_PREFETCH_ROWS = 4096
 
 # ---- The warp kernel
 
@@ -42,6 +45,7 @@ ROW_GROUPS = {
 WARP_BLOCK_SIZE = 128
 ONE_VECTOR_BLOCK_SIZE = 256  # Where a thread holds just one vector's bytes.
 LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a block to itself.
+MAX_LONE_LANE_BYTES = 64  # In a row that one lane reads alone.
 SEARCH_WARP_ELEMENTS = (4, 8, 32)  # For each lane, where a search needs the whole warp.
 PICKING_ROW_GROUPS = ((1, 4), (1, 8), (1, 16), *((2**n, 32) for n in range(6)))  # For top-k.
 FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, a multiple of this.
@@ -49,8 +53,11 @@ FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, 
 # With at most this many rows for each SM, two for each of its schedulers, every row gets a whole
 # warp. The idle lanes then keep no other row waiting.
 FEW_ROWS_PER_SM = 8
-FEW_ATTENTION_ROWS_PER_SM = 256  # With `scale` or `causal`, where the length keeps changing.
 FEW_ROWS_SCALARS = 4  # Elements for each lane, up to which such a row does without vectors.
+# With `scale` or `causal`, that holds for as many rows as an SM has warps.
+FEW_ATTENTION_ROWS_PER_SM = 64
+SOME_ATTENTION_ROWS_PER_SM = 288  # Up to here such a row gets at least these lanes,
+ATTENTION_LANES = {False: 8, True: 16}  # by whether it has a head and a tail.
 
 # ---- The tile kernel
 
@@ -63,6 +70,7 @@ TILES = {2: (64, 8 * KIB), 4: (128, 4 * KIB), 8: (64, 4 * KIB)}
 MODEST_TILE = (128, 4 * KIB)
 MAX_TILE_FRAGMENT_REGISTERS = 32
 MAX_INTERLEAVED_ELEMENTS = 4096  # In the rows that have to share a tile.
+MAX_SMALL_INTERLEAVED_ELEMENTS = 1024
 MAX_TILE_LENGTH_WITH_VECTORS = {2: 48, 4: 64, 8: 0}  # Of rows that could have a head and a tail.
 MAX_UNTILED_READ_BYTES = 32  # In a row, where nothing is stored.
 
@@ -90,7 +98,7 @@ STAGED_SLACK = 1.05  # which may be passed by this factor before the cluster gro
 STAGED_BLOCK_SIZE = 128
 LARGE_STAGED_FACTOR = 1.5  # and by this before the block does.
 LARGE_STAGED_BLOCK_SIZE = 256
-MAX_STAGED_VECTORS = 4
+MAX_STAGED_VECTORS = 4  # In a fragment. A row of float64 gets twice as many, to combine less often.
 STAGED_BLOCKS_PER_SM = 2
 # A cluster stages what it can of a longer row, if that is over this share of it.
 MIN_CLUSTER_STAGED_SHARE = 0.3
@@ -145,7 +153,7 @@ MIN_SPAN_PER_LANE = 4
 MAX_SPAN_PER_LANE = 64
 RAGGED_FRAGMENT_REGISTERS = 16
 RAGGED_REGISTERS = 64
-TINY_SEGMENT = 4  # The most elements that a single lane takes.
+TINY_SEGMENT = 8  # The most elements that a single lane takes.
 SHORT_SEGMENTS_PER_WARP = 8  # Side by side,
 SHORT_SEGMENT_ELEMENTS = 8  # with this many elements for each lane.
 
@@ -164,9 +172,9 @@ MAX_COLUMN_SLOT_BYTES = 2 * KIB  # For one state of each of a group's columns.
 # The narrowest and the widest group at each level, in bytes. "Large" is for a large array's stores.
 WARP_WIDTHS = (64, 512)
 LARGE_WARP_WIDTHS = (128, 512)
-BLOCK_WIDTHS = (64, 128)
+BLOCK_WIDTHS = {2: (64, 128), 4: (64, 128), 8: (32, 64)}
 LARGE_BLOCK_WIDTHS = (256, 256)
-MODEST_CLUSTER_WIDTHS = (32, 64)
+MODEST_CLUSTER_WIDTHS = {2: (32, 64), 4: (32, 64), 8: (32, 32)}
 LARGE_CLUSTER_WIDTHS = (64, 256)
 STAGED_WIDTHS = (64, 256)
 STREAMED_WIDTHS = (256, 256)

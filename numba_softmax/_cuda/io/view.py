@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 from ..._operations.interface import Function, OptionValues
 from ..._plan.config import VECTORS_PER_CACHE_LINE, WARP, KernelConfig, Params
+from ..._plan.table import TARGET_PREFETCH_ROWS
 from ..._support.dtypes import SIZES
-from ..arch import assume_int32, cuda, device, udivmod, unroll
+from ..arch import assume_int32, call_each, cuda, device, prefetch, udivmod, unroll
 from .indexing import Origins, fast_divmod, offset_of, row_address
 from .row_options import row_options_reader
 
@@ -65,6 +66,7 @@ def row_viewer(config: KernelConfig) -> Function:
     margin = vector_length if "shifted" in config.accesses else 0
     row_addresses = unroll(row_address, len(config.dtypes))
     read_options = row_options_reader(config)
+    prefetch_later_target = _target_prefetcher(config)
 
     @device
     def row_view(params: Params, row: int, part: int, thread: int) -> RowView:
@@ -101,6 +103,7 @@ def row_viewer(config: KernelConfig) -> Function:
         options = read_options(params, origins, has_row)
         is_read = True
         if skips_ignored:
+            prefetch_later_target(params, row, thread)
             is_read = options.targets != options.ignore_index
             own_fragments = own_fragments if is_read | stores_elements else 0
         return RowView(
@@ -119,6 +122,21 @@ def row_viewer(config: KernelConfig) -> Function:
         )
 
     return row_view
+
+
+def _target_prefetcher(config: KernelConfig) -> Function:
+    """A block waits for its target before it loads anything else, and soon ends."""
+    operands = config.operation.operands
+    if config.scope != "block" or config.is_columns or "targets" not in operands:
+        return call_each([])
+    operand = operands.index("targets")
+
+    @device
+    def prefetch_later_target(params: Params, row: int, thread: int) -> None:
+        later = row + TARGET_PREFETCH_ROWS
+        prefetch(row_address(operand, params, later), (thread == 0) & (later < params.rows))
+
+    return prefetch_later_target
 
 
 @device

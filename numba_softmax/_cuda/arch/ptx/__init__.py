@@ -5,6 +5,7 @@ from .jit import by_element_type, cuda, device, limit_unroll, no_unroll
 from .memory import (
     copier,
     copy_waiter,
+    prefetch,
     reader,
     remote_state_writer,
     shared_base,
@@ -47,6 +48,7 @@ __all__ = [
     "no_unroll",
     "opaque",
     "pdl_sync",
+    "prefetch",
     "reader",
     "records",
     "remote_state_writer",

@@ -79,6 +79,12 @@ def reader(
     return read
 
 
+@primitive(types.void, types.int64, types.boolean)
+def prefetch(builder: IRBuilder, address: Value, predicate: Value) -> None:
+    """Start to bring an address of global memory into the L2 cache."""
+    predicated_ptx(builder, predicate, "prefetch.global.L2 [$0];", [], address)
+
+
 @cache
 def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capability) -> Function:
     """Return `write(address, predicate, values)`, which stores a tuple of `count` values."""

@@ -38,6 +38,11 @@ def reader(
     return read
 
 
+def prefetch(address: int, predicate: bool) -> None:
+    if predicate:
+        current.bytes_at("global", address, 1)
+
+
 def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capability) -> Function:
     def write(address: int, predicate: bool, values: tuple[Real, ...]) -> None:
         if predicate:
