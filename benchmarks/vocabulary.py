@@ -18,6 +18,7 @@ from numba_softmax import torch as nt
 
 F = torch.nn.functional
 ROUNDS, STEPS_IN_A_ROUND = 5, 2
+GPU_STEPS_IN_A_ROUND = 10  # So that the first launch's delay does not count.
 CALLS_IN_A_GRAPH = 20
 Z_LOSS = 1e-4
 
@@ -55,6 +56,20 @@ def linear_loss(x, weight, target):
     return F.cross_entropy(F.linear(x, weight).float(), target)
 
 
+def in_liger():
+    """Return Liger's way through each job, if it is installed. Its divergences take logarithms."""
+    if not find_spec("liger_kernel"):
+        return {}
+    from liger_kernel.transformers import functional as liger
+
+    return {
+        with_z_loss: partial(liger.liger_cross_entropy, lse_square_scale=Z_LOSS),
+        kl: lambda x, y: liger.liger_kl_div(x.log_softmax(-1), y.softmax(-1), reduction="sum"),
+        js: lambda x, y: liger.liger_jsd(x.log_softmax(-1), y.log_softmax(-1)),
+        linear_loss: liger.liger_fused_linear_cross_entropy,
+    }
+
+
 def jobs(tokens, classes, hidden):
     """Yield each one's name, leaves, other arguments, eager formula and our functions."""
     x, teacher = 3 * torch.randn(2, tokens, classes, dtype=torch.bfloat16)
@@ -79,10 +94,6 @@ def jobs(tokens, classes, hidden):
     states = torch.randn(4 * tokens, hidden, dtype=torch.bfloat16)
     weight = torch.randn(classes, hidden, dtype=torch.bfloat16) * hidden**-0.5
     ours = {"ours": nt.linear_cross_entropy}
-    if find_spec("liger_kernel"):
-        from liger_kernel.transformers.functional import liger_fused_linear_cross_entropy
-
-        ours["Liger"] = liger_fused_linear_cross_entropy
     yield (
         "linear and loss, 4 times the tokens",
         [states, weight],
@@ -125,11 +136,13 @@ def compare(name, leaves, arguments, eager, ours):
     on_gpu = leaves[0].is_cuda
     functions = ours | {"eager": eager} | ({"compile": torch.compile(eager)} if on_gpu else {})
     steps = {who: step_of(function, leaves, arguments) for who, function in functions.items()}
+    if on_gpu and (liger := in_liger().get(eager)):  # It may overwrite its input.
+        steps["Liger"] = step_of(liger, [leaf.clone() for leaf in leaves], arguments)
     for gradient, expected in zip(steps["ours"](), steps["eager"](), strict=True):
         assert (gradient - expected).float().norm() < 2**-6 * expected.float().norm(), name
     if len(leaves) == 1:
         steps["ceiling"] = partial(torch.add, leaves[0], leaves[0].flip(0))
-    times = milliseconds(steps)
+    times = milliseconds(steps, GPU_STEPS_IN_A_ROUND if on_gpu else STEPS_IN_A_ROUND)
     for who, time in times.items():
         memory = f"{peak_gib(steps[who]):.2f}" if on_gpu else ""
         print(f"| {name} | {who} | {time:.2f} | {time / times['ours']:.2f} | {memory} |")

@@ -175,11 +175,13 @@ def test_rows_that_share_a_permuted_bias_run_together():
 
 
 def test_attention_of_changing_sizes_compiles_few_kernels():
-    def config(batch, n):
-        options = {"scale": 0.1, "causal": True, "where": dense_spec((batch, 1, 1, n), "bool")}
-        return plan((batch, 12, n, n), dtype="bfloat16", options=options).launches[0].config
+    def configs(batch, n):
+        forward = {"scale": 0.1, "causal": True, "where": dense_spec((batch, 1, 1, n), "bool")}
+        for name, options in (("softmax", forward), ("softmax_backward", {"scale": 0.1})):
+            yield plan((batch, 12, n, n), -1, "bfloat16", name, options).launches[0].config
 
-    assert len({config(batch, n) for batch in (1, 2, 12) for n in range(8, 1025)}) <= 9
+    sizes = [(batch, n) for batch in (1, 2, 12) for n in range(8, 1025)]
+    assert len({config for size in sizes for config in configs(*size)}) <= 18
 
 
 def test_a_batch_is_searched_all_at_once_unless_it_must_be_invariant():

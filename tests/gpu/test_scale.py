@@ -11,6 +11,7 @@ import pytest
 import numba_softmax as ns
 from numba_softmax._runtime import device, prepared
 
+from ..kernels.test_sampling import check_sample
 from ..reference import FLOATS, assert_right, logits, operands
 from ..targets import Mirror, Target, needs_gpu
 
@@ -27,6 +28,9 @@ LARGE = [
     ((9, 1024, 512), 1),
     ((16384, 200), 0),
     ((700001, 3), 0),
+    ((22, 40007, 9), 1),
+    ((30, 300, 88), 1),
+    ((700, 99, 37), 1),
 ]
 
 
@@ -42,6 +46,12 @@ def torch():
 @pytest.mark.parametrize(("shape", "axis"), LARGE)
 def test_large_shapes(shape, axis, dtype, function):
     Target("auto").check(function, *operands(function, shape, dtype, axis), axis=axis)
+
+
+@pytest.mark.parametrize("rows", [31, 90, 300])
+def test_sampling_a_batch_that_registers_cannot_hold(rows):
+    uniform = (np.arange(rows, dtype=np.float32) + 0.5) / rows
+    check_sample(Target("auto"), logits((rows, 50004), FLOATS[1]), uniform, top_k=50, top_p=0.9)
 
 
 @pytest.fixture
