@@ -13,6 +13,7 @@ import numba_softmax as ns
 from numba_softmax._cuda import driver
 from numba_softmax._plan import plan_for
 from numba_softmax._problem.layout import dense_spec
+from numba_softmax._support.dtypes import SIZES
 from tests.plans import layout
 
 from .drawn import draw, summary
@@ -32,6 +33,14 @@ def main_plan(case, gpu):
     return plan_for(rows, gpu)
 
 
+def with_row_values(case):
+    """Return the factor on the bytes for each row's target or result, which short rows feel."""
+    if not case.per_row:
+        return 1
+    row_bytes = case.shape[case.axis] * SIZES[case.dtype]
+    return 1 + SIZES["int64" if case.operation == "cross_entropy" else case.dtype] / row_bytes
+
+
 def efficiency(case):
     buffers = Buffers(case)
 
@@ -44,7 +53,7 @@ def efficiency(case):
     timed = [(Replay(call, buffers), share) for call, share in calls]
     rounds = [[replay.seconds() * share for replay, share in timed] for _ in range(ROUNDS)]
     our_time, *ceiling_times = map(statistics.median, zip(*rounds, strict=True))
-    ceiling = max(min(ceiling_times), LAUNCH_SECONDS)
+    ceiling = max(min(ceiling_times) * with_row_values(case), LAUNCH_SECONDS)
     print(f"{ceiling / our_time:.2f} {our_time * 1e6:8.1f} µs  {case}", flush=True)
     return ceiling / our_time
 

@@ -1,7 +1,7 @@
 """The `k` largest probabilities of a row, or their logarithms, with their indices.
 
-Elements are ranked by falling logit, and then by rising index. One sweep finds each next one. No
-branch here depends on the data, so several rows may share a warp.
+Elements are ranked by falling logit, and then by rising index. One sweep finds each next one. The
+number of sweeps does not depend on the data, so several rows may share a warp.
 """
 
 from typing import NamedTuple
@@ -107,7 +107,11 @@ def _row_reducer(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
 
 
 def _ranker(math: Math, sweeper: Sweeper) -> Function:
-    """Return `advance(data, cursor, row)`, which gives the cursor's index and the next cursor."""
+    """Return `advance(data, cursor, row)`, which gives the next element's index, and a new cursor.
+
+    Its sweep finds the first and the last of the ties that are left, and the next lower logit. The
+    first is the maximum of `-index`. If it is also the last, the cursor moves down to that logit.
+    """
     no_index = int32(-MAX_LENGTH)
     neg_inf = math.real(-np.inf)
 

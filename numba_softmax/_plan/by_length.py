@@ -25,19 +25,19 @@ def for_search(costs: TilingCosts, kernel: str | None) -> Tiling:
     tiling = by_length(costs, kernel)
     if kernel or costs.layout.operation.fusion.batch_invariant:
         return tiling
-    rows = costs.layout.rows
+    row_count = costs.layout.rows
     sm_count = costs.gpu.sm_count
     if costs.layout.operation.picks:  # Each sweep ends in shuffles, so many rows get fewer lanes.
-        are_many = rows > table.FEW_ROWS_PER_SM * sm_count
+        are_many = row_count > table.FEW_ROWS_PER_SM * sm_count
         return (_in_warp(costs, table.PICKING_ROW_GROUPS) if are_many else None) or tiling
-    threads = rows * tiling.parts * tiling.threads_per_row
+    threads = row_count * tiling.parts * tiling.threads_per_row
     all_fit = threads <= table.SEARCH_THREADS_PER_SM * sm_count
     if tiling.storage == "registers" and (tiling.parts == 1 or all_fit):
         return tiling
 
-    most = min(table.SEARCH_BLOCKS_PER_SM * sm_count / rows, costs.gpu.max_cluster_size)
+    most = min(table.SEARCH_BLOCKS_PER_SM * sm_count / row_count, costs.gpu.max_cluster_size)
     parts = max(size for size in table.SEARCH_CLUSTER_SIZES if size <= max(most, 1))
-    vectors = max(tiling.vectors // 2, 1)
+    vectors = max(tiling.vectors // 2, 1)  # Then the default registers do, and more blocks fit.
     block_size = costs.threads(vectors * table.MIN_SEARCH_FRAGMENTS, parts)
     return costs.in_blocks(
         "streamed", min(block_size, table.ONLINE_BLOCK_SIZE), vectors, parts=parts

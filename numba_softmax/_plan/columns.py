@@ -18,10 +18,10 @@ from .off_chip import in_grid_registers, off_chip
 def for_columns(rows: TilingCosts) -> Tiling:
     if tiling := _in_warp(rows) or _in_block(rows) or _in_several_blocks(rows):
         return tiling
-    return off_chip(_groups(rows, table.STREAMED_WIDTHS)[0])
+    return off_chip(_by_width(rows, table.STREAMED_WIDTHS)[0])
 
 
-def _groups(
+def _by_width(
     rows: TilingCosts, widths: table.Widths, max_vector_size: int = table.MAX_COLUMN_VECTOR_SIZE
 ) -> list[TilingCosts]:
     """Return the costs of the widest useful group, and of its halves, within `widths`.
@@ -55,10 +55,10 @@ def _is_bound_by_stores(rows: TilingCosts) -> bool:
 
 def _in_warp(rows: TilingCosts) -> Tiling | None:
     """Take the fewest lanes along a column that keep the fragment small, or else that hold it."""
-    groups = _groups(
+    choices = _by_width(
         rows, table.LARGE_WARP_WIDTHS if _is_bound_by_stores(rows) else table.WARP_WIDTHS
     )
-    widest = groups[0]
+    widest = choices[0]
     full = widest.fragment_vectors()
     registers = table.SMALL_COLUMN_WARP_REGISTERS if rows.is_small else table.COLUMN_WARP_REGISTERS
     small = min(registers // (widest.vector_size * rows.element_registers), full)
@@ -68,7 +68,7 @@ def _in_warp(rows: TilingCosts) -> Tiling | None:
         for lanes in (1, 2, 4, 8, 16, 32):
             across = min(WARP // lanes, widest.threads_across)
             enough = [n for n in table.COLUMN_WARP_VECTORS if n * lanes >= rows.layout.length]
-            if enough and enough[0] <= max_vectors and across >= groups[-1].threads_across:
+            if enough and enough[0] <= max_vectors and across >= choices[-1].threads_across:
                 return replace(widest, threads_across=across).in_warps(lanes, enough[0], block_size)
     return None
 
@@ -77,11 +77,11 @@ def _in_block(rows: TilingCosts) -> Tiling | None:
     """A small block if there are enough to fill the GPU, or else a larger and narrow one."""
     gpu = rows.gpu
     prefers_cluster = _is_bound_by_stores(rows) and gpu.max_cluster_size > 1
-    groups = _groups(
+    choices = _by_width(
         rows, table.LARGE_BLOCK_WIDTHS if prefers_cluster else table.BLOCK_WIDTHS[rows.itemsize]
     )
-    narrowest = groups[-1]
-    for costs in groups:
+    narrowest = choices[-1]
+    for costs in choices:
         fills_gpu = costs is narrowest or costs.groups >= gpu.sm_count
         if fills_gpu and (tiling := costs.in_one_block(table.MAX_COLUMN_BLOCK_SIZE)):
             return tiling
@@ -101,9 +101,9 @@ def _in_several_blocks(rows: TilingCosts) -> Tiling | None:
         )
     if rows.is_modest:
         tiling = _in_cluster_registers(rows, table.MODEST_CLUSTER_WIDTHS[rows.itemsize])
-        if tiling := tiling or in_grid_registers(_groups(rows, table.STREAMED_WIDTHS)[0]):
+        if tiling := tiling or in_grid_registers(_by_width(rows, table.STREAMED_WIDTHS)[0]):
             return tiling
-    if _groups(rows, table.STAGED_WIDTHS, VECTOR_BYTES)[0].can_stage:
+    if _by_width(rows, table.STAGED_WIDTHS, VECTOR_BYTES)[0].can_stage:
         return _staged(rows)
     return _in_cluster_registers(rows, table.LARGE_CLUSTER_WIDTHS)
 
@@ -111,7 +111,7 @@ def _in_several_blocks(rows: TilingCosts) -> Tiling | None:
 def _in_cluster_registers(rows: TilingCosts, widths: table.Widths) -> Tiling | None:
     sizes = [size for size in rows.cluster_sizes if size > 1]
     for max_block_size in table.COLUMN_CLUSTER_BLOCK_SIZES:
-        for costs in _groups(rows, widths):
+        for costs in _by_width(rows, widths):
             vectors = costs.fragment_vectors()
             most = min(max_block_size, costs.max_threads(vectors))
             if fitting := [size for size in sizes if costs.threads(vectors, size) <= most]:
@@ -121,7 +121,7 @@ def _in_cluster_registers(rows: TilingCosts, widths: table.Widths) -> Tiling | N
 
 def _staged(rows: TilingCosts) -> Tiling | None:
     """Only whole vectors can be staged, so these may be wider than in registers."""
-    for costs in _groups(rows, table.STAGED_WIDTHS, VECTOR_BYTES):
+    for costs in _by_width(rows, table.STAGED_WIDTHS, VECTOR_BYTES):
         most = min(table.MAX_COLUMN_STAGED_BYTES, costs.staging_room(table.STAGED_BLOCKS_PER_SM))
         if fitting := [size for size in rows.cluster_sizes if costs.staged_bytes(size) <= most]:
             near_aim = [n for n in fitting if costs.staged_bytes(n) <= table.COLUMN_STAGED_BYTES]

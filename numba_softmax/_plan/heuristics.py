@@ -14,7 +14,7 @@ from .columns import for_columns
 from .config import WARP
 from .costs import TilingCosts
 from .off_chip import in_two_launches, off_chip, online, over_grid
-from .rows import in_cluster, in_shared_kernel, in_tile, in_warp, on_chip
+from .rows import in_cluster, in_general_kernel, in_tile, in_warp, on_chip
 
 # The documented limits of a forced kernel.
 MAX_WARP_LENGTH = 1024
@@ -33,7 +33,7 @@ def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
     if layout.operation.is_tiled_by_length:
         tiling = by_length(rows)
     else:
-        tiling = in_shared_kernel(rows) or _fastest(rows)
+        tiling = in_general_kernel(rows) or _fastest(rows)
     if tiling.parts > 1 and not layout.operation.reduces:
         # The blocks have nothing to tell each other, so only the second of two launches is left.
         costs = TilingCosts(layout, gpu, tiling.threads_across, tiling.max_vector_size)

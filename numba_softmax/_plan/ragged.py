@@ -63,14 +63,22 @@ def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
         segments=layout.segments,
         region_bytes=region_bytes,
     )
-    reason = f"{layout.segments} groups in {layout.rows} rows of {layout.length}; {blocks} blocks"
+    reason = f"{layout.segments} segments in {layout.rows} rows of {layout.length}; {blocks} blocks"
     return Plan("ragged", reason, (first, second, third), params, blocks * record_bytes(config))
+
+
+def _rows_side_by_side(layout: Layout) -> int:
+    """Return how many a warp takes: neighbouring columns, or rows too short for all its lanes."""
+    if layout.is_columns:
+        wanted = layout.kept[0].size
+    else:
+        wanted = min(layout.rows, WARP * table.SHORT_SEGMENT_ELEMENTS // max(layout.length, 1))
+    return min(1 << (max(wanted, 1) - 1).bit_length(), WARP)
 
 
 def _config(layout: Layout, gpu: Gpu) -> KernelConfig:
     """Return the first launch's. A segment starts anywhere, so a vector has one element."""
-    side_by_side = layout.kept[0].size if layout.is_columns else 1
-    threads_across = min(1 << (side_by_side - 1).bit_length(), WARP)
+    threads_across = _rows_side_by_side(layout)
 
     def access(operand: int) -> Access:
         is_contiguous = layout.reduced[0].strides[operand] == SIZES[layout.dtypes[operand]]

@@ -46,7 +46,7 @@ def _tile_pays(costs: TilingCosts) -> bool:
     return not (fills_vector or is_one_vector or is_short)
 
 
-def in_shared_kernel(costs: TilingCosts) -> Tiling | None:
+def in_general_kernel(costs: TilingCosts) -> Tiling | None:
     """A few short rows wait on latency alone. So they share a few kernels, to spare compiles.
 
     The length of attention's rows keeps changing, so more of those count as few.

@@ -116,7 +116,7 @@ READ_ONLY_BLOCK_SIZES = ((512, 64), (2048, 128), (inf, 256))
 # with this many fragments for each thread.
 STREAMED_CLUSTER_BLOCKS_PER_SM = 2.5
 MIN_CLUSTER_FRAGMENTS = 4
-FIRST_RUN = 16  # Fragments in the first of the runs that the first pass combines.
+FIRST_RUN = 16  # Fragments, or pieces of a segment, in the first of the runs that are combined.
 
 # ---- The cooperative kernel
 
@@ -137,23 +137,23 @@ SCALAR_TWO_LAUNCH_VECTORS = 16
 
 # ---- The search kernel, from `python -m benchmarks.sampling`
 
-SEARCH_REGISTERS = 96  # The fewest with which a sampler with every filter spills none.
+SEARCH_REGISTERS = 96  # What a sampler with every filter needs beside a whole fragment.
 SEARCH_THREADS_PER_SM = 640  # Rows that take more to stay in clusters' registers are streamed,
 SEARCH_BLOCKS_PER_SM = 1.5  # in the largest cluster that makes at most this many blocks.
 SEARCH_CLUSTER_SIZES = (1, 2, 6, 16)  # Those of 4 and 8 were slower than their neighbours.
 MIN_SEARCH_FRAGMENTS = 8  # For each thread of a streamed row,
-NOTED_FRAGMENTS = 64  # and the most whose maxima it keeps.
+NOTED_FRAGMENTS = 64  # and its entries for their maxima. The last is for all that follow.
 
 # ---- The ragged kernel, from `python -m benchmarks.ragged`
 
 SPANS_PER_PART = 8  # The warps in a block.
-# A span's elements for each lane: the fewest that give each SM this many blocks, within bounds.
+# A span's elements for each lane: as many as leave this many blocks for each SM, within bounds.
 RAGGED_BLOCKS_PER_SM = 4
 MIN_SPAN_PER_LANE = 4
 MAX_SPAN_PER_LANE = 64
 RAGGED_FRAGMENT_REGISTERS = 16
 RAGGED_REGISTERS = 64
-TINY_SEGMENT = 8  # The most elements that a single lane takes.
+TINY_SEGMENT = 8  # Up to this size, each lane along the axis takes a segment of its own.
 SHORT_SEGMENTS_PER_WARP = 8  # Side by side,
 SHORT_SEGMENT_ELEMENTS = 8  # with this many elements for each lane.
 

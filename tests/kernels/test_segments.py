@@ -70,12 +70,17 @@ def test_sizes_drawn_at_random(runner, columns, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [exhaustive("softmax"), exhaustive("logsumexp")])
-@pytest.mark.parametrize(("shape", "axis"), [((120, 3), 0), ((120, 2, 17), 0), ((2, 120), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((120, 3), 0), ((120, 2, 17), 0), ((3, 120), 1)])
 def test_other_axes_and_a_temperature_for_each_group(runner, name, shape, axis):
     x, offsets = logits(shape, FLOATS[1]), offsets_of([3, 0, 100, 1, 16], np.uint8)
     temperature = f32([0.5, 1, 2, 3, 4]).reshape([-1 if a == axis else 1 for a in range(x.ndim)])
     result = check(runner, name, x, offsets, axis, temperature)
     assert result.dtype == (np.float32 if name == "logsumexp" else x.dtype)
+
+
+@pytest.mark.exhaustive
+def test_many_short_rows(runner):
+    check(runner, "softmax", logits((37, 7)), offsets_of([2, 0, 5]), axis=1)
 
 
 @pytest.mark.exhaustive

@@ -26,7 +26,7 @@ class Part(NamedTuple):
     has_row: bool  # Not if it lies beside the last row. It then only takes part in reductions.
     number: int  # Among the parts along the row.
     begin: int  # Its first index,
-    end: int  # and the one past its last.
+    end: int  # and that of the next part, which may be past the axis.
     records: int  # The address of those of all the parts along the row.
 
 

@@ -19,7 +19,7 @@ Two earlier launches, in `long_segments.py`, find each part's segments and reduc
 no block waits for another, and the order of every sum is fixed.
 
 Where neighbours in memory belong to different rows, a warp takes several rows side by side, as in
-`strided.py`. Then fewer of its lanes lie along the axis.
+`strided.py`. Then fewer of its lanes lie along the axis, and it takes fewer segments at once.
 """
 
 from ..._operations.interface import Function
@@ -66,8 +66,9 @@ def ragged_kernel(config: KernelConfig) -> Function:
 def _block_segments(config: KernelConfig) -> Function:
     """Return the function for the segments that are longer than a span.
 
-    Each of those crosses a boundary between spans, so a lane looks at each boundary. All the warps
-    do that, and find the same segments.
+    Such a segment must cross a boundary between spans, as the last segment to start before it. So
+    a lane looks at that candidate for each boundary, and the other lanes at empty ones. All the
+    warps do so, and find the same segments.
     """
     threads_across = config.threads_across
     fragment_shape = config.fragment_shape
@@ -92,8 +93,8 @@ def _block_segments(config: KernelConfig) -> Function:
         thread = udivmod(cuda.threadIdx.x, threads_across)[0]
         values = cuda.local.array(fragment_shape, acc_dtype)
         number = first_segment_at(part, min(lane, SPANS_PER_PART)) - 1
-        crossing = find_segment(params, number, (lane <= SPANS_PER_PART) & (number >= 0))
-        waiting = _lanes_where(is_for_block(params, part, crossing, lane))
+        candidate = find_segment(params, number, (lane <= SPANS_PER_PART) & (number >= 0))
+        waiting = _lanes_where(is_for_block(params, part, candidate, lane))
         reductions = 0
         while waiting:
             segment = find_segment(params, first_segment_at(part, cuda.ffs(waiting) - 1) - 1, True)
@@ -120,6 +121,7 @@ def _warp_segments(config: KernelConfig) -> Function:
     threads_across = config.threads_across
     batch = config.lanes_per_row
     tiny_config, short_config = for_few_lanes(config)
+    has_tiny = tiny_config != short_config  # Not if short segments have one lane as well.
     max_tiny_size = tiny_config.vectors
     max_short_size = short_config.lanes_per_row * short_config.vectors
     short_at_once = batch // short_config.lanes_per_row
@@ -142,7 +144,7 @@ def _warp_segments(config: KernelConfig) -> Function:
             waiting = _lanes_where(is_for_warp & (across == 0))
             short = _lanes_where(segment.size <= max_short_size)
             tiny = _lanes_where(is_tiny & (across == 0))
-            if cuda.popc(tiny) >= short_at_once:  # Fewer just go along with the short ones.
+            if has_tiny and cuda.popc(tiny) >= short_at_once:  # Fewer go with the short ones.
                 do_tiny(params, part, segment, 0, is_tiny)
                 waiting &= ~tiny
             do_short(params, part, first, waiting & short, along)

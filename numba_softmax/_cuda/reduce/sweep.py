@@ -51,7 +51,7 @@ def fragment_keeper(config: KernelConfig) -> Function:
 
     @device
     def load(data: RowData) -> None:
-        if is_streamed:  # The first sweep will put in the true ones.
+        if is_streamed:  # The first sweep puts true maxima in all but the last entry.
             for fragment in range(min(data.view.own_fragments, NOTED_FRAGMENTS)):
                 data.fragment_maxima[fragment] = infinity
         else:
