@@ -138,19 +138,23 @@ SEARCHES = {
 
 
 @pytest.mark.parametrize(
-    ("name", "gpu"),
+    ("name", "gpu", "kernel", "storage"),
     [
-        case(name, gpu, quick=(name, gpu) == ("filtered_softmax", HOPPER), id=f"{name}-{gpu.name}")
-        for name in SEARCHES
-        for gpu in (HOPPER, TURING)
+        ("filtered_softmax", HOPPER, "cluster", "registers"),
+        exhaustive("sample", HOPPER, "cluster", "registers"),
+        exhaustive("softmax_top_k", HOPPER, None, "registers"),
+        exhaustive("sample", HOPPER, None, "streamed"),
+        *(exhaustive(name, TURING, None, "streamed") for name in SEARCHES),
     ],
 )
-def test_searches_keep_the_row_in_registers_or_stream_it(name, gpu):
-    ((config, *_),) = plan((999, 151936), -1, "bfloat16", name, *SEARCHES[name], gpu=gpu).launches
+def test_searches_keep_the_row_in_registers_or_stream_it(name, gpu, kernel, storage):
+    chosen = plan((999, 151936), -1, "bfloat16", name, *SEARCHES[name], gpu=gpu, kernel=kernel)
+    ((config, *_),) = chosen.launches
     ptx = compiler.to_ptx(config)
-    assert config.storage == ("registers" if gpu == HOPPER else "streamed")
+    assert config.storage == storage
+    # Local memory has only the picked logits, or the maxima by which a search skips fragments.
     local_bytes = [int(each) for each in re.findall(r"__local_depot\d+\[(\d+)\]", ptx)]
-    assert local_bytes == ([4 * 64] if name == "softmax_top_k" else [])  # The picked logits.
+    assert local_bytes == ([4 * 64] if name == "softmax_top_k" or storage == "streamed" else [])
     assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
 
 
