@@ -98,8 +98,10 @@ def driver(monkeypatch):
     monkeypatch.setattr(Torch, "stream", lambda self, array: STREAM)
     monkeypatch.setattr(Torch, "record_stream", recorder.record_stream)
     monkeypatch.setattr(driver, "gpu_of", lambda device: HOPPER)
-    monkeypatch.setattr(driver, "context", lambda device: CONTEXT)
     monkeypatch.setattr(driver, "using", recorder.using)
+    # Only the launcher may see this context: on a GPU, other tests' buffers are still being freed.
+    seen_by_launcher = SimpleNamespace(**vars(driver) | {"context": lambda device: CONTEXT})
+    monkeypatch.setattr(launch, "driver", seen_by_launcher)
     monkeypatch.setattr(launch, "_function", recorder.load)
     monkeypatch.setattr(launch, "driver_library", lambda: recorder)
     launch_config = launch._launch_config

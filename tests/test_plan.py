@@ -126,6 +126,8 @@ def test_a_kernel_that_cannot_serve_names_its_limit():
         plan((2, 1025), kernel="warp")
     with pytest.raises(ValueError, match="at most 32768 elements"):
         plan((2, 32769), kernel="block")
+    with pytest.raises(ValueError, match="a block searches at most 5120 elements"):
+        plan((2, 5122), -1, "float64", "filtered_softmax", {"top_p": 0.5}, kernel="block")
     with pytest.raises(ValueError, match=r"need compute capability 9\.0; this GPU has 8\.0"):
         plan((2, 50257), kernel="cluster", gpu=AMPERE)
 

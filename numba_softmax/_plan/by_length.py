@@ -6,7 +6,7 @@ the row's sums. Nothing there may look at the number of rows, or at whether anyt
 
 from .._support.dtypes import SIZES
 from . import table
-from .build import Tiling
+from .build import Tiling, resident_warps
 from .config import WARP
 from .costs import TilingCosts
 
@@ -64,6 +64,9 @@ def _tiling(costs: TilingCosts, kernel: str | None) -> Tiling:
                 f"a warp searches at most {WARP * vectors * costs.vector_size} elements"
             )
         case "block":
+            most = WARP * resident_warps(table.SEARCH_REGISTERS) * vectors * costs.vector_size
+            if _has_rounds(costs) and costs.layout.length > most:
+                raise ValueError(f"a block searches at most {most} elements of this type")
             return costs.in_registers(vectors)
         case "online":
             return _streamed(costs, vectors, parts=1)

@@ -80,7 +80,9 @@ class TilingCosts:
     def fragment_vectors(self, *, halved: bool = False) -> int:
         """Return how many vectors a fragment should have."""
         if self.threads_across and self.vector_size == 1:
-            elements = table.SCALAR_COLUMN_ELEMENTS[self.itemsize]
+            is_short = self.layout.length <= table.SHORT_SCALAR_COLUMN and not self.per_row
+            by_itemsize = table.SHORT_SCALAR_ELEMENTS if is_short else table.SCALAR_COLUMN_ELEMENTS
+            elements = by_itemsize[self.itemsize]
         elif self.per_row:
             elements = table.READ_ONLY_FRAGMENT_ELEMENTS[self.itemsize]
         else:

@@ -42,7 +42,7 @@ def online(costs: TilingCosts) -> Tiling:
 def _streamed_in_cluster(costs: TilingCosts) -> Tiling | None:
     """Only a few rows are under way at a time, so much of each second read hits the L2 cache."""
     parts = costs.gpu.max_cluster_size
-    vectors = costs.fragment_vectors(halved=costs.threads_across > 0 and costs.itemsize < 8)
+    vectors = costs.fragment_vectors(halved=costs.threads_across > 0 and costs.itemsize == 2)
     block_size = min(table.ONLINE_BLOCK_SIZE, costs.max_threads(vectors))
     fills_gpu = costs.groups * parts >= table.STREAMED_CLUSTER_BLOCKS_PER_SM * costs.gpu.sm_count
     fragments = costs.threads(vectors, parts) // block_size

@@ -36,12 +36,13 @@ def _tile_pays(costs: TilingCosts) -> bool:
     layout = costs.layout
     alignment = align(layout, as_columns=layout.is_columns)
     fills_vector = alignment.vector_size * max(layout.itemsizes) == VECTOR_BYTES
+    is_modest_read = costs.per_row and costs.is_modest
     if layout.is_columns:
         fills_warp = layout.kept[0].size >= WARP
-        return not fills_vector and not (costs.per_row and (costs.is_modest or fills_warp))
+        return not fills_vector and not is_modest_read and not (costs.per_row and fills_warp)
     if alignment.has_head_and_tail:
         return layout.length <= table.MAX_TILE_LENGTH_WITH_VECTORS[costs.itemsize]
-    is_short = costs.per_row and layout.length * costs.itemsize <= table.MAX_UNTILED_READ_BYTES
+    is_short = is_modest_read and layout.length * costs.itemsize <= table.MAX_UNTILED_READ_BYTES
     is_one_vector = costs.is_small and alignment.vector_size == layout.length
     return not (fills_vector or is_one_vector or is_short)
 

@@ -72,7 +72,7 @@ MAX_TILE_FRAGMENT_REGISTERS = 32
 MAX_INTERLEAVED_ELEMENTS = 4096  # In the rows that have to share a tile.
 MAX_SMALL_INTERLEAVED_ELEMENTS = 1024
 MAX_TILE_LENGTH_WITH_VECTORS = {2: 48, 4: 64, 8: 0}  # Of rows that could have a head and a tail.
-MAX_UNTILED_READ_BYTES = 32  # In a row, where nothing is stored.
+MAX_UNTILED_READ_BYTES = 32  # In a row of a modest array, where nothing is stored.
 
 # ---- The block and cluster kernels, with the row in registers
 
@@ -163,6 +163,8 @@ SHORT_SEGMENT_ELEMENTS = 8  # with this many elements for each lane.
 MAX_COLUMN_VECTOR_SIZE = 4
 COLUMN_REGISTERS = 8  # For those states, and for strides.
 SCALAR_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 16}  # In a fragment. Each has an address of its own.
+SHORT_SCALAR_ELEMENTS = {2: 32, 4: 16, 8: 8}  # The same where results are stored,
+SHORT_SCALAR_COLUMN = 256  # up to this length.
 # A group is halved while the width that whole groups pad the array to is over this factor times
 # its own, but not below these bytes.
 MAX_COLUMN_PADDING = 1.25
@@ -175,7 +177,7 @@ LARGE_WARP_WIDTHS = (128, 512)
 BLOCK_WIDTHS = {2: (64, 128), 4: (64, 128), 8: (32, 64)}
 LARGE_BLOCK_WIDTHS = (256, 256)
 MODEST_CLUSTER_WIDTHS = {2: (32, 64), 4: (32, 64), 8: (32, 32)}
-LARGE_CLUSTER_WIDTHS = (64, 256)
+LARGE_CLUSTER_WIDTHS = (32, 256)
 STAGED_WIDTHS = (64, 256)
 STREAMED_WIDTHS = (256, 256)
 COLUMN_WARP_VECTORS = (2, 4, 6, 8, 16, 32)

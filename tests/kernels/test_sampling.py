@@ -78,7 +78,8 @@ def test_known_results(target):
     ],
 )
 def test_filters_on_peaked_flat_and_tied_rows(target, length, name, dtype, filters):
-    x = logits((3, length))
+    is_over_limit = dtype == np.float64 and not SIMULATED and target.name in ("warp", "block")
+    x = logits((3, length // 4 if is_over_limit else length))  # Registers hold a quarter as many.
     x[1] *= 1e-3
     x[2] = np.round(x[2])
     x = x.astype(dtype)
