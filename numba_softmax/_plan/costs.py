@@ -167,7 +167,6 @@ class TilingCosts:
         """Return a tiling with each part whole in its block's shared memory."""
         block_size = table.LARGE_STAGED_BLOCK_SIZE if is_large else table.STAGED_BLOCK_SIZE
         vectors = min(self.fragment_vectors(), table.MAX_STAGED_VECTORS)
-        vectors *= 2 if self.itemsize == 8 and not self.threads_across else 1
         return self.in_blocks(
             "shared", block_size, vectors, parts=parts, registers=table.DEFAULT_REGISTERS
         )

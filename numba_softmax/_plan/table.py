@@ -98,7 +98,7 @@ STAGED_SLACK = 1.05  # which may be passed by this factor before the cluster gro
 STAGED_BLOCK_SIZE = 128
 LARGE_STAGED_FACTOR = 1.5  # and by this before the block does.
 LARGE_STAGED_BLOCK_SIZE = 256
-MAX_STAGED_VECTORS = 4  # In a fragment. A row of float64 gets twice as many, to combine less often.
+MAX_STAGED_VECTORS = 4
 STAGED_BLOCKS_PER_SM = 2
 # A cluster stages what it can of a longer row, if that is over this share of it.
 MIN_CLUSTER_STAGED_SHARE = 0.3
