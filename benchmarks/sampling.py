@@ -25,7 +25,8 @@ def sample_by_sorting(x, uniform, temperature=1.0, top_k=VOCABULARY, top_p=1.0, 
     is_kept = (p.cumsum(-1) - p < top_p) & (p >= min_p * p[:, :1]) & (p > 0)
     threshold = falling.masked_fill(~is_kept, torch.inf).amin(-1, keepdim=True)
     log_p = z.masked_fill(z < threshold, -torch.inf).log_softmax(-1)
-    tokens = (log_p.exp().cumsum(-1) > uniform[:, None]).byte().argmax(-1)
+    running = log_p.exp().cumsum(-1)
+    tokens = torch.searchsorted(running, uniform[:, None] * running[:, -1:], right=True)[:, 0]
     return tokens, log_p.gather(1, tokens[:, None])[:, 0]
 
 
@@ -35,7 +36,11 @@ def compare(name, x, ours, eager):
     assert (ours(x)[place] == eager(x.double())[place]).float().mean() > 0.9, name
     steps = {"ours": without_the_host(ours, x), "eager": without_the_host(eager, x)}
     if x.is_cuda:
-        steps["compile"] = without_the_host(torch.compile(eager, dynamic=False), x)
+        torch.compiler.reset()  # Or it would soon stop compiling for new shapes.
+        try:
+            steps["compile"] = without_the_host(torch.compile(eager, dynamic=False), x)
+        except torch._inductor.exc.InductorError as error:
+            print(f"torch.compile cannot do {name}: {str(error).splitlines()[0]}")
     else:
         steps["NumPy's sort alone"] = partial(np.sort, x.float().numpy())
     times = milliseconds(steps, in_a_round=2 if x.numel() > 10**6 else 20)

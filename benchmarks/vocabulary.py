@@ -146,6 +146,9 @@ def compare(name, leaves, arguments, eager, ours):
     for who, time in times.items():
         memory = f"{peak_gib(steps[who]):.2f}" if on_gpu else ""
         print(f"| {name} | {who} | {time:.2f} | {time / times['ours']:.2f} | {memory} |")
+    for who in ours if on_gpu and len(leaves) == 1 else ():
+        (time,) = milliseconds({who: in_a_graph(steps[who])}).values()
+        print(f"| {name} | {who}, in a graph | {time / CALLS_IN_A_GRAPH:.2f} | | |")
 
 
 def in_a_graph(step):

@@ -27,8 +27,14 @@ def _has_many_rows(costs: TilingCosts) -> bool:
     return costs.groups >= per_sm * costs.gpu.sm_count
 
 
+def _streamed_vectors(costs: TilingCosts) -> int:
+    """The large fragment of float64 that is only read does not pay in a streamed row."""
+    is_large = costs.per_row and costs.itemsize == 8 and not costs.threads_across
+    return costs.fragment_vectors(halved=is_large)
+
+
 def online(costs: TilingCosts) -> Tiling:
-    vectors = costs.fragment_vectors()
+    vectors = _streamed_vectors(costs)
     row_threads = costs.threads(vectors)
     if costs.per_row and _has_many_rows(costs):
         block_size = next(size for most, size in table.READ_ONLY_BLOCK_SIZES if row_threads <= most)
@@ -98,7 +104,7 @@ def _partly_staged_in_grid(costs: TilingCosts) -> Tiling | None:
 def in_two_launches(costs: TilingCosts) -> Tiling:
     """With nothing kept on the chip, two launches beat a sync, and their blocks need not fit."""
     is_scalar_columns = costs.threads_across > 0 and costs.vector_size == 1
-    vectors = costs.fragment_vectors()
+    vectors = _streamed_vectors(costs)
     block_size = table.TWO_LAUNCH_BLOCK_SIZE
     if is_scalar_columns and not costs.per_row:
         vectors = min(vectors, table.SCALAR_TWO_LAUNCH_VECTORS)

@@ -79,7 +79,7 @@ MAX_UNTILED_READ_BYTES = 32  # In a row of a modest array, where nothing is stor
 # The largest block that holds a row alone: where a cluster could take it,
 MAX_BLOCK_SIZE = {2: 512, 4: 256, 8: 512}
 MAX_LONE_BLOCK_SIZE = 512  # where there are none, or the array is small, or modest and only read,
-MAX_READ_ONLY_BLOCK_SIZE = 256  # and where it is large and only read. Streaming costs no more.
+MAX_READ_ONLY_BLOCK_SIZE = 128  # and where it is large and only read. Streaming costs no more.
 CLUSTER_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)
 CLUSTER_BLOCK_SIZE = {2: 256, 4: 128, 8: 256}  # The aim.
 MAX_CLUSTER_BLOCK_SIZE = 416
