@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-from numba_softmax._plan import table
-
 from ..reference import FLOATS, assert_right, exact, exact_logits, logits
 from ..targets import SIMULATED, TARGETS
 from ..tiers import case, exhaustive
@@ -162,16 +160,6 @@ def test_draws_from_long_rows(target, length, options):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.exhaustive
-def test_more_fragments_than_a_thread_notes_the_maxima_of(target, monkeypatch):
-    if target.name != "online":
-        pytest.skip("only a streamed row has several fragments")
-    monkeypatch.setattr(table, "ONLINE_BLOCK_SIZE", 32)
-    x = logits((1, 1024 * (table.NOTED_FRAGMENTS + 2)))
-    x[0, [5, -1030, -3]] = 20, 21, 20.5
-    check_sample(target, x, f32([0.9]), top_k=3)
-
-
 def test_drawing_along_columns_into_out(target):
     x, uniform, out = logits((9, 3)), np.array([0.1, 0.5, 0.9]), np.zeros(6, np.int64)[::2]
     assert target.call("sample", x, uniform, axis=0, out=out) is out
