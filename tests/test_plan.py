@@ -115,6 +115,13 @@ def assert_within_limits(launch, gpu):
         assert blocks_per_sm * (shared_bytes + 1024) <= gpu.shared_bytes + 1024
 
 
+@pytest.mark.parametrize("shape", [(1, 2**21, 1), (3, 65752, 8)])
+def test_no_cooperative_launch_once_the_driver_has_refused_one(shape):
+    assert plan(shape, 1).launches[0].is_cooperative
+    without = HOPPER._replace(has_cooperative_launch=False)
+    assert not any(launch.is_cooperative for launch in plan(shape, 1, gpu=without).launches)
+
+
 def test_a_small_array_whose_elements_take_many_registers():
     options = {"label_smoothing": 0.5}
     (launch,) = plan((1, 131072), -1, "int8", "cross_entropy", options).launches[-1:]

@@ -59,16 +59,16 @@ def _streamed_in_cluster(costs: TilingCosts) -> Tiling | None:
 
 def over_grid(costs: TilingCosts) -> Tiling:
     """Few rows, each spread over as many blocks as fill the GPU."""
-    if not costs.gpu.has_cooperative_launch:
-        return in_two_launches(costs)
     return in_grid_registers(costs) or _partly_staged_in_grid(costs) or in_two_launches(costs)
 
 
 def in_grid_registers(costs: TilingCosts) -> Tiling | None:
     gpu = costs.gpu
+    if costs.per_row or not gpu.has_cooperative_launch:
+        return None
     vectors = costs.fragment_vectors()
     max_parts = max(ceil_div(costs.threads(vectors), table.MIN_GRID_BLOCK_SIZE), 2)
-    for blocks_per_sm in () if costs.per_row else table.GRID_BLOCKS_PER_SM:
+    for blocks_per_sm in table.GRID_BLOCKS_PER_SM:
         parts = min(blocks_per_sm * gpu.sm_count // costs.groups, max_parts)
         if parts < 2 or (block_size := costs.threads(vectors, parts)) > table.ONLINE_BLOCK_SIZE:
             continue
@@ -83,7 +83,8 @@ def _partly_staged_in_grid(costs: TilingCosts) -> Tiling | None:
     parts = gpu.sm_count // costs.groups
     room = int(table.GRID_STAGING_SHARE * costs.staging_room(blocks_per_sm=1))
     if (
-        parts < 2
+        not gpu.has_cooperative_launch
+        or parts < 2
         or costs.groups * parts < table.MIN_WAVE_SHARE * gpu.sm_count
         or not costs.can_stage
         or costs.threads_across > table.MAX_GRID_STAGED_ACROSS
