@@ -93,14 +93,11 @@ def _in_block(rows: TilingCosts) -> Tiling | None:
 
 def _in_several_blocks(rows: TilingCosts) -> Tiling | None:
     """Registers are the quickest, but they hold too little to keep a large array's memory busy."""
+    modest_widths = table.MODEST_CLUSTER_WIDTHS[rows.itemsize]
     if rows.per_row:
-        return (
-            _in_cluster_registers(rows, table.MODEST_CLUSTER_WIDTHS[rows.itemsize])
-            if rows.is_small
-            else None
-        )
+        return _in_cluster_registers(rows, modest_widths) if rows.is_small else None
     if rows.is_modest:
-        tiling = _in_cluster_registers(rows, table.MODEST_CLUSTER_WIDTHS[rows.itemsize])
+        tiling = _in_cluster_registers(rows, modest_widths)
         if tiling := tiling or in_grid_registers(_by_width(rows, table.STREAMED_WIDTHS)[0]):
             return tiling
     if _by_width(rows, table.STAGED_WIDTHS, VECTOR_BYTES)[0].can_stage:

@@ -101,8 +101,7 @@ def on_chip(costs: TilingCosts) -> Tiling | None:
         max_block_size = table.MAX_LONE_BLOCK_SIZE
     else:
         max_block_size = table.MAX_BLOCK_SIZE[costs.itemsize]
-    tiling = costs.in_one_block(max_block_size)
-    return tiling or in_cluster(costs)
+    return costs.in_one_block(max_block_size) or in_cluster(costs)
 
 
 def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
@@ -117,8 +116,9 @@ def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
     block_size = costs.threads(vectors, parts)
     in_registers = costs.in_registers(vectors, parts=parts)
     if not costs.can_stage:
-        most = table.MAX_CLUSTER_BLOCK_SIZE if costs.per_row else costs.max_threads(vectors)
-        return in_registers if block_size <= min(most, costs.max_threads(vectors)) else None
+        is_better_streamed = costs.per_row and block_size > table.MAX_CLUSTER_BLOCK_SIZE
+        fits = block_size <= costs.max_threads(vectors)
+        return in_registers if fits and not is_better_streamed else None
     prefers_staging = costs.itemsize in table.STAGED_ITEMSIZES and not costs.is_modest
     if block_size > table.MAX_CLUSTER_BLOCK_SIZE or prefers_staging:
         return _staged(costs, sizes)
