@@ -107,12 +107,12 @@ def _two_softmaxes(math: Math, fusion: Fusion) -> Reduction:
         x_gap = x - maxima[0]
         y_gap = y - maxima[1]
         x_term = exp_t(x_gap, row)
-        cross_term = x_term * divide_by_temperature(x_gap - y_gap, row)
+        cross_sum = sums[2] + x_term * divide_by_temperature(x_gap - y_gap, row)
         return (
             sums[0] + x_term,
             sums[1] + exp_t(y_gap, row),
-            sums[2] + (zero if (x_term == zero) | (y == neg_inf) else cross_term),
-            sums[3] + (one if (x > neg_inf) & (y == neg_inf) else zero),
+            sums[2] if (x_term == zero) | (y == neg_inf) else cross_sum,
+            sums[3] + one if (x > neg_inf) & (y == neg_inf) else sums[3],
         )
 
     def to_state(maxima: Sums, sums: Sums) -> TwoSoftmaxes:
@@ -148,7 +148,7 @@ def js_divergence(math: Math, fusion: Fusion) -> RowOp:
 
     def terms(element: Element, row: OptionValues) -> Sums:
         p, q, log_p_over_m, log_q_over_m = against_mixture(element, row)
-        return zero if p == zero else p * log_p_over_m, zero if q == zero else q * log_q_over_m
+        return p * log_p_over_m, q * log_q_over_m
 
     def out(state: FromMixture, target: None, row: OptionValues) -> Real:
         value = row.x_share * state.x_part + row.y_share * state.y_part
@@ -269,24 +269,25 @@ def _logarithms(math: Math, fusion: Fusion) -> Function:
 def _against_mixture(math: Math, fusion: Fusion) -> Function:
     """Return the function that gives `p`, `q`, `log(p / m)` and `log(q / m)`.
 
-    Where a probability is 0, its logarithm may be anything.
+    The logarithms are finite even where a probability is 0, so that its products with them are 0.
     """
     exp = math.exp
-    log = math.log
+    quick_log = math.quick_log
     logarithms = _logarithms(math, fusion)
     zero = math.real(0)
     tiny = math.real(float(math.limits.tiny))
+    highest = -math.lowest
 
     def against_mixture(pair: Element, row: OptionValues) -> tuple[Real, Real, Real, Real]:
         log_p, log_q, log_ratio = logarithms(pair, row)
-        distance = abs(log_ratio)
+        distance = abs(log_ratio) if abs(log_ratio) < highest else highest
         smaller = exp(-distance)  # As a share of the larger.
         if log_ratio > zero:
             mixture = row.x_share + row.y_share * smaller
         else:
             mixture = row.x_share * smaller + row.y_share
-        mixture = max(mixture, tiny)  # A share may round to 0.
-        of_larger = zero if distance == zero else -log(mixture)
+        log_mixture = quick_log(max(mixture, tiny))  # A share may round to 0.
+        of_larger = zero if distance == zero else -log_mixture
         of_smaller = of_larger - distance
         if log_ratio > zero:
             return exp(log_p), exp(log_q), of_larger, of_smaller

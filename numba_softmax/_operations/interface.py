@@ -41,6 +41,7 @@ class Math(NamedTuple):
     real: Callable[[float], Real]  # Converts to the accumulator type.
     exp: Callable[[Real], Real]  # It gives 0 in place of a subnormal number.
     log: Callable[[Real], Real]
+    quick_log: Callable[[Real], Real]  # Of a normal number. In float32, to about six digits.
     log1p: Callable[[Real], Real]
     tanh: Callable[[Real], Real]
     reciprocal: Callable[[Real], Real]

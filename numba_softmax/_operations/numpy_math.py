@@ -16,6 +16,7 @@ def numpy_math(acc_dtype: str) -> Math:
         real=getattr(np, acc_dtype),
         exp=np.exp if acc_dtype == "float32" else exp64.exp,
         log=np.log,
+        quick_log=np.log,
         log1p=np.log1p,
         tanh=np.tanh,
         reciprocal=np.reciprocal,

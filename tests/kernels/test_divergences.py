@@ -24,6 +24,13 @@ def test_far_near_and_equal_rows(target, longest, name, dtype):
     assert result[2] == 0
 
 
+@pytest.mark.exhaustive
+def test_js_of_nearly_flat_rows(target, longest):
+    """Small logits allow little rounding, and their logarithms are all taken near 1."""
+    x, y = (logits((1, longest(9001) // 2), seed=seed) / 100 for seed in (0, 1))
+    assert target.check("js_divergence", x, y) > 0
+
+
 @each_divergence
 def test_known_and_special_rows(target, name):
     x, y, kl, js = zip(

@@ -104,6 +104,7 @@ def cpu_math(acc_dtype: str) -> Math:
         real=real,
         exp=exp,
         log=log,
+        quick_log=log,
         log1p=log1p,
         tanh=_hyperbolic_tangent(real, exp, terms=6 if is_single else 10),
         reciprocal=jit(lambda x: one / x),

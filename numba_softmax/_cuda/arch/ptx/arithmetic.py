@@ -14,6 +14,8 @@ from .jit import device
 from .tuples import zipped
 
 LOG2_E = float(np.float32(math.log2(math.e)))
+LOG_2 = float(np.float32(math.log(2)))
+_LOG1P_SERIES = tuple(map(np.float32, (1 / 5, -1 / 4, 1 / 3, -1 / 2, 1)))  # Of log1p(u) / u.
 
 
 @primitive(types.UniTuple(types.int64, 2), types.int64, types.int64)
@@ -55,6 +57,23 @@ def _exp32(builder: IRBuilder, x: Value) -> Value:
 
 
 @primitive(types.float32, types.float32)
+def _approximate_log32(builder: IRBuilder, x: Value) -> Value:
+    in_base_two = ptx(builder, "lg2.approx.ftz.f32 $0, $1;", x, gives=F32, pure=True)
+    return builder.fmul(in_base_two, F32(LOG_2))
+
+
+@device
+def _quick_log32(x: np.float32) -> np.float32:
+    """The instruction is off by up to 1e-7 however small the result, so near 1 a series is used."""
+    u = x - np.float32(1)
+    series = _LOG1P_SERIES[0]
+    for coefficient in _LOG1P_SERIES[1:]:
+        series = series * u + coefficient
+    approximate = _approximate_log32(x)
+    return series * u if abs(u) < np.float32(1 / 16) else approximate
+
+
+@primitive(types.float32, types.float32)
 def _reciprocal32(builder: IRBuilder, x: Value) -> Value:
     return ptx(builder, "rcp.approx.ftz.f32 $0, $1;", x, gives=F32, pure=True)
 
@@ -76,12 +95,13 @@ def _rounded(instruction: str, acc_dtype: str) -> Function:
     return rounded
 
 
-def _math(acc_dtype: str, exp: Function, reciprocal: Function) -> Math:
+def _math(acc_dtype: str, exp: Function, quick_log: Function, reciprocal: Function) -> Math:
     return Math(
         jit=device,
         real=getattr(np, acc_dtype),
         exp=exp,
         log=math.log,
+        quick_log=quick_log,
         log1p=math.log1p,
         tanh=math.tanh,
         reciprocal=reciprocal,
@@ -92,6 +112,6 @@ def _math(acc_dtype: str, exp: Function, reciprocal: Function) -> Math:
 
 
 MATH = {
-    "float32": _math("float32", _exp32, _reciprocal32),
-    "float64": _math("float64", device(exp64.exp), _reciprocal64),
+    "float32": _math("float32", _exp32, _quick_log32, _reciprocal32),
+    "float64": _math("float64", device(exp64.exp), math.log, _reciprocal64),
 }
