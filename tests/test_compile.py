@@ -64,7 +64,8 @@ def test_wide_accesses_registers_only_and_no_float64(gpu, call):
         assert bool(re.search(r"st\.global[.a-z]*\.v4", ptx)) == stores
         assert ".local" not in ptx
         assert not re.search(FLOAT64, ptx)
-        assert ("griddepcontrol" in ptx) == (gpu.capability >= (9, 0))
+        first = re.search(r"griddepcontrol\.wait|(ld|st|cp)\S*\.global", ptx)[0]
+        assert (first == "griddepcontrol.wait") == (gpu.capability >= (9, 0))
         assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
 
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
 from ..._plan.ragged import DIRECTORY_BYTES, OFFSET_BYTES, record_bytes
+from ..._plan.table import SPANS_PER_PART
 from ..._problem.layout import is_per_element
-from ..arch import device, reader, udivmod, unroll
+from ..arch import device, pdl_sync, reader, udivmod, unroll
 from .indexing import Origins, row_address
 from .row_options import row_options_reader
 from .view import IDLE, RowView
@@ -27,6 +28,7 @@ class Part(NamedTuple):
     number: int  # Among the parts along the row.
     begin: int  # Its first index,
     end: int  # and that of the next part, which may be past the axis.
+    span_length: int  # A warp's share of it.
     records: int  # The address of those of all the parts along the row.
 
 
@@ -38,10 +40,14 @@ class Segment(NamedTuple):
 
 @cache
 def part_finder(config: KernelConfig) -> Function:
-    """Return `find_part(params, block, lane)`. Neighbouring blocks take neighbouring rows."""
+    """Return `find_part(params, block, lane)`. Neighbouring blocks take neighbouring rows.
+
+    The call waits for the stream's previous kernel, so nothing before it may access global memory.
+    """
     threads_across = config.threads_across
     bytes_per_part = record_bytes(config)
     row_addresses = unroll(row_address, len(config.dtypes))
+    wait_for_previous_kernel = pdl_sync(config.capability)
 
     @device
     def find_part(params: Params, block: int, lane: int) -> Part:
@@ -49,12 +55,14 @@ def part_finder(config: KernelConfig) -> Function:
         number, block_across = udivmod(block, blocks_across)
         row = block_across * threads_across + udivmod(lane, threads_across)[1]
         begin = number * params.part_length
+        wait_for_previous_kernel(begin)
         return Part(
             row_addresses(params, row),
             row < params.rows,
             number,
             begin,
             begin + params.part_length,
+            udivmod(params.part_length, SPANS_PER_PART)[0],
             params.scratch + block_across * params.parts * bytes_per_part,
         )
 

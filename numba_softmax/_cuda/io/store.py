@@ -9,7 +9,7 @@ from ..._operations.interface import (
     RowStats,
 )
 from ..._plan.config import KernelConfig, Params
-from ..arch import call_each, device, reader, udivmod, unroll, writer
+from ..arch import call_each, choose, device, reader, udivmod, unroll, writer
 from ..columns import Columns
 from ..operation import operation_for
 from .element_options import entries_reader
@@ -101,10 +101,20 @@ def head_tail_storer(config: KernelConfig) -> Function:
 
 def row_output_storer(config: KernelConfig) -> Function:
     """Return `store(params, view, stats)`, in which a row's first thread stores its row outputs."""
+    if not config.operation.row_outputs:
+        return call_each([])
     prepare_target = operation_for(config).prepare_target
     load_target = _target_loader(config, prepare_target) if prepare_target else _no_target
-    storers = [_one_row_output(config, name, load_target) for name in config.operation.row_outputs]
-    return call_each([unroll(store, config.columns_per_thread) for store in storers])
+    load_targets = unroll(load_target, config.columns_per_thread)
+    storers = [_one_row_output(config, name) for name in config.operation.row_outputs]
+    store_each = call_each([unroll(store, config.columns_per_thread) for store in storers])
+
+    @device
+    def store(params: Params, view: RowView, stats: RowStats) -> None:
+        if (view.thread == 0) & (view.begin == 0):  # A branch spares the other warps a logarithm.
+            store_each(params, view, stats, load_targets(params, view))
+
+    return store
 
 
 def _vector_writer(config: KernelConfig) -> Function:
@@ -133,7 +143,7 @@ def _result_writer(config: KernelConfig, count: int) -> Function:
     return writer(space, dtype, count, config.acc_dtype, config.capability)
 
 
-def _one_row_output(config: KernelConfig, name: str, load_target: Function) -> Function:
+def _one_row_output(config: KernelConfig, name: str) -> Function:
     operand = config.operation.operands.index(name)
     row_output = operation_for(config).row_outputs[name]
     of_column = Columns.of(config).getter
@@ -141,15 +151,12 @@ def _one_row_output(config: KernelConfig, name: str, load_target: Function) -> F
     write = writer("global", config.dtypes[operand], 1, value_dtype, config.capability)
 
     @device
-    def store(column: int, params: Params, view: RowView, stats: RowStats) -> None:
-        if (view.thread == 0) & (view.begin == 0):  # A branch spares the other warps a logarithm.
-            row_options = of_column(view.options, column)
-            value = row_output(
-                of_column(stats, column),
-                load_target(params, view, column, row_options),
-                row_options,
-            )
-            write(view.origins[operand] + column * params.kept.strides[operand][0], True, (value,))
+    def store(
+        column: int, params: Params, view: RowView, stats: RowStats, targets: tuple[Element, ...]
+    ) -> None:
+        row_options = of_column(view.options, column)
+        value = row_output(of_column(stats, column), choose(targets, column), row_options)
+        write(view.origins[operand] + column * params.kept.strides[operand][0], True, (value,))
 
     return store
 
@@ -158,13 +165,13 @@ def _target_loader(config: KernelConfig, prepare: ElementFunction) -> Function:
     """Return the function that loads the element at a row's target, if that is in range."""
     prepare_function = prepare.function
     address = element_addresser(config, 0)
+    of_column = Columns.of(config).getter
     read_entries = entries_reader(config, prepare, 1)
     read = reader(config.memory_space, config.dtypes[0], 1, config.acc_dtype)
 
     @device
-    def load_target(
-        params: Params, view: RowView, column: int, row_options: OptionValues
-    ) -> Element:
+    def load_target(column: int, params: Params, view: RowView) -> Element:
+        row_options = of_column(view.options, column)
         index = int(row_options.targets)
         in_bounds = (index >= 0) & (index < params.length) & view.is_read
         x = read(address(params, view.origins, index, column), in_bounds)[0]
@@ -175,5 +182,5 @@ def _target_loader(config: KernelConfig, prepare: ElementFunction) -> Function:
 
 
 @device
-def _no_target(params: Params, view: RowView, column: int, row_options: OptionValues) -> None:
-    return None
+def _no_target(column: int, params: Params, view: RowView) -> Element:
+    return ()

@@ -10,14 +10,17 @@ from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
 from ..._problem.layout import VECTOR_BYTES
 from ..._support.dtypes import SIZES
-from ..arch import assume_int32, call_each, copier, cuda, device, unroll, with_index
+from ..arch import assume_int32, call_each, copier, cuda, device, pdl_sync, unroll, with_index
 from .indexing import offset_of, row_address, shared_region
 from .row_options import row_options_reader
 from .view import IDLE, RowView, valid_length_of
 
 
 def tile_loader(config: KernelConfig) -> Function:
-    """Return `load_tile(params, first_row, rows)`, which starts to copy the inputs' tiles in."""
+    """Return `load_tile(params, first_row, rows)`, which starts to copy the inputs' tiles in.
+
+    It first waits for the stream's previous kernel, so nothing before it may access global memory.
+    """
     return unroll(_tile_copier(config, inward=True), len(config.operation.inputs))
 
 
@@ -83,6 +86,7 @@ def _tile_copier(config: KernelConfig, *, inward: bool) -> Function:
     """Return `copy(operand, params, first_row, rows)`, which all of a block's threads call."""
     itemsizes = tuple(SIZES[dtype] for dtype in config.dtypes)
     tile_addresses = _tile_addresser(config)
+    wait_for_previous_kernel = pdl_sync(config.capability)
     spaces = ("shared", "global") if inward else ("global", "shared")
     copy_vector = copier(*spaces, VECTOR_BYTES, config.capability)
     copy_byte = copier(*spaces, 1, config.capability)
@@ -97,6 +101,8 @@ def _tile_copier(config: KernelConfig, *, inward: bool) -> Function:
         body = (size - head) & -VECTOR_BYTES
 
         offset = head + cuda.threadIdx.x * VECTOR_BYTES
+        if inward and operand == 0:
+            wait_for_previous_kernel(offset + body)
         while assume_int32(offset) < assume_int32(head + body):
             copy_vector(to + offset, source + offset, True)
             offset += cuda.blockDim.x * VECTOR_BYTES

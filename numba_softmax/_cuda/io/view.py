@@ -16,7 +16,7 @@ from ..._operations.interface import Function, OptionValues
 from ..._plan.config import VECTORS_PER_CACHE_LINE, WARP, KernelConfig, Params
 from ..._plan.table import TARGET_PREFETCH_ROWS
 from ..._support.dtypes import SIZES
-from ..arch import assume_int32, call_each, cuda, device, prefetch, udivmod, unroll
+from ..arch import assume_int32, call_each, cuda, device, pdl_sync, prefetch, udivmod, unroll
 from .indexing import Origins, fast_divmod, offset_of, row_address
 from .row_options import row_options_reader
 
@@ -49,6 +49,7 @@ def row_viewer(config: KernelConfig) -> Function:
     """Return `row_view(params, row, part, thread)`, for the `thread`-th along a block's part.
 
     A thread past the last row gets an empty view, so that it can still take part in reductions.
+    The call waits for the stream's previous kernel, so nothing before it may access global memory.
     """
     lanes = config.lanes_per_row
     vectors = config.vectors
@@ -65,6 +66,7 @@ def row_viewer(config: KernelConfig) -> Function:
     # A shifted load reaches into the vectors on either side, which must be in the row too.
     margin = vector_length if "shifted" in config.accesses else 0
     row_addresses = unroll(row_address, len(config.dtypes))
+    wait_for_previous_kernel = pdl_sync(config.capability)
     read_options = row_options_reader(config)
     prefetch_later_target = _target_prefetcher(config)
 
@@ -99,7 +101,10 @@ def row_viewer(config: KernelConfig) -> Function:
         stride = warps * lanes * vectors
         skips_last = first_vector + (params.fragments - 1) * stride >= body_vectors
         own_fragments = params.fragments - skips_last
+        valid_length = valid_length_of(params, row) if is_causal else 0
 
+        # Only now, so that the arithmetic above is done while that kernel still runs.
+        wait_for_previous_kernel(origins[leading] + first_vector + body_vectors)
         options = read_options(params, origins, has_row)
         is_read = True
         if skips_ignored:
@@ -109,7 +114,7 @@ def row_viewer(config: KernelConfig) -> Function:
         return RowView(
             origins,
             options,
-            valid_length_of(params, row) if is_causal else 0,
+            valid_length,
             is_read,
             begin,
             begin + head,

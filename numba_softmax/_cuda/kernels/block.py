@@ -11,7 +11,7 @@ The block is as large as the row needs. Each element is read once and written on
 from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
-from ..arch import cuda, pdl_sync
+from ..arch import cuda
 from ..io.load import row_loader
 from ..io.store import row_storer
 from ..io.view import row_viewer
@@ -26,7 +26,6 @@ def block_kernel(config: KernelConfig) -> Function:
     op = operation_for(config)
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
-    wait_for_previous_kernel = pdl_sync(config.capability)
     row_view = row_viewer(config)
     load = row_loader(config)
     thread_reduce = thread_reducer(config)
@@ -36,7 +35,6 @@ def block_kernel(config: KernelConfig) -> Function:
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        wait_for_previous_kernel()
         view = row_view(params, row=cuda.blockIdx.x, part=0, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 
@@ -52,14 +50,12 @@ def staged_block_kernel(config: KernelConfig) -> Function:
     """The same for a row that is too long for registers, mostly on GPUs with no clusters."""
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
-    wait_for_previous_kernel = pdl_sync(config.capability)
     row_view = row_viewer(config)
     load_and_reduce, finalize_and_store = in_shared_memory(config)
     reduce = block_reduce(operation_for(config).reduction)
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        wait_for_previous_kernel()
         view = row_view(params, row=cuda.blockIdx.x, part=0, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 

@@ -11,7 +11,7 @@ and they combine their states through each other's shared memory.
 from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
-from ..arch import cuda, pdl_sync
+from ..arch import cuda
 from ..io.view import row_viewer
 from ..operation import operation_for
 from ..reduce.buffer import shared_buffers
@@ -22,7 +22,6 @@ from .storage import row_storage
 def cluster_kernel(config: KernelConfig) -> Function:
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
-    wait_for_previous_kernel = pdl_sync(config.capability)
     row_view = row_viewer(config)
     load_and_reduce, finalize_and_store = row_storage(config)
     reduce = cluster_reduce(operation_for(config).reduction)
@@ -30,7 +29,6 @@ def cluster_kernel(config: KernelConfig) -> Function:
     @cuda.jit
     def kernel(params: Params) -> None:
         cluster_prologue()
-        wait_for_previous_kernel()
         view = row_view(params, row=cuda.blockIdx.x, part=cuda.blockIdx.y, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 

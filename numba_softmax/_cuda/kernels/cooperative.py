@@ -12,7 +12,7 @@ compiled twice, as the halves before and after that sync, and those are launched
 from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
-from ..arch import cuda, pdl_sync
+from ..arch import cuda
 from ..io.view import row_viewer
 from ..operation import operation_for
 from ..reduce.block import block_reduce
@@ -24,14 +24,12 @@ def cooperative_kernel(config: KernelConfig) -> Function:
     reduction = operation_for(config).reduction
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
-    wait_for_previous_kernel = pdl_sync(config.capability)
     row_view = row_viewer(config)
     load_and_reduce, finalize_and_store = row_storage(config)
     reduce = grid_reduce(reduction, block_reduce(reduction), config.which_launch)
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        wait_for_previous_kernel()
         view = row_view(params, row=cuda.blockIdx.x, part=cuda.blockIdx.y, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 

@@ -10,7 +10,7 @@ from ..._plan.config import WARP, KernelConfig, Params
 from ..._plan.ragged import SLOTS_PER_PART
 from ..._plan.table import FIRST_RUN, SPANS_PER_PART
 from ..._support.dtypes import DTYPES
-from ..arch import cuda, device, pdl_sync, udivmod, writer
+from ..arch import cuda, device, udivmod, writer
 from ..columns import Columns
 from ..io.segments import (
     Part,
@@ -34,7 +34,6 @@ EARLIER_PIECE, OWN_PIECE, OWN_WHOLE = range(SLOTS_PER_PART)
 
 
 def pieces_kernel(config: KernelConfig) -> Function:
-    wait_for_previous_kernel = pdl_sync(config.capability)
     find_part = part_finder(config)
     first_segment_from = segment_searcher(config)
     directory_address = directory_addresser(config)
@@ -44,14 +43,12 @@ def pieces_kernel(config: KernelConfig) -> Function:
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        wait_for_previous_kernel()
         warp, lane = udivmod(cuda.grid(1), WARP)
         part = find_part(params, warp, lane)
         if part.number >= params.parts:
             return
         boundary = min(lane, SPANS_PER_PART)
-        span_length = udivmod(params.part_length, SPANS_PER_PART)[0]
-        number = first_segment_from(params, part.begin + boundary * span_length)
+        number = first_segment_from(params, part.begin + boundary * part.span_length)
         write_number(directory_address(part, boundary), lane == boundary, (number,))
 
         first = cuda.shfl_sync(FULL_MASK, number, 0)
@@ -65,7 +62,6 @@ def pieces_kernel(config: KernelConfig) -> Function:
 
 
 def merge_kernel(config: KernelConfig) -> Function:
-    wait_for_previous_kernel = pdl_sync(config.capability)
     find_part = part_finder(config)
     first_segment_at = directory_reader(config)
     find_segment = segment_finder(config)
@@ -73,7 +69,6 @@ def merge_kernel(config: KernelConfig) -> Function:
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        wait_for_previous_kernel()
         warp, lane = udivmod(cuda.grid(1), WARP)
         part = find_part(params, warp, lane)
         if part.number >= params.parts:

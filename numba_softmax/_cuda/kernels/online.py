@@ -12,7 +12,7 @@ from ..._operations.interface import Function, RowStats, State
 from ..._plan.config import KernelConfig, Params
 from ..._plan.table import FIRST_RUN
 from ..._support.dtypes import DTYPES
-from ..arch import cuda, device, pdl_sync
+from ..arch import cuda, device
 from ..columns import Columns
 from ..io.load import EVICT_FIRST, body_loader, head_tail_loader
 from ..io.store import body_storer, head_tail_storer, row_output_storer
@@ -27,7 +27,6 @@ def online_kernel(config: KernelConfig) -> Function:
     op = operation_for(config)
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
-    wait_for_previous_kernel = pdl_sync(config.capability)
     row_view = row_viewer(config)
     load_head_and_tail = head_tail_loader(config)
     first_pass = first_pass_for(config)
@@ -39,7 +38,6 @@ def online_kernel(config: KernelConfig) -> Function:
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        wait_for_previous_kernel()
         view = row_view(params, row=cuda.blockIdx.x, part=0, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 

@@ -27,7 +27,7 @@ from ..._plan.config import WARP, KernelConfig, Params
 from ..._plan.ragged import for_few_lanes
 from ..._plan.table import SPANS_PER_PART
 from ..._support.dtypes import DTYPES
-from ..arch import cuda, device, pdl_sync, udivmod
+from ..arch import cuda, device, udivmod
 from ..columns import Columns
 from ..io.segments import (
     Part,
@@ -47,14 +47,12 @@ from .storage import row_storage
 
 
 def ragged_kernel(config: KernelConfig) -> Function:
-    wait_for_previous_kernel = pdl_sync(config.capability)
     find_part = part_finder(config)
     do_block_segments = _block_segments(config)
     do_warp_segments = _warp_segments(config)
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        wait_for_previous_kernel()
         warp, lane = udivmod(cuda.threadIdx.x, WARP)
         part = find_part(params, cuda.blockIdx.x, lane)
         do_block_segments(params, part, lane)
@@ -84,9 +82,8 @@ def _block_segments(config: KernelConfig) -> Function:
     def is_for_block(params: Params, part: Part, segment: Segment, boundary: int) -> bool:
         if boundary == 0:  # It started in an earlier part, whose block takes it unless it is long.
             return segment.size > params.part_length and segment.begin + segment.size > part.begin
-        span_length = udivmod(params.part_length, SPANS_PER_PART)[0]
-        is_first_crossing = segment.begin >= part.begin + (boundary - 1) * span_length
-        return is_first_crossing and segment.size > span_length
+        is_first_crossing = segment.begin >= part.begin + (boundary - 1) * part.span_length
+        return is_first_crossing and segment.size > part.span_length
 
     @device
     def do_block_segments(params: Params, part: Part, lane: int) -> None:
@@ -133,13 +130,12 @@ def _warp_segments(config: KernelConfig) -> Function:
 
     @device
     def do_warp_segments(params: Params, part: Part, warp: int, lane: int) -> None:
-        span_length = udivmod(params.part_length, SPANS_PER_PART)[0]
         along, across = udivmod(lane, threads_across)
         first = first_segment_at(part, 0) + warp * batch
         end = first_segment_at(part, SPANS_PER_PART)
         while first < end:
             segment = find_segment(params, first + along, first + along < end)
-            is_for_warp = (segment.number < end) & (segment.size <= span_length)
+            is_for_warp = (segment.number < end) & (segment.size <= part.span_length)
             is_tiny = is_for_warp & (segment.size <= max_tiny_size)
             waiting = _lanes_where(is_for_warp & (across == 0))
             short = _lanes_where(segment.size <= max_short_size)

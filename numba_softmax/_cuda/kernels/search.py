@@ -14,7 +14,7 @@ from ..._operations.interface import Function
 from ..._operations.search import MAX_PICKS
 from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
-from ..arch import cuda, pdl_sync, udivmod
+from ..arch import cuda, udivmod
 from ..io.picks import picks_storer
 from ..io.store import body_storer, row_output_storer
 from ..io.view import row_viewer
@@ -34,7 +34,6 @@ def search_kernel(config: KernelConfig) -> Function:
     fragment_shape = config.fragment_shape
     maxima_shape = noted_fragments(config)
     acc_dtype = DTYPES[config.acc_dtype].type
-    wait_for_previous_kernel = pdl_sync(config.capability)
     row_view = row_viewer(config)
     load_to_keep = fragment_keeper(config)
     search = op.search(GroupSweeper(config))
@@ -47,7 +46,6 @@ def search_kernel(config: KernelConfig) -> Function:
     def kernel(params: Params) -> None:
         if in_cluster:
             cluster_prologue()
-        wait_for_previous_kernel()
         if in_warp:
             row, thread = udivmod(cuda.grid(1), lanes_per_row)
         else:

@@ -16,7 +16,7 @@ from ..._operations.interface import Function, OptionValues, State
 from ..._plan import table
 from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
-from ..arch import cuda, device, pdl_sync, udivmod
+from ..arch import cuda, device, udivmod
 from ..columns import Columns
 from ..io.view import row_viewer
 from ..operation import operation_for
@@ -37,7 +37,6 @@ def strided_kernel(config: KernelConfig) -> Function:
     lanes_per_group = threads_across * config.lanes_per_row
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
-    wait_for_previous_kernel = pdl_sync(config.capability)
     row_view = row_viewer(config)
     load_and_reduce, finalize_and_store = row_storage(config)
     reduce = _column_reduce(config)
@@ -46,7 +45,6 @@ def strided_kernel(config: KernelConfig) -> Function:
     def kernel(params: Params) -> None:
         if in_cluster:
             cluster_prologue()
-        wait_for_previous_kernel()
         if in_warp:
             group, thread = udivmod(cuda.grid(1), lanes_per_group)
         else:

@@ -8,7 +8,7 @@ rows end. From there a few lanes take each row into registers, an element at a t
 from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
-from ..arch import assume_int32, copy_waiter, cuda, pdl_sync, udivmod
+from ..arch import assume_int32, copy_waiter, cuda, udivmod
 from ..io.load import row_loader
 from ..io.store import row_storer
 from ..io.tile import tile_loader, tile_row_viewer, tile_storer
@@ -22,7 +22,6 @@ def tile_kernel(config: KernelConfig) -> Function:
     lanes_per_row = config.lanes_per_row
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
-    wait_for_previous_kernel = pdl_sync(config.capability)
     load_tile = tile_loader(config)
     wait_for_copies = copy_waiter(config.capability)
     row_view = tile_row_viewer(config)
@@ -35,7 +34,6 @@ def tile_kernel(config: KernelConfig) -> Function:
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        wait_for_previous_kernel()
         first_row = cuda.blockIdx.x * params.tile_rows
         rows = assume_int32(min(params.tile_rows, params.rows - first_row))
         load_tile(params, first_row, rows)

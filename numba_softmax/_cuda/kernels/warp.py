@@ -12,7 +12,7 @@ Each element is read once and written once, and the lanes need only shuffles to 
 from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
-from ..arch import cuda, pdl_sync, udivmod
+from ..arch import cuda, udivmod
 from ..io.load import row_loader
 from ..io.store import row_storer
 from ..io.view import row_viewer
@@ -26,7 +26,6 @@ def warp_kernel(config: KernelConfig) -> Function:
     lanes_per_row = config.lanes_per_row
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
-    wait_for_previous_kernel = pdl_sync(config.capability)
     row_view = row_viewer(config)
     load = row_loader(config)
     thread_reduce = thread_reducer(config)
@@ -36,7 +35,6 @@ def warp_kernel(config: KernelConfig) -> Function:
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        wait_for_previous_kernel()
         row, lane = udivmod(cuda.grid(1), lanes_per_row)
         view = row_view(params, row=row, part=0, thread=lane)
         values = cuda.local.array(fragment_shape, acc_dtype)

@@ -6,22 +6,26 @@ from llvmlite.ir import IRBuilder, Value
 from numba import types
 
 from ...._operations.interface import Function
-from .emit import I32, I64, primitive, ptx
+from .emit import I32, I64, predicated_ptx, primitive, ptx
 from .jit import cuda, device
 
 
 @cache
 def pdl_sync(capability: tuple[int, int]) -> Function:
-    """Return `wait_for_previous_kernel()`, which must come before any access to global memory.
+    """Return `wait_for_previous_kernel(after)`, which must precede any access to global memory.
 
     With programmatic dependent launch (PDL), a kernel starts while the one before it in the stream
     is still running. The call also lets the next kernel start in the same way.
+
+    `after` is an address or an index, or a sum of some, to be computed before the wait. ptxas would
+    move the wait to the kernel's start, so it depends on a test of `after` that is always true.
     """
 
-    @primitive(types.void)
-    def wait_for_previous_kernel(builder: IRBuilder) -> None:
+    @primitive(types.void, types.int64)
+    def wait_for_previous_kernel(builder: IRBuilder, after: Value) -> None:
         if capability >= (9, 0):
-            ptx(builder, "griddepcontrol.wait;")
+            always = builder.icmp_signed("!=", after, after.type(-(2**63)))
+            predicated_ptx(builder, always, "griddepcontrol.wait;", [])
             ptx(builder, "griddepcontrol.launch_dependents;")
 
     return wait_for_previous_kernel
