@@ -12,7 +12,7 @@ from .fusion import Fusion
 from .interface import Element, Function, Math, OptionValues, Real, RowOp, Summation
 from .logarithms import LogSoftmaxStats, MaxAndOthers, log_softmax, max_and_others
 from .logits import tempered_exp
-from .search import MAX_LENGTH, Numbers, RowData, Sweeper, Window, int32, searching
+from .search import MAX_LENGTH, Numbers, RowData, Sweeper, Window, int32, int64, searching
 
 
 class Cursor(NamedTuple):
@@ -109,25 +109,26 @@ def _row_reducer(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
 def _ranker(math: Math, sweeper: Sweeper) -> Function:
     """Return `advance(data, cursor, row)`, which gives the next element's index, and a new cursor.
 
-    Its sweep finds the first and the last of the ties that are left, and the next lower logit. The
-    first is the maximum of `-index`. If it is also the last, the cursor moves down to that logit.
+    Its sweep finds the first and the last of the ties that are left, and the next lower logit. If
+    the first is also the last, the cursor moves down to that logit.
+
+    The first tie has the least gap to the cursor. Gaps are taken modulo 2**32, which makes those of
+    earlier elements the largest, and spares each element a comparison.
     """
-    no_index = int32(-MAX_LENGTH)
+    lowest = int32(-MAX_LENGTH - 1)
     neg_inf = math.real(-np.inf)
 
     def terms(logit: Real, index: int, cursor: Cursor, row: OptionValues) -> Numbers:
-        is_tie = (logit == cursor.logit) & (index > cursor.after)
-        return (
-            int32(-index) if is_tie else no_index,
-            int32(index) if is_tie else no_index,
-            logit if logit < cursor.logit else neg_inf,
-        )
+        tie = int32(index if logit == cursor.logit else -1)
+        gap = (int64(tie) - cursor.after - 1) & (2**32 - 1)
+        return int32(MAX_LENGTH - gap), tie, logit if logit < cursor.logit else neg_inf
 
-    sweep = sweeper.maxima((no_index, no_index, neg_inf), math.jit(terms))
+    sweep = sweeper.maxima((lowest, lowest, neg_inf), math.jit(terms))
 
     def advance(data: RowData, cursor: Cursor, row: OptionValues) -> tuple[int, Cursor]:
-        minus_first, last, next_lower = sweep(data, Window(neg_inf, 0, MAX_LENGTH), cursor, row)
-        first = int32(-minus_first)
+        nearest, last, next_lower = sweep(data, Window(neg_inf, 0, MAX_LENGTH), cursor, row)
+        least_gap = MAX_LENGTH - int64(nearest)
+        first = int32(least_gap + cursor.after + 1)
         return first, Cursor(cursor.logit, first) if first < last else Cursor(next_lower, int32(-1))
 
     return math.jit(advance)

@@ -27,9 +27,9 @@ def for_search(costs: TilingCosts, kernel: str | None) -> Tiling:
         return tiling
     row_count = costs.layout.rows
     sm_count = costs.gpu.sm_count
-    if costs.layout.operation.picks:  # Each sweep ends in shuffles, so many rows get fewer lanes.
+    if costs.layout.operation.picks:
         are_many = row_count > table.FEW_ROWS_PER_SM * sm_count
-        return (_in_warp(costs, table.PICKING_ROW_GROUPS) if are_many else None) or tiling
+        return (_for_many_picks(costs) if are_many else None) or tiling
     threads = row_count * tiling.parts * tiling.threads_per_row
     all_fit = threads <= table.SEARCH_THREADS_PER_SM * sm_count
     if tiling.storage == "registers" and (tiling.parts == 1 or all_fit):
@@ -42,6 +42,17 @@ def for_search(costs: TilingCosts, kernel: str | None) -> Tiling:
     return costs.in_blocks(
         "streamed", min(block_size, table.ONLINE_BLOCK_SIZE), vectors, parts=parts
     )
+
+
+def _for_many_picks(costs: TilingCosts) -> Tiling | None:
+    """Each sweep ends in shuffles, so a row gets few lanes: the fewer, the more rows there are."""
+    tiling = _in_warp(costs, table.PICKING_ROW_GROUPS)
+    if tiling is None or tiling.threads_per_row == 1:
+        return tiling
+    threads_per_sm = costs.layout.rows * tiling.threads_per_row / costs.gpu.sm_count
+    if threads_per_sm < table.MIN_HALVED_PICKING_THREADS_PER_SM or costs.vector_size == 1:
+        return tiling
+    return costs.in_warps(tiling.threads_per_row // 2, 2 * tiling.vectors, table.WARP_BLOCK_SIZE)
 
 
 def _has_rounds(costs: TilingCosts) -> bool:

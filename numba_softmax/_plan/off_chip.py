@@ -42,7 +42,10 @@ def online(costs: TilingCosts) -> Tiling:
             block_size = min(row_threads, table.FEW_READ_ONLY_BLOCK_SIZE)
     else:
         block_size = min(row_threads, table.ONLINE_BLOCK_SIZE, costs.max_threads(vectors))
-    return costs.in_blocks("streamed", block_size, vectors)
+    registers = costs.registers(vectors)
+    if costs.layout.operation.sizes.state >= table.LARGE_STATE:
+        registers = max(registers, table.LARGE_STATE_REGISTERS)
+    return costs.in_blocks("streamed", block_size, vectors, registers=registers)
 
 
 def _streamed_in_cluster(costs: TilingCosts) -> Tiling | None:

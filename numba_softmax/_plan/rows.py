@@ -93,7 +93,10 @@ def in_warp(costs: TilingCosts, min_threads: int = 1) -> Tiling | None:
 def on_chip(costs: TilingCosts) -> Tiling | None:
     """In one block's registers, or in a cluster's registers or shared memory."""
     if costs.per_row and not costs.is_modest:
-        return costs.in_one_block(table.MAX_READ_ONLY_BLOCK_SIZE)
+        tiling = costs.in_one_block(table.MAX_READ_ONLY_BLOCK_SIZE)
+        if tiling and _is_plain_loss_of_halves(costs):
+            return tiling._replace(registers=table.PLAIN_LOSS_REGISTERS)
+        return tiling
     may_halve = costs.is_small and costs.itemsize < 8  # float64's fragment is small already.
     if may_halve and (tiling := costs.in_one_block(table.MAX_LONE_BLOCK_SIZE, halved=True)):
         return tiling
@@ -102,6 +105,13 @@ def on_chip(costs: TilingCosts) -> Tiling | None:
     else:
         max_block_size = table.MAX_BLOCK_SIZE[costs.itemsize]
     return costs.in_one_block(max_block_size) or in_cluster(costs)
+
+
+def _is_plain_loss_of_halves(costs: TilingCosts) -> bool:
+    operation = costs.layout.operation
+    options = {*operation.fusion.scalars, *operation.fusion.arrays}
+    is_plain = options == {"targets", "ignore_index"} and operation.sizes.state == 2
+    return is_plain and costs.itemsize == 2
 
 
 def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:

@@ -33,6 +33,8 @@ REDUCTION_BYTES = 12 * KIB
 # A block reads its row only once it knows that the target is not ignored. So it prefetches the
 # target of the row this far ahead.
 TARGET_PREFETCH_ROWS = 4096
+# The rest of that wait is hidden by more blocks on each SM, where a kernel fits in these registers.
+PLAIN_LOSS_REGISTERS = 40
 
 # ---- The warp kernel
 
@@ -48,6 +50,7 @@ LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a blo
 MAX_LONE_LANE_BYTES = 64  # In a row that one lane reads alone.
 SEARCH_WARP_ELEMENTS = (4, 8, 32)  # For each lane, where a search needs the whole warp.
 PICKING_ROW_GROUPS = ((1, 4), (1, 8), (1, 16), *((2**n, 32) for n in range(6)))  # For top-k.
+MIN_HALVED_PICKING_THREADS_PER_SM = 240  # From here, a row gets half of those lanes.
 FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, a multiple of this.
 
 # With at most this many rows for each SM, two for each of its schedulers, every row gets a whole
@@ -116,6 +119,8 @@ READ_ONLY_BLOCK_SIZES = ((512, 64), (2048, 128), (inf, 256))
 # with this many fragments for each thread.
 STREAMED_CLUSTER_BLOCKS_PER_SM = 2.5
 MIN_CLUSTER_FRAGMENTS = 4
+LARGE_STATE = 6  # Fields. Running states of this size spill from the default registers,
+LARGE_STATE_REGISTERS = 80  # but not from these.
 FIRST_RUN = 16  # Fragments, or pieces of a segment, in the first of the runs that are combined.
 
 # ---- The cooperative kernel

@@ -191,6 +191,12 @@ def test_routing(target, experts, k):
 
 
 @pytest.mark.exhaustive
+def test_routing_of_many_tokens_on_fewer_lanes(target):
+    rows = 2 if target.name not in ("cpu", "auto") else 150 if SIMULATED else 20000
+    check_top_k(target, np.round(logits((rows, 100))), 6)
+
+
+@pytest.mark.exhaustive
 def test_the_top_log_probabilities_of_long_rows(target, length):
     check_top_k(target, logits((2, length), FLOATS[1]), 5, log=True)
 
