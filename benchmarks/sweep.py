@@ -60,7 +60,7 @@ def efficiency(case):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=200)
     cases = draw(parser.parse_args().seed)
     gpu = driver.gpu_of(0)
     precompile(main_plan(case, gpu) for case in cases)
