@@ -71,6 +71,16 @@ def test_gradients_at_special_values():
         assert of_log_prob[2].tolist() == [0, 0, 0]
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["kl_divergence", "js_divergence"])
+def test_an_invalid_teacher_gives_the_student_nan_gradients(device, name):  # noqa: F811
+    teacher = torch.tensor([[0, torch.nan, 0], [0, torch.inf, 0], [-torch.inf] * 3])
+    student = torch.tensor([[0.0, 1, 2]] * 3, requires_grad=True)
+    for pair in ((teacher, student), (student, teacher)):
+        (gradient,) = torch.autograd.grad(getattr(nt, name)(*pair).sum(), student)
+        assert gradient.isnan().all()
+
+
 @pytest.mark.parametrize("beta", [None, exhaustive(0.2)])
 def test_divergences(beta):
     x, y = leaf(3, 70, dtype=torch.float32), leaf(3, 70, dtype=torch.float32)

@@ -150,9 +150,13 @@ def js_divergence(math: Math, fusion: Fusion) -> RowOp:
         p, q, log_p_over_m, log_q_over_m = against_mixture(element, row)
         return p * log_p_over_m, q * log_q_over_m
 
+    @math.jit
+    def nan_or_zero(row: OptionValues) -> Real:
+        """The terms hide an invalid row of the other side, but its normaliser is not finite."""
+        return (row.x_log_sum - row.x_log_sum) + (row.y_log_sum - row.y_log_sum)
+
     def out(state: FromMixture, target: None, row: OptionValues) -> Real:
-        value = row.x_share * state.x_part + row.y_share * state.y_part
-        value += (row.x_log_sum - row.x_log_sum) + (row.y_log_sum - row.y_log_sum)  # NaN, or 0.
+        value = row.x_share * state.x_part + row.y_share * state.y_part + nan_or_zero(row)
         return zero if value < zero else value
 
     return RowOp(
@@ -160,8 +164,8 @@ def js_divergence(math: Math, fusion: Fusion) -> RowOp:
         finalize=math.jit(row_state),
         row_outputs={
             "out": math.jit(out),
-            "x_part": math.jit(lambda state, target, row: state.x_part),
-            "y_part": math.jit(lambda state, target, row: state.y_part),
+            "x_part": math.jit(lambda state, target, row: state.x_part + nan_or_zero(row)),
+            "y_part": math.jit(lambda state, target, row: state.y_part + nan_or_zero(row)),
         },
         prepare=_prepare_pair(math, fusion),
     )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ..reference import FLOATS, logits
+from ..targets import SIMULATED
 from ..tiers import exhaustive
 from .test_values import INF, NAN, f32
 
@@ -29,6 +30,14 @@ def test_js_of_nearly_flat_rows(target, longest):
     """Small logits allow little rounding, and their logarithms are all taken near 1."""
     x, y = (logits((1, longest(9001) // 2), seed=seed) / 100 for seed in (0, 1))
     assert target.check("js_divergence", x, y) > 0
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("half_gap", [0.06, 0.07, 0.1, 0.15])
+def test_js_where_the_logarithm_changes_method(target, half_gap):
+    """Both elements of a row share one logarithm, so its error does not average out."""
+    x = f32(half_gap * np.linspace(1, 1.1, 4 if SIMULATED else 500)[:, None] * [1, -1])
+    target.check("js_divergence", x, -x)
 
 
 @each_divergence
