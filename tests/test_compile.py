@@ -21,6 +21,15 @@ pytestmark = pytest.mark.skipif(SIMULATED, reason="the simulator's process canno
 pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
 compiler = None if SIMULATED else importlib.import_module("numba_softmax._cuda.compile")
 
+
+def ptx_of(config):
+    """Return a kernel's PTX, which must wait for the previous kernel before it touches memory."""
+    ptx = compiler.to_ptx(config)
+    first = re.search(r"griddepcontrol\.wait|(ld|st|cp|prefetch)\S*\.global", ptx)[0]
+    assert (first == "griddepcontrol.wait") == (config.capability >= (9, 0))
+    return ptx
+
+
 GPUS = (HOPPER, TURING, BLACKWELL, AMPERE)
 CALLS = {
     "warp": {"shape": (99999, 197), "dtype": "float16"},
@@ -58,21 +67,19 @@ def test_wide_accesses_registers_only_and_no_float64(gpu, call):
     launches = plan(**call, gpu=gpu).launches
     assert call is not CALLS["two launches"] or len(launches) == 2
     for config, *_ in launches:
-        ptx = compiler.to_ptx(config)
+        ptx = ptx_of(config)
         assert re.search(r"ld\.global[.a-z]*\.v4|cp\.async", ptx)
         stores = config.which_launch != "first" and not config.operation.per_row
         assert bool(re.search(r"st\.global[.a-z]*\.v4", ptx)) == stores
         assert ".local" not in ptx
         assert not re.search(FLOAT64, ptx)
-        first = re.search(r"griddepcontrol\.wait|(ld|st|cp)\S*\.global", ptx)[0]
-        assert (first == "griddepcontrol.wait") == (gpu.capability >= (9, 0))
         assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("shape", [(9999, 1024), exhaustive((999, 4096)), exhaustive((99, 2**17))])
 def test_one_exponential_for_each_element_and_it_has_base_e(shape):
     config = plan(shape).launches[0].config
-    ptx = compiler.to_ptx(config)
+    ptx = ptx_of(config)
     exponents = re.findall(r"ex2\.approx\.ftz\.f32 \S+, (\S+);", ptx)
     elements = config.fragment_shape[-1]
     assert elements < len(exponents) <= elements + 4  # One for each rescaling of a sum.
@@ -83,7 +90,7 @@ def test_one_exponential_for_each_element_and_it_has_base_e(shape):
 
 @pytest.mark.parametrize("dtype", ["float64", exhaustive("int8")])
 def test_float64_stays_in_registers(dtype):
-    ptx = compiler.to_ptx(plan((999, 4096), dtype=dtype).launches[0].config)
+    ptx = ptx_of(plan((999, 4096), dtype=dtype).launches[0].config)
     assert "fma.rn.f64" in ptx
     assert ".local" not in ptx
 
@@ -120,7 +127,7 @@ TRAINING = {  # Each operation's options and row outputs.
 @pytest.mark.parametrize("name", [case(name, quick=name == "log_prob") for name in TRAINING])
 def test_training_operations_stay_in_registers(name):
     for config, *_ in plan(VOCABULARY, -1, "bfloat16", name, *TRAINING[name]).launches:
-        ptx = compiler.to_ptx(config)
+        ptx = ptx_of(config)
         assert re.search(r"ld\.global[.a-z]*\.v4|cp\.async", ptx)
         assert ".local" not in ptx
         assert not re.search(r"(add|sub|mul|fma|div|max)[.a-z]*\.f64", ptx)  # Targets are compared.
@@ -151,7 +158,7 @@ SEARCHES = {
 def test_searches_keep_the_row_in_registers_or_stream_it(name, gpu, kernel, storage):
     chosen = plan((999, 151936), -1, "bfloat16", name, *SEARCHES[name], gpu=gpu, kernel=kernel)
     ((config, *_),) = chosen.launches
-    ptx = compiler.to_ptx(config)
+    ptx = ptx_of(config)
     assert config.storage == storage
     # Local memory has only the picked logits, or the maxima by which a search skips fragments.
     local_bytes = [int(each) for each in re.findall(r"__local_depot\d+\[(\d+)\]", ptx)]
@@ -165,7 +172,7 @@ def test_batch_invariant_kernels_do_the_same_arithmetic_at_any_address(name):
     def arithmetic(**changes):
         options = {"temperature": 0.5, "batch_invariant": True}
         (launch,) = plan(dtype="bfloat16", operation=name, options=options, **changes).launches
-        ptx = compiler.to_ptx(launch.config)
+        ptx = ptx_of(launch.config)
         assert compiler.assemble(ptx, launch.config).startswith(b"\x7fELF")
         return Counter(re.findall(r"\b(?:add|sub|mul|fma|ex2|rcp|div)[.a-z]*\.f32", ptx))
 
@@ -185,7 +192,7 @@ def test_other_states_stay_in_registers(operation, mode, shape, axis):
     for config, *_ in plan(
         shape, axis, operation=operation, mode=mode, options=_state(operation, mode)
     ).launches:
-        ptx = compiler.to_ptx(config)
+        ptx = ptx_of(config)
         assert ".local" not in ptx
         assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
 
@@ -197,7 +204,7 @@ def _state(operation, mode):
 
 def test_a_given_state_spares_the_reduction():
     chosen = plan((9999, 4096), mode="apply", options=_state("softmax", "apply"))
-    ptx = compiler.to_ptx(chosen.launches[0].config)
+    ptx = ptx_of(chosen.launches[0].config)
     assert "shfl" not in ptx
     assert "max.f32" not in ptx
 
@@ -238,7 +245,7 @@ def test_a_typo_in_device_code_is_traced_to_its_line(monkeypatch, module, right,
             if getattr(value, "__module__", None) == module.__name__ and name.islower():
                 monkeypatch.setattr(user, name, edited[name])
     with pytest.raises(Exception, match=rf'edited\.py", line {line}\b'):
-        compiler.to_ptx(plan((9999, 128)).launches[0].config)
+        ptx_of(plan((9999, 128)).launches[0].config)
 
 
 @pytest.mark.parametrize(
@@ -253,7 +260,7 @@ def test_ragged_groups_stay_in_registers(name, shape):
     launches = plan(shape, 0, "bfloat16", name, {"offsets": dense_spec((99,), "int64")}).launches
     assert len(launches) == 3
     for config, *_ in launches:
-        ptx = compiler.to_ptx(config)
+        ptx = ptx_of(config)
         assert ".local" not in ptx
         assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
 

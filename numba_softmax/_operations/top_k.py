@@ -109,11 +109,12 @@ def _row_reducer(math: Math, fusion: Fusion, sweeper: Sweeper) -> Function:
 def _ranker(math: Math, sweeper: Sweeper) -> Function:
     """Return `advance(data, cursor, row)`, which gives the next element's index, and a new cursor.
 
-    Its sweep finds the first and the last of the ties that are left, and the next lower logit. If
-    the first is also the last, the cursor moves down to that logit.
+    Its sweep finds the first tie after the cursor, the row's last tie, and the next lower logit. If
+    those two ties are one element, the cursor moves down to that logit.
 
-    The first tie has the least gap to the cursor. Gaps are taken modulo 2**32, which makes those of
-    earlier elements the largest, and spares each element a comparison.
+    The first tie has the least gap to the cursor. Gaps are taken modulo 2**32, so that an earlier
+    element's, and that of the index -1 which stands for no tie, are larger than any later one's.
+    That spares each element a comparison. The sweep takes signed maxima, of `MAX_LENGTH - gap`.
     """
     lowest = int32(-MAX_LENGTH - 1)
     neg_inf = math.real(-np.inf)

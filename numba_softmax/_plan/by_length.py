@@ -50,7 +50,8 @@ def _for_many_picks(costs: TilingCosts) -> Tiling | None:
     if tiling is None or tiling.threads_per_row == 1:
         return tiling
     threads_per_sm = costs.layout.rows * tiling.threads_per_row / costs.gpu.sm_count
-    if threads_per_sm < table.MIN_HALVED_PICKING_THREADS_PER_SM or costs.vector_size == 1:
+    is_scalar = costs.vector_size == 1  # Then each of a lane's elements takes a load of its own.
+    if threads_per_sm < table.MIN_PICKING_THREADS_PER_SM_TO_HALVE or is_scalar:
         return tiling
     return costs.in_warps(tiling.threads_per_row // 2, 2 * tiling.vectors, table.WARP_BLOCK_SIZE)
 

@@ -110,8 +110,8 @@ def on_chip(costs: TilingCosts) -> Tiling | None:
 def _is_plain_loss_of_halves(costs: TilingCosts) -> bool:
     operation = costs.layout.operation
     options = {*operation.fusion.scalars, *operation.fusion.arrays}
-    is_plain = options == {"targets", "ignore_index"} and operation.sizes.state == 2
-    return is_plain and costs.itemsize == 2
+    has_only_max_and_sum = operation.sizes.state == 2  # The entropy needs a third number.
+    return options == {"targets", "ignore_index"} and has_only_max_and_sum and costs.itemsize == 2
 
 
 def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:

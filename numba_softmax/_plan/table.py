@@ -50,7 +50,7 @@ LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a blo
 MAX_LONE_LANE_BYTES = 64  # In a row that one lane reads alone.
 SEARCH_WARP_ELEMENTS = (4, 8, 32)  # For each lane, where a search needs the whole warp.
 PICKING_ROW_GROUPS = ((1, 4), (1, 8), (1, 16), *((2**n, 32) for n in range(6)))  # For top-k.
-MIN_HALVED_PICKING_THREADS_PER_SM = 240  # From here, a row gets half of those lanes.
+MIN_PICKING_THREADS_PER_SM_TO_HALVE = 240  # Where those make this many, a row gets half the lanes.
 FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, a multiple of this.
 
 # With at most this many rows for each SM, two for each of its schedulers, every row gets a whole

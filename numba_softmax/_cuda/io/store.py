@@ -183,4 +183,4 @@ def _target_loader(config: KernelConfig, prepare: ElementFunction) -> Function:
 
 @device
 def _no_target(column: int, params: Params, view: RowView) -> Element:
-    return ()
+    return ()  # An operation without targets ignores it.

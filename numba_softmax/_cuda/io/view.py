@@ -103,7 +103,7 @@ def row_viewer(config: KernelConfig) -> Function:
         own_fragments = params.fragments - skips_last
         valid_length = valid_length_of(params, row) if is_causal else 0
 
-        # Only now, so that the arithmetic above is done while that kernel still runs.
+        # The sum means nothing. Its terms, and so the arithmetic above, are to precede the wait.
         wait_for_previous_kernel(origins[leading] + first_vector + body_vectors)
         options = read_options(params, origins, has_row)
         is_read = True
