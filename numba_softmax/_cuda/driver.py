@@ -98,6 +98,21 @@ def gpu_of(device: int) -> Gpu:
     )
 
 
+def forbid_overlap(device: int, stream: int) -> None:
+    """Keep the stream's next kernel from starting until the last one has finished.
+
+    A programmatic dependent launch overlaps only a kernel right before it, so a memset parts them.
+    """
+    with using(device):
+        checked(cu.cuMemsetD8Async(_spare_byte(device), 0, 1, stream))
+
+
+@cache
+def _spare_byte(device: int) -> int:
+    with using(device):
+        return int(checked(cu.cuMemAlloc(1)))
+
+
 class Buffer:
     """GPU memory that lasts as long as this object, and then until its stream is done with it."""
 

@@ -65,10 +65,13 @@ def _address(buffer: Buffer) -> int:
 def _launch(
     prepared: Prepared, addresses: list[int], scalars: Sequence[float], device: int, stream: int
 ) -> None:
-    scratch = None
-    if prepared.scratch_bytes:
-        from .._cuda import driver
+    from .._cuda import driver
 
-        scratch = driver.Buffer(prepared.scratch_bytes, device, stream)
-    if prepared.start:
-        prepared.start(addresses, scratch.address if scratch else 0, scalars, stream)
+    if prepared.start is None:
+        return
+    size = prepared.scratch_bytes
+    scratch = driver.Buffer(size, device, stream) if size else None
+    prepared.start(addresses, scratch.address if scratch else 0, scalars, stream)
+    # Our kernels let the next one start early. XLA's accept, but their read-only loads
+    # (`ld.global.nc`) may pass their wait, and would then see our result before it is written.
+    driver.forbid_overlap(device, stream)

@@ -94,6 +94,23 @@ def test_a_jax_array_that_is_given_up_at_once(how):
         assert not other.any()
 
 
+def test_xlas_next_kernel_does_not_read_a_result_early():
+    """The gradient in `b` is a kernel of XLA's that comes right after ours."""
+    jax = pytest.importorskip("jax")
+    from numba_softmax import jax as nj
+
+    square, matrix = jax.jit(lambda a: a @ a), jax.numpy.ones((8192, 8192))
+    gradient = jax.jit(jax.grad(lambda x, b: nj.logsumexp(x, b=b).sum(), (0, 1)))
+    b = np.array([[1.0, 0, 2, 3], [1, 1, 0, 0.5]])
+    with jax.enable_x64(True):
+        for run in RUNS:
+            x = np.sin(run + np.arange(4))
+            operands = jax.numpy.asarray(x), jax.numpy.asarray(b)
+            square(matrix)  # It keeps XLA's own stream busy.
+            expected = np.exp(x) / (b * np.exp(x)).sum(1, keepdims=True)
+            np.testing.assert_allclose(gradient(*operands)[1], expected, rtol=1e-12)
+
+
 def test_jax_gets_its_memory_back():
     jax = pytest.importorskip("jax")
 
