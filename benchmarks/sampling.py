@@ -4,6 +4,7 @@ python -m benchmarks.sampling [--device cpu]
 """
 
 import argparse
+import itertools
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ import torch
 
 import numba_softmax as ns
 
-from .vocabulary import CALLS_IN_A_GRAPH, milliseconds, use_device, without_the_host
+from .vocabulary import CALLS_IN_A_GRAPH, in_a_graph, milliseconds, use_device
 
 VOCABULARY = 151936
 EVERY_FILTER = {"temperature": 0.8, "top_k": 50, "top_p": 0.9, "min_p": 0.01}
@@ -30,19 +31,28 @@ def sample_by_sorting(x, uniform, temperature=1.0, top_k=VOCABULARY, top_p=1.0, 
     return tokens, log_p.gather(1, tokens[:, None])[:, 0]
 
 
-def compare(name, x, ours, eager):
+def in_turn(function, batches):
+    """Return a step that takes the next batch of arguments. On a GPU it is a graph of many."""
+    turns = itertools.cycle(batches)
+    step = lambda: function(*next(turns))  # noqa: E731
+    return in_a_graph(step) if batches[0][0].is_cuda else step
+
+
+def compare(name, batches, ours, eager):
     """Our indices are the sort's in float64, but for a draw that rounding tips now and then."""
-    place = 0 if ours(x)[0].dtype == torch.int64 else 1
-    assert (ours(x)[place] == eager(x.double())[place]).float().mean() > 0.9, name
-    steps = {"ours": without_the_host(ours, x), "eager": without_the_host(eager, x)}
+    x, *others = batches[0]
+    outputs, expected = ours(x, *others), eager(x.double(), *others)
+    place = 0 if outputs[0].dtype == torch.int64 else 1
+    assert (outputs[place] == expected[place]).float().mean() > 0.9, name
+    steps = {"ours": in_turn(ours, batches), "eager": in_turn(eager, batches)}
     if x.is_cuda:
         torch.compiler.reset()  # Or it would soon stop compiling for new shapes.
         try:
-            steps["compile"] = without_the_host(torch.compile(eager, dynamic=False), x)
+            steps["compile"] = in_turn(torch.compile(eager, dynamic=False), batches)
         except torch._inductor.exc.InductorError as error:
             print(f"torch.compile cannot do {name}: {str(error).splitlines()[0]}")
     else:
-        steps["NumPy's sort alone"] = partial(np.sort, x.float().numpy())
+        steps["NumPy's sort alone"] = in_turn(np.sort, [(each[0].float(),) for each in batches])
     times = milliseconds(steps, in_a_round=2 if x.numel() > 10**6 else 20)
     microseconds = 1e3 * times["ours"] / (CALLS_IN_A_GRAPH if x.is_cuda else 1)
     ratios = [f"{who} {time / times['ours']:.1f}" for who, time in times.items() if who != "ours"]
@@ -50,21 +60,24 @@ def compare(name, x, ours, eager):
 
 
 def sampling(rows):
-    uniform = torch.rand(rows)
-    peaked = 3 * torch.randn(rows, VOCABULARY)
+    """A row's time depends on its values and its draw, so small batches of them take turns."""
+    count = max(CALLS_IN_A_GRAPH // rows, 1)
+    uniform = torch.rand(count, rows)
+    peaked = 3 * torch.randn(count, rows, VOCABULARY)
     for name, x, filters in (
         ("every filter", peaked, EVERY_FILTER),
         ("top-p alone, peaked", peaked, {"top_p": 0.9}),
         ("top-p alone, flat", peaked / 30, {"top_p": 0.9}),
     ):
-        ours = partial(ns.sample, uniform=uniform, return_log_prob=True, **filters)
-        eager = partial(sample_by_sorting, uniform=uniform, **filters)
-        compare(f"sample, bf16 {rows}x{VOCABULARY}, {name}", x.bfloat16(), ours, eager)
+        batches = [(a.bfloat16(), b.clone()) for a, b in zip(x, uniform, strict=True)]
+        ours = partial(ns.sample, return_log_prob=True, **filters)
+        eager = partial(sample_by_sorting, **filters)
+        compare(f"sample, bf16 {rows}x{VOCABULARY}, {name}", batches, ours, eager)
 
 
 def routing(tokens, experts, k):
     x, ours = torch.randn(tokens, experts), partial(ns.softmax_top_k, k=k)
-    compare(f"top {k} of f32 {tokens}x{experts}", x, ours, lambda x: x.softmax(-1).topk(k))
+    compare(f"top {k} of f32 {tokens}x{experts}", [(x,)], ours, lambda x: x.softmax(-1).topk(k))
 
 
 if __name__ == "__main__":
