@@ -193,6 +193,12 @@ def test_attention_of_changing_sizes_compiles_few_kernels():
     assert len({config for size in sizes for config in configs(*size)}) <= 18
 
 
+@pytest.mark.parametrize(("heads", "rank"), [(2, 3), (64, 2)])
+def test_only_a_small_batch_of_one_pays_for_sharing_its_kernel(heads, rank):
+    options = {"causal": True, "where": dense_spec((1, 1, 1, 1024), "bool")}
+    assert plan((1, heads, 1024, 1024), options=options).launches[0].config.kept_rank == rank
+
+
 def test_a_batch_is_searched_all_at_once_unless_it_must_be_invariant():
     def storage(rows, **options):
         chosen = plan((rows, 151936), -1, "bfloat16", "filtered_softmax", {"top_p": 0.5, **options})

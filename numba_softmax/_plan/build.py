@@ -101,7 +101,7 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     """Return the plan for `tiling`, or raise a ValueError that names the limit it breaks."""
     if tiling.storage != "tile" and not tiling.threads_across:
         layout = _in_order_of_scattered_option(layout)
-    layout = _with_rank_of_attention(layout)
+    layout = _with_rank_of_attention(layout, gpu)
     max_vector_size = 1 if tiling.storage == "tile" else tiling.max_vector_size
     alignment = align(layout, as_columns=tiling.threads_across > 0, max_vector_size=max_vector_size)
     config = _config(layout, gpu, tiling, alignment)
@@ -204,10 +204,14 @@ def _in_order_of_scattered_option(layout: Layout) -> Layout:
     return layout._replace(kept=tuple(kept))
 
 
-def _with_rank_of_attention(layout: Layout) -> Layout:
-    """A causal call with a mask keeps a batch of 1 as a dimension, and so needs no new kernel."""
+def _with_rank_of_attention(layout: Layout, gpu: Gpu) -> Layout:
+    """A causal call with a mask keeps a batch of 1 as a dimension, and so needs no new kernel.
+
+    Each dimension costs every thread a division, so a call with many rows goes without.
+    """
     fusion = layout.operation.fusion
-    if not (fusion.causal and fusion.has("where") and len(layout.kept) == 2):
+    has_many_rows = layout.rows > table.SOME_ATTENTION_ROWS_PER_SM * gpu.sm_count
+    if has_many_rows or not (fusion.causal and fusion.has("where") and len(layout.kept) == 2):
         return layout
     return layout._replace(kept=(*layout.kept, Dimension(1, (0,) * len(layout.dtypes))))
 
