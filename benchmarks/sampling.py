@@ -60,7 +60,7 @@ def compare(name, batches, ours, eager):
 
 
 def sampling(rows):
-    """A row's time depends on its values and its draw, so small batches of them take turns."""
+    """A row's time depends on its values and its draw, so the one-row case takes many in turn."""
     count = max(CALLS_IN_A_GRAPH // rows, 1)
     uniform = torch.rand(count, rows)
     peaked = 3 * torch.randn(count, rows, VOCABULARY)
@@ -69,6 +69,7 @@ def sampling(rows):
         ("top-p alone, peaked", peaked, {"top_p": 0.9}),
         ("top-p alone, flat", peaked / 30, {"top_p": 0.9}),
     ):
+        # The copies are all aligned alike, and so share a kernel.
         batches = [(a.bfloat16(), b.clone()) for a, b in zip(x, uniform, strict=True)]
         ours = partial(ns.sample, return_log_prob=True, **filters)
         eager = partial(sample_by_sorting, **filters)

@@ -103,8 +103,9 @@ def forbid_overlap(device: int, stream: int) -> None:
 
     A programmatic dependent launch overlaps only a kernel right before it, so a memset parts them.
     """
-    with using(device):
-        checked(cu.cuMemsetD8Async(_spare_byte(device), 0, 1, stream))
+    if gpu_of(device).capability >= (9, 0):
+        with using(device):
+            checked(cu.cuMemsetD8Async(_spare_byte(device), 0, 1, stream))
 
 
 @cache

@@ -205,9 +205,9 @@ def _in_order_of_scattered_option(layout: Layout) -> Layout:
 
 
 def _with_rank_of_attention(layout: Layout, gpu: Gpu) -> Layout:
-    """A causal call with a mask keeps a batch of 1 as a dimension, and so needs no new kernel.
+    """A causal call with a mask keeps a batch of 1 as a dimension, to share other batches' kernel.
 
-    Each dimension costs every thread a division, so a call with many rows goes without.
+    Each dimension costs every thread a division, so a call with many rows drops that one as usual.
     """
     fusion = layout.operation.fusion
     has_many_rows = layout.rows > table.SOME_ATTENTION_ROWS_PER_SM * gpu.sm_count

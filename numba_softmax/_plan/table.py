@@ -59,8 +59,10 @@ FEW_ROWS_PER_SM = 8
 FEW_ROWS_SCALARS = 4  # Elements for each lane, up to which such a row does without vectors.
 # With `scale` or `causal`, that holds for as many rows as an SM has warps.
 FEW_ATTENTION_ROWS_PER_SM = 64
-SOME_ATTENTION_ROWS_PER_SM = 288  # Up to here such a row gets at least these lanes,
-ATTENTION_LANES = {False: 8, True: 16}  # by whether it has a head and a tail.
+# Up to here such calls still share kernels. A batch of 1 stays a dimension, and a row gets at least
+# these lanes, by whether it has a head and a tail.
+SOME_ATTENTION_ROWS_PER_SM = 288
+ATTENTION_LANES = {False: 8, True: 16}
 
 # ---- The tile kernel
 

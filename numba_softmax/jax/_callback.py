@@ -72,6 +72,6 @@ def _launch(
     size = prepared.scratch_bytes
     scratch = driver.Buffer(size, device, stream) if size else None
     prepared.start(addresses, scratch.address if scratch else 0, scalars, stream)
-    # Our kernels let the next one start early. XLA's accept, but their read-only loads
-    # (`ld.global.nc`) may pass their wait, and would then see our result before it is written.
+    # XLA's next kernel would start while ours runs. It does wait for ours, but the compiler may
+    # hoist its read-only loads (`ld.global.nc`) above that wait, where our result is not written.
     driver.forbid_overlap(device, stream)

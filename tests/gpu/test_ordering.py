@@ -111,6 +111,20 @@ def test_xlas_next_kernel_does_not_read_a_result_early():
             np.testing.assert_allclose(gradient(*operands)[1], expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("shape", [(1, 64), (8, 4096), SHAPE])
+def test_a_matrix_product_does_not_read_a_result_early(shape, dtype):
+    """cuBLAS may launch its kernels as dependents too."""
+    values = torch.randn(shape[1], 128, dtype=getattr(torch, dtype), device="cuda")
+    for _ in RUNS:
+        x = torch.randn(shape, dtype=values.dtype, device="cuda")
+        torch.cuda._sleep(10**6)
+        weights = ns.softmax(x)
+        at_once = weights @ values
+        torch.cuda.synchronize()
+        assert torch.equal(at_once, weights @ values)
+
+
 def test_jax_gets_its_memory_back():
     jax = pytest.importorskip("jax")
 

@@ -51,7 +51,8 @@ def part_finder(config: KernelConfig) -> Function:
 
     @device
     def find_part(params: Params, block: int, lane: int) -> Part:
-        wait_for_previous_kernel(0)  # After the division, it adds an instruction to every access.
+        # If the wait followed the division, ptxas would reload a register for every access.
+        wait_for_previous_kernel(0)
         blocks_across = udivmod(params.rows + threads_across - 1, threads_across)[0]
         number, block_across = udivmod(block, blocks_across)
         row = block_across * threads_across + udivmod(lane, threads_across)[1]

@@ -19,6 +19,7 @@ def pdl_sync(capability: tuple[int, int]) -> Function:
 
     `after` is an address or an index, or a sum of some, to be computed before the wait. ptxas would
     move the wait to the kernel's start, so it depends on a test of `after` that is always true.
+    Pass 0 to wait at once.
     """
 
     @primitive(types.void, types.int64)
