@@ -4,7 +4,6 @@ python -m benchmarks.sampling [--device cpu]
 """
 
 import argparse
-import itertools
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 
 import numba_softmax as ns
 
-from .vocabulary import CALLS_IN_A_GRAPH, in_a_graph, milliseconds, use_device
+from .vocabulary import CALLS_IN_A_GRAPH, milliseconds, use_device, without_the_host
 
 VOCABULARY = 151936
 EVERY_FILTER = {"temperature": 0.8, "top_k": 50, "top_p": 0.9, "min_p": 0.01}
@@ -31,28 +30,22 @@ def sample_by_sorting(x, uniform, temperature=1.0, top_k=VOCABULARY, top_p=1.0, 
     return tokens, log_p.gather(1, tokens[:, None])[:, 0]
 
 
-def in_turn(function, batches):
-    """Return a step that takes the next batch of arguments. On a GPU it is a graph of many."""
-    turns = itertools.cycle(batches)
-    step = lambda: function(*next(turns))  # noqa: E731
-    return in_a_graph(step) if batches[0][0].is_cuda else step
-
-
 def compare(name, batches, ours, eager):
     """Our indices are the sort's in float64, but for a draw that rounding tips now and then."""
     x, *others = batches[0]
     outputs, expected = ours(x, *others), eager(x.double(), *others)
     place = 0 if outputs[0].dtype == torch.int64 else 1
     assert (outputs[place] == expected[place]).float().mean() > 0.9, name
-    steps = {"ours": in_turn(ours, batches), "eager": in_turn(eager, batches)}
+    steps = {"ours": without_the_host(ours, batches), "eager": without_the_host(eager, batches)}
     if x.is_cuda:
         torch.compiler.reset()  # Or it would soon stop compiling for new shapes.
         try:
-            steps["compile"] = in_turn(torch.compile(eager, dynamic=False), batches)
+            steps["compile"] = without_the_host(torch.compile(eager, dynamic=False), batches)
         except torch._inductor.exc.InductorError as error:
             print(f"torch.compile cannot do {name}: {str(error).splitlines()[0]}")
     else:
-        steps["NumPy's sort alone"] = in_turn(np.sort, [(each[0].float(),) for each in batches])
+        widened = [(batch[0].float(),) for batch in batches]
+        steps["NumPy's sort alone"] = without_the_host(np.sort, widened)
     times = milliseconds(steps, in_a_round=2 if x.numel() > 10**6 else 20)
     microseconds = 1e3 * times["ours"] / (CALLS_IN_A_GRAPH if x.is_cuda else 1)
     ratios = [f"{who} {time / times['ours']:.1f}" for who, time in times.items() if who != "ours"]

@@ -7,6 +7,7 @@ the inputs, on a GPU. The "ceiling" reads the logits twice and writes them once.
 """
 
 import argparse
+import itertools
 import statistics
 from functools import partial
 from importlib.util import find_spec
@@ -160,9 +161,17 @@ def in_a_graph(step):
     return graph.replay
 
 
-def without_the_host(function, x):
-    """On a GPU, return such a replay, since a few rows take microseconds."""
-    return in_a_graph(partial(function, x)) if x.is_cuda else partial(function, x)
+def without_the_host(function, batches):
+    """Return a step that takes each batch of arguments in turn.
+
+    On a GPU it is such a replay, since a few rows take microseconds.
+    """
+    turns = itertools.cycle(batches)
+
+    def step():
+        return function(*next(turns))
+
+    return in_a_graph(step) if batches[0][0].is_cuda else step
 
 
 def batch_invariance(tokens, classes):
@@ -177,7 +186,7 @@ def batch_invariance(tokens, classes):
         for rows in sorted({1, min(16, tokens), min(256, tokens), tokens}):
             x = 3 * torch.randn(rows, length, dtype=torch.bfloat16)
             times = milliseconds(
-                {name: without_the_host(each, x) for name, each in functions.items()}
+                {name: without_the_host(each, [(x,)]) for name, each in functions.items()}
             )
             time, default, theirs = times.values()
             print(f"| {rows} | {length} | {default / time:.2f} | {theirs / time:.2f} |")
