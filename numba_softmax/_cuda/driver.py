@@ -103,7 +103,7 @@ def forbid_overlap(device: int, stream: int) -> None:
 
     A programmatic dependent launch overlaps only a kernel right before it, so a memset parts them.
     """
-    if gpu_of(device).capability >= (9, 0):
+    if gpu_of(device).has_pdl:
         with using(device):
             checked(cu.cuMemsetD8Async(_spare_byte(device), 0, 1, stream))
 

@@ -41,6 +41,11 @@ class Gpu(NamedTuple):
     max_cluster_size: int  # 1 where there are no clusters.
     has_cooperative_launch: bool = True
 
+    @property
+    def has_pdl(self) -> bool:
+        """Whether it has programmatic dependent launch."""
+        return self.capability >= (9, 0)
+
 
 class Tiling(NamedTuple):
     """The free choices in a plan: what the heuristics pick and the tuning sweep varies."""
@@ -147,7 +152,7 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         buffers = SEARCH_BUFFERS if layout.operation.searches else REDUCTION_BUFFERS
         shared_bytes = buffers * region_bytes + staged_bytes
 
-    pdl = tiling.pdl and gpu.capability >= (9, 0)
+    pdl = tiling.pdl and gpu.has_pdl
     launch = Launch(config, (blocks, parts), block_size, SHARED_HEADER + shared_bytes, pdl)
     _check_limits(layout, gpu, tiling.sync, launch, fragments)
     is_causal = layout.operation.fusion.causal

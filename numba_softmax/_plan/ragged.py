@@ -46,7 +46,7 @@ def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
 
     region_bytes = round_up(table.SPANS_PER_PART * config.slot_bytes, SHARED_HEADER)
     shared_bytes = SHARED_HEADER + REDUCTION_BUFFERS * region_bytes
-    pdl = gpu.capability >= (9, 0)
+    pdl = gpu.has_pdl
     warp_for_each_part = (ceil_div(blocks * WARP, table.WARP_BLOCK_SIZE), 1)
     first = Launch(config, warp_for_each_part, table.WARP_BLOCK_SIZE, 0, pdl)
     second = first._replace(config=config._replace(which_launch="second"))
