@@ -16,10 +16,12 @@ import pytest
 import numba_softmax as ns
 from numba_softmax._cpu import code, compiled, workspace
 from numba_softmax._cpu.compiled.elementary import cpu_math
+from numba_softmax._cpu.ragged import RaggedProgram
 from numba_softmax._cpu.tiling import cpu_tiling
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.fusion import Fusion
 from numba_softmax._plan import table
+from numba_softmax._problem.layout import dense_spec
 from numba_softmax._runtime import host as on_host
 from numba_softmax._runtime.dispatch import call
 from numba_softmax._support import threads as thread_pool
@@ -158,6 +160,20 @@ def test_the_steps_are_vectorised_and_call_no_library(along):
     assert all(name.startswith("llvm.") for name in called)
     for wanted in ("fmuladd", "maxnum", "fabs"):  # Those of the sums, the maxima and the soft cap.
         assert any(name.startswith(f"llvm.{wanted}.v") for name in called)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("shape", "vectors"), [((9,), "along"), ((9, 8), "across"), ((9, 2), None)]
+)
+def test_ragged_groups_get_vectors_where_their_elements_are_contiguous(shape, vectors, monkeypatch):
+    units = []
+    monkeypatch.setattr("numba_softmax._cpu.ragged.function_of", units.append)
+    RaggedProgram(layout(shape, 0, options={"offsets": dense_spec((3,), "int64")}), (False,) * 3)
+    assert [unit.vectors for unit in units] == [vectors]
+    if vectors:
+        called = [function.name for function in compiled.to_module(*units).functions]
+        assert any(name.startswith("llvm.fmuladd.v") for name in called)
 
 
 @pytest.mark.parametrize("axis", [0, 1, None])

@@ -283,8 +283,9 @@ def test_routing_compiled_and_batched(device):  # noqa: F811
 
 
 @pytest.mark.parametrize("name", ["softmax", exhaustive("log_softmax"), exhaustive("logsumexp")])
-def test_ragged_groups(name):
-    x, sizes = leaf(90, 3, dtype=torch.float32), [3, 0, 80, 1, 6]
+@pytest.mark.parametrize("columns", [3, exhaustive(8)])
+def test_ragged_groups(name, columns):
+    x, sizes = leaf(90, columns, dtype=torch.float32), [3, 0, 80, 1, 6]
     offsets = torch.tensor([0, *sizes]).cumsum(0)
     ours = getattr(nt, f"segment_{name}")(x, offsets, temperature=0.5)
     plain = partial(torch.logsumexp, keepdim=True) if name == "logsumexp" else getattr(torch, name)

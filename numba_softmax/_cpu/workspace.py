@@ -19,7 +19,7 @@ the *field arrays*. Those hold the tuples that each row has, such as its state, 
 each field, so that loops over the rows vectorise.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -153,6 +153,13 @@ class Fields(NamedTuple):
     stack: int
 
 
+def _fields_of(operation: FusedOperation) -> Fields:
+    sizes = operation.sizes
+    maxima = 2
+    stats = maxima + max(sizes.sums, sizes.state)
+    return Fields(max=0, sums=maxima, stats=stats, stack=stats + sizes.stats)
+
+
 class Steps(NamedTuple):
     """`steps(workspace, which)`"""
 
@@ -180,10 +187,7 @@ class Steps(NamedTuple):
 
     @property
     def fields(self) -> Fields:
-        sizes = self.operation.sizes
-        maxima = 2
-        stats = maxima + max(sizes.sums, sizes.state)
-        return Fields(max=0, sums=maxima, stats=stats, stack=stats + sizes.stats)
+        return _fields_of(self.operation)
 
     def dtype_of(self, name: str) -> str:
         """Return the type in an operand's view."""
@@ -192,17 +196,27 @@ class Steps(NamedTuple):
         return "float64" if name == "classes" or option(name).in_float64 else self.acc_dtype
 
 
-class Ragged(NamedTuple):
-    """`ragged(origins, rows, strides, scalars, offsets, first segment, end segment)`
+# Which way a ragged call's elements are contiguous: along a row, across the rows, or neither.
+Vectors = Literal["along", "across", None]
 
-    It needs no workspace. `origins` has a row's address in each operand, for one row after another.
+
+class Ragged(NamedTuple):
+    """`ragged(origins, panels, rows in each, strides, scalars, offsets, fields, first, end)`
+
+    It does the segments from `first` up to `end`. `origins` has a panel's address in each operand,
+    for one panel after another. A panel has one row, unless the vectors lie across them. Only then
+    are there field arrays, and the stack holds two states. There is no other workspace.
     """
 
     operation: FusedOperation
     dtypes: tuple[str, ...]  # Of the operands, as a `Converter` has them.
     acc_dtype: str
-    is_contiguous: bool  # Whether all the operands that have elements are, along the axis.
-    arguments: int = 7
+    vectors: Vectors
+    arguments: int = 9
+
+    @property
+    def fields(self) -> Fields:
+        return _fields_of(self.operation)
 
     def __str__(self) -> str:
         return f"{self.operation} of {self.dtypes[0]}"

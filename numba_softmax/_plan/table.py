@@ -246,6 +246,7 @@ CPU_BATCH = 2**13  # Elements that a thread claims at a time, and the fewest wor
 CPU_MAX_TASK = 2**22  # Elements. A longer panel is cut into parts,
 CPU_TASKS_PER_THREAD = 2  # and so is one that would leave fewer tasks than this.
 CPU_RAGGED_TASK = 2**18  # Elements, in whole segments. Each such task is a call from Python.
+CPU_RAGGED_ACROSS = 4  # Fewer ragged rows side by side are quicker one at a time.
 CPU_JOB = 2**25  # Elements for each thread between two chances to notice Ctrl-C.
 CPU_MAX_PARTS = 512  # Over all the panels that threads share. Each has its states in memory.
 CPU_WAKE_FAN_OUT = 4  # Threads that each thread wakes.

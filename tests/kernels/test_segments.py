@@ -78,6 +78,36 @@ def test_other_axes_and_a_temperature_for_each_group(runner, name, shape, axis):
     assert result.dtype == (np.float32 if name == "logsumexp" else x.dtype)
 
 
+@pytest.mark.parametrize("name", ["softmax", exhaustive("log_softmax"), exhaustive("logsumexp")])
+def test_columns_side_by_side_with_special_values(runner, name):
+    sizes = [0, 1, 32, 33, 0, 5, 2] if SIMULATED else [0, 1, 32, 33, 0, 5, 544, 545, 2000]
+    x = logits((sum(sizes), 13))
+    x[40, 2], x[1:33, 5], x[34:66, 8], x[67, 12] = NAN, -INF, -INF, INF
+    check(runner, name, x, offsets_of(sizes))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["softmax", "logsumexp"])
+def test_columns_with_a_temperature_each(runner, name):
+    temperature = np.linspace(0.5, 3, 24, dtype=np.float32).reshape(3, 8)
+    check(runner, name, logits((50, 8)), offsets_of([9, 1, 40]), temperature=temperature)
+
+
+@pytest.mark.exhaustive
+def test_some_columns_of_a_wider_array_in_place(runner):
+    whole = logits((50, 3, 12), np.float64)
+    before, x = whole.copy(), whole[:, :, 2:11]
+    check(runner, "softmax", x, offsets_of([9, 1, 40]), temperature=0.7, out=x)
+    np.testing.assert_array_equal(whole[:, :, [0, 1, 11]], before[:, :, [0, 1, 11]])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.skipif(SIMULATED, reason="too large for the simulator")
+@pytest.mark.parametrize(("sizes", "columns"), [([10**6], 4), ([3, 40], table.CPU_MAX_COLUMNS + 5)])
+def test_very_long_and_very_many_columns(runner, sizes, columns):
+    check(runner, "softmax", logits((sum(sizes), columns)), offsets_of(sizes))
+
+
 @pytest.mark.exhaustive
 def test_many_short_rows(runner):
     check(runner, "softmax", logits((37, 7)), offsets_of([2, 0, 5]), axis=1)
@@ -115,9 +145,11 @@ def test_more_groups_than_elements(runner, length):
 
 
 @pytest.mark.exhaustive
-def test_a_masked_array(runner):
-    x = np.ma.array(f32([1, 9, 1, 2]), mask=[0, 1, 0, 1])
-    assert runner.call("segment_softmax", x, offsets_of([3, 1])).tolist() == [0.5, 0, 0.5, 0]
+@pytest.mark.parametrize("columns", [1, 8])
+def test_a_masked_array(runner, columns):
+    x = np.ma.array(f32([1, 9, 1, 2]), mask=[0, 1, 0, 1])[:, None].repeat(columns, 1)
+    result = runner.call("segment_softmax", x, offsets_of([3, 1]))
+    assert result.T.tolist() == [[0.5, 0, 0.5, 0]] * columns
 
 
 @pytest.mark.parametrize("seed", [0, *map(exhaustive, range(1, 4))])

@@ -3,9 +3,10 @@
 *Along*, a vector holds neighbours in one row. *Across*, it holds one element of each of several.
 """
 
-from ..._operations.interface import Function, Real, Sums
+from ..._operations.interface import Function, Real, RowStats, Sums
 from ..._plan.table import CPU_ROW_RUN
-from ..workspace import CACHE_LINE, Steps
+from ..._support.dtypes import DTYPES
+from ..workspace import CACHE_LINE, Ragged, Steps
 from .intrinsics import (
     add_in_any_order,
     fields_loader,
@@ -18,6 +19,12 @@ from .jit import jit
 from .views import Tile, row_options_reader
 
 Numbers = tuple[Real, ...]
+
+
+def like_stats_of(unit: Steps | Ragged) -> RowStats:
+    """Return row stats of zeros, which show their type to whatever loads some."""
+    sizes = unit.operation.sizes
+    return tuple.__new__(sizes.stats_class, (DTYPES[unit.acc_dtype].type(0),) * sizes.stats)
 
 
 def for_each_element(unit: Steps, body: Function, *, reads: int = 0, updates: int = 0) -> Function:

@@ -13,12 +13,11 @@ from ..._operations.interface import (
     Summation,
     Sums,
 )
-from ..._support.dtypes import DTYPES
 from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE, Steps
 from .elementary import cpu_math
 from .intrinsics import fields_loader, fields_storer, header_at, max_in_any_order, operands_field
 from .jit import jit
-from .loops import Numbers, for_each_element, sum_of_elements
+from .loops import Numbers, for_each_element, like_stats_of, sum_of_elements
 from .sweeps import picks_writer, row_searcher
 from .views import Tile, element_reader, entry_reader, row_options_reader, view_reader, view_writer
 
@@ -257,9 +256,7 @@ def _and_write_output(write_earlier: Function, write: Function, row_output: Func
 
 def _storer(unit: Steps, op: RowOp, output: ElementFunction) -> Function:
     """The step writes the result of each of the tile's elements."""
-    sizes = unit.operation.sizes
-    zeros = (DTYPES[unit.acc_dtype].type(0),) * sizes.stats
-    like_stats = tuple.__new__(sizes.stats_class, zeros)
+    like_stats = like_stats_of(unit)
     output_function = output.function
     read_element = element_reader(unit)
     read_entry = entry_reader(unit, output.fields)
