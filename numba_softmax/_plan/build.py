@@ -257,9 +257,9 @@ def _tile(layout: Layout, tiling: Tiling) -> tuple[int, int]:
     if not interleaved:
         raise ValueError("a tile needs contiguous operands")
     row_bytes = layout.length * max(layout.itemsizes)
-    groups = tiling.block_size // tiling.threads_per_row
-    rows_per_group = max(round(tiling.staging_bytes / (row_bytes * groups)), 1)
-    rows = max(rows_per_group * groups // interleaved, 1) * interleaved
+    block_groups = tiling.block_size // tiling.threads_per_row
+    rows_per_group = max(round(tiling.staging_bytes / (row_bytes * block_groups)), 1)
+    rows = max(rows_per_group * block_groups // interleaved, 1) * interleaved
     return rows, round_up(rows * row_bytes, VECTOR_BYTES) + VECTOR_BYTES
 
 

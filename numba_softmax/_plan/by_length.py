@@ -46,7 +46,7 @@ def for_search(costs: TilingCosts, kernel: str | None) -> Tiling:
 
 def _for_many_picks(costs: TilingCosts) -> Tiling | None:
     """Each sweep ends in shuffles, so a row gets few lanes: the fewer, the more rows there are."""
-    tiling = _in_warp(costs, table.PICKING_ROW_GROUPS)
+    tiling = _in_warp(costs, table.PICKING_ROW_SPLITS)
     if tiling is None or tiling.threads_per_row == 1:
         return tiling
     threads_per_sm = costs.layout.rows * tiling.threads_per_row / costs.gpu.sm_count
@@ -64,12 +64,12 @@ def _has_rounds(costs: TilingCosts) -> bool:
 def _tiling(costs: TilingCosts, kernel: str | None) -> Tiling:
     itemsize = SIZES[costs.layout.acc_dtype]
     vectors = _vectors(costs)
-    groups = table.ROW_GROUPS[itemsize]
+    splits = table.ROW_SPLITS[itemsize]
     if _has_rounds(costs):  # All of a warp's lanes must take part in each shuffle.
-        groups = tuple((WARP, elements) for elements in table.SEARCH_WARP_ELEMENTS)
+        splits = tuple((WARP, elements) for elements in table.SEARCH_WARP_ELEMENTS)
     sizes = costs.cluster_sizes
     match kernel:
-        case None | "warp" if in_warp := _in_warp(costs, groups):
+        case None | "warp" if in_warp := _in_warp(costs, splits):
             return in_warp
         case "warp":
             raise ValueError(
@@ -101,8 +101,8 @@ def _vectors(costs: TilingCosts) -> int:
     return max(table.FRAGMENT_ELEMENTS[SIZES[costs.layout.acc_dtype]] // numbers_per_vector, 1)
 
 
-def _in_warp(costs: TilingCosts, groups: table.Groups) -> Tiling | None:
-    for threads, elements in groups:
+def _in_warp(costs: TilingCosts, splits: table.Splits) -> Tiling | None:
+    for threads, elements in splits:
         vectors = elements // costs.vector_size
         if threads * elements >= costs.layout.length and vectors <= _vectors(costs):
             return costs.in_warps(threads, vectors, table.WARP_BLOCK_SIZE)

@@ -22,7 +22,7 @@ def in_tile(costs: TilingCosts) -> Tiling | None:
         return None
     block_size, tile_bytes = table.MODEST_TILE if costs.is_modest else table.TILES[costs.itemsize]
     tile_bytes = 0 if costs.is_small else tile_bytes  # Then each thread has just one row.
-    for threads, elements in table.COLUMN_TILE_GROUPS if layout.is_columns else table.TILE_GROUPS:
+    for threads, elements in table.COLUMN_TILE_SPLITS if layout.is_columns else table.TILE_SPLITS:
         fits = elements * costs.element_registers <= table.MAX_TILE_FRAGMENT_REGISTERS
         if threads * elements >= layout.length and fits:
             return Tiling(
@@ -72,15 +72,15 @@ def in_warp(costs: TilingCosts, min_threads: int = 1) -> Tiling | None:
     max_vectors = costs.fragment_vectors()
     if costs.per_row:  # With nothing to store, shuffles are most of the work: use the fewest lanes.
         alone = min(max_vectors, table.MAX_LONE_LANE_BYTES // (costs.vector_size * costs.itemsize))
-        groups = [(1, 2**n) for n in range(alone.bit_length())] + [(2, alone)]
-        groups += [(2**n, max_vectors) for n in range(1, WARP.bit_length())]
+        splits = [(1, 2**n) for n in range(alone.bit_length())] + [(2, alone)]
+        splits += [(2**n, max_vectors) for n in range(1, WARP.bit_length())]
     else:
-        in_elements = table.ROW_GROUPS[costs.itemsize]
-        groups = [(threads, elements // costs.vector_size) for threads, elements in in_elements]
+        in_elements = table.ROW_SPLITS[costs.itemsize]
+        splits = [(threads, elements // costs.vector_size) for threads, elements in in_elements]
     if min_threads > 1:  # Kernels are being shared, so leave out the sizes in between.
-        groups = [(threads, vectors) for threads, vectors in groups if vectors.bit_count() == 1]
+        splits = [(threads, vectors) for threads, vectors in splits if vectors.bit_count() == 1]
     row_vectors = costs.part_vectors(in_warp=True)
-    for threads, vectors in groups:
+    for threads, vectors in splits:
         if threads >= min_threads and threads * vectors >= row_vectors and vectors <= max_vectors:
             if vectors * costs.vector_size * costs.itemsize <= VECTOR_BYTES:
                 return costs.in_warps(threads, vectors, table.ONE_VECTOR_BLOCK_SIZE)

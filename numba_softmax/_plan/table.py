@@ -8,7 +8,7 @@ from math import inf
 
 KIB = 2**10
 MIB = 2**20
-Groups = tuple[tuple[int, int], ...]
+Splits = tuple[tuple[int, int], ...]  # Ways to split a row: its threads, and the elements of each.
 Widths = tuple[int, int]
 
 # ---- Any kernel
@@ -38,8 +38,8 @@ PLAIN_LOSS_REGISTERS = 40
 
 # ---- The warp kernel
 
-# Threads for each row, and elements for each thread. The first that holds the row is taken.
-ROW_GROUPS = {
+# The first split that holds the row is taken.
+ROW_SPLITS = {
     2: ((1, 8), (2, 8), (2, 16), (4, 16), (8, 16), (8, 24), (16, 16), (16, 24), (32, 16), (32, 32)),
     4: ((1, 4), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16), (32, 16), (32, 32)),
     8: ((1, 2), (2, 2), (2, 4), (4, 4), (8, 4), (8, 8), (16, 8), (32, 8)),
@@ -49,7 +49,7 @@ ONE_VECTOR_BLOCK_SIZE = 256  # Where a thread holds just one vector's bytes.
 LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a block to itself.
 MAX_LONE_LANE_BYTES = 64  # In a row that one lane reads alone.
 SEARCH_WARP_ELEMENTS = (4, 8, 32)  # For each lane, where a search needs the whole warp.
-PICKING_ROW_GROUPS = ((1, 4), (1, 8), (1, 16), *((2**n, 32) for n in range(6)))  # For top-k.
+PICKING_ROW_SPLITS = ((1, 4), (1, 8), (1, 16), *((2**n, 32) for n in range(6)))  # For top-k.
 MIN_PICKING_THREADS_PER_SM_TO_HALVE = 240  # Where those make this many, a row gets half the lanes.
 FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, a multiple of this.
 
@@ -66,10 +66,10 @@ ATTENTION_LANES = {False: 8, True: 16}
 
 # ---- The tile kernel
 
-# As ROW_GROUPS, for rows and for interleaved columns.
-TILE_GROUPS: Groups = ((1, 2), (1, 3), (1, 4), (1, 6), (1, 8), (1, 12), (1, 16), (1, 24), (2, 16))
-TILE_GROUPS += ((2, 24), (4, 16))
-COLUMN_TILE_GROUPS = (*TILE_GROUPS, (8, 16), (8, 32))
+# As ROW_SPLITS, for rows and for interleaved columns.
+TILE_SPLITS: Splits = ((1, 2), (1, 3), (1, 4), (1, 6), (1, 8), (1, 12), (1, 16), (1, 24), (2, 16))
+TILE_SPLITS += ((2, 24), (4, 16))
+COLUMN_TILE_SPLITS = (*TILE_SPLITS, (8, 16), (8, 32))
 # A block's size and its tile's bytes: for a large array, and for a modest one of any type.
 TILES = {2: (64, 8 * KIB), 4: (128, 4 * KIB), 8: (64, 4 * KIB)}
 MODEST_TILE = (128, 4 * KIB)
