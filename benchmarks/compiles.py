@@ -7,7 +7,6 @@ import logging
 import logging.handlers
 import multiprocessing
 import os
-import random
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -16,29 +15,23 @@ import numpy as np
 
 from numba_softmax import special
 from numba_softmax._cuda.cache import cubin_for
-from numba_softmax._problem.layout import dense_spec
-from tests.plans import plan
+from tests.plans import HOPPER
+
+from . import changing_shapes
 
 
 def decoding():
-    """Scores of (4, 32, 1, keys), with 1 to 8192 keys."""
-    for keys in range(1, 8193):
-        compile_for_an_h100((4, 32, 1, keys), "softmax", {"scale": 0.1})
+    compile_for_an_h100(changing_shapes.decoding())
 
 
 def attention_training():
-    """1000 steps on (1 to 16, 12, n, n), with n from 8 to 1024."""
-    rng = random.Random(0)
-    for _ in range(1000):
-        batch, n = rng.randint(1, 16), rng.randint(8, 1024)
-        options = {"scale": 0.1, "where": dense_spec((batch, 1, 1, n), "bool"), "causal": True}
-        compile_for_an_h100((batch, 12, n, n), "softmax", options)
-        compile_for_an_h100((batch, 12, n, n), "softmax_backward", {"hidden": 0.0, "scale": 0.1})
+    compile_for_an_h100(changing_shapes.attention_training())
 
 
-def compile_for_an_h100(shape, operation, options):
-    for launch in plan(shape, dtype="bfloat16", operation=operation, options=options).launches:
-        cubin_for(launch.config)
+def compile_for_an_h100(calls):
+    for call in calls:
+        for launch in call.plan(HOPPER).launches:
+            cubin_for(launch.config)
 
 
 def special_on_small_arrays():
