@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
+from numba_softmax._plan import table
 
 from ..reference import logits
 from ..targets import needs_gpu
@@ -62,9 +63,9 @@ def test_a_memory_map_passes_through_bounded_gpu_memory(tmp_path, axis):
 
 
 def test_a_forked_worker_of_a_process_that_uses_the_gpu_gets_the_cpu():
-    script = """
+    script = f"""
 import multiprocessing, numpy as np, numba_softmax as ns
-x = np.zeros((2**21, 2))
+x = np.zeros({table.MIN_HOST_BYTES_FOR_GPU}, np.uint8).view(np.float64).reshape(-1, 2)
 def where(): return ns.explain(x).kernel, ns.softmax(x)[-1].tolist()
 print(where(), multiprocessing.get_context("fork").Pool(1).apply(where))
 """
