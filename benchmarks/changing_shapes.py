@@ -12,6 +12,10 @@ class Call(NamedTuple):
     shape: tuple[int, ...]
     options: dict  # An array is given as its spec.
 
+    @property
+    def name(self):
+        return f"{self.operation} of {self.shape}"
+
     def plan(self, gpu):
         arguments = {"operation": self.operation, "options": self.options, "gpu": gpu}
         return plan(self.shape, dtype="bfloat16", **arguments)
@@ -30,5 +34,6 @@ def attention_training():
         batch, n = rng.randint(1, 16), rng.randint(8, 1024)
         options = {"scale": 0.1, "where": dense_spec((batch, 1, 1, n), "bool"), "causal": True}
         calls.append(Call("softmax", (batch, 12, n, n), options))
-        calls.append(Call("softmax_backward", (batch, 12, n, n), {"hidden": 0.0, "scale": 0.1}))
+        options = {"scale": 0.1, "hidden": 0.0}  # The second is the value of a masked result.
+        calls.append(Call("softmax_backward", (batch, 12, n, n), options))
     return calls

@@ -1,14 +1,14 @@
-"""The device time that it costs to share kernels among small arrays. Needs PyTorch on a GPU.
+"""The device time that it costs to use one compiled kernel for many small shapes.
 
-python -m benchmarks.shared_kernels
+python -m benchmarks.shared_kernels     # Needs PyTorch on a GPU.
 
 Calls are drawn from the programs whose compiles `benchmarks.compiles` counts. Each is timed with
-its own plan, and with the one that it would get if no kernel were shared.
+its own plan, "shared", and with the plan that is tuned for its length alone.
 """
 
 import random
-import statistics
 from contextlib import nullcontext
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -19,10 +19,12 @@ from numba_softmax._runtime import dispatch
 from numba_softmax._runtime.prepared import prepare
 
 from .changing_shapes import attention_training, decoding
-from .timing import precompile
-from .vocabulary import CALLS_IN_A_GRAPH, in_a_graph, milliseconds
+from .timing import Replay, precompile
 
 DRAWN = 300
+CALLS_IN_A_GRAPH = 20
+ROUNDS = 3
+# The planner shares kernels only up to these row counts, so at 0 it never does.
 LIMITS = ("FEW_ROWS_PER_SM", "FEW_ATTENTION_ROWS_PER_SM", "SOME_ATTENTION_ROWS_PER_SM")
 PLANNERS = {
     "shared": nullcontext(),
@@ -32,34 +34,51 @@ PLANNERS = {
 
 def microseconds(call):
     """Return the call's time with each planner."""
-    x, y, out = torch.rand(3, *call.shape, dtype=torch.bfloat16, device="cuda")
-    arrays = (x, out) if call.operation == "softmax" else (x, y, out)
+    count = 2 if call.operation == "softmax" else 3  # The inputs, and then `out`.
+    arrays = [torch.rand(call.shape, dtype=torch.bfloat16, device="cuda") for _ in range(count)]
     options = dict(call.options)
     if "where" in options:
         options["where"] = torch.rand(options["where"].shape, device="cuda") < 0.9
-    graphs = {}
-    for name, planner in PLANNERS.items():
-        prepare.cache_clear()
+
+    def run(*arrays):
+        return dispatch.call(call.operation, arrays, -1, options)
+
+    replays = []
+    for planner in PLANNERS.values():
+        prepare.cache_clear()  # It has the plan of the other planner.
         with planner:
-            graphs[name] = in_a_graph(lambda: dispatch.call(call.operation, arrays, -1, options))
-    return [1e3 * each / CALLS_IN_A_GRAPH for each in milliseconds(graphs).values()]
+            run(*arrays)
+            replays.append(Replay(run, SimpleNamespace(calls=[arrays] * CALLS_IN_A_GRAPH)))
+    return [1e6 * replay.median(ROUNDS) for replay in replays]
+
+
+def plans_of(calls, planner, gpu):
+    with PLANNERS[planner]:
+        return {call.name: call.plan(gpu) for call in calls}
 
 
 def report(program, gpu):
     calls = random.Random(0).sample(program(), DRAWN)
-    plans = []
-    for planner in PLANNERS.values():
-        with planner:
-            plans += [call.plan(gpu) for call in calls]
-    precompile(plans)
-    times = [microseconds(call) for call in calls]
-    shared, tuned = map(statistics.mean, zip(*times, strict=True))
-    worst, its_times = max(zip(calls, times, strict=True), key=lambda each: each[1][0] / each[1][1])
-    worst_call = "{} of {}: {:.1f} and {:.1f} µs".format(worst.operation, worst.shape, *its_times)
-    print(f"| {program.__name__} | {shared / tuned:.3f} | {worst_call} |", flush=True)
+    shared_plans = plans_of(calls, "shared", gpu)
+    tuned_plans = plans_of(calls, "tuned", gpu)
+    precompile([*shared_plans.values(), *tuned_plans.values()])
+    shared_total = tuned_total = 0
+    changed = []
+    for call in calls:
+        shared, tuned = microseconds(call)
+        shared_total += shared
+        tuned_total += tuned
+        if shared_plans[call.name].launches != tuned_plans[call.name].launches:
+            changed.append((shared / tuned, f"{call.name}: {shared:.1f} and {tuned:.1f} µs"))
+    _, worst = max(changed)
+    ratio = shared_total / tuned_total
+    print(f"| {program.__name__} | {ratio:.3f} | {len(changed)} of {DRAWN} | {worst} |", flush=True)
 
 
 if __name__ == "__main__":
-    print("| Program | Shared / tuned | Its worst call, shared and tuned |\n|---|--:|---|")
-    for program in (decoding, attention_training):
-        report(program, driver.gpu_of(0))
+    print(
+        "| Program | Shared / tuned | Plans that differ | The worst of those |\n|---|--:|--:|---|"
+    )
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for program in (decoding, attention_training):
+            report(program, driver.gpu_of(0))
