@@ -164,14 +164,14 @@ def test_the_steps_are_vectorised_and_call_no_library(along):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
-    ("shape", "vectors"), [((9,), "along"), ((9, 8), "across"), ((9, 2), None)]
+    ("shape", "vectors"), [((9,), "along"), ((9, 8), "across"), ((9, 2), "neither")]
 )
 def test_ragged_groups_get_vectors_where_their_elements_are_contiguous(shape, vectors, monkeypatch):
     units = []
     monkeypatch.setattr("numba_softmax._cpu.ragged.function_of", units.append)
     RaggedProgram(layout(shape, 0, options={"offsets": dense_spec((3,), "int64")}), (False,) * 3)
     assert [unit.vectors for unit in units] == [vectors]
-    if vectors:
+    if vectors != "neither":
         called = [function.name for function in compiled.to_module(*units).functions]
         assert any(name.startswith("llvm.fmuladd.v") for name in called)
 

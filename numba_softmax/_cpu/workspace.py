@@ -8,7 +8,8 @@ is compiled only for what it depends on:
 - a *converter* copies a tile between an operand and a buffer, and depends on their two types;
 - the *steps* do an operation's maths. They see each operand through a *view* that is contiguous and
   of the accumulator type: the buffer, or the operand itself if it is like that already;
-- the pool's *leader* and *worker* share the driver loop's work among threads.
+- the pool's *leader* and *worker* share the driver loop's work among threads;
+- a *ragged* unit does a call on ragged groups by itself, with no tiles and none of the above.
 
 A *task* is a panel, or a part of one. A *batch* is the tasks that a thread claims at once, and a
 *job* is all those that one call from Python does.
@@ -19,6 +20,7 @@ the *field arrays*. Those hold the tuples that each row has, such as its state, 
 each field, so that loops over the rows vectorise.
 """
 
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -26,6 +28,7 @@ import numpy as np
 from .._operations.fused import FusedOperation
 from .._plan.table import CPU_MAX_COLUMNS
 from .._problem.options import option
+from .._support.dtypes import SIZES
 
 MAX_ROW_OUTPUTS = 20  # Each nests one more function, and the compiler recurses through them.
 RUN_MAXIMA = "run_maxima"  # The name of a search's own buffer: see `compiled/sweeps.py`.
@@ -153,13 +156,6 @@ class Fields(NamedTuple):
     stack: int
 
 
-def _fields_of(operation: FusedOperation) -> Fields:
-    sizes = operation.sizes
-    maxima = 2
-    stats = maxima + max(sizes.sums, sizes.state)
-    return Fields(max=0, sums=maxima, stats=stats, stack=stats + sizes.stats)
-
-
 class Steps(NamedTuple):
     """`steps(workspace, which)`"""
 
@@ -187,7 +183,10 @@ class Steps(NamedTuple):
 
     @property
     def fields(self) -> Fields:
-        return _fields_of(self.operation)
+        sizes = self.operation.sizes
+        maxima = 2
+        stats = maxima + max(sizes.sums, sizes.state)
+        return Fields(max=0, sums=maxima, stats=stats, stack=stats + sizes.stats)
 
     def dtype_of(self, name: str) -> str:
         """Return the type in an operand's view."""
@@ -196,27 +195,45 @@ class Steps(NamedTuple):
         return "float64" if name == "classes" or option(name).in_float64 else self.acc_dtype
 
 
-# Which way a ragged call's elements are contiguous: along a row, across the rows, or neither.
-Vectors = Literal["along", "across", None]
+# Which way a ragged call's elements are contiguous: along a row, or across the rows.
+Vectors = Literal["along", "across", "neither"]
+
+
+class RaggedFields(NamedTuple):
+    """As `Fields`."""
+
+    max: int
+    sums: int
+    state: int  # Of the segment so far,
+    run_state: int  # and of the current run.
+    stats: int
+    end: int
 
 
 class Ragged(NamedTuple):
-    """`ragged(origins, panels, rows in each, strides, scalars, offsets, fields, first, end)`
+    """`ragged(panel table, panels, stride table, scalars, offsets, fields, first, end segment)`
 
-    It does the segments from `first` up to `end`. `origins` has a panel's address in each operand,
-    for one panel after another. A panel has one row, unless the vectors lie across them. Only then
-    are there field arrays, and the stack holds two states. There is no other workspace.
+    All but the count of panels and the two segments are addresses. The panel table has, for one
+    panel after another, its address in each operand and then its number of rows. That is 1, unless
+    the vectors lie across the rows. Only then are there field arrays.
     """
 
     operation: FusedOperation
     dtypes: tuple[str, ...]  # Of the operands, as a `Converter` has them.
     acc_dtype: str
     vectors: Vectors
-    arguments: int = 9
+    arguments: int = 8
 
     @property
-    def fields(self) -> Fields:
-        return _fields_of(self.operation)
+    def fields(self) -> RaggedFields:
+        sizes = self.operation.sizes
+        lengths = (1, sizes.sums, sizes.state, sizes.state, sizes.stats)
+        return RaggedFields(*accumulate(lengths, initial=0))
+
+    @property
+    def field_bytes(self) -> int:
+        arrays = self.fields.end if self.vectors == "across" else 0
+        return arrays * FIELD_LENGTH * SIZES[self.acc_dtype]
 
     def __str__(self) -> str:
         return f"{self.operation} of {self.dtypes[0]}"

@@ -1,7 +1,7 @@
 """Reading and writing a ragged call's operands where they lie.
 
-Each function that is made here takes a `Row` and an index along it: that of an element, or that of
-a segment for an operand with one value for each.
+As in `views.py`, a reader takes a panel, a row `r` of it, and an index `i` along that row. For an
+operand with one value for each segment, `i` is the segment.
 """
 
 from typing import NamedTuple
@@ -19,41 +19,47 @@ load_int64 = loader("int64")
 load_float64 = loader("float64")
 
 
-class Row(NamedTuple):
-    origins: tuple[int, ...]  # Where its panel starts in each operand,
-    strides: tuple[int, ...]  # and each operand's stride along it.
-    scalars: int  # Their address.
-    place: int  # Its number in the panel.
+class Panel(NamedTuple):
+    origins: tuple[int, ...]  # Where it starts in each operand,
+    strides: tuple[int, ...]  # and each operand's stride along a row.
+    rows: int
+    scalars: int  # The address of the call's scalars,
+    fields: int  # and of the field arrays.
 
 
 def panel_reader(unit: Ragged) -> Function:
-    """Return `first_row(origins, panel, strides, scalars)`, for the tables at those addresses."""
+    """Return the function that makes a `Panel` from the tables that `Ragged` describes."""
     operands = len(unit.operation.operands)
-    # As in `views.py`, the readers take three arguments, of which these need only the first two.
-    of_operands = tuple_of(tuple(_table_reader(k) for k in range(operands)))
+    read_operands = tuple_of(tuple(_table_reader(k) for k in range(operands)))
+    line = operands + 1
 
-    def first_row(origins: int, panel: int, strides: int, scalars: int) -> Row:
-        of_panel = of_operands(origins, panel * operands, 0)
-        return Row(of_panel, of_operands(strides, 0, 0), scalars, 0)
+    def read_panel(
+        panel_table: int, number: int, stride_table: int, scalars: int, fields: int
+    ) -> Panel:
+        origins = read_operands(panel_table, number, line)
+        strides = read_operands(stride_table, 0, operands)
+        rows = load_int64(panel_table, number * line + operands)
+        return Panel(origins, strides, rows, scalars, fields)
 
-    return jit(first_row)
+    return jit(read_panel)
 
 
-@jit
-def beside(row: Row, r: int) -> Row:
-    """Return the row that is `r` further on in the panel."""
-    return Row(row.origins, row.strides, row.scalars, row.place + r)
+def _table_reader(k: int) -> Function:
+    return jit(lambda table, line, line_length: load_int64(table, line * line_length + k))
 
 
 def element_reader(unit: Ragged, prepare: ElementFunction | None) -> Function:
+    """This reader also takes the segment's options, for `prepare`."""
     read_inputs = tuple_of(tuple(_reader(unit, name) for name in unit.operation.inputs))
     if prepare is None:
-        return jit(lambda row, i, options: read_inputs(row, i, 0))
+        return jit(lambda panel, r, i, options: read_inputs(panel, r, i))
     prepare_function = prepare.function
     read_entry = record_reader(unit, prepare.fields)
+    was_loaded = True  # Only a GPU has padding.
 
-    def read(row: Row, i: int, options: OptionValues) -> Element:
-        return prepare_function(read_inputs(row, i, 0)[0], True, read_entry(row, i, 0), options)
+    def read(panel: Panel, r: int, i: int, options: OptionValues) -> Element:
+        x = read_inputs(panel, r, i)[0]
+        return prepare_function(x, was_loaded, read_entry(panel, r, i), options)
 
     return jit(read)
 
@@ -63,32 +69,34 @@ def record_reader(unit: Ragged, names: tuple[str, ...]) -> Function:
 
 
 def result_writer(unit: Ragged) -> Function:
+    """Return `write(panel, r, i, value)`."""
     k = unit.operation.out_index
     write = number_writer(unit.dtypes[k])
-    if unit.vectors == "across":
-        return jit(
-            lambda row, i, value: write(row.origins[k] + i * row.strides[k], row.place, value)
-        )
-    if unit.vectors == "along" and not unit.operation.per_row:
-        return jit(lambda row, i, value: write(row.origins[k], i, value))
-    return jit(lambda row, i, value: write(row.origins[k] + i * row.strides[k], 0, value))
-
-
-def _table_reader(k: int) -> Function:
-    return jit(lambda table, first, _: load_int64(table, first + k))
+    locate = _locator(unit, k)
+    return jit(lambda panel, r, i, value: write(*locate(panel, r, i), value))
 
 
 def _reader(unit: Ragged, name: str) -> Function:
-    """A loop vectorises over the index that `read` is given."""
     operation = unit.operation
     real = DTYPES[unit.acc_dtype].type
     if name in operation.fusion.scalars:
         number = operation.fusion.scalars.index(name)
-        return jit(lambda row, i, _: real(load_float64(row.scalars, number)))
+        return jit(lambda panel, r, i: real(load_float64(panel.scalars, number)))
     k = operation.operands.index(name)
     read = number_reader(unit.dtypes[k])
-    if unit.vectors == "along" and is_per_element(operation, k):
-        return jit(lambda row, i, _: real(read(row.origins[k], i)))
-    if unit.vectors == "across" and is_per_element(operation, k):
-        return jit(lambda row, i, _: real(read(row.origins[k] + i * row.strides[k], row.place)))
-    return jit(lambda row, i, _: real(read(row.origins[k] + i * row.strides[k], 0)))
+    locate = _locator(unit, k)
+    return jit(lambda panel, r, i: real(read(*locate(panel, r, i))))
+
+
+def _locator(unit: Ragged, k: int) -> Function:
+    """Return the function that finds a number in operand `k`: an address, and elements after it.
+
+    A loop vectorises if only the second of those changes in it.
+    """
+    per_element = is_per_element(unit.operation, k)
+    if unit.vectors == "along" and per_element:
+        return jit(lambda panel, r, i: (panel.origins[k], i))
+    if unit.vectors == "across" and (per_element or k == unit.operation.out_index):
+        return jit(lambda panel, r, i: (panel.origins[k] + i * panel.strides[k], r))
+    # The panel has one row, or its rows all have the same value.
+    return jit(lambda panel, r, i: (panel.origins[k] + i * panel.strides[k], 0))
