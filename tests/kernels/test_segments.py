@@ -102,8 +102,12 @@ def test_some_columns_of_a_wider_array_in_place(runner):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(SIMULATED, reason="too large for the simulator")
-@pytest.mark.parametrize(("sizes", "columns"), [([10**6], 4), ([3, 40], table.CPU_MAX_COLUMNS + 5)])
+@pytest.mark.parametrize(
+    ("sizes", "columns"),
+    [([600], 4), ([3, 4], 70)]
+    if SIMULATED
+    else [([10**6], 4), ([3, 40], table.CPU_MAX_COLUMNS + 5)],
+)
 def test_very_long_and_very_many_columns(runner, sizes, columns):
     check(runner, "softmax", logits((sum(sizes), columns)), offsets_of(sizes))
 
