@@ -10,7 +10,6 @@ import ctypes
 import math
 import sys
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from types import FrameType
@@ -82,7 +81,11 @@ class Block:
         # All ones reads as NaN, which shows up any use of memory that nothing wrote.
         self.shared = np.full(shared_bytes, 0xFF, np.uint8)
         self.mbarriers: dict[int, Mbarrier] = {}
-        self.shuffles: dict[tuple[int, int], SimpleQueue[object]] = defaultdict(SimpleQueue)
+        self._shuffles: dict[tuple[int, int], SimpleQueue[object]] = {}
+
+    def shuffle_queue(self, sender: int, receiver: int) -> SimpleQueue[object]:
+        # Both threads may ask at once. `setdefault` is atomic, and a `defaultdict` is not.
+        return self._shuffles.setdefault((sender, receiver), SimpleQueue())
 
 
 class Wave:
@@ -123,8 +126,8 @@ class Thread(threading.local):
 
     def shuffle_xor(self, value: object, lane_mask: int) -> object:
         own = self.index.y * self.block_dim.x + self.index.x
-        self.block.shuffles[own, own ^ lane_mask].put(value)
-        return self.block.shuffles[own ^ lane_mask, own].get(timeout=TIMEOUT)
+        self.block.shuffle_queue(own, own ^ lane_mask).put(value)
+        return self.block.shuffle_queue(own ^ lane_mask, own).get(timeout=TIMEOUT)
 
 
 current = Thread()
