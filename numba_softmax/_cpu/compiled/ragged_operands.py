@@ -31,14 +31,14 @@ def panel_reader(unit: Ragged) -> Function:
     """Return the function that makes a `Panel` from the tables that `Ragged` describes."""
     operands = len(unit.operation.operands)
     read_operands = tuple_of(tuple(_table_reader(k) for k in range(operands)))
-    line = operands + 1
+    line_length = operands + 1  # A panel's addresses, and then its number of rows.
 
     def read_panel(
         panel_table: int, number: int, stride_table: int, scalars: int, fields: int
     ) -> Panel:
-        origins = read_operands(panel_table, number, line)
+        origins = read_operands(panel_table, number, line_length)
         strides = read_operands(stride_table, 0, operands)
-        rows = load_int64(panel_table, number * line + operands)
+        rows = load_int64(panel_table, number * line_length + operands)
         return Panel(origins, strides, rows, scalars, fields)
 
     return jit(read_panel)
