@@ -10,7 +10,6 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from unittest import mock
 
-import numpy as np
 import torch
 
 import numba_softmax as ns
@@ -84,14 +83,6 @@ def where_enabling_pays():
         compare(f"enabled, bf16 {shape}", call, call, calls=50, context=enabled)
 
 
-def where_the_gpu_pays_for_host_arrays():
-    for power in range(16, 27, 2):
-        for dtype in (np.float32, np.float64):
-            x = np.random.default_rng(0).standard_normal((2**power // 1024, 1024), dtype)
-            calls = (partial(ns.softmax, x, device=each) for each in ("cuda", "cpu"))
-            compare(f"GPU against CPU, {x.nbytes / 2**20} MiB of {x.dtype}", *calls, calls=1)
-
-
 def in_jax():
     import jax
 
@@ -117,4 +108,3 @@ if __name__ == "__main__":
     small_calls()
     in_jax()
     where_enabling_pays()
-    where_the_gpu_pays_for_host_arrays()

@@ -18,19 +18,6 @@ from .calls import enabled
 ROUNDS, STEPS_IN_A_ROUND = 5, 4
 
 
-def causal_lm_loss(logits, labels, vocab_size, num_items_in_batch=None, ignore_index=-100, **_):
-    """The recipe in `docs/recipes.md`."""
-    shifted = nn.functional.pad(labels[..., 1:], (0, 1), value=ignore_index)
-    loss = nt.cross_entropy(
-        logits.flatten(0, -2),
-        shifted.flatten().to(logits.device),
-        ignore_index=ignore_index,
-        reduction="mean" if num_items_in_batch is None else "sum",
-        dtype=torch.float32,
-    )
-    return loss if num_items_in_batch is None else loss / num_items_in_batch
-
-
 def compare_steps(title, model, loss_of, contexts):
     """Print the loss, the gradient's norm, and the time of both passes, in each context."""
     times, values = {name: [] for name in contexts}, {}
@@ -68,8 +55,8 @@ def language_model(attention):
     text = torch.randint(config.vocab_size, (8, 2048)).cuda()
 
     @contextmanager
-    def with_recipe():
-        usual, model.loss_function = model.loss_function, causal_lm_loss
+    def with_our_loss():
+        usual, model.loss_function = model.loss_function, nt.causal_lm_loss
         yield
         model.loss_function = usual
 
@@ -77,7 +64,7 @@ def language_model(attention):
         f"Qwen2, 6 layers, {attention} attention, bf16, 8 x 2048 tokens",
         model,
         lambda: model(text, labels=text).loss,
-        {"PyTorch": nullcontext, "nt.enable()": enabled, "loss_function": with_recipe},
+        {"PyTorch": nullcontext, "nt.enable()": enabled, "loss_function": with_our_loss},
     )
 
 

@@ -3,7 +3,7 @@
 from ._api.backward import log_softmax_backward, softmax_backward
 from ._api.divergences import js_divergence, kl_divergence
 from ._api.entropy import entropy, log_prob
-from ._api.explain import explain
+from ._api.explain import explain, has_gpu
 from ._api.loss import cross_entropy
 from ._api.sample import sample, softmax_top_k
 from ._api.segments import segment_log_softmax, segment_logsumexp, segment_softmax
@@ -15,6 +15,7 @@ __all__ = [
     "cross_entropy",
     "entropy",
     "explain",
+    "has_gpu",
     "js_divergence",
     "kl_divergence",
     "log_prob",

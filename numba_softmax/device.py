@@ -12,7 +12,11 @@ row is the `values` of all the threads that hold it, and they must all make the 
 They may be called any number of times in a kernel.
 """
 
-from ._cuda.for_users import device_function
+from ._cuda.presence import require_numba_cuda
+
+require_numba_cuda(__name__)
+
+from ._cuda.for_users import device_function  # noqa: E402
 
 __all__ = [
     "block_logsumexp",

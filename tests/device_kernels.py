@@ -28,3 +28,8 @@ def kernel_for(holder, dtype):
             x[thread, i] = values[i]
 
     return kernel
+
+
+@cuda.jit
+def in_place(x):
+    device.softmax(x)

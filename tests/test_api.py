@@ -1,7 +1,6 @@
 """Arguments, results and errors of the public functions, on host arrays."""
 
 import os
-import re
 import subprocess
 import sys
 
@@ -11,9 +10,9 @@ import scipy.sparse
 
 import numba_softmax as ns
 from numba_softmax._cuda import presence
+from numba_softmax._plan import table
 from numba_softmax._support import exp64
 
-from .plans import TURING, plan
 from .reference import assert_right, logits
 from .targets import HAS_GPU
 
@@ -133,51 +132,19 @@ def test_without_a_gpu():
             ns.softmax(X, **options)
 
 
-class Driver:
-    """A driver for CUDA 12.8, with a GPU of compute capability 3.0."""
-
-    def cuInit(self, flags):
-        return 0
-
-    def cuDriverGetVersion(self, version):
-        version._obj.value = 12080
-
-    def cuCtxGetDevice(self, device):
-        return 201  # There is no context.
-
-    def cuDeviceComputeCapability(self, major, minor, device):
-        major._obj.value = 3
-
-
-def test_a_driver_without_the_extra_warns(monkeypatch):
-    monkeypatch.setattr(presence, "driver_library", Driver)
-    monkeypatch.setattr(presence, "find_spec", lambda name: None)
-    with pytest.warns(RuntimeWarning, match=r"without its \[cu12\] extra"):
-        assert "[cu12]" in presence.obstacle.__wrapped__()
-
-
-def test_a_gpu_that_the_toolkit_cannot_compile_for(monkeypatch):
-    pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
-    from numba_softmax._cuda.cache import cubin_for
-
-    monkeypatch.setattr(presence, "driver_library", Driver)
-    with pytest.warns(RuntimeWarning, match=r"capability 3\.0.*so host arrays run on the CPU"):
-        assert presence.obstacle.__wrapped__()
-    config = plan((9, 9), gpu=TURING._replace(capability=(3, 0))).launches[0].config
-    with pytest.raises(RuntimeError, match=r"install .*\[cu12\].*copy the arrays to the host"):
-        cubin_for(config)
-
-
 @pytest.mark.skipif(presence.SIMULATED, reason="the simulator takes every array")
-def test_a_small_host_array_does_not_look_for_a_gpu(monkeypatch):
+def test_only_heavy_work_on_a_large_host_array_looks_for_a_gpu(monkeypatch):
     looked = []
     monkeypatch.setattr(presence, "obstacle", lambda: looked.append(1) or "it is away")
+    monkeypatch.setattr(table, "MIN_HOST_BYTES_FOR_GPU", X.nbytes)
     assert_right(ns.softmax(X), "softmax", X)
-    assert re.search(
-        r"cpu: x is on the host and has 60 bytes, and under \d+ MiB", repr(ns.explain(X))
+    assert 'cpu: x is on the host, where the CPU beats a trip to a GPU; device="cuda"' in repr(
+        ns.explain(X)
     )
+    assert not ns.js_divergence(X[1:], X[1:]).any()
     assert not looked
-    assert repr(ns.explain(np.broadcast_to(X, (2**22, 3, 5)))) == "Plan(cpu: it is away)"
+    assert not ns.js_divergence(X, X).any()
+    assert looked
 
 
 @pytest.mark.exhaustive

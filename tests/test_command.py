@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -105,3 +106,33 @@ def test_a_wrong_result_fails_the_check(capsys, monkeypatch):
     status, _, complaint = run(capsys, "--shape", "4", "--device", "cpu")
     assert status == 1
     assert "outside the promised accuracy" in complaint
+
+
+def test_an_archive_is_named_as_one(capsys, tmp_path):
+    np.savez(tmp_path / "x.npz", logits(3))
+    status, _, complaint = run(capsys, tmp_path / "x.npz")
+    assert status == 1
+    assert "is a zip archive, such as an .npz" in complaint
+
+
+def test_a_bfloat16_file(capsys, tmp_path):
+    x, path = logits((3, 9), ml_dtypes.bfloat16), tmp_path / "x.npy"
+    np.save(path, x)
+    assert "pass --dtype bfloat16" in run(capsys, path)[2]
+    assert run(capsys, path, "--dtype", "bfloat16", "-o", path)[0] == 0
+    assert_right(np.load(path).astype(x.dtype), "softmax", x)
+
+
+def test_a_write_that_fails_part_way_leaves_the_file_as_it_was(tmp_path):
+    resource = pytest.importorskip("resource")
+    x, path = logits((64, 4096)), tmp_path / "x.npy"
+    np.save(path, x)
+    process = subprocess.run(
+        [sys.executable, "-m", "numba_softmax", path, "-o", path, "--device", "cpu"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (x.nbytes // 2,) * 2),
+        capture_output=True,
+        text=True,
+    )
+    assert process.stderr == f"numba-softmax: cannot write {path}: File too large\n"
+    np.testing.assert_array_equal(np.load(path), x)
+    assert list(tmp_path.iterdir()) == [path]

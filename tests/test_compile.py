@@ -27,6 +27,7 @@ def ptx_of(config):
     ptx = compiler.to_ptx(config)
     first = re.search(r"griddepcontrol\.wait|(ld|st|cp|prefetch)\S*\.global", ptx)[0]
     assert (first == "griddepcontrol.wait") == (config.capability >= (9, 0))
+    assert "launch_dependents" not in ptx  # The next kernel must not start before this has ended.
     return ptx
 
 

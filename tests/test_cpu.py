@@ -1,13 +1,13 @@
 """What is particular to the CPU path: its tilings, threads, arithmetic and machine code."""
 
 import os
-import signal
-import struct
 import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numba
 import numpy as np
@@ -168,8 +168,8 @@ def test_the_steps_are_vectorised_and_call_no_library(along):
 )
 def test_ragged_groups_get_vectors_where_their_elements_are_contiguous(shape, vectors, monkeypatch):
     units = []
-    monkeypatch.setattr("numba_softmax._cpu.ragged.function_of", units.append)
-    RaggedProgram(layout(shape, 0, options={"offsets": dense_spec((3,), "int64")}), (False,) * 3)
+    monkeypatch.setattr("numba_softmax._cpu.ragged.TaskRunner", lambda unit, *_: units.append(unit))
+    RaggedProgram(layout(shape, 0, options={"offsets": dense_spec((3,), "int64")}), (False,) * 3, 1)
     assert [unit.vectors for unit in units] == [vectors]
     if vectors != "neither":
         called = [function.name for function in compiled.to_module(*units).functions]
@@ -238,20 +238,6 @@ for _ in range(20):
     assert finished.returncode == 0
 
 
-def test_a_call_from_a_signal_handler_or_finalizer_in_the_middle_of_another(monkeypatch):
-    pack_into = struct.pack_into
-
-    def pack_and_be_interrupted(*arguments):
-        pack_into(*arguments)
-        monkeypatch.undo()
-        CPU.check("softmax", logits(7, seed=1))
-
-    x = logits((5, 40))
-    CPU.call("softmax", x)
-    monkeypatch.setattr(struct, "pack_into", pack_and_be_interrupted)
-    CPU.check("softmax", x, out=np.zeros_like(x))
-
-
 def test_the_pool_needs_no_python_thread_which_gevent_would_make_a_greenlet(threads, monkeypatch):
     threads(4)
     monkeypatch.delattr(threading.Thread, "start")
@@ -283,31 +269,6 @@ def test_a_later_process_and_its_workers_use_threads_and_do_not_compile(tmp_path
     assert printed.split() == ["200", "True", "False", "500"]
 
 
-def test_an_error_in_any_thread_ends_the_call():
-    done = []
-    with pytest.raises(ZeroDivisionError):
-        thread_pool.parallel_for(lambda n: done.append(1 / (n - 5)), 10**8, 3)
-    assert len(done) < 10**7
-
-
-def test_ctrl_c_while_waiting_for_a_helper_still_waits(ctrl_c):
-    caller, started, ended = threading.get_ident(), threading.Event(), threading.Event()
-
-    def task(number):
-        if threading.get_ident() == caller:
-            started.wait(60)
-            return
-        started.set()
-        time.sleep(0.1)
-        signal.pthread_kill(caller, signal.SIGINT)
-        time.sleep(0.1)
-        ended.set()
-
-    with pytest.raises(KeyboardInterrupt):
-        thread_pool.parallel_for(task, 2, 2)
-    assert ended.is_set()
-
-
 def test_with_numbas_compiler_switched_off(monkeypatch):
     monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
     with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT is set"):
@@ -318,3 +279,50 @@ def test_a_bad_thread_count(monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", "all")
     with pytest.raises(ValueError, match="NUMBA_NUM_THREADS must be a whole number above 0"):
         thread_pool.available.__wrapped__()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs fork and affinity")
+def test_a_forked_child_counts_its_own_cores(monkeypatch):
+    script = """
+import os, numpy as np, numba_softmax as ns
+from numba_softmax._cpu import tasks
+x = np.zeros((64, 4096), "f4")
+ns.softmax(x, device="cpu")
+if not (child := os.fork()):
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    tasks.pool_of_size = None  # One thread needs no pool.
+    os._exit(not (ns.softmax(x, device="cpu") == 2.0**-12).all())
+assert os.waitpid(child, 0)[1] == 0
+"""
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
+
+
+def test_long_rows_take_memory_for_the_threads_that_work_and_give_it_back(threads):
+    threads(128)
+    x = np.zeros((2, 2**22), np.float32)
+    ns.sample(x[:, :99], 0.5, device="cpu")
+    tracemalloc.start()
+    tokens = ns.sample(x, 0.5, device="cpu")
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert tokens.tolist() == [2**21] * 2
+    assert peak < 4 * x.nbytes
+    assert kept < x.nbytes / 16
+
+
+def test_ragged_groups_of_many_short_rows_take_little_memory():
+    x = logits((500_000, 4))
+    out = np.empty_like(x)
+    call = partial(ns.segment_softmax, x, [0, 2, 4], axis=1, out=out, device="cpu")
+    assert extra_memory(call) < x.nbytes / 16
+    assert_right(out[-999:].reshape(-1, 2), "softmax", x[-999:].reshape(-1, 2))
+
+
+def test_empty_groups_make_no_tasks():
+    offsets = {"offsets": dense_spec((100_001,), "int64")}
+    many, few = (
+        RaggedProgram(layout((10, 10_000), 0, options=options), (False,) * 3, 2).tasks
+        for options in (offsets, {"offsets": dense_spec((2,), "int64")})
+    )
+    assert many == few

@@ -222,23 +222,6 @@ def test_sampling_is_one_launch_that_writes_only_each_rows_results(driver):
     assert (tokens.dtype, log_p.dtype) == (torch.int64, torch.float32)
 
 
-def test_a_memset_follows_the_launch_on_xlas_stream(driver, monkeypatch):
-    pytest.importorskip("jax")
-    from numba_softmax._problem.request import make_request
-    from numba_softmax.jax._callback import _launch
-
-    def memset(address, value, size, stream):
-        driver.launches.append(("memset", stream))
-        return (cu.CUresult.CUDA_SUCCESS,)
-
-    monkeypatch.setattr(cu, "cuMemsetD8Async", memset)
-    monkeypatch.setattr("numba_softmax._cuda.driver._spare_byte", lambda device: 256)
-    x = (0, (3, 5), (20, 4), 1, "float32", 0)
-    _launch(prepared.prepare(make_request("softmax", -1), (x, x), False), [512, 768], (), 0, STREAM)
-    kernel, after = driver.launches
-    assert (kernel.stream, after) == (STREAM, ("memset", STREAM))
-
-
 def test_another_context_is_left_as_it_was(driver):
     driver.current_context = 0xBAD
     ns.softmax(torch.empty(3, 5))

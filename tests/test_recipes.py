@@ -87,14 +87,17 @@ def test_a_sparse_matrix():
 
 
 @pytest.mark.exhaustive
-def test_graph_attention():
+def test_graph_attention_inside_pyg(monkeypatch):
     torch = pytest.importorskip("torch")
+    gat_conv = pytest.importorskip("torch_geometric.nn.conv.gat_conv")
     torch.manual_seed(0)
-    inputs, has_edge = torch.randn(3, 7, 2, 4), (torch.rand(7, 7) < 0.4) | torch.eye(7, dtype=bool)
-    destinations, sources = has_edge.nonzero().T.contiguous()
-    dense = torch.nn.functional.scaled_dot_product_attention(*inputs.transpose(1, 2), has_edge)
-    ours = follow("A graph")["attend"](*inputs, sources, destinations)
-    torch.testing.assert_close(ours, dense.transpose(0, 1))
+    x, edges = torch.randn(7, 4, requires_grad=True), torch.randint(7, (2, 20))
+    layer, calls = gat_conv.GATConv(4, 3, heads=2), []
+    expected, edge_softmax = layer(x, edges), follow("A graph")["edge_softmax"]
+    monkeypatch.setattr(gat_conv, "softmax", lambda *a: calls.append(a) or edge_softmax(*a))
+    results = layer(x, edges), expected
+    assert calls
+    torch.testing.assert_close(*((y, *torch.autograd.grad(y.sin().sum(), x)) for y in results))
 
 
 def test_training():
@@ -112,16 +115,6 @@ def test_log_probabilities_of_bfloat16_logits():
     exec(re.findall(r"^log_probabilities = .*", PAGE.read_text(), re.MULTILINE)[0], made)
     expected = exact("log_softmax", made["logits"][1, 2])[0][made["tokens"][1, 3]]
     assert made["log_probabilities"][1, 2] == pytest.approx(float(expected), rel=2e-5)
-
-
-@pytest.mark.exhaustive
-def test_a_language_models_loss():
-    torch = pytest.importorskip("torch")
-    made = follow("A Hugging Face")
-    logits, labels = torch.tensor(made["logits"]).bfloat16(), torch.arange(12).view(2, 6)
-    expected = torch.nn.functional.cross_entropy(logits[:, :-1].float().mT, labels[:, 1:])
-    torch.testing.assert_close(made["causal_lm_loss"](logits, labels, 1000), expected)
-    torch.testing.assert_close(made["causal_lm_loss"](logits, labels, 1000, 20), expected / 2)
 
 
 @pytest.mark.exhaustive

@@ -87,6 +87,21 @@ def test_half_gradients_are_as_accurate_as_those_from_all_the_logits(dtype):
         assert (chunked - exact).norm() <= 2 * (whole - exact).norm()
 
 
+def test_the_logits_are_as_precise_as_the_result():
+    x, weight = torch.ones(1, 2).bfloat16(), torch.tensor([[16, 0.0625], [16, -0.03125]]).bfloat16()
+    assert nt.linear_log_prob(x, weight, torch.tensor([0])).item() == pytest.approx(-0.6474, 1e-4)
+
+
+@pytest.mark.exhaustive
+def test_an_ignored_token_may_hold_anything():
+    x, weight, _ = layer()
+    target = some_indices(2, 7, classes=CLASSES)
+    padded = x.where((target != -100)[..., None], torch.nan)
+    assert padded.isnan().any()
+    losses = (nt.linear_cross_entropy(each, weight, target) for each in (padded, x))
+    assert_same_with_gradients(*losses, x, weight)
+
+
 @pytest.mark.exhaustive
 def test_autocast(device):  # noqa: F811
     x, weight, _ = layer(torch.float32)

@@ -95,7 +95,7 @@ def softmax_top_k(
     """Return the `k` largest of `softmax(x)` in falling order, and their int64 indices.
 
     Both have `x`'s shape with `k` along `axis`. Among equal logits the lower index comes first. A
-    row whose softmax is NaN has the indices -1.
+    row whose softmax is NaN has NaN values, and the indices 0 to `k - 1`.
 
     Args:
         x: Logits.

@@ -5,11 +5,13 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import numpy.ma  # NumPy would import it inside a call, where an import swallows a TimeoutError.
 from numpy.typing import NDArray
 
 from .._support.dtypes import FLOATS, Array, name_of
 from .._support.interrupts import uninterrupted
 from .library import Library
+from .views import scalar_if_no_axes
 
 _ADAPTERS = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "numba": "numba"}
 
@@ -79,7 +81,7 @@ def as_writable_numpy(out: Array, first: str) -> NDArray[Any]:
 def from_numpy(result: NDArray[Any], like: Array) -> Array:
     """Return `result` as an array of the library of `like`, which is on the host."""
     library = _library_of(like.__class__)
-    return library.from_numpy(result, like) if library else result
+    return library.from_numpy(result, like) if library else scalar_if_no_axes(result)
 
 
 def mark_written(out: Array) -> None:

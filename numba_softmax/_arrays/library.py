@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._problem.layout import ArraySpec
 from .._support.dtypes import Array
+from .views import scalar_if_no_axes
 
 LEGACY_STREAM = 1  # The default stream's handle, as both the driver and DLPack spell it.
 # Device, shape, strides, bytes in a unit of stride, type, and address modulo 16. It is built for
@@ -30,7 +31,7 @@ class Library(ABC):
         return np.asarray(array)
 
     def from_numpy(self, result: NDArray[Any], like: Array) -> Array:
-        return result
+        return scalar_if_no_axes(result)
 
     def mark_written(self, array: Array) -> None:  # noqa: B027
         """Tell the library that an array's contents have changed."""

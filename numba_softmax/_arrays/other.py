@@ -3,9 +3,11 @@
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._cuda.presence import check_install
 from .._problem.layout import VECTOR_BYTES, ArraySpec
 from .._support.dtypes import DTYPES, SIZES
 from .library import LEGACY_STREAM, Description, Library
+from .views import scalar_if_no_axes
 
 if TYPE_CHECKING:
     from .._cuda.driver import Buffer
@@ -69,11 +71,12 @@ class Other(Library):
     def deliver(self, result: Any, stream: int) -> Any:
         array = result.spec.array()
         result.buffer.download(array.ctypes.data, array.nbytes)
-        return array
+        return scalar_if_no_axes(array)
 
 
 def view(array: Any, stream: int) -> Any:
     """Return a view of `array` once `stream` has been told to wait for it."""
+    check_install()
     from cuda.core.utils import StridedMemoryView
 
     return StridedMemoryView.from_any_interface(array, stream)

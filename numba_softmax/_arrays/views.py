@@ -22,3 +22,8 @@ def unmasked(array: Any) -> Any:
 def unbroadcast(array: NDArray[Any]) -> NDArray[Any]:
     """Return the smallest view of an array that broadcasts back to it."""
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def scalar_if_no_axes(result: NDArray[Any]) -> Any:
+    """Return a new result as NumPy's own functions would."""
+    return result if result.ndim else result[()]

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from tokenize import TokenError
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +13,7 @@ from .._api.softmax import softmax
 from .._cuda import presence
 from .._problem.request import KERNELS
 from .._support.dtypes import DTYPES, FLOATS
+from . import files
 from .accuracy import worst_error
 from .stopwatch import time_on_gpu, wall_time
 
@@ -47,11 +47,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report(options: argparse.Namespace) -> int:
-    x = _load(options.file) if options.file is not None else _random(options.shape, options.dtype)
+    is_random = options.file is None
+    x = (
+        _random(options.shape, options.dtype)
+        if is_random
+        else files.load(options.file, options.dtype)
+    )
     has_gpu = presence.SIMULATED or (options.device is None and presence.obstacle() is None)
     run_on = {"kernel": options.kernel, "device": options.device or ("cuda" if has_gpu else None)}
     plan = explain(x, options.axis, **run_on)
-    y = softmax(x, options.axis, dtype=options.dtype, **run_on)
+    y = np.asarray(softmax(x, options.axis, dtype=options.dtype, **run_on))
     error, allowed = worst_error(x, y, options.axis)
     on_gpu = plan.kernel != "cpu" and not presence.SIMULATED
 
@@ -68,8 +73,7 @@ def _report(options: argparse.Namespace) -> int:
     if not error <= allowed:
         raise RuntimeError("the result is outside the promised accuracy; please report this")
     if options.output is not None:
-        with open(options.output, "wb") as file:  # np.save would add a suffix to a bare name.
-            np.save(file, y.astype(np.float32) if y.dtype == DTYPES["bfloat16"] else y)
+        files.save(options.output, y)
         print(f"saved   {options.output}")
     return 0
 
@@ -79,14 +83,6 @@ def _shape(text: str) -> tuple[int, ...]:
     if not all(size.strip().isdecimal() for size in sizes):
         raise argparse.ArgumentTypeError(f"expected sizes such as 4,128,2048; got {text!r}")
     return tuple(map(int, sizes))
-
-
-def _load(path: str) -> NDArray[Any]:
-    with open(path, "rb") as file:
-        try:
-            return np.lib.format.read_array(file)
-        except (ValueError, EOFError, SyntaxError, TokenError) as error:
-            raise ValueError(f"{path} is not a .npy file of numbers: {error}") from None
 
 
 def _random(shape: tuple[int, ...] | None, dtype: str | None) -> NDArray[Any]:

@@ -18,7 +18,6 @@ from .workspace import CACHE_LINE, Converter, Header, Loop, Operand, Steps
 
 class Description(NamedTuple):
     constants: bytes  # The header after `part_states`, the operands' records, the loop tables.
-    size: int  # In bytes, of the whole description.
     workspace_bytes: int
 
 
@@ -47,7 +46,7 @@ def describe(
     panel_loop = workspace.HEADER_BYTES + count * workspace.OPERAND_BYTES
     tile_loop = panel_loop + 8 * len(panel_loops)
     given = tile_loop + 8 * len(tile_loops)
-    size = given + 8 * count
+    size = given + 8 * (count + 1)  # The row's length is given even if it is no operand.
 
     rows = tiling.panels.step
     row_strides = tiling.panels.blocked_dimension.strides + no_strides
@@ -101,7 +100,7 @@ def describe(
     stack_depth = tiling.tiles.iterations.bit_length() + 1
     field_bytes = (stack + state_size * stack_depth) * workspace.FIELD_LENGTH * SIZES[acc_dtype]
     constants = struct.pack(f"{len(numbers)}q", *numbers)
-    return Description(constants, size, round_up(used + field_bytes, SPACING))
+    return Description(constants, round_up(used + field_bytes, SPACING))
 
 
 @cache

@@ -18,13 +18,14 @@ import sys
 from ctypes import c_int, c_long, c_size_t, c_void_p
 from typing import Any
 
+from .._plan import table
 from .._support import forks
 from .._support.integers import round_up
 from .._support.interrupts import uninterrupted
 from .aligned import AlignedMemory
 from .code import address_of, function_of
 from .pool_memory import FIRST_WORKER, SPACING, Job, PoolHeader, Worker
-from .workspace import DRIVER_LOOP, POOL_LEADER, POOL_WORKER
+from .workspace import POOL_LEADER, POOL_WORKER
 
 
 def _from_python(name: str, *result_and_arguments: Any) -> Any:
@@ -48,9 +49,7 @@ _starting = forks.lock()
 
 class Pool:
     def __init__(self, size: int) -> None:
-        self.size = size
         self.lead = function_of(POOL_LEADER)
-        self.driver_loop = address_of(DRIVER_LOOP)
         self.workspaces = AlignedMemory(0)
         self.started = 1  # Threads, with the caller.
 
@@ -66,22 +65,27 @@ class Pool:
 
     def run(
         self,
+        unit: int,
         workspace: int,
         description_bytes: int,
         workspace_bytes: int,
         threads: int,
         tasks: range,
     ) -> None:
-        """Do the tasks, `tasks.step` at a time, of the call that `workspace` describes."""
+        """Do the tasks, `tasks.step` at a time, with the unit at the address `unit`.
+
+        `workspace` is the caller's, and starts with the call's description.
+        """
+        threads = min(threads, len(tasks))
         if self.started < threads:
             self._start(threads)
-        # A thread that was woken for an earlier job may claim this one's batches, so every thread
-        # of the pool gets a workspace. The local name keeps those alive if a rival grows them.
-        workspaces = self.workspaces
-        if workspaces.size < self.size * workspace_bytes:
-            workspaces = self.workspaces = AlignedMemory(self.size * workspace_bytes)
+        workspaces = self.workspaces  # The local name keeps them alive if a rival grows them.
+        if workspaces.size < (size := (threads - 1) * workspace_bytes + description_bytes):
+            workspaces = AlignedMemory(size)
+            if workspace_bytes <= table.CPU_KEPT_WORKSPACE_BYTES:
+                self.workspaces = workspaces
         job = _pack_job(
-            self.driver_loop,
+            unit,
             workspace,
             description_bytes,
             workspaces.address,

@@ -14,12 +14,12 @@ WAITING, SIGNALLED, ASLEEP = range(3)  # A worker's `signal`.
 
 
 class Job(NamedTuple):
-    """Tasks `first` to `end` of the driver loop. The caller writes it, and all threads read it."""
+    """Tasks `first` to `end` of a call. The caller writes it, and all threads read it."""
 
-    driver_loop: int  # That unit's address.
+    unit: int  # The address of the one that does the tasks.
     own_workspace: int  # The caller's, which starts with the call's description.
     description_bytes: int
-    workspaces: int  # Number 0 is an unchanging copy of the description; number k is thread k's.
+    workspaces: int  # Those of threads 1 and up, and then an unchanging copy of the description.
     workspace_bytes: int
     threads: int
     first: int
@@ -43,6 +43,6 @@ class Worker(NamedTuple):
     thread: int
     lock: int  # The one that it sleeps on.
     signal: int = WAITING
-    unclaimed: int = 0  # Batches that are left in its queue,
-    end: int = 0  # which ends before this one.
+    queue: int = 0  # The job's `threads` in the high half, and its unclaimed batches in the low.
+    end: int = 0  # Its queue ends before this batch.
     job_number: int = 0  # Of the description in its workspace.

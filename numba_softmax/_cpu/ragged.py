@@ -1,64 +1,66 @@
-"""Running an operation on ragged groups. Threads take about equal runs of whole segments."""
+"""Cutting a call on ragged groups into tasks. `RaggedHeader` says what a task is."""
 
+import math
+import struct
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .._plan import table
 from .._problem.layout import Dimension, Layout
-from .._support import threads
 from .._support.dtypes import SIZES
-from .aligned import AlignedMemory
-from .code import function_of
-from .workspace import Ragged, Vectors
+from .._support.integers import ceil_div, round_up
+from .pool_memory import SPACING
+from .tasks import TaskRunner
+from .tiling import sharing_of, threads_for
+from .workspace import Ragged, RaggedHeader, Vectors
 
 
 class RaggedProgram:
     """As `Program`."""
 
-    def __init__(self, layout: Layout, swapped: tuple[bool, ...]) -> None:
-        self.layout = layout
+    def __init__(self, layout: Layout, swapped: tuple[bool, ...], max_threads: int) -> None:
         operation = layout.operation
-        self.offsets_index = operation.operands.index("offsets")
         dtypes = tuple(
             ">" * each + dtype for each, dtype in zip(swapped, layout.dtypes, strict=True)
         )
         unit = Ragged(operation, dtypes, layout.acc_dtype, _vectors_for(layout))
-        self.function = function_of(unit)
-        self.field_bytes = unit.field_bytes
-        self.max_panel_rows = table.CPU_MAX_COLUMNS if unit.vectors == "across" else 1
+        across, *outer = layout.kept
+        # An empty segment is work only where it has a result.
+        row_work = max(layout.length + layout.segments * operation.per_row, 1)
+        most_rows = across.size if layout.is_columns else table.CPU_RAGGED_TASK // row_work
+        task_rows = max(min(most_rows, across.size, table.CPU_MAX_COLUMNS), 1)
+        stretch_work = min(max(table.CPU_RAGGED_TASK // task_rows, 1), row_work)
+        header = RaggedHeader(
+            segments=layout.segments,
+            stretch_work=stretch_work,
+            stretches=ceil_div(row_work, stretch_work),
+            task_rows=task_rows,
+            row_runs=ceil_div(across.size, task_rows),
+            kept_dimensions=len(layout.kept),
+            fields=0,
+        )
+        self.tasks = header.stretches * header.row_runs * math.prod(each.size for each in outer)
+
+        dimensions = [
+            *chain(*((size, *strides) for size, strides, _ in layout.reduced + layout.kept))
+        ]
+        given = f"{len(dtypes)}q{len(operation.fusion.scalars)}d"
+        self.format = f"{len(header)}q{given}{len(dimensions)}q"
+        self.header = header._replace(fields=round_up(struct.calcsize(self.format), SPACING))
+        self.dimensions = dimensions
+
+        threads = threads_for(layout.rows * row_work, max_threads)
+        sharing = sharing_of(task_rows * stretch_work, threads, max_threads)
+        workspace_bytes = round_up(self.header.fields + unit.field_bytes, SPACING)
+        self.runner = TaskRunner(unit, workspace_bytes, sharing)
 
     def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[float]) -> None:
-        layout = self.layout
-        panels = self._panel_table([array.ctypes.data for array in arrays])
-        strides = np.array(layout.reduced[0].strides, np.int64)
-        numbers = np.array(scalars, np.float64)
-        offsets = np.ascontiguousarray(arrays[self.offsets_index].ravel(), np.int64)
-        tables = panels.ctypes.data, len(panels), strides.ctypes.data, numbers.ctypes.data
-
-        task_length = max(table.CPU_RAGGED_TASK // layout.rows, 1)
-        cuts = np.searchsorted(offsets, np.arange(task_length, layout.length, task_length))
-        firsts = np.unique([0, *cuts, layout.segments]).tolist()  # Each task's first segment.
-
-        def task(n: int) -> None:
-            fields = AlignedMemory(self.field_bytes)
-            self.function(*tables, offsets.ctypes.data, fields.address, firsts[n], firsts[n + 1])
-
-        threads.parallel_for(task, len(firsts) - 1, threads.available())
-
-    def _panel_table(self, addresses: list[int]) -> NDArray[np.int64]:
-        """See `Ragged`."""
-        across, *outer_dimensions = self.layout.kept
-        first_rows = np.arange(0, across.size, self.max_panel_rows)
-        panels = np.empty((len(first_rows), len(addresses) + 1), np.int64)
-        panels[:, :-1] = np.outer(first_rows, across.strides) + addresses
-        panels[:, -1] = np.minimum(across.size - first_rows, self.max_panel_rows)
-        for dimension in outer_dimensions:
-            steps = np.outer(np.arange(dimension.size), (*dimension.strides, 0))
-            panels = (steps[:, None] + panels).reshape(-1, len(addresses) + 1)
-        return panels
+        addresses = [array.ctypes.data for array in arrays]
+        description = struct.pack(self.format, *self.header, *addresses, *scalars, *self.dimensions)
+        self.runner.run(description, self.tasks)
 
 
 def _vectors_for(layout: Layout) -> Vectors:

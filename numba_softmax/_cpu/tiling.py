@@ -19,15 +19,22 @@ class LoopNest(NamedTuple):
     iterations: int  # and their product.
 
 
+class Sharing(NamedTuple):
+    """How threads share a call's tasks."""
+
+    pool_size: int
+    threads: int
+    batch: int  # Tasks that a thread claims at a time,
+    job_tasks: int  # and that the threads do before Python has a turn.
+
+
 class CpuTiling(NamedTuple):
     along: bool  # Whether vectors lie along a row, and not across the rows.
     panels: LoopNest
     tiles: LoopNest
     parts: int  # Tasks that share a panel.
     part_tiles: int  # A power of two, so that states combine in one order for any thread count.
-    threads: int
-    batch: int  # Tasks that a thread claims at a time,
-    job_tasks: int  # and that the threads do before Python has a turn.
+    sharing: Sharing
 
 
 class _TileShape(NamedTuple):
@@ -47,8 +54,7 @@ def cpu_tiling(layout: Layout, max_threads: int) -> CpuTiling:
     tiles = _loop_nest(reduced, along_row, tile.length)
 
     elements = layout.rows * layout.length
-    is_parallel = elements >= table.CPU_MIN_PARALLEL
-    threads = min(max_threads, ceil_div(elements, table.CPU_BATCH)) if is_parallel else 1
+    threads = threads_for(elements, max_threads)
     even_share = elements // (table.CPU_TASKS_PER_THREAD * threads) if threads > 1 else elements
     task_elements = min(max(even_share, table.CPU_BATCH), table.CPU_MAX_TASK)
 
@@ -64,10 +70,18 @@ def cpu_tiling(layout: Layout, max_threads: int) -> CpuTiling:
         tiles,
         parts=ceil_div(tiles.iterations, part_tiles),
         part_tiles=part_tiles,
-        threads=threads,
-        batch=max(table.CPU_BATCH // part_elements, 1),
-        job_tasks=threads * ceil_div(table.CPU_JOB, part_elements),
+        sharing=sharing_of(part_elements, threads, max_threads),
     )
+
+
+def threads_for(elements: int, max_threads: int) -> int:
+    is_parallel = elements >= table.CPU_MIN_PARALLEL
+    return min(max_threads, ceil_div(elements, table.CPU_BATCH)) if is_parallel else 1
+
+
+def sharing_of(task_elements: int, threads: int, max_threads: int) -> Sharing:
+    batch = max(table.CPU_BATCH // task_elements, 1)
+    return Sharing(max_threads, threads, batch, threads * ceil_div(table.CPU_JOB, task_elements))
 
 
 def _tile_shape(layout: Layout, across: Dimension, along_row: Dimension) -> _TileShape:

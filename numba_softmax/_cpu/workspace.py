@@ -8,8 +8,8 @@ is compiled only for what it depends on:
 - a *converter* copies a tile between an operand and a buffer, and depends on their two types;
 - the *steps* do an operation's maths. They see each operand through a *view* that is contiguous and
   of the accumulator type: the buffer, or the operand itself if it is like that already;
-- the pool's *leader* and *worker* share the driver loop's work among threads;
-- a *ragged* unit does a call on ragged groups by itself, with no tiles and none of the above.
+- a *ragged* unit takes the place of all three in a call on ragged groups, which has no tiles;
+- the pool's *leader* and *worker* share a call's tasks among threads.
 
 A *task* is a panel, or a part of one. A *batch* is the tasks that a thread claims at once, and a
 *job* is all those that one call from Python does.
@@ -210,19 +210,33 @@ class RaggedFields(NamedTuple):
     end: int
 
 
-class Ragged(NamedTuple):
-    """`ragged(panel table, panels, stride table, scalars, offsets, fields, first, end segment)`
+class RaggedHeader(NamedTuple):
+    """The start of a ragged call's description.
 
-    All but the count of panels and the two segments are addresses. The panel table has, for one
-    panel after another, its address in each operand and then its number of rows. That is 1, unless
-    the vectors lie across the rows. Only then are there field arrays.
+    After it come each operand's address, the scalars, and the dimensions: first the ragged one, and
+    then the kept ones. Each of those is its size, and then its stride in each operand.
+
+    A row's *work* is its elements, plus its segments if each has one result. That is cut into equal
+    *stretches*. A task takes the segments that start in one stretch, in a run of neighbouring rows.
     """
+
+    segments: int
+    stretch_work: int
+    stretches: int
+    task_rows: int  # Along the innermost kept dimension,
+    row_runs: int  # which they cut into this many runs.
+    kept_dimensions: int
+    fields: int  # The offset of the field arrays, which only vectors across the rows need.
+
+
+class Ragged(NamedTuple):
+    """`ragged(workspace, first task, end task)`"""
 
     operation: FusedOperation
     dtypes: tuple[str, ...]  # Of the operands, as a `Converter` has them.
     acc_dtype: str
     vectors: Vectors
-    arguments: int = 8
+    arguments: int = 3
 
     @property
     def fields(self) -> RaggedFields:

@@ -6,6 +6,7 @@ from .._plan.config import KernelConfig
 from .._support import disk_cache
 from .._support.compiling import compiling
 from .presence import check_capability
+from .toolkit import linker_release, nvvm_release
 
 
 def cubin_for(config: KernelConfig) -> bytes:
@@ -23,4 +24,5 @@ def cubin_for(config: KernelConfig) -> bytes:
 
 @cache
 def _fingerprint() -> bytes:
-    return disk_cache.fingerprint(["_cuda/**/*.py"], ["numba", "numba-cuda", "cuda-bindings"])
+    digest = disk_cache.fingerprint(["_cuda/**/*.py"], ["numba", "numba-cuda", "cuda-bindings"])
+    return digest + repr((nvvm_release(), linker_release())).encode()

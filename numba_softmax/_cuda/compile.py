@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
+from cuda.bindings.nvjitlink import nvJitLinkError
 from cuda.core import Program, ProgramOptions
 from numba import typeof
 from numba.cuda import dispatcher
@@ -16,6 +17,7 @@ from .._plan.config import Capability, KernelConfig
 from .arch import cuda
 from .arch.ptx.errors import locating_errors
 from .kernels import kernel_for
+from .toolkit import link_fault
 
 
 def to_ptx(config: KernelConfig) -> str:
@@ -29,6 +31,24 @@ def to_ptx(config: KernelConfig) -> str:
 
 
 def assemble(ptx: str, config: KernelConfig) -> bytes:
+    """Return the machine code of PTX, which may come from an NVVM that is newer than the linker.
+
+    NVVM marks PTX with its own version, however old the instructions, and a linker refuses a
+    version above its own. With the mark lowered, the linker still checks every instruction.
+    """
+    try:
+        return _link(ptx, config)
+    except nvJitLinkError as error:
+        newest = re.search(r"Unsupported \.version .*current version is '([\d.]+)'", str(error))
+        if not newest:
+            raise
+    try:
+        return _link(re.sub(r"(?m)^\.version .*", f".version {newest[1]}", ptx), config)
+    except nvJitLinkError as error:
+        raise RuntimeError(f"{config.name} cannot be assembled: {link_fault()}") from error
+
+
+def _link(ptx: str, config: KernelConfig) -> bytes:
     architecture = "sm_{}{}".format(*config.capability)
     options = ProgramOptions(arch=architecture, max_register_count=config.registers)
     return bytes(Program(ptx, "ptx", options).compile("cubin").code)

@@ -6,9 +6,14 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from cuda.bindings import driver as cu
-
 from .._plan.build import Gpu
+from .presence import check_install
+
+check_install()  # Every call on a GPU array comes through here, and this names what to install.
+
+from cuda.bindings import driver as _bindings  # noqa: E402
+
+cu: Any = _bindings
 
 _DEVICE_ORDINAL = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _EVENT_FLAGS = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING | cu.CUevent_flags.CU_EVENT_BLOCKING_SYNC
@@ -96,22 +101,6 @@ def gpu_of(device: int) -> Gpu:
         max_cluster_size=max_cluster_size if attribute(device, "CLUSTER_LAUNCH") else 1,
         has_cooperative_launch=bool(attribute(device, "COOPERATIVE_LAUNCH")),
     )
-
-
-def forbid_overlap(device: int, stream: int) -> None:
-    """Keep the stream's next kernel from starting until the last one has finished.
-
-    A programmatic dependent launch overlaps only a kernel right before it, so a memset parts them.
-    """
-    if gpu_of(device).has_pdl:
-        with using(device):
-            checked(cu.cuMemsetD8Async(_spare_byte(device), 0, 1, stream))
-
-
-@cache
-def _spare_byte(device: int) -> int:
-    with using(device):
-        return int(checked(cu.cuMemAlloc(1)))
 
 
 class Buffer:

@@ -4,15 +4,16 @@ from functools import cache, partial
 from typing import Any, Literal
 
 from .._operations.fused import fused_operation
-from .._operations.interface import Function, Reduction, State, Summation
+from .._operations.interface import Function, Real, Reduction, State, Summation, Sums
 from .._plan.config import WARP, state_bytes
-from .arch import MATH, by_element_type, cuda, device, static_shared
+from .arch import MATH, by_element_type, cast_like, cuda, device, static_shared, zipped
 from .reduce.block import block_reduce
 from .reduce.buffer import SharedBuffers
 from .reduce.warp import warp_reduce
 
 Holder = Literal["thread", "warp", "block"]
 NO_OPTIONS = ()
+RUN = 128  # The most terms in a running sum. In a longer one, small terms would be rounded away.
 
 
 def device_function(name: str, holder: Holder) -> Function:
@@ -26,7 +27,8 @@ def _for_type(name: str, holder: Holder, dtype: str) -> Function:
     op = fused_operation(name).row_op(MATH[dtype])
     summation = op.reduction.thread_reduce
     assert isinstance(summation, Summation)
-    empty_sums, accumulate, to_state, _ = summation
+    to_state = summation.to_state
+    thread_sums = _summer(summation)
     lowest = op.reduction.identity[0]
     reduce = _all_reduce(op.reduction, holder)
     finalize = op.finalize
@@ -38,10 +40,7 @@ def _for_type(name: str, holder: Holder, dtype: str) -> Function:
         thread_max = lowest
         for i in range(len(values)):
             thread_max = max(thread_max, values[i])
-        sums = empty_sums
-        for i in range(len(values)):
-            sums = accumulate(sums, (values[i],), thread_max, NO_OPTIONS)
-        thread_state = to_state(thread_max, sums)
+        thread_state = to_state(thread_max, thread_sums(values, thread_max))
         stats = finalize(thread_state, reduce(thread_state), NO_OPTIONS)
         if in_place:
             for i in range(len(values)):
@@ -50,6 +49,33 @@ def _for_type(name: str, holder: Holder, dtype: str) -> Function:
         return result(stats, None, NO_OPTIONS)
 
     return function
+
+
+def _summer(summation: Summation) -> Function:
+    """Return `thread_sums(values, thread_max)`. Runs of terms are added up with Kahan's method."""
+    empty_sums = summation.start
+    accumulate = summation.accumulate
+    as_sums = cast_like(empty_sums)
+    add = zipped(device(lambda a, b: a + b))
+    rounded_away = zipped(device(lambda run, before, after: run - (after - before)))
+
+    @device
+    def add_run(sums: Sums, values: Any, start: int, thread_max: Real) -> Sums:
+        for i in range(start, min(start + RUN, len(values))):
+            sums = accumulate(sums, (values[i],), thread_max, NO_OPTIONS)
+        return sums
+
+    @device
+    def thread_sums(values: Any, thread_max: Real) -> Sums:
+        totals = add_run(empty_sums, values, 0, thread_max)
+        left_over = empty_sums
+        for start in range(RUN, len(values), RUN):
+            run = add_run(left_over, values, start, thread_max)
+            before, totals = totals, as_sums(add(totals, run))
+            left_over = as_sums(rounded_away(run, before, totals))
+        return totals
+
+    return thread_sums
 
 
 def _all_reduce(reduction: Reduction, holder: Holder) -> Function:

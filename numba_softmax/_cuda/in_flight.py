@@ -3,10 +3,8 @@
 import threading
 from queue import SimpleQueue
 
-from cuda.bindings import driver as cu
-
 from .._support import forks
-from .driver import Event, is_capturing
+from .driver import Event, cu, is_capturing
 
 Held = SimpleQueue[tuple[Event, object]]
 

@@ -7,8 +7,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
-from cuda.bindings import driver as cu
-
 from .._plan import plan_for
 from .._plan.build import Launch, Plan
 from .._plan.config import KernelConfig, Params
@@ -16,7 +14,7 @@ from .._problem.layout import Layout
 from .._support.interrupts import uninterrupted
 from . import driver
 from .cache import cubin_for
-from .driver import checked
+from .driver import checked, cu
 from .presence import driver_library
 
 Pointer = ctypes.c_void_p

@@ -2,14 +2,18 @@
 
 import ctypes
 import os
+import re
 import sys
 import warnings
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 
 from .._support import forks
 from .._support.interrupts import uninterrupted
+from . import toolkit
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
+NUMBA_CUDA_RANGE = (0, 30, 4), (0, 31)  # As in pyproject.toml: the first, and the first too new.
 
 
 def driver_library() -> ctypes.CDLL:
@@ -26,24 +30,78 @@ def obstacle() -> str | None:
         return "there is no NVIDIA driver"
     if status := driver.cuInit(0):
         return f"the NVIDIA driver found no usable GPU (CUDA error {status})"
-    missing: str | None
-    if find_spec("numba_cuda") is None:
-        version = ctypes.c_int()
-        driver.cuDriverGetVersion(ctypes.byref(version))
-        extra = "cu13" if version.value >= 13000 else "cu12"
-        missing = (
-            f"there is an NVIDIA GPU, but numba_softmax was installed without its [{extra}] extra"
-        )
-    else:
-        missing = _missing_compiler(_capability(driver))
-    if missing:
-        warnings.warn(f"{missing}, so host arrays run on the CPU", RuntimeWarning, stacklevel=2)
-    return missing
+    if fault := _install_fault() or toolkit.capability_fault(_capability(driver)):
+        warnings.warn(f"{fault}, so host arrays run on the CPU", RuntimeWarning, stacklevel=2)
+    return fault
+
+
+@uninterrupted()
+def check_install() -> None:
+    """Raise a RuntimeError unless the installed packages can serve arrays that are on a GPU."""
+    _refuse_gpu_arrays(_install_fault())
 
 
 def check_capability(capability: tuple[int, int]) -> None:
-    if missing := _missing_compiler(capability):
-        raise RuntimeError(f"{missing}. To go on without, copy the arrays to the host")
+    _refuse_gpu_arrays(toolkit.capability_fault(capability))
+
+
+def _refuse_gpu_arrays(fault: str | None) -> None:
+    if fault:
+        raise RuntimeError(f"{fault}. To go on without, copy the arrays to the host")
+
+
+@uninterrupted()
+def require_numba_cuda(module: str) -> None:
+    """Raise an ImportError unless numba-cuda can compile and link by itself, or is simulated."""
+    if not SIMULATED and (fault := _install_fault() or toolkit.link_fault()):
+        raise ImportError(
+            f"{module} cannot compile kernels, because {fault}. To go on without, set "
+            "NUMBA_ENABLE_CUDASIM=1 before Python starts to simulate a GPU"
+        )
+
+
+def _install_fault() -> str | None:
+    """Return what is wrong with the installed packages, and the command that mends it."""
+    driver = _driver_major()
+    # PyTorch and others may have chosen a CUDA for cuda-bindings, and the extra should keep to it.
+    bindings = _version("cuda-bindings")[:1]
+    major = max(12, min(13, driver or 13, *bindings))
+    install = toolkit.install_extra(major)
+    if find_spec("numba_cuda") is None or not bindings:
+        return f"numba_softmax was installed without its [cu{major}] extra (run `{install}`)"
+    least, too_new = NUMBA_CUDA_RANGE
+    if not least <= (found := _version("numba-cuda")) < too_new:
+        return "numba-cuda {} is installed, and not one from {} to before {} (run `{}`)".format(
+            *(".".join(map(str, each)) for each in (found, least, too_new)), install
+        )
+    try:
+        # The driver must run the bindings, and load what the linker makes.
+        needed = max(*bindings, toolkit.linker_release()[0])
+        toolkit.nvvm_release()
+    except RuntimeError:  # A library was not found.
+        return f"CUDA's compiler or linker is not installed (run `{install}`)"
+    if driver and driver < needed:
+        remedy = f"run `{toolkit.SWITCH_TO_CU12}`" if driver == 12 else "update the driver"
+        return f"the driver is for CUDA {driver}, and the toolkit for CUDA {needed} ({remedy})"
+    return None
+
+
+def _version(package: str) -> tuple[int, ...]:
+    """Return a package's version, or nothing if it is not installed."""
+    try:
+        return tuple(map(int, re.findall(r"\d+", version(package))[:3]))
+    except PackageNotFoundError:
+        return ()
+
+
+def _driver_major() -> int | None:
+    """Return the newest major release of CUDA that the driver runs, if there is a driver."""
+    release = ctypes.c_int()
+    try:
+        driver_library().cuDriverGetVersion(ctypes.byref(release))
+    except OSError:
+        return None
+    return release.value // 1000
 
 
 def _capability(driver: ctypes.CDLL) -> tuple[int, int]:
@@ -52,22 +110,6 @@ def _capability(driver: ctypes.CDLL) -> tuple[int, int]:
     driver.cuCtxGetDevice(ctypes.byref(device))
     driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
     return major.value, minor.value
-
-
-def _missing_compiler(capability: tuple[int, int]) -> str | None:
-    """Return what is wrong if the installed toolkit cannot compile for a GPU."""
-    from cuda.bindings import nvrtc
-
-    _, supported = nvrtc.nvrtcGetSupportedArchs()
-    major, minor = capability
-    if 10 * major + minor in supported:
-        return None
-    is_old = 10 * major + minor < min(supported)
-    remedy = "numba_softmax's [cu12] extra in place of [cu13]" if is_old else "a newer toolkit"
-    return (
-        f"the installed CUDA toolkit cannot compile for this GPU, of compute capability "
-        f"{major}.{minor} (install {remedy})"
-    )
 
 
 def require(who: str, alternative: str = "") -> None:

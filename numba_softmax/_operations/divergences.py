@@ -27,7 +27,7 @@ from .interface import (
     Summation,
     Sums,
 )
-from .logits import prepare_any_logit, temperature_divider, tempered_exp
+from .logits import GAP_SCALE, prepare_any_logit, temperature_divider, tempered_exp
 from .reductions import no_reduction, plain_sums, row_state
 
 NORMALISERS = ("x_max", "x_log_sum", "y_max", "y_log_sum")
@@ -38,7 +38,7 @@ class TwoSoftmaxes(NamedTuple):
     y_max: Real
     x_sum: Real  # Of exp(x - x_max), and likewise for y.
     y_sum: Real
-    cross_sum: Real  # Of exp(x - x_max) * ((x - x_max) - (y - y_max)).
+    cross_sum: Real  # Of exp(x - x_max) * ((x - x_max) - (y - y_max)) * GAP_SCALE.
     impossible: Real  # How many elements have a chance under P and none under Q.
 
 
@@ -59,6 +59,7 @@ def kl_divergence(math: Math, fusion: Fusion) -> RowOp:
     zero = math.real(0)
     infinity = math.real(np.inf)
     nan = math.real(np.nan)
+    gap_scale = math.real(GAP_SCALE)
 
     @math.jit
     def out(state: TwoSoftmaxes, target: None, row: OptionValues) -> Real:
@@ -68,7 +69,7 @@ def kl_divergence(math: Math, fusion: Fusion) -> RowOp:
             return nan
         if state.impossible > zero:
             return infinity
-        value = state.cross_sum / state.x_sum + log(state.y_sum / state.x_sum)
+        value = state.cross_sum / (gap_scale * state.x_sum) + log(state.y_sum / state.x_sum)
         return zero if value < zero else value
 
     @math.jit
@@ -101,13 +102,18 @@ def _two_softmaxes(math: Math, fusion: Fusion) -> Reduction:
     zero = math.real(0)
     one = math.real(1)
     neg_inf = math.real(-np.inf)
+    gap_scale = math.real(GAP_SCALE)
+
+    @math.jit
+    def scaled_difference(x_gap: Real, y_gap: Real, row: OptionValues) -> Real:
+        return divide_by_temperature((x_gap - y_gap) * gap_scale, row)
 
     def accumulate(sums: Sums, element: Element, maxima: Sums, row: OptionValues) -> Sums:
         x, y = element
         x_gap = x - maxima[0]
         y_gap = y - maxima[1]
         x_term = exp_t(x_gap, row)
-        cross_sum = sums[2] + x_term * divide_by_temperature(x_gap - y_gap, row)
+        cross_sum = sums[2] + x_term * scaled_difference(x_gap, y_gap, row)
         return (
             sums[0] + x_term,
             sums[1] + exp_t(y_gap, row),
@@ -125,7 +131,7 @@ def _two_softmaxes(math: Math, fusion: Fusion) -> Reduction:
         x_factor = exp_t(x_gap, row)
         x_sum = multiply(state.x_sum, x_factor)
         y_sum = multiply(state.y_sum, exp_t(y_gap, row))
-        cross_sum = state.cross_sum * x_factor + x_sum * divide_by_temperature(x_gap - y_gap, row)
+        cross_sum = state.cross_sum * x_factor + x_sum * scaled_difference(x_gap, y_gap, row)
         return x_sum, y_sum, zero if x_sum == zero else cross_sum, state.impossible
 
     def combine(a: TwoSoftmaxes, b: TwoSoftmaxes, row: OptionValues) -> TwoSoftmaxes:
@@ -233,7 +239,7 @@ def _backward(math: Math, fusion: Fusion, gradient: Function) -> RowOp:
     ) -> Real:
         x, y = element
         is_hidden = hides and (x == neg_inf) & (y == neg_inf)
-        return zero if is_hidden else stats.factor * gradient((x, y), row)
+        return zero if is_hidden | (row.upstream == zero) else stats.factor * gradient((x, y), row)
 
     return RowOp(
         reduction=no_reduction(math),

@@ -11,13 +11,14 @@ import numpy as np
 from .fusion import Fusion
 from .interface import Element, Function, Math, OptionValues, Real, Reduction, Summation, Sums
 from .logarithms import MaxAndOthers, max_and_others
+from .logits import GAP_SCALE
 from .reductions import max_then_sum
 
 
 class SmoothingSums(NamedTuple):
     max: Real
     sum_of_others: Real
-    gap_sum: Real  # Of w * (max - logit), each logit's weighted gap to the maximum.
+    gap_sum: Real  # Of w * (max - logit) * GAP_SCALE: each logit's weighted gap to the maximum.
     weight_sum: Real
 
 
@@ -29,7 +30,7 @@ class LabelSums(NamedTuple):
     gap_sum: Real
     weight_sum: Real
     classes: Real
-    target_gap_sum: Real
+    target_gap_sum: Real  # Without `GAP_SCALE`, since the probabilities make it a mean already.
     target_sum: Real  # Of w * probability.
 
 
@@ -37,13 +38,14 @@ def smoothing_sums(math: Math, fusion: Fusion) -> Reduction:
     """Return `max_and_others` with two more sums, for elements of `(logit, weight)`."""
     start_of_others, accumulate_others, rescale_others = _of_others(math, fusion)
     weighted_gap = _weighted_gap(math)
+    gap_scale = math.real(GAP_SCALE)
     zero = math.real(0)
 
     def accumulate(sums: Sums, element: Element, row_max: Real, row: OptionValues) -> Sums:
         below_max, ties, gap_sum, weight_sum = sums
         logit, weight = element
         below_max, ties = accumulate_others((below_max, ties), element, row_max, row)
-        gap_sum += weighted_gap(weight, row_max, logit)
+        gap_sum += weighted_gap(gap_scale * weight, row_max, logit)
         return below_max, ties, gap_sum, weight_sum + weight
 
     def to_state(row_max: Real, sums: Sums) -> SmoothingSums:
@@ -53,7 +55,7 @@ def smoothing_sums(math: Math, fusion: Fusion) -> Reduction:
     def rescale(state: SmoothingSums, row_max: Real, owns_max: bool, row: OptionValues) -> Sums:
         others = MaxAndOthers(state.max, state.sum_of_others)
         (sum_of_others,) = rescale_others(others, row_max, owns_max, row)
-        gap_sum = state.gap_sum + weighted_gap(state.weight_sum, row_max, state.max)
+        gap_sum = state.gap_sum + weighted_gap(gap_scale * state.weight_sum, row_max, state.max)
         return sum_of_others, gap_sum, state.weight_sum
 
     identity = SmoothingSums(math.real(-np.inf), zero, zero, zero)
@@ -69,6 +71,7 @@ def label_sums(math: Math, fusion: Fusion) -> Reduction:
     """
     start_of_others, accumulate_others, rescale_others = _of_others(math, fusion)
     weighted_gap = _weighted_gap(math)
+    gap_scale = math.real(GAP_SCALE)
     is_smoothed = fusion.has("label_smoothing")
     has_probabilities = fusion.has("probabilities")
     hides = fusion.hides
@@ -83,7 +86,7 @@ def label_sums(math: Math, fusion: Fusion) -> Reduction:
         is_hidden = hides and logit == neg_inf
         if is_smoothed:
             weight = zero if is_hidden else element[1]
-            gap_sum += weighted_gap(weight, row_max, logit)
+            gap_sum += weighted_gap(gap_scale * weight, row_max, logit)
             weight_sum += weight
             classes += zero if logit == neg_inf else one
         if has_probabilities:
@@ -99,7 +102,7 @@ def label_sums(math: Math, fusion: Fusion) -> Reduction:
         others = MaxAndOthers(state.max, state.sum_of_others)
         return (
             rescale_others(others, row_max, owns_max, row)[0],
-            state.gap_sum + weighted_gap(state.weight_sum, row_max, state.max),
+            state.gap_sum + weighted_gap(gap_scale * state.weight_sum, row_max, state.max),
             state.weight_sum,
             state.classes,
             state.target_gap_sum + weighted_gap(state.target_sum, row_max, state.max),

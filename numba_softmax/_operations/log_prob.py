@@ -122,6 +122,7 @@ def log_prob_backward(math: Math, fusion: Fusion) -> RowOp:
             gradient += stats.of_entropy * (p * (min(gap, huge) - row.mean_gap))
 
         is_dropped = hides and logit == neg_inf
+        is_dropped |= (stats.of_log_prob == zero) & (stats.of_entropy == zero)
         if has_targets:
             is_dropped |= row.targets == row.ignore_index
         return zero if is_dropped else gradient * slope(element[0], row)

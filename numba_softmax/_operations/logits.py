@@ -11,6 +11,9 @@ import numpy as np
 from .fusion import Fusion
 from .interface import Element, ElementFunction, Function, Math, OptionValues, Real
 
+# A mask may be written as the lowest finite logit, and two gaps that large overflow a sum whose
+# mean is finite. So sums of gaps are held times this.
+GAP_SCALE = 2.0**-32
 # The options that `prepare` reads.
 _PREPARE_ROW_FIELDS = ("scale", "softcap")
 _PREPARE_ENTRY_FIELDS = ("bias", "where", "mask", "y_mask", "b")

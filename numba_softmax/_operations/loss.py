@@ -29,7 +29,13 @@ from .interface import (
 )
 from .label_sums import LabelSums, label_sums, smoothing_sums
 from .logarithms import max_and_others
-from .logits import chain_rule, prepare_logit, prepare_weighted_logit, temperature_divider
+from .logits import (
+    GAP_SCALE,
+    chain_rule,
+    prepare_logit,
+    prepare_weighted_logit,
+    temperature_divider,
+)
 from .softmax import softmax_again
 from .targets import counted_stat, target_checker
 
@@ -60,6 +66,7 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
     one = real(1)
     neg_inf = real(-np.inf)
     nan = real(np.nan)
+    gap_scale = real(GAP_SCALE)
 
     def finalize(own: LabelSums, state: LabelSums, row: OptionValues) -> LossStats:
         if hides and state.max == neg_inf:  # The target is hidden too. A NaN stays.
@@ -68,13 +75,13 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
         log_sum = log1p(state.sum_of_others) + (state.max - state.max)  # NaN if that is infinite.
         if is_smoothed:
             per_class = row.label_smoothing / count_classes(state, row)
-            losses = state.weight_sum * log_sum + divide_by_temperature(state.gap_sum, row)
             weight = per_class * state.weight_sum
+            mean_gap = divide_by_temperature(state.gap_sum, row) * (per_class / gap_scale)
             return LossStats(
                 state.max,
                 state.sum_of_others,
                 log_sum,
-                per_class * losses,
+                weight * log_sum + mean_gap,
                 weight,
                 one - row.label_smoothing,
                 per_class,
@@ -154,7 +161,8 @@ def cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
         gradient *= row.upstream / row.divisor if is_mean else row.upstream
         if hides and element[0] == neg_inf:
             return zero
-        return zero if row.targets == row.ignore_index else to_input_gradient(gradient, entry, row)
+        is_dropped = (row.targets == row.ignore_index) | (row.upstream == zero)
+        return zero if is_dropped else to_input_gradient(gradient, entry, row)
 
     fields = (*chain.fields, "is_target") + ("weight",) * (is_smoothed and has_weight)
     return forward._replace(output=ElementFunction(math.jit(output), fields))

@@ -11,7 +11,7 @@ import numpy as np
 from .fusion import Fusion
 from .interface import Element, ElementFunction, Math, OptionValues, Real, RowOp, RowStats
 from .label_sums import LabelSums, label_sums
-from .logits import chain_rule, prepare_weighted_logit, temperature_divider
+from .logits import GAP_SCALE, chain_rule, prepare_weighted_logit, temperature_divider
 from .loss import class_counter, z_loss_terms
 from .softmax import softmax_again
 
@@ -35,6 +35,7 @@ def soft_cross_entropy(math: Math, fusion: Fusion) -> RowOp:
     zero = real(0)
     one = real(1)
     neg_inf = real(-np.inf)
+    gap_scale = real(GAP_SCALE)
 
     def finalize(own: LabelSums, state: LabelSums, row: OptionValues) -> SoftLossStats:
         if hides and state.max == neg_inf:  # No class has a label. A NaN stays.
@@ -46,7 +47,7 @@ def soft_cross_entropy(math: Math, fusion: Fusion) -> RowOp:
         if is_smoothed:
             share = row.label_smoothing / count_classes(state, row)
             label_sum = (one - row.label_smoothing) * label_sum + share * state.weight_sum
-            gap_sum = (one - row.label_smoothing) * gap_sum + share * state.gap_sum
+            gap_sum = (one - row.label_smoothing) * gap_sum + share / gap_scale * state.gap_sum
         penalty, slope = z_loss(state.max, log_sum, row)
         loss = label_sum * log_sum + divide_by_temperature(gap_sum, row) + penalty
         return SoftLossStats(loss, label_sum + slope, share, state.max, log_sum)
@@ -89,7 +90,8 @@ def soft_cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
             label *= entry.weight
         gradient = row.label_sum * probability(element, stats, entry, row) - label
         gradient *= row.upstream / row.divisor if is_mean else row.upstream
-        return zero if hides and element[0] == neg_inf else to_input_gradient(gradient, entry, row)
+        is_dropped = (hides and element[0] == neg_inf) | (row.upstream == zero)
+        return zero if is_dropped else to_input_gradient(gradient, entry, row)
 
     fields = (*chain.fields, "probabilities", *fusion.among("weight"))
     return forward._replace(output=ElementFunction(math.jit(output), fields))

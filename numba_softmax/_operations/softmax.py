@@ -157,10 +157,10 @@ def _upstream_times_softmax(math: Math, fusion: Fusion, chain: ElementFunction) 
     ) -> Real:
         gradient = row.upstream * probability(element, stats, entry, row)
         gradient = to_input_gradient(gradient, entry, row)
-        return zero if element[0] == neg_inf else gradient
+        return zero if (element[0] == neg_inf) | (row.upstream == zero) else gradient
 
     def sink_gradient(stats: SoftmaxStats, target: None, row: OptionValues) -> Real:
-        return row.upstream * sink_probability(stats, target, row)
+        return zero if row.upstream == zero else row.upstream * sink_probability(stats, target, row)
 
     return forward._replace(
         output=ElementFunction(math.jit(output), chain.fields),

@@ -67,7 +67,7 @@ def _search(math: Math, fusion: Fusion, sweeper: Sweeper, plain: RowOp) -> Funct
         for place in range(int(row.k)):
             logit = cursor.logit
             index, cursor = advance(data, cursor, row)
-            pick(data, place, logit, -1 if is_nan else index)
+            pick(data, place, logit, int32(place) if is_nan else index)
             if renormalizes:
                 term = exp_t(logit - state.max, row)
                 picked_others += term if (place > 0) & (logit > -infinity) else zero

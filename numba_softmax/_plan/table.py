@@ -215,8 +215,7 @@ MIN_LINEAR_CHUNKS = 4  # Between those two sizes.
 
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
 
-# By default a smaller array stays on the CPU. From here up, the trip's fixed cost no longer shows:
-# see `python -m benchmarks.calls`.
+# From here up, heavy arithmetic pays for the trip: see `python -m benchmarks.devices`.
 MIN_HOST_BYTES_FOR_GPU = 64 * MIB
 PREPARED_HOST_CALLS = 8192  # Combinations of shapes and options that are remembered.
 STAGING_SLOTS = 16
@@ -245,9 +244,10 @@ CPU_MIN_PARALLEL = 2**15  # Elements. A smaller array is left to the caller's th
 CPU_BATCH = 2**13  # Elements that a thread claims at a time, and the fewest worth a thread.
 CPU_MAX_TASK = 2**22  # Elements. A longer panel is cut into parts,
 CPU_TASKS_PER_THREAD = 2  # and so is one that would leave fewer tasks than this.
-CPU_RAGGED_TASK = 2**18  # Elements, in whole segments. Each such task is a call from Python.
+CPU_RAGGED_TASK = 2**15  # Elements, in whole segments.
 CPU_RAGGED_ACROSS = 4  # Fewer ragged rows side by side are quicker one at a time.
 CPU_JOB = 2**25  # Elements for each thread between two chances to notice Ctrl-C.
+CPU_KEPT_WORKSPACE_BYTES = 8 * MIB  # For each thread. A larger one is freed after its call.
 CPU_MAX_PARTS = 512  # Over all the panels that threads share. Each has its states in memory.
 CPU_WAKE_FAN_OUT = 4  # Threads that each thread wakes.
 CPU_POLLS = 512  # Times that an idle thread looks for a signal before it sleeps: about 0.1 ms.

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays import adapters
-from .._arrays.views import HostDescription, describe, unbroadcast, unmasked
+from .._arrays.labels import check_labels
+from .._arrays.views import HostDescription, describe, scalar_if_no_axes, unbroadcast, unmasked
 from .._cuda import presence
 from .._operations.fusion import PLAIN
 from .._plan import Plan, table
@@ -18,6 +19,7 @@ from .._problem.layout import ArraySpec, Layout, spec_of
 from .._problem.loss_steps import loss_steps
 from .._problem.request import Request
 from .._problem.shapes import layout_for, operand_specs
+from .._support import threads
 from .._support.dtypes import Array
 from .._support.interrupts import uninterrupted
 from .._support.memo import Memo
@@ -43,13 +45,14 @@ class Prepared:
         self.size = layout.rows * layout.length * layout.itemsizes[0]  # The first input's.
         swapped = [each is not None and not each[2].isnative for each in descriptions]
         self._swapped = (*swapped, *[False] * len(specs.extra_outputs))
-        self._programs: dict[bool, Program | RaggedProgram] = {}
+        self._programs: dict[tuple[bool, int], Program | RaggedProgram] = {}
 
     def cpu_program(self, in_place: bool) -> "Program | RaggedProgram":
-        if in_place not in self._programs:
-            program = _cpu().program_for(self.layout, self._swapped, in_place=in_place)
-            self._programs[in_place] = program
-        return self._programs[in_place]
+        max_threads = threads.available()
+        if not (program := self._programs.get((in_place, max_threads))):
+            program = _cpu().program_for(self.layout, self._swapped, max_threads, in_place=in_place)
+            self._programs[in_place, max_threads] = program
+        return program
 
 
 _prepared = Memo(Prepared, table.PREPARED_HOST_CALLS)
@@ -61,17 +64,21 @@ def run(
     """Return the result and the extra outputs. `given` has the arrays of `request.names`."""
     names = request.names
     arrays = list(given)
+    converted = 0
     for k, array in enumerate(given):
         if names[k] == "out":
             arrays[k] = array if array is None else adapters.as_writable_numpy(array, names[0])
         elif type(array) is not np.ndarray:
             arrays[k] = adapters.as_numpy(names[k], array, names[0])
+            converted += 1
+    if converted > 1:
+        check_labels(dict(zip(names, given, strict=True)), request.axis)
     run_steps = _run_numpy if request.reduction == "none" else _run_loss
     outputs = run_steps(request, arrays, scalars, stream)
 
     out = given[request.operation.out_index]
     if out is None and type(given[0]) is np.ndarray:
-        return outputs
+        return [*map(scalar_if_no_axes, outputs)]
     result, *extra_outputs = outputs
     if out is None:
         out = adapters.from_numpy(result, given[0])
@@ -87,7 +94,7 @@ def run_plain(request: Request, x: NDArray[Any]) -> list[Array]:
         return run(request, (x, None), (), None)
     result = prepared.specs.result.array()
     prepared.cpu_program(False).run((x, result), ())
-    return [result]
+    return [scalar_if_no_axes(result)]
 
 
 def _run_numpy(
@@ -188,22 +195,28 @@ def _destination(
     if request.device or request.kernel:
         asked = f'kernel="{request.kernel}"' if request.kernel else 'device="cuda"'
         presence.require(asked, "leave that out, or ")
-    elif stream is None and prepared.size < table.MIN_HOST_BYTES_FOR_GPU:
+    elif stream is None and not _pays_for_the_trip(request, prepared):
         return "cpu"  # Without so much as starting CUDA.
-    elif stream is None and request.operation.fusion.batch_invariant:
-        return "cpu"  # A large batch must run where a small one does.
     return "cpu" if presence.obstacle() else "cuda"
+
+
+def _pays_for_the_trip(request: Request, prepared: Prepared) -> bool:
+    """The copies to a GPU and back take as long as most operations do on the CPU."""
+    operation = request.operation
+    if operation.fusion.batch_invariant:  # A large batch must run where a small one does.
+        return False
+    is_heavy = operation.searches or operation.name == "js_divergence"
+    return is_heavy and prepared.size >= table.MIN_HOST_BYTES_FOR_GPU
 
 
 def _why_the_cpu(request: Request, prepared: Prepared) -> str:
     if request.device:
         return 'device="cpu" asks for it'
-    if prepared.size < table.MIN_HOST_BYTES_FOR_GPU:
-        return (
-            f"x is on the host and has {prepared.size} bytes, and under "
-            f"{table.MIN_HOST_BYTES_FOR_GPU // table.MIB} MiB the CPU beats a trip to a GPU"
-        )
-    return str(presence.obstacle())
+    if _pays_for_the_trip(request, prepared):
+        return str(presence.obstacle())
+    return (
+        'x is on the host, where the CPU beats a trip to a GPU; device="cuda" would make the trip'
+    )
 
 
 def _copy_partial_overlaps(arrays: list[NDArray[Any]], layout: Layout) -> bool:

@@ -1,26 +1,45 @@
-"""Putting off Ctrl-C during work that cannot be left half done."""
+"""Putting off signal handlers during work that cannot be left half done."""
 
-import signal
+# The functions of `signal` wrap these in conversions to enums, which take ten times as long.
+import _signal  # type: ignore[import-not-found]
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sized
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+
+_SIGNALS = sorted(_signal.valid_signals())
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Deliver a Ctrl-C only once the block has ended.
+def uninterrupted() -> Iterator[Sized]:
+    """Run Python's signal handlers only once the block has ended. Yield the signals that wait.
 
-    An import of Numba that is cut short, or its first compile, breaks it for the whole process.
+    A handler may raise anything between any two lines, as for Ctrl-C or a timeout, and may call
+    this package. An import of Numba that is cut short, or its first compile, breaks it for the
+    whole process.
     """
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield  # Python raises nothing here.
-        return
-    frames = []
-    signal.signal(signal.SIGINT, lambda _, frame: frames.append(frame))
+    waiting: dict[int, FrameType | None] = {}
+    handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
+    has_ended = False
+
+    def put_off(number: int, frame: FrameType | None) -> None:
+        if has_ended:  # Another signal's handler raised before this one's was put back.
+            handlers[number](number, frame)
+        else:
+            waiting[number] = frame
+
     try:
-        yield
+        if threading.current_thread() is threading.main_thread():  # No other runs handlers.
+            for number in _SIGNALS:
+                if callable(handler := _signal.getsignal(number)):
+                    handlers[number] = handler
+                    _signal.signal(number, put_off)
+        yield waiting
     finally:
-        signal.signal(signal.SIGINT, handler)
-        if frames:
-            handler(signal.SIGINT, frames[0])
+        has_ended = True
+        with ExitStack() as deliveries:  # Each handler runs, even if one before it raises.
+            for number, frame in reversed(waiting.items()):
+                deliveries.callback(handlers[number], number, frame)
+            for number, handler in handlers.items():
+                if _signal.getsignal(number) is put_off:
+                    _signal.signal(number, handler)

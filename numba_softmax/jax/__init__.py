@@ -13,7 +13,7 @@ from .._arrays.adapters import holds_floats
 from .._problem.option_values import check_no_ignore_index, check_one_axis, check_reduction
 from .._problem.request import Axis
 from .._problem.scalars import flag
-from ._arguments import as_array, call, logit_options, target_options
+from ._arguments import call, checked_array, logit_options, target_options
 
 __all__ = ["cross_entropy", "entropy", "log_prob", "log_softmax", "logsumexp", "softmax"]
 
@@ -114,10 +114,10 @@ def cross_entropy(
     is_soft = holds_floats("targets", targets)
     if is_soft:
         check_no_ignore_index(ignore_index)
-        options["probabilities"] = as_array("probabilities", targets)
+        options["probabilities"] = checked_array("probabilities", targets)
     else:
         options |= target_options("targets", targets, ignore_index)
-    options["weight"] = None if weight is None else as_array("weight", weight)
+    options["weight"] = None if weight is None else checked_array("weight", weight)
     for name, value in {"label_smoothing": label_smoothing, "z_loss": z_loss}.items():
         if isinstance(value, jax.Array) or value != 0:
             options[name] = value

@@ -6,6 +6,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from .._arrays.adapters import as_numpy
+from .._arrays.labels import check_labels, labels_of
 from .._autodiff.calls import split_call
 from .._operations.fused import fused_operation
 from .._problem.option_values import checked_scalar, operand
@@ -43,12 +44,13 @@ def target_options(name: str, targets: ArrayLike, ignore_index: int) -> Options:
     ignored = checked_scalar("ignore_index", ignore_index)
     if isinstance(targets, np.ma.MaskedArray):
         targets = np.where(targets.mask, np.int64(ignore_index), targets.data)
-    return {"targets": as_array(name, targets), "ignore_index": ignored}
+    return {"targets": checked_array(name, targets), "ignore_index": ignored}
 
 
 def call(
     name: str, x: ArrayLike, axis: Axis, dtype: DTypeLike | None, given: Options, **rest: object
 ) -> list[jax.Array]:
+    check_labels({"x": x, **given}, axis)
     options = {name: _option(name, value) for name, value in given.items() if value is not None}
     if isinstance(x, np.ma.MaskedArray):
         visible = ~np.ma.getmaskarray(x)
@@ -72,6 +74,12 @@ def _option(name: str, value: object) -> jax.Array | float:
     if name in ("scale", "softcap", "label_smoothing", "z_loss") and array.ndim:
         raise TypeError(f"{name} must be a real number; got an array of shape {array.shape}")
     return array
+
+
+def checked_array(name: str, value: object) -> object:
+    """Check an operand that must be an array. One with labels keeps them, for `call` to compare."""
+    array = as_array(name, value)
+    return value if labels_of(value) else array
 
 
 def as_array(name: str, value: object) -> jax.Array:

@@ -14,6 +14,7 @@ from .._problem.loss_steps import output_specs
 from .._runtime import host
 from .._runtime.prepared import Prepared, prepare
 from .._support.dtypes import DTYPES
+from ._meshes import varying_like
 
 _DLPACK_CPU = 1
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -49,7 +50,8 @@ def run_in_callback(call: Call, arrays: Sequence[jax.Array]) -> list[jax.Array]:
         misalignments = tuple([each % VECTOR_BYTES for each in addresses[: len(operands)]])
         _launch(prepared_on(device, misalignments), addresses, scalars, device, context.stream)
 
-    return buffer_callback(callback, [_shape_and_dtype(spec) for spec in outputs])(*arrays)
+    results = buffer_callback(callback, [_shape_and_dtype(spec) for spec in outputs])(*arrays)
+    return varying_like(results, arrays)
 
 
 def _shape_and_dtype(spec: ArraySpec) -> jax.ShapeDtypeStruct:
@@ -72,6 +74,3 @@ def _launch(
     size = prepared.scratch_bytes
     scratch = driver.Buffer(size, device, stream) if size else None
     prepared.start(addresses, scratch.address if scratch else 0, scalars, stream)
-    # XLA's next kernel would start while ours runs. It does wait for ours, but the compiler may
-    # hoist its read-only loads (`ld.global.nc`) above that wait, where our result is not written.
-    driver.forbid_overlap(device, stream)

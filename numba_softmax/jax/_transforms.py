@@ -17,6 +17,7 @@ from .._autodiff.kernel_gradients import kernel_gradients
 from .._autodiff.saved import FROM_KERNELS, Saved, save, with_outputs_to_save
 from .._support.dtypes import accumulator_type
 from ._callback import run_in_callback
+from ._meshes import varying_like
 
 Outputs = list[jax.Array]
 
@@ -51,7 +52,7 @@ def run(call: Call, arrays: Sequence[jax.Array]) -> Outputs:
         return tuple(gradients[name] if name in wanted else None for name in names)
 
     differentiable.defvjp(forward, backward, symbolic_zeros=True)
-    return differentiable(*arrays)
+    return differentiable(*varying_like(arrays, arrays))
 
 
 @partial(

@@ -21,6 +21,8 @@ from .._support.integers import ceil_div
 
 __all__ = ["STEPS"]
 
+presence.require_numba_cuda(__name__)
+
 _NAMES = ("thread_per_row", "shared_memory", "warp_shuffle", "warps_per_block", "rows_per_warp")
 _MAX_BLOCKS = 1024
 _LONGEST_IN_REGISTERS = 512

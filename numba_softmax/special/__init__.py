@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from .._api import softmax as _api
 from .._arrays.adapters import as_numpy, has_adapter, own_device
+from .._arrays.labels import check_labels
+from .._arrays.views import scalar_if_no_axes
 from .._problem.options import check_type
 from .._problem.request import Axis
 from .._support.dtypes import Array
@@ -24,16 +26,16 @@ def softmax(x: Array, axis: Axis = None) -> Array:
     """Return `exp(x) / sum(exp(x))` over `axis`, by default over the whole array."""
     x = _as_array(x)
     if _needs_numpy(x):
-        return _unwrapped(_in_numpy.softmax(np.asarray(np.ma.filled(x, -np.inf)), axis))
-    return _unwrapped(_api.softmax(x, axis, device=own_device(x)))
+        return scalar_if_no_axes(_in_numpy.softmax(np.asarray(np.ma.filled(x, -np.inf)), axis))
+    return _api.softmax(x, axis, device=own_device(x))
 
 
 def log_softmax(x: Array, axis: Axis = None) -> Array:
     """Return `x - logsumexp(x)` over `axis`, by default over the whole array."""
     x = _as_array(x)
     if _needs_numpy(x):
-        return _unwrapped(_in_numpy.log_softmax(np.asarray(np.ma.filled(x, -np.inf)), axis))
-    return _unwrapped(_api.log_softmax(x, axis, device=own_device(x)))
+        return scalar_if_no_axes(_in_numpy.log_softmax(np.asarray(np.ma.filled(x, -np.inf)), axis))
+    return _api.log_softmax(x, axis, device=own_device(x))
 
 
 def logsumexp(
@@ -46,6 +48,7 @@ def logsumexp(
     """
     dtype = None
     if not has_adapter(a):
+        check_labels({"a": a, "b": b}, None)
         a, b, dtype = _promoted(a, b)
     if dtype is not None and _lacks_kernels(dtype):
         weights = np.asarray(1 if b is None else np.ma.filled(b, 0), dtype)
@@ -53,18 +56,11 @@ def logsumexp(
         results = _in_numpy.logsumexp(
             logits, axis, weights, keepdims=keepdims, return_sign=return_sign
         )
-    else:
-        result = _api.logsumexp(
-            a,
-            axis,
-            b=b,
-            keepdims=keepdims,
-            return_sign=return_sign,
-            dtype=dtype,
-            device=own_device(a),
-        )
-        results = result if return_sign else (result,)
-    return tuple(map(_unwrapped, results)) if return_sign else _unwrapped(results[0])
+        results = tuple(map(scalar_if_no_axes, results))
+        return results if return_sign else results[0]
+    return _api.logsumexp(
+        a, axis, b=b, keepdims=keepdims, return_sign=return_sign, dtype=dtype, device=own_device(a)
+    )
 
 
 def _promoted(a: Array, b: Array) -> tuple[Array, Array, np.dtype[Any] | None]:
@@ -97,8 +93,3 @@ def _needs_numpy(x: Array) -> bool:
 
 def _lacks_kernels(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "c" or (dtype.kind == "f" and dtype.itemsize > 8)
-
-
-def _unwrapped(result: Array) -> Array:
-    """SciPy returns a scalar where no axis is left."""
-    return result[()] if type(result) is np.ndarray and not result.ndim else result

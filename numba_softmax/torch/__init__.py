@@ -5,6 +5,7 @@ logits, `bias`, `sinks`, `temperature`, `b` and probabilities as targets get gra
 operand that requires one is a TypeError.
 """
 
+from ._causal_lm import causal_lm_loss
 from ._divergences import js_divergence, kl_divergence
 from ._entropy import entropy, log_prob
 from ._linear import linear_cross_entropy, linear_log_prob
@@ -16,6 +17,7 @@ from ._top_k import softmax_top_k
 
 __all__ = [
     "CrossEntropyLoss",
+    "causal_lm_loss",
     "cross_entropy",
     "disable",
     "enable",

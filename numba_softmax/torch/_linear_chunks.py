@@ -1,8 +1,8 @@
 """Taking tokens through the output layer and its loss, a chunk at a time.
 
 For each chunk, a matrix product gives the logits, and a kernel their row outputs. For gradients, a
-second kernel overwrites the logits with their gradient, and two more products pass that on to the
-input and the weight.
+second kernel gives the gradient in the logits, and two more products pass that on to the input and
+the weight. The logits are as precise as the results, and their gradient has the layer's type.
 """
 
 from collections.abc import Iterator, Sequence
@@ -65,7 +65,7 @@ def run_in_chunks(
     """
     backward = backward_call(call, "x", layer.input.dtype, (), call.upstream_names)
     arrays = arrays | dict(zip(call.output_names, rows, strict=True))
-    for tokens, logits in _logits_by_chunk(layer):
+    for tokens, logits in _logits_by_chunk(layer, call.dtype):
         # Every array has the tokens along its first axis, but numbers and the classes' weights.
         of_chunk = {
             name: array[tokens] if array.ndim and name != "weight" else array
@@ -76,25 +76,28 @@ def run_in_chunks(
             rows[:, tokens] = _rows_of(call, [of_chunk[name] for name in ("x", *call.array_names)])
         if gradients:
             operands = [of_chunk[name] for name in backward_operands(call, backward)]
-            run_checked(backward, operands, out=logits)
-            _pass_on(logits, layer, tokens, gradients)
+            out = logits if logits.dtype == layer.input.dtype else None
+            _pass_on(run_checked(backward, operands, out)[0], layer, tokens, gradients)
     if call.group and "input" in gradients:
         dist.all_reduce(gradients["input"], group=group_named(call.group))
 
 
-def _logits_by_chunk(layer: Layer) -> Iterator[tuple[slice, Tensor]]:
+def _logits_by_chunk(layer: Layer, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
     """A chunk's size ignores the number of classes, which may differ from rank to rank."""
     input, weight, bias = layer
     share = ceil_div(len(input), table.MIN_LINEAR_CHUNKS)
     size = min(max(share, table.MIN_LINEAR_CHUNK_TOKENS), table.MAX_LINEAR_CHUNK_TOKENS)
-    buffer = input.new_empty(min(size, len(input)), len(weight))
+    buffer = input.new_empty(min(size, len(input)), len(weight), dtype=dtype)
+    widening = {"out_dtype": dtype} if _products_widen(input.device, input.dtype, dtype) else {}
+    weight = weight if widening else weight.to(dtype)
     for first in range(0, len(input), size):
         tokens = slice(first, first + size)
+        factors = input[tokens].to(weight.dtype), weight.T
         logits = buffer[: len(input[tokens])]
         if bias is None:
-            yield tokens, torch.mm(input[tokens], weight.T, out=logits)
+            yield tokens, torch.mm(*factors, **widening, out=logits)
         else:
-            yield tokens, torch.addmm(bias, input[tokens], weight.T, out=logits)
+            yield tokens, torch.addmm(bias.to(dtype), *factors, **widening, out=logits)
 
 
 def _rows_of(call: Call, operands: Sequence[Tensor]) -> Tensor:
@@ -107,11 +110,13 @@ def _rows_of(call: Call, operands: Sequence[Tensor]) -> Tensor:
 
 def _pass_on(of_logits: Tensor, layer: Layer, tokens: slice, gradients: Arrays) -> None:
     """Add what the gradient in a chunk's logits gives to the `gradients`."""
-    input = layer.input[tokens]
     if "input" in gradients:
         torch.mm(of_logits, layer.weight, out=gradients["input"][tokens])
     if (total := gradients.get("weight")) is not None:
-        if total.dtype != input.dtype and _can_add_to_float32(input.device, input.dtype):
+        # A token with no gradient may be padding that holds anything, and 0 times NaN is NaN. A
+        # counted token that is not finite has NaN in `of_logits` too, and so is not lost.
+        input = layer.input[tokens].nan_to_num(0, 0, 0)
+        if _products_widen(input.device, input.dtype, total.dtype):
             torch.addmm(total, of_logits.T, input, out_dtype=total.dtype, out=total)
         else:
             total.addmm_(of_logits.T.to(total.dtype), input.to(total.dtype))
@@ -120,12 +125,14 @@ def _pass_on(of_logits: Tensor, layer: Layer, tokens: slice, gradients: Arrays) 
 
 
 @cache
-def _can_add_to_float32(device: torch.device, dtype: torch.dtype) -> bool:
-    """PyTorch can add a product of halves to float32 on a GPU alone, and not in every version."""
-    total = torch.zeros(8, 8, dtype=torch.float32, device=device)
-    halves = total.to(dtype)
+def _products_widen(device: torch.device, narrow: torch.dtype, wide: torch.dtype) -> bool:
+    """PyTorch can give a product of halves in float32 on a GPU alone, and not in every version."""
+    if narrow == wide:
+        return False
+    total = torch.zeros(8, 8, dtype=wide, device=device)
+    factor = total.to(narrow)
     try:
-        torch.addmm(total, halves, halves, out_dtype=total.dtype, out=total)
+        torch.addmm(total, factor, factor, out_dtype=wide, out=total)
     except RuntimeError:
         return False
     return True

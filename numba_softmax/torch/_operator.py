@@ -20,6 +20,9 @@ CALL_SCHEMA = (
     "str tensor_names, bool keepdim, str row_outputs, str reduction, str group"
 )
 _SCHEMA = f"(Tensor[] tensors, {CALL_SCHEMA}) -> Tensor[]"
+# Saved programs hold these schemas, and the names of operations and options. An operation whose
+# results have changed is saved with a version after its name, so each program gets what it expects.
+_SAVED_AS = {"softmax_top_k": "softmax_top_k.2"}
 
 
 def run_as_operator(call: Call, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -29,7 +32,7 @@ def run_as_operator(call: Call, tensors: Sequence[Tensor]) -> list[Tensor]:
 def arguments_of(call: Call) -> tuple[Any, ...]:
     """Return a call in the form of `CALL_SCHEMA`."""
     return (
-        call.name,
+        _SAVED_AS.get(call.name, call.name),
         [call.axis] if isinstance(call.axis, int) else list(call.axis),
         call.dtype,
         " ".join([name for name, _ in call.scalars]),
@@ -57,7 +60,7 @@ def call_of(
     """Undo `arguments_of`."""
     pairs = zip(scalar_names.split(), scalars, strict=True)
     return Call(
-        name,
+        name.partition(".")[0],
         tuple(dims),
         dtype,
         scalars=tuple((option, True if option in FLAGS else value) for option, value in pairs),
@@ -95,7 +98,11 @@ def operator(tensors: list[Tensor], *arguments: Any) -> list[Tensor]:
     call = checked(call_of(*arguments))
     if call.group:
         return run_over_ranks(call, tensors)
-    return run_checked(call, tensors, _empty_result(call, tensors))
+    outputs = run_checked(call, tensors, _empty_result(call, tensors))
+    if arguments[0] == "softmax_top_k":  # A program with version 1 tells a NaN row by its indices.
+        values, indices = outputs
+        indices.masked_fill_(values.isnan(), -1)
+    return outputs
 
 
 def checked(call: Call) -> Call:

@@ -38,13 +38,12 @@ def softmax_top_k(
 
     # The values again, from calls that have derivatives.
     name = "log_softmax" if log else "softmax"
-    places = indices.clamp(min=0)  # A row of NaN has -1.
     if not renormalize:
-        return run(*make_call(name, x, dim, options, values.dtype))[0].gather(dim, places), indices
+        return run(*make_call(name, x, dim, options, values.dtype))[0].gather(dim, indices), indices
     of_picked = {key: each for key, each in options.items() if key not in ("causal", "sinks")}
     if call.hides:
         of_picked["where"] = values != (-torch.inf if log else 0)
     if isinstance(bias, Tensor):
-        of_picked["bias"] = bias.expand(x.shape).gather(dim, places)
-    renormalized = run(*make_call(name, x.gather(dim, places), dim, of_picked, values.dtype))[0]
-    return renormalized * torch.where(indices < 0, torch.nan, 1).to(values.dtype), indices
+        of_picked["bias"] = bias.expand(x.shape).gather(dim, indices)
+    renormalized = run(*make_call(name, x.gather(dim, indices), dim, of_picked, values.dtype))[0]
+    return renormalized * torch.where(values.isnan(), torch.nan, 1).to(values.dtype), indices

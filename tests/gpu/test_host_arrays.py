@@ -65,9 +65,10 @@ def test_a_memory_map_passes_through_bounded_gpu_memory(tmp_path, axis):
 def test_a_forked_worker_of_a_process_that_uses_the_gpu_gets_the_cpu():
     script = f"""
 import multiprocessing, numpy as np, numba_softmax as ns
-x = np.zeros({table.MIN_HOST_BYTES_FOR_GPU}, np.uint8).view(np.float64).reshape(-1, 2)
-def where(): return ns.explain(x).kernel, ns.softmax(x)[-1].tolist()
+from numba_softmax._cuda.presence import obstacle
+x = np.zeros({table.MIN_HOST_BYTES_FOR_GPU}, np.uint8).view(np.float64).reshape(-1, 64)
+def where(): return ns.softmax(x, top_k=1)[-1, -1].item() * 64, obstacle() is None
 print(where(), multiprocessing.get_context("fork").Pool(1).apply(where))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=200)
-    assert printed == "('warp', [0.5, 0.5]) ('cpu', [0.5, 0.5])\n"
+    assert printed == "(1.0, True) (1.0, False)\n"

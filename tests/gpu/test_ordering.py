@@ -3,6 +3,7 @@
 Each case runs a hundred times, behind enough other work that the host is far ahead of the GPU.
 """
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -123,6 +124,50 @@ def test_a_matrix_product_does_not_read_a_result_early(shape, dtype):
         at_once = weights @ values
         torch.cuda.synchronize()
         assert torch.equal(at_once, weights @ values)
+
+
+EAGER_KERNEL = """
+extern "C" __global__ void eager(float* x, const float* y, float* seen, long long count) {
+    long long i = count - 1 - (blockIdx.x * 256 + threadIdx.x);
+    seen[count - 1 - i] = __ldcv(y + i);
+    x[i] = 0;
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+"""
+
+
+@pytest.mark.parametrize("shape", [(8, 4096), (512, 1024), (64, 128256), (1, 2**22)])
+@pytest.mark.parametrize("library", ["numba_softmax", "torch"])
+def test_a_dependent_launch_that_loads_and_stores_before_its_wait(library, shape):
+    """It reads the end of the result and clears the end of the input, as soon as it starts."""
+    from cuda.bindings import driver as cu
+    from cuda.core import Program, ProgramOptions
+
+    from numba_softmax._cuda.driver import checked
+
+    if (capability := torch.cuda.get_device_capability()) < (9, 0):
+        pytest.skip("needs compute capability 9.0")
+    options = ProgramOptions(arch="sm_{}{}".format(*capability))
+    cubin = Program(EAGER_KERNEL, "c++", options).compile("cubin").code
+    x, y = torch.empty(2, *shape, device="cuda")
+    seen = torch.empty(32 * 256, device="cuda")
+    kernel = checked(cu.cuModuleGetFunction(checked(cu.cuModuleLoadData(cubin)), b"eager"))
+    dependent = cu.CUlaunchAttribute()
+    dependent.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    dependent.value.programmaticStreamSerializationAllowed = 1
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.blockDimX = 32, 256
+    config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+    config.attrs, config.numAttrs = [dependent], 1
+    arguments = (x.data_ptr(), y.data_ptr(), seen.data_ptr(), x.numel()), (ctypes.c_int64,) * 4
+    softmax = ns.softmax if library == "numba_softmax" else torch.softmax
+    for _ in RUNS:
+        expected = softmax(x.normal_(), -1)
+        torch.cuda._sleep(10**6)
+        softmax(x, -1, out=y)
+        checked(cu.cuLaunchKernelEx(config, kernel, arguments, 0))
+        torch.testing.assert_close(y, expected, rtol=2e-5, atol=0)
+        assert torch.equal(seen, y.flatten().flip(0)[: len(seen)])
 
 
 def test_jax_gets_its_memory_back():

@@ -90,3 +90,9 @@ def test_probabilities_along_columns_and_where_they_are_zero(target):
     probabilities = np.exp(logits((45, 20), np.float16, seed=2) / 4)
     x[3], probabilities[3] = -INF, 0
     assert np.isfinite(target.check("cross_entropy", x, probabilities, axis=0))
+
+
+@pytest.mark.exhaustive
+def test_smoothing_over_logits_at_the_lowest_finite_value(target):
+    x = np.array([[0, *[np.finfo(np.float32).min] * 3]], np.float32)
+    target.check("cross_entropy", x, np.array([0]), label_smoothing=0.1)

@@ -39,3 +39,14 @@ def test_a_call_from_python_is_refused():
 
     with pytest.raises(TypeError, match=r"call it inside a numba\.cuda\.jit kernel"):
         device.softmax(np.zeros(3, np.float32))
+
+
+@pytest.mark.filterwarnings("ignore:.*(under-utilization|copy overhead)")
+def test_one_thread_keeps_the_small_terms_of_a_long_row():
+    from ..device_kernels import in_place
+
+    x = np.full(50_001, -17, np.float32)
+    x[0] = 0
+    y = x.copy()
+    in_place[1, 1](y)
+    assert_right(y, "softmax", x)

@@ -68,3 +68,9 @@ def test_options_and_different_types(target, name, axis):
     options = {"beta": 0.1} if name == "js_divergence" else {}
     result = target.check(name, x, y, axis=axis, where=where, temperature=1.7, **options)
     assert result.dtype == np.float32
+
+
+def test_logits_at_the_lowest_finite_value_do_not_overflow_the_sum(target):
+    lowest = np.finfo(np.float32).min
+    x, y = np.zeros(3, np.float32), np.array([0, lowest, lowest], np.float32)
+    assert target.call("kl_divergence", x, y) == pytest.approx(2.2685e38, rel=1e-4)

@@ -216,4 +216,4 @@ def test_top_k_of_rows_with_no_softmax(target):
     x = f32([[0, 1, NAN], [0, 1, INF], [-INF] * 3, [0, -INF, -INF]])
     values, indices = target.call("softmax_top_k", x, k=2)
     np.testing.assert_array_equal(values, [[NAN] * 2] * 3 + [[1, 0]])
-    np.testing.assert_array_equal(indices, [[-1] * 2] * 3 + [[0, 1]])
+    np.testing.assert_array_equal(indices, [[0, 1]] * 4)

@@ -19,6 +19,7 @@ class Context:
         self.axes = saved.axes
         self.shape, x_dtype = saved.types["x"]
         self.acc_dtype = backend.acc_dtype(x_dtype, result_dtype)
+        self.huge = float(self.xp.finfo(self.acc_dtype).max) ** 0.5  # Products can overflow.
 
     def widened(self, array: Array) -> Array:
         return self.backend.astype(array, self.acc_dtype)
@@ -31,6 +32,18 @@ class Context:
         """Add up along some axes, by default the reduced ones, and keep them."""
         axes = self.axes if axes is None else axes
         return array.sum(tuple(axes), keepdims=True) if axes else array
+
+    def times(self, factor: Array, value: Array) -> Array:
+        """Multiply, and let a factor of 0 give 0 even if the value is huge, infinite or NaN.
+
+        An ordinary value is left as it is, since the product's derivative in the factor needs it.
+        """
+        is_dropped = (factor == 0) & ~(abs(self.backend.constant(value)) < self.huge)
+        return factor * self.xp.where(is_dropped, 0, value)
+
+    def exp(self, logarithm: Array) -> Array:
+        """The tangent of a huge negative logarithm may be infinite, and must not reach the 0."""
+        return self.xp.exp(self.xp.where(logarithm < -self.huge, -inf, logarithm))
 
     def of_logits(self, name: str, *options: str, **rest: object) -> Sequence[Array]:
         """Run an operation on the call's logits, with some more of its options."""
@@ -64,14 +77,13 @@ class Logits:
 
     def __init__(self, context: Context, visible: Array, side: str = "x") -> None:
         xp = context.xp
+        self.context = context
         self.side = side
-        self.xp = xp
         self.visible = visible
         # A tangent starts from these, so that it has the input's shape whichever operands move.
         self.zeros = xp.broadcast_to(context.widened(xp.zeros_like(visible)), context.shape)
-        self.temperature = context.option("temperature", 1.0)
+        self.inverse_temperature = 1 / context.option("temperature", 1.0)
         self.slope = context.option("scale", 1.0)  # Of the capped logit, in x.
-        self.z = None
         if (x := context.option(side)) is None:
             return
         x = xp.where(visible, x, 0)
@@ -83,21 +95,48 @@ class Logits:
             self.slope = self.slope * (1 - tanh) * (1 + tanh)
         biased = capped + context.option("bias", 0.0)
         self.is_counted = visible & (biased != -inf)
-        self.z = xp.where(self.is_counted, biased, 0) / self.temperature
+        self.untempered = xp.where(self.is_counted, biased, 0)
+
+    @property
+    def z(self) -> Array:
+        return self.untempered * self.inverse_temperature
 
     def push(self, tangents: Arrays) -> Array:
         """Return the tangent of `z`."""
         change = self.zeros + tangents.get(self.side, 0.0) * self.slope + tangents.get("bias", 0.0)
+        change = change * self.inverse_temperature
         if "temperature" in tangents:
-            change = change - self.z * tangents["temperature"]
-        return self.xp.where(self.visible, change / self.temperature, 0)
+            change = change - self._shifted() * (
+                tangents["temperature"] * self.inverse_temperature**2
+            )
+        return self.context.xp.where(self.visible, change, 0)
 
     def pull(self, z_gradient: Array, wanted: Collection[str]) -> Arrays:
-        of_bias = self.xp.where(self.visible, z_gradient, 0) / self.temperature
-        gradients = {self.side: of_bias * self.slope, "bias": of_bias}
+        context = self.context
+        of_bias = context.xp.where(self.visible, z_gradient, 0) * self.inverse_temperature
+        is_capped = context.saved.call.has("softcap")  # Then the slope is NaN where x is.
+        of_x = context.times(of_bias, self.slope) if is_capped else of_bias * self.slope
+        gradients = {self.side: of_x, "bias": of_bias}
         if "temperature" in wanted:
-            gradients["temperature"] = -of_bias * self.z
+            gradients["temperature"] = (
+                -context.times(of_bias, self._shifted()) * self.inverse_temperature
+            )
         return gradients
+
+    def _shifted(self) -> Array:
+        """Return the untempered logits less their row's maximum, unless that changes the result.
+
+        In a row of large logits, the terms of a derivative in the temperature would cancel badly.
+        """
+        context = self.context
+        call = context.saved.call
+        xp = context.xp
+        needs_level = call.name == "logsumexp" or call.has("sinks") or call.has("z_loss")
+        if needs_level or 0 in context.shape or not context.axes:
+            return self.untempered
+        counted = xp.where(self.is_counted, context.backend.constant(self.untempered), -inf)
+        row_max = xp.amax(counted, axis=context.axes, keepdims=True)
+        return xp.where(self.is_counted, self.untempered - xp.where(row_max > -inf, row_max, 0), 0)
 
 
 class Rule(Protocol):

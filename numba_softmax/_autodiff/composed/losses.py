@@ -22,14 +22,15 @@ class Slopes:
 
     def push(self, tangents: Arrays) -> Array:
         moving = [name for name in self.slopes if name in tangents]
-        change = self.context.sum(sum(self.slopes[name] * tangents[name] for name in moving))
+        terms = [self.context.times(self.slopes[name], tangents[name]) for name in moving]
+        change = self.context.sum(sum(terms))
         return change.sum() if self.is_summed else self.context.without_axes(change)
 
     def pull(self, upstream: Array, wanted: Collection[str]) -> Arrays:
         if not self.is_summed:
             upstream = upstream.reshape(row_shape(self.context.shape, self.context.axes))
         names = [name for name in self.slopes if name == "z" or name in wanted]
-        return {name: upstream * self.slopes[name] for name in names}
+        return {name: self.context.times(upstream, self.slopes[name]) for name in names}
 
 
 class _Distribution:
@@ -46,9 +47,8 @@ class _Distribution:
             self.x = xp.where(is_counted, self.x, 0)
             visible = visible & is_counted
         self.log_p = self.of_logits("log_softmax")
-        self.is_possible = self.log_p != -inf
-        self.p = xp.exp(self.log_p)
-        self.visible = visible & self.is_possible if saved.call.hides else visible
+        self.p = context.exp(self.log_p)
+        self.visible = visible & (self.log_p != -inf) if saved.call.hides else visible
         self.logits = Logits(context, self.visible, side)
 
     def of_logits(self, name: str) -> Array:
@@ -59,8 +59,8 @@ class _Distribution:
 
     def slope_of_mean(self, logarithms: Array) -> Array:
         """Return the slope of `sum(p * logarithms)` in the logits, with `logarithms` held fixed."""
-        logarithms = self.context.xp.where(self.is_possible, logarithms, 0)
-        return self.p * (logarithms - self.context.sum(self.p * logarithms))
+        times = self.context.times
+        return times(self.p, logarithms - self.context.sum(times(self.p, logarithms)))
 
 
 def entropy(context: Context) -> Slopes:

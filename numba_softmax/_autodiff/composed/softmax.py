@@ -16,7 +16,7 @@ class Softmax:
         y = context.widened(saved.arrays["result"])
         self.context = context
         self.is_log = saved.call.name == "log_softmax"
-        self.p = context.xp.exp(y) if self.is_log else y
+        self.p = context.exp(y) if self.is_log else y
         hidden = -inf if self.is_log else 0
         # The masks are not kept: in a call that can hide, the result shows what was hidden.
         self.logits = Logits(context, (y != hidden) | (not saved.call.hides))
@@ -26,11 +26,11 @@ class Softmax:
             self.sink_p = value + (rest - context.backend.constant(rest))
 
     def push(self, tangents: Arrays) -> Array:
-        of_log_sum = self.context.sum(self.p * tangents["z"])
+        of_log_sum = self.context.sum(self.context.times(self.p, tangents["z"]))
         if "sinks" in tangents:
             of_log_sum = of_log_sum + self.sink_p * tangents["sinks"]
         of_log_p = self.context.xp.where(self.logits.visible, tangents["z"] - of_log_sum, 0)
-        return of_log_p if self.is_log else self.p * of_log_p
+        return of_log_p if self.is_log else self.context.times(self.p, of_log_p)
 
     def pull(self, upstream: Array, wanted: Collection[str]) -> Arrays:
         # As in the kernels, what arrives for a hidden element counts only in log_softmax.
@@ -59,13 +59,13 @@ class LogSumExp:
             is_hidden = (b == 0) & ~xp.isfinite(xp.exp(context.backend.constant(gap)))
             self.logits = Logits(context, self.logits.visible & ~is_hidden)
             gap = xp.where(is_hidden | (gap == -inf), -inf, self.logits.z - log_abs)
-        self.slopes = {"b": sign * xp.exp(gap)}
+        self.slopes = {"b": sign * context.exp(gap)}
         self.slopes["z"] = b * self.slopes["b"]
         if context.saved.call.has("sinks"):
             self.slopes["sinks"] = sign * xp.exp(context.option("sinks") - log_abs)
 
     def push(self, tangents: Arrays) -> Array:
-        change = self.slopes["z"] * tangents["z"]
+        change = self.context.times(self.slopes["z"], tangents["z"])
         if "b" in tangents:
             change = change + self.slopes["b"] * tangents["b"]
         change = self.context.sum(change)
@@ -75,4 +75,4 @@ class LogSumExp:
 
     def pull(self, upstream: Array, wanted: Collection[str]) -> Arrays:
         upstream = upstream.reshape(row_shape(self.context.shape, self.context.axes))
-        return {name: upstream * slope for name, slope in self.slopes.items()}
+        return {name: self.context.times(upstream, slope) for name, slope in self.slopes.items()}

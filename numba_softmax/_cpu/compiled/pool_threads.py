@@ -29,14 +29,16 @@ store_int64 = storer("int64")
 IS_BUSY = 8 * PoolHeader._fields.index("is_busy")
 THREADS = 8 * PoolHeader._fields.index("threads")
 SIGNAL = 8 * Worker._fields.index("signal")
-UNCLAIMED = 8 * Worker._fields.index("unclaimed")
+QUEUE = 8 * Worker._fields.index("queue")
+HALF = 32  # The bits in each half of a `queue`.
+LOW_HALF = 2**HALF - 1
 
 
 def lead(pool: Pool, job_address: int) -> None:
     """Get a job done. The caller runs this, as thread 0."""
     if atomics.exchange(pool + IS_BUSY, 1):  # Another caller has the pool, so work alone.
         job = job_at(job_address)
-        call_c(job.driver_loop, (job.own_workspace, job.first, job.end))
+        call_c(job.unit, (job.own_workspace, job.first, job.end))
         return
     fill_queues(pool, job_address)
     leader = np.int64(0)
@@ -59,7 +61,7 @@ def fill_queues(pool: Pool, job_address: int) -> None:
     header = header_at(pool)
     header.job = job_address
     header.job_number += 1
-    copy(job.own_workspace, job.workspaces, job.description_bytes)
+    copy(job.own_workspace, workspace_of(job, job.threads), job.description_bytes)
     batches = (job.end - job.first + job.batch - 1) // job.batch
     atomics.exchange(pool + THREADS, job.threads)
     atomics.exchange(pool + UNFINISHED, batches)
@@ -68,7 +70,7 @@ def fill_queues(pool: Pool, job_address: int) -> None:
         worker = worker_address(pool, thread)
         end = batches * (thread + 1) // job.threads
         worker_at(worker).end = end
-        atomics.exchange(worker + UNCLAIMED, end - begin)
+        atomics.exchange(worker + QUEUE, job.threads << HALF | end - begin)
         begin = end
 
 
@@ -81,15 +83,16 @@ def work(pool: Pool, thread: int) -> None:
         signal(pool, child)
 
     for n in range(threads):
-        queue = worker_address(pool, (thread + n) % threads)
+        owner = worker_address(pool, (thread + n) % threads)
         done = 0
-        unclaimed = atomics.load(queue + UNCLAIMED)
-        while unclaimed:
-            if atomics.compare_and_swap(queue + UNCLAIMED, unclaimed, unclaimed - 1) == unclaimed:
+        queue = atomics.load(owner + QUEUE)
+        # A thread that was woken for an earlier job has no workspace in one with fewer threads.
+        while queue & LOW_HALF and thread < queue >> HALF:
+            if atomics.compare_and_swap(owner + QUEUE, queue, queue - 1) == queue:
                 # `end` is read after the claim, which keeps the next job from changing it.
-                run_batch(pool, thread, worker_at(queue).end - unclaimed)
+                run_batch(pool, thread, worker_at(owner).end - (queue & LOW_HALF))
                 done += 1
-            unclaimed = atomics.load(queue + UNCLAIMED)
+            queue = atomics.load(owner + QUEUE)
         if done and atomics.add(pool + UNFINISHED, -done) == done:
             signal(pool, 0)
 
@@ -100,12 +103,12 @@ def run_batch(pool: Pool, thread: int, batch: int) -> None:
     header = header_at(pool)
     job = job_at(header.job)
     worker = worker_at(worker_address(pool, thread))
-    workspace = job.workspaces + thread * job.workspace_bytes if thread else job.own_workspace
+    workspace = workspace_of(job, thread)
     if thread and worker.job_number != header.job_number:
         worker.job_number = header.job_number
-        copy(job.workspaces, workspace, job.description_bytes)
+        copy(workspace_of(job, job.threads), workspace, job.description_bytes)
     first = job.first + batch * job.batch
-    call_c(job.driver_loop, (workspace, first, min(first + job.batch, job.end)))
+    call_c(job.unit, (workspace, first, min(first + job.batch, job.end)))
 
 
 @jit
@@ -129,6 +132,11 @@ def wait_for_signal(pool: Pool, thread: int) -> None:
         blocking = 1
         call_c(header.acquire_lock, (worker_at(worker).lock, blocking))
     atomics.exchange(worker + SIGNAL, WAITING)
+
+
+@jit
+def workspace_of(job: Job, thread: int) -> int:
+    return job.workspaces + (thread - 1) * job.workspace_bytes if thread else job.own_workspace
 
 
 @jit

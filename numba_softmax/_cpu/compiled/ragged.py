@@ -1,4 +1,6 @@
-"""The unit for ragged groups. It finishes a segment in all the rows before it starts the next."""
+"""The unit for ragged groups. It finishes a segment in all of a task's rows before the next."""
+
+import numpy as np
 
 from ..._operations.interface import Function, OptionValues, RowOp
 from ..._problem.options import row_fields
@@ -9,36 +11,61 @@ from .ragged_across import segment_across_rows
 from .ragged_operands import (
     Panel,
     element_reader,
-    load_int64,
-    panel_reader,
+    header_at,
+    offset_reader,
     record_reader,
     result_writer,
+    row_picker,
+    rows_reader,
 )
 from .stretches import stretch_reducer
 
 
 def ragged_for(unit: Ragged) -> Function:
     op = unit.operation.row_op(cpu_math(unit.acc_dtype))
-    read_panel = panel_reader(unit)
+    is_across = unit.vectors == "across"
+    do_segment = (segment_across_rows if is_across else _segment_of_a_row)(unit, op)
+    read_rows = rows_reader(unit)
+    pick_row = row_picker(unit)
+    read_offset = offset_reader(unit)
     read_options = record_reader(unit, row_fields(unit.operation.fusion))
-    do_segment = (segment_across_rows if unit.vectors == "across" else _segment_of_a_row)(unit, op)
+    per_segment = op.output is None  # Whether each segment has one result, even if it is empty.
 
-    def ragged(
-        panel_table: int,
-        panel_count: int,
-        stride_table: int,
-        scalars: int,
-        offsets: int,
-        fields: int,
-        first_segment: int,
-        end_segment: int,
-    ) -> None:
-        for segment in range(first_segment, end_segment):
-            begin = load_int64(offsets, segment)
-            end = load_int64(offsets, segment + 1)
-            for number in range(panel_count):
-                panel = read_panel(panel_table, number, stride_table, scalars, fields)
-                do_segment(panel, segment, begin, end, read_options(panel, 0, segment))
+    @jit
+    def first_segment_from(work: int, panel: Panel, low: int, high: int) -> int:
+        """Find the first segment that has at least this much of the row's work before it."""
+        while low < high:
+            middle = (low + high) >> 1
+            if read_offset(panel, middle) + middle * per_segment < work:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    def ragged(workspace: int, first_task: int, end_task: int) -> None:
+        header = header_at(workspace)
+        for task in range(first_task, end_task):
+            run, stretch = divmod(task, header.stretches)
+            rows = read_rows(workspace, run)
+            panel = rows.panel
+            work = stretch * header.stretch_work
+            segment = first_segment_from(work, panel, np.int64(0), header.segments)
+            end_segment = first_segment_from(
+                work + header.stretch_work, panel, segment, header.segments
+            )
+            while segment < end_segment:
+                begin = read_offset(panel, segment)
+                end = read_offset(panel, segment + 1)
+                if begin == end and not per_segment:  # Skip all the empty ones at this offset.
+                    segment = first_segment_from(begin + 1, panel, segment, end_segment) - 1
+                    end = read_offset(panel, segment + 1)
+                if is_across:
+                    do_segment(panel, segment, begin, end, read_options(panel, 0, segment))
+                else:
+                    for r in range(panel.rows):
+                        row = pick_row(rows, r)
+                        do_segment(row, segment, begin, end, read_options(row, 0, segment))
+                segment += 1
 
     return ragged
 

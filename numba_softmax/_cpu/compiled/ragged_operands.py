@@ -6,17 +6,21 @@ operand with one value for each segment, `i` is the segment.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._operations.interface import Element, ElementFunction, Function, OptionValues
 from ..._problem.layout import is_per_element
 from ..._support.dtypes import DTYPES
-from ..workspace import Ragged
+from ..workspace import Ragged, RaggedHeader
 from .converters import number_reader, number_writer
-from .intrinsics import loader
+from .intrinsics import loader, record_viewer
 from .jit import jit
 from .views import record_of, tuple_of
 
 load_int64 = loader("int64")
 load_float64 = loader("float64")
+header_at = record_viewer(RaggedHeader._fields)
+ADDRESSES = 8 * len(RaggedHeader._fields)  # Their offset in the description.
 
 
 class Panel(NamedTuple):
@@ -27,25 +31,84 @@ class Panel(NamedTuple):
     fields: int  # and of the field arrays.
 
 
-def panel_reader(unit: Ragged) -> Function:
-    """Return the function that makes a `Panel` from the tables that `Ragged` describes."""
+class Rows(NamedTuple):
+    """A task's run of rows, as one panel, and the strides that lead from one row to the next."""
+
+    panel: Panel
+    strides: tuple[int, ...]
+
+
+def rows_reader(unit: Ragged) -> Function:
+    """Return `read(workspace, run) -> Rows`. `run` counts over all the kept dimensions."""
     operands = len(unit.operation.operands)
-    read_operands = tuple_of(tuple(_table_reader(k) for k in range(operands)))
-    line_length = operands + 1  # A panel's addresses, and then its number of rows.
+    scalars = ADDRESSES + 8 * operands
+    dimensions = scalars + 8 * len(unit.operation.fusion.scalars)
 
-    def read_panel(
-        panel_table: int, number: int, stride_table: int, scalars: int, fields: int
-    ) -> Panel:
-        origins = read_operands(panel_table, number, line_length)
-        strides = read_operands(stride_table, 0, operands)
-        rows = load_int64(panel_table, number * line_length + operands)
-        return Panel(origins, strides, rows, scalars, fields)
+    @jit
+    def size_of(workspace: int, dimension: int) -> int:
+        return load_int64(workspace + dimensions, dimension * (1 + operands))
 
-    return jit(read_panel)
+    @jit
+    def stride_of(workspace: int, dimension: int, k: int) -> int:
+        return load_int64(workspace + dimensions, dimension * (1 + operands) + 1 + k)
+
+    @jit
+    def origin_of(workspace: int, run: int, k: int) -> int:
+        header = header_at(workspace)
+        rest, index = divmod(run, header.row_runs)
+        origin = load_int64(workspace + ADDRESSES, k)
+        origin += index * header.task_rows * stride_of(workspace, 1, k)
+        for dimension in range(2, 1 + header.kept_dimensions):
+            rest, index = divmod(rest, size_of(workspace, dimension))
+            origin += index * stride_of(workspace, dimension, k)
+        return origin
+
+    origins_of = _for_each_operand(origin_of, operands)
+    strides_of = _for_each_operand(stride_of, operands)
+
+    def read(workspace: int, run: int) -> Rows:
+        header = header_at(workspace)
+        first_row = run % header.row_runs * header.task_rows
+        panel = Panel(
+            origins_of(workspace, run, None),
+            strides_of(workspace, 0, None),
+            min(header.task_rows, size_of(workspace, 1) - first_row),
+            workspace + scalars,
+            workspace + header.fields,
+        )
+        return Rows(panel, strides_of(workspace, 1, None))
+
+    return jit(read)
 
 
-def _table_reader(k: int) -> Function:
-    return jit(lambda table, line, line_length: load_int64(table, line * line_length + k))
+def row_picker(unit: Ragged) -> Function:
+    """Return `pick(rows, r)`, which gives the panel of that row alone."""
+    origin_of = jit(lambda rows, r, k: rows.panel.origins[k] + r * rows.strides[k])
+    origins_of = _for_each_operand(origin_of, len(unit.operation.operands))
+
+    def pick(rows: Rows, r: int) -> Panel:
+        _, strides, _, scalars, fields = rows.panel
+        return Panel(origins_of(rows, r, None), strides, 1, scalars, fields)
+
+    return jit(pick)
+
+
+def _for_each_operand(function: Function, operands: int) -> Function:
+    """Return the function that gives the tuple of `function(a, b, k)` for every operand `k`."""
+
+    def of_operand(k: np.int64) -> Function:
+        return jit(lambda a, b, _: function(a, b, k))
+
+    return tuple_of(tuple(map(of_operand, map(np.int64, range(operands)))))
+
+
+def offset_reader(unit: Ragged) -> Function:
+    """Return `read(panel, segment)`, which gives where that segment begins."""
+    k = unit.operation.operands.index("offsets")
+    read = number_reader(unit.dtypes[k])
+    return jit(
+        lambda panel, segment: np.int64(read(panel.origins[k] + segment * panel.strides[k], 0))
+    )
 
 
 def element_reader(unit: Ragged, prepare: ElementFunction | None) -> Function:

@@ -9,6 +9,7 @@ from ..._plan import table
 from ..._support import threads
 from ..._support.integers import ceil_div, round_up
 from .host_call import HostCall, Slices
+from .parallel import parallel_for
 
 # A slot has this much room beyond a chunk: half for the alignment of its operands, and half for
 # the float64 states of its rows, if they span chunks.
@@ -41,7 +42,7 @@ class Chunks(NamedTuple):
 
     def for_each(self, task: Callable[[int], object]) -> None:
         """Call `task` with each chunk's number, on a thread for each slot."""
-        threads.parallel_for(task, self.total, min(threads.available(), table.STAGING_SLOTS))
+        parallel_for(task, self.total, min(threads.available(), table.STAGING_SLOTS))
 
 
 def chunks_of(call: HostCall) -> Chunks:

@@ -43,7 +43,7 @@ class GpuSlot:
             launcher.start(addresses, scratch.address if scratch else 0, chunk.scalars, stream)
             to = self.on_host + outputs.start
             checked(cu.cuMemcpyDtoHAsync(to, self.on_gpu + outputs.start, len(outputs), stream))
-        finally:  # After Ctrl-C too, or a late download would land in the next chunk.
+        finally:  # After an error too, or a late download would land in the next chunk.
             checked(cu.cuStreamSynchronize(stream))
 
 

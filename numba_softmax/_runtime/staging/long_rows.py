@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..._operations.fused import fused_operation
 from ..._operations.modes import Mode
 from ..._problem.options import Options, split
+from ..._support import threads
 from ..._support.interrupts import uninterrupted
 from .. import sharded
 from .chunks import Chunks
@@ -98,5 +99,5 @@ def run_on_cpu(call: HostCall) -> None:
     with uninterrupted():
         from ..._cpu.program import program_for
 
-        program = program_for(call.layout(), swapped, in_place=False)
+        program = program_for(call.layout(), swapped, threads.available(), in_place=False)
     program.run(call.arrays, call.scalars)

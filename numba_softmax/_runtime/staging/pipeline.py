@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._plan import Gpu, Plan, plan_for, table
+from ..._support.interrupts import uninterrupted
 from .. import sharded
 from .chunks import chunks_of
 from .host_call import HostCall
@@ -41,8 +42,10 @@ def run(call: HostCall, slots: Slots, kernel: str | None) -> None:
         _plan(call, slots.gpu, kernel)
     run_chunk = partial(_run_chunk, slots, kernel)
     if call.operation.has_segments:  # Chunks would cut the groups, so it goes whole or not at all.
-        fits = sum(array.nbytes for array in call.arrays) <= table.CHUNK_BYTES
-        return run_chunk(call) if fits else run_on_cpu(call)
+        if sum(array.nbytes for array in call.arrays) > table.CHUNK_BYTES:
+            return run_on_cpu(call)
+        with uninterrupted():
+            return run_chunk(call)
     chunks = chunks_of(call)
     if chunks.splits_rows and call.operation.searches:
         run_on_cpu(call)  # Every sweep would have to send the chunks to the GPU again.

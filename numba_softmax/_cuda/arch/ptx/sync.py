@@ -15,7 +15,8 @@ def pdl_sync(capability: tuple[int, int]) -> Function:
     """Return `wait_for_previous_kernel(after)`, which must precede any access to global memory.
 
     With programmatic dependent launch (PDL), a kernel starts while the one before it in the stream
-    is still running. The call also lets the next kernel start in the same way.
+    is still running. Ours never let the next one start early (`launch_dependents`): that is safe
+    only if every kernel that may follow does nothing to global memory before its own wait.
 
     `after` is an address or an index, or a sum of some, to be computed before the wait. ptxas would
     move the wait to the kernel's start, so it depends on a test of `after` that is always true.
@@ -27,7 +28,6 @@ def pdl_sync(capability: tuple[int, int]) -> Function:
         if capability >= (9, 0):
             always = builder.icmp_signed("!=", after, after.type(-(2**63)))
             predicated_ptx(builder, always, "griddepcontrol.wait;", [])
-            ptx(builder, "griddepcontrol.launch_dependents;")
 
     return wait_for_previous_kernel
 

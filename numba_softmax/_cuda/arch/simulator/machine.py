@@ -20,6 +20,7 @@ from numba import cuda
 from numpy.typing import NDArray
 
 from ...._problem.layout import VECTOR_BYTES
+from ...._support.interrupts import uninterrupted
 
 TIMEOUT = 120  # Seconds to wait for a thread before deciding that it will never come.
 STATIC_SHARED_BYTES = 512
@@ -183,12 +184,12 @@ def launch(
             wave.running.opened.wait()
             sys.setprofile(profiler)
 
-    with _one_launch_at_a_time:
-        profiler = sys.getprofile()
-        for first in range(0, len(indices), blocks_at_once):
-            at_once = indices[first : first + blocks_at_once]
-            blocks = [Block(index, block_size, shared_bytes) for index in at_once]
-            wave = Wave(blocks, len(blocks) * block_size)
+    for first in range(0, len(indices), blocks_at_once):
+        at_once = indices[first : first + blocks_at_once]
+        blocks = [Block(index, block_size, shared_bytes) for index in at_once]
+        wave = Wave(blocks, len(blocks) * block_size)
+        with uninterrupted(), _one_launch_at_a_time:
+            profiler = sys.getprofile()
             sys.setprofile(sleep_instead_of_polling)
             try:
                 cuda.jit(run_thread)[1, (*block_dim, len(blocks))]()

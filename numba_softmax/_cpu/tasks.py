@@ -1,0 +1,54 @@
+"""Getting a call's tasks done, by the caller alone or with the pool.
+
+Python has a turn only between two jobs, when no other thread is at work. So whatever a signal
+handler raises, nothing is written after the call has ended.
+"""
+
+import threading
+
+from .._plan import table
+from .aligned import AlignedMemory
+from .code import address_of, function_of
+from .pool import pool_of_size
+from .tiling import Sharing
+from .workspace import Unit
+
+_NO_MEMORY = AlignedMemory(0)
+
+
+class _OwnWorkspace(threading.local):
+    """Each caller keeps its own from call to call, unless it is large."""
+
+    memory = _NO_MEMORY
+
+
+_own = _OwnWorkspace()
+
+
+class TaskRunner:
+    """Runs a unit whose arguments are `(workspace, first task, end task)`."""
+
+    def __init__(self, unit: Unit, workspace_bytes: int, sharing: Sharing) -> None:
+        self.function = function_of(unit)
+        self.address = address_of(unit)
+        self.workspace_bytes = workspace_bytes
+        self.sharing = sharing
+
+    def run(self, description: bytes, tasks: int) -> None:
+        """Do the tasks from 0 to `tasks`. Each thread's workspace starts with `description`."""
+        pool_size, threads, batch, job_tasks = self.sharing
+        size = self.workspace_bytes
+        # It is taken away while in use, since a signal handler or a finalizer may call us too.
+        kept = _own.memory
+        _own.memory = _NO_MEMORY
+        memory = kept if kept.size >= size else AlignedMemory(size)
+        memory.bytes[: len(description)] = description
+        for first in range(0, tasks, job_tasks):
+            end = min(first + job_tasks, tasks)
+            if threads == 1 or end - first <= batch:
+                self.function(memory.address, first, end)
+            else:
+                job = range(first, end, batch)
+                pool = pool_of_size(pool_size)
+                pool.run(self.address, memory.address, len(description), size, threads, job)
+        _own.memory = memory if size <= table.CPU_KEPT_WORKSPACE_BYTES else kept

@@ -1,0 +1,94 @@
+"""NVIDIA's compiler and linker: their releases, and the commands that install the right ones.
+
+The libraries themselves are asked, and not pip. Several releases can be installed side by side,
+and the linker that serves is the one that was loaded first, which may be PyTorch's.
+"""
+
+import re
+from functools import cache
+
+Release = tuple[int, int]
+
+_EMPTY_MODULE = b"""
+target triple = "nvptx64-nvidia-cuda"
+target datalayout = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-\
+f32:32:32-f64:64:64-v16:16:16-v32:32:32-v64:64:64-v128:128:128-n16:32:64"
+!nvvmir.version = !{!0}
+!0 = !{i32 2, i32 0}
+"""
+# CUDA 13's wheels are found before CUDA 12's, so installing the cu12 extra over them is not enough.
+SWITCH_TO_CU12 = (
+    "pip uninstall -y nvidia-nvvm nvidia-nvjitlink nvidia-cuda-nvrtc nvidia-cuda-runtime "
+    'nvidia-cuda-cccl && pip install "numba_softmax[cu12]"'
+)
+
+
+def install_extra(major: int) -> str:
+    return f'pip install "numba_softmax[cu{major}]"'
+
+
+@cache
+def linker_release() -> Release:
+    from cuda.bindings import nvjitlink
+
+    major, minor = nvjitlink.version()
+    return major, minor
+
+
+@cache
+def nvvm_release() -> Release:
+    """Return NVVM's CUDA release, which it tells only in a comment at the head of its PTX."""
+    major, minor = re.findall(r"release (\d+)\.(\d+)", _empty_ptx())[0]
+    return int(major), int(minor)
+
+
+def capability_fault(capability: tuple[int, int]) -> str | None:
+    """Return what is wrong, and the remedy, if the toolkit cannot compile for a GPU."""
+    from cuda.bindings import nvrtc, nvvm
+
+    major, minor = capability
+    # The linker has no list of its GPUs. NVRTC has, and the two are installed together.
+    if 10 * major + minor in nvrtc.nvrtcGetSupportedArchs()[1]:
+        try:
+            _empty_ptx(f"-arch=compute_{major}{minor}")
+            return None
+        except nvvm.nvvmError:
+            pass
+    if capability < (7, 5):  # CUDA 13 dropped these GPUs.
+        remedy = SWITCH_TO_CU12
+    elif linker_release() < (13, 0):
+        remedy = install_extra(13)
+    else:
+        remedy = "pip install --upgrade nvidia-nvvm nvidia-nvjitlink nvidia-cuda-nvrtc"
+    return (
+        f"the installed CUDA toolkit cannot compile for this GPU, of compute capability "
+        f"{major}.{minor} (run `{remedy}`)"
+    )
+
+
+def link_fault() -> str | None:
+    """Return what is wrong, and the remedy, if NVVM is newer than the linker."""
+    compiler, linker = nvvm_release(), linker_release()
+    if compiler <= linker:
+        return None
+    wheel = "nvidia-cuda-nvcc-cu12" if linker[0] == 12 else "nvidia-nvvm"
+    matching = 'pip install "{}=={}.{}.*"'.format(wheel, *linker)
+    return (
+        "the linker of CUDA {}.{} cannot read code from the NVVM of CUDA {}.{} (run `{}`)".format(
+            *linker, *compiler, matching if compiler[0] == linker[0] else SWITCH_TO_CU12
+        )
+    )
+
+
+def _empty_ptx(*options: str) -> str:
+    from cuda.bindings import nvvm
+
+    program = nvvm.create_program()
+    try:
+        nvvm.add_module_to_program(program, _EMPTY_MODULE, len(_EMPTY_MODULE), "empty")
+        nvvm.compile_program(program, len(options), options)
+        ptx = bytearray(nvvm.get_compiled_result_size(program))
+        nvvm.get_compiled_result(program, ptx)
+        return ptx.decode()
+    finally:
+        nvvm.destroy_program(program)

@@ -1,0 +1,140 @@
+"""Signal handlers that raise, as for Ctrl-C or a timeout, and handlers that call the package."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from numba_softmax._runtime.staging.parallel import parallel_for
+
+from .tiers import exhaustive
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs SIGALRM")
+
+# A fault here is a crash, so each case has a process of its own.
+START = """
+import signal, sys, time, numpy as np, numba_softmax as ns
+from numba_softmax._plan import table
+table.CPU_JOB = 2**16  # Python then has many turns in a small call.
+x = np.random.default_rng(0).standard_normal((128, 2**14), np.float32)
+targets, flat, halves = np.arange(128), x.ravel(), [0, x.size // 2, x.size]
+FAMILIES = {
+    "rows": lambda out: ns.softmax(x, out=out, device="cpu"),
+    "columns": lambda out: ns.softmax(x, 0, out=out, device="cpu"),
+    "one row in parts": lambda out: ns.softmax(x, None, out=out, device="cpu"),
+    "a loss": lambda out: ns.cross_entropy(x, targets, reduction="none", out=out, device="cpu"),
+    "a divergence": lambda out: ns.js_divergence(x, x[::-1], out=out, device="cpu"),
+    "a filter": lambda out: ns.softmax(x, top_k=9, out=out, device="cpu"),
+    "a draw": lambda out: ns.sample(x, 0.5, out=out, device="cpu"),
+    "ragged": lambda out: ns.segment_softmax(flat, halves, out=out, device="cpu"),
+    "ragged columns": lambda out: ns.segment_softmax(x, [0, 9, 128], out=out, device="cpu"),
+}
+call = FAMILIES[sys.argv[1]]
+"""
+QUICK = ("rows", "ragged")
+SLOW = (
+    "columns",
+    "one row in parts",
+    "a loss",
+    "a divergence",
+    "a filter",
+    "a draw",
+    "ragged columns",
+)
+each_family = pytest.mark.parametrize("family", [*QUICK, *map(exhaustive, SLOW)])
+
+
+def run(script, family, **variables):
+    environment = {**os.environ, "NUMBA_NUM_THREADS": "4", **variables}
+    command = [sys.executable, "-c", START + script, family]
+    process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert process.returncode == 0, process.stderr
+
+
+@each_family
+def test_an_exception_from_a_handler_ends_the_call_and_nothing_is_written_afterwards(family):
+    script = """
+def stop(number, frame):
+    raise (TimeoutError, SystemExit, KeyboardInterrupt)[ended % 3]
+signal.signal(signal.SIGALRM, stop)
+expected, rng = call(None), np.random.default_rng(0)
+for ended in range(200):
+    out = np.empty_like(expected)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 3e-3))
+        while True:
+            call(None if ended % 2 else out)  # A new result is freed as the exception passes.
+    except (TimeoutError, SystemExit, KeyboardInterrupt):
+        out[...] = 7
+    time.sleep(0.002)
+    assert (out == 7).all()
+assert np.array_equal(call(None), expected)
+"""
+    run(script, family)
+
+
+@each_family
+def test_a_handler_that_makes_a_call_in_the_middle_of_another(family):
+    script = """
+expected, inner = call(None), []
+signal.signal(signal.SIGALRM, lambda *_: inner.append(np.array_equal(call(None), expected)))
+for count in range(20):
+    signal.setitimer(signal.ITIMER_REAL, 1e-4 * (count + 1))
+    while len(inner) == count:
+        assert np.array_equal(call(None), expected)
+assert all(inner)
+"""
+    run(script, family)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seconds", [0.02, 0.15, 0.6, 1.5])
+def test_a_timeout_during_the_first_call(seconds, tmp_path):
+    script = f"""
+def stop(number, frame):
+    raise TimeoutError
+signal.signal(signal.SIGALRM, stop)
+try:
+    signal.setitimer(signal.ITIMER_REAL, {seconds})
+    while True:
+        call(None)
+except TimeoutError:
+    assert np.allclose(call(None).sum(1), 1)
+"""
+    run(script, "rows", NUMBA_SOFTMAX_CACHE_DIR=str(tmp_path))
+
+
+def test_each_chunk_is_taken_once():
+    done = []
+    parallel_for(done.append, 20_000, 8)
+    np.testing.assert_array_equal(np.sort(done), np.arange(20_000))
+
+
+def test_an_error_in_any_chunk_ends_the_call():
+    done = []
+    with pytest.raises(ZeroDivisionError):
+        parallel_for(lambda n: done.append(1 / (n - 5)), 10**8, 3)
+    assert len(done) < 10**7
+
+
+def test_ctrl_c_waits_for_the_chunks_in_hand(ctrl_c):
+    caller, started, ended = threading.get_ident(), threading.Event(), threading.Event()
+
+    def task(number):
+        if threading.get_ident() == caller:
+            started.wait(60)
+            return
+        started.set()
+        time.sleep(0.1)
+        signal.pthread_kill(caller, signal.SIGINT)
+        time.sleep(0.1)
+        ended.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        parallel_for(task, 2, 2)
+    assert ended.is_set()
