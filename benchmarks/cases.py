@@ -1,10 +1,13 @@
-"""The shapes that are timed, and the efficiency that each should reach on an H100 or an H200."""
+"""The shapes that are timed."""
 
 import math
 from typing import NamedTuple
 
+import numba_softmax as ns
+from numba_softmax._inspect.plan import ExplainedPlan
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._problem.layout import dense_spec, layout_of
+from numba_softmax._runtime.questions import Question
 from numba_softmax._support.dtypes import SIZES
 
 SHORT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
@@ -16,7 +19,6 @@ class Case(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     axis: int = -1
-    target: float | None = None
     operation: str = "softmax"
     options: tuple[str, ...] = ()
 
@@ -53,6 +55,17 @@ class Case(NamedTuple):
         """What the operation cannot avoid reading and writing."""
         return self.array_bytes * (self.inputs + (not self.per_row))
 
+    def plan(self, gpu):
+        """Return the plan of a case with no options."""
+        x, others = dense_spec(self.shape, self.dtype).placeholder(), {}
+        if self.inputs == 2:
+            others["y"] = x
+        if self.operation == "cross_entropy":
+            others["targets"] = dense_spec(self.row_shape, "int64").placeholder()
+        question = Question(None, gpu)
+        getattr(ns, self.operation)(x, axis=self.axis, kernel=question, **others)
+        return ExplainedPlan(question.answered)
+
     @property
     def layout(self):
         axis, shape = self.axis % len(self.shape), list(self.shape)
@@ -72,49 +85,45 @@ def of_length(group, dtype, length, size, inner=1, operation="softmax"):
 
 
 SOFTMAX = [
-    Case("aligned", F32, (32768, 128), target=0.95),
-    Case("aligned", F16, (4, 128, 2048), target=0.85),
-    Case("aligned", F32, (131072, 1024), target=0.95),
-    Case("aligned", F32, (32768, 4096), target=0.95),
-    Case("aligned", BF16, (32768, 4096), target=0.95),
-    Case("aligned", F64, (16384, 4096), target=0.80),
-    Case("long", BF16, (4096, 32768), target=0.92),
-    Case("long", F32, (1024, 131072), target=0.93),
-    Case("long", BF16, (1024, 131072), target=0.90),
-    Case("long", BF16, (512, 262144), target=0.85),
-    Case("odd", F32, (13421772, 10), target=0.92),
-    Case("odd", F16, (681308, 197), target=0.85),
-    Case("odd", F32, (2670, 50257), target=0.92),
-    Case("odd", BF16, (2670, 50257), target=0.85),
-    Case("few rows", F32, (1, 151936), target=0.45),
-    Case("few rows", F32, (8, 128256), target=0.65),
-    Case("few rows", F32, (64, 128256), target=0.82),
-    Case("few rows", F32, (1, 16777216), target=0.65),
-    Case("strided", F32, (24, 21, 512, 512), 1, target=0.93),
-    Case("strided", F32, (64, 1024, 2048), 1, target=0.90),
-    Case("strided", F32, (16384, 8192), 0, target=0.62),
-    Case("strided", F32, (4194304, 8), 0, target=0.62),
+    Case("aligned", F32, (32768, 128)),
+    Case("aligned", F16, (4, 128, 2048)),
+    Case("aligned", F32, (131072, 1024)),
+    Case("aligned", F32, (32768, 4096)),
+    Case("aligned", BF16, (32768, 4096)),
+    Case("aligned", F64, (16384, 4096)),
+    Case("long", BF16, (4096, 32768)),
+    Case("long", F32, (1024, 131072)),
+    Case("long", BF16, (1024, 131072)),
+    Case("long", BF16, (512, 262144)),
+    Case("odd", F32, (13421772, 10)),
+    Case("odd", F16, (681308, 197)),
+    Case("odd", F32, (2670, 50257)),
+    Case("odd", BF16, (2670, 50257)),
+    Case("few rows", F32, (1, 151936)),
+    Case("few rows", F32, (8, 128256)),
+    Case("few rows", F32, (64, 128256)),
+    Case("few rows", F32, (1, 16777216)),
+    Case("strided", F32, (24, 21, 512, 512), 1),
+    Case("strided", F32, (64, 1024, 2048), 1),
+    Case("strided", F32, (16384, 8192), 0),
+    Case("strided", F32, (4194304, 8), 0),
 ]
 
 OTHER_OPERATIONS = [
-    Case("others", BF16, shape, target=target, operation=operation)
-    for operation, target in {
-        "log_softmax": 0.88,
-        "logsumexp": 0.80,
-        "softmax_backward": 0.90,
-    }.items()
+    Case("others", BF16, shape, operation=operation)
+    for operation in ("log_softmax", "logsumexp", "softmax_backward")
     for shape in [(32768, 4096), (1024, 131072)]
 ]
 
 _SCORES, _ATTENTION = (1, 32, 2048, 2048), ("scale", "causal", "sinks")
 FUSED = [
-    Case("fused", BF16, (32768, 4096), target=0.80, operation="cross_entropy"),
-    Case("fused", BF16, (1024, 131072), target=0.80, operation="cross_entropy"),
-    Case("fused", BF16, _SCORES, target=0.90, options=_ATTENTION),
-    Case("fused", BF16, _SCORES, target=0.80, options=(*_ATTENTION, "where")),
-    Case("fused", BF16, _SCORES, target=0.80, options=(*_ATTENTION, "bias")),
-    Case("fused", BF16, _SCORES, target=0.80, options=("scale", "where")),
-    Case("fused", BF16, _SCORES, target=0.80, options=("scale", "bias")),
+    Case("fused", BF16, (32768, 4096), operation="cross_entropy"),
+    Case("fused", BF16, (1024, 131072), operation="cross_entropy"),
+    Case("fused", BF16, _SCORES, options=_ATTENTION),
+    Case("fused", BF16, _SCORES, options=(*_ATTENTION, "where")),
+    Case("fused", BF16, _SCORES, options=(*_ATTENTION, "bias")),
+    Case("fused", BF16, _SCORES, options=("scale", "where")),
+    Case("fused", BF16, _SCORES, options=("scale", "bias")),
     Case("fused", BF16, _SCORES, options=("scale", "softcap")),
     Case("fused", F32, (64, 128256), options=("temperature",)),
 ]
@@ -125,21 +134,20 @@ LADDER = Case("ladder", F32, (32768, 128))
 LENGTHS = sorted({2**n for n in range(1, 21)} | {int(1.45 * 2**n) | 1 for n in range(1, 20)})
 SWEEP = [of_length("lengths", dtype, length, 2**28) for dtype in (F32, BF16) for length in LENGTHS]
 
-# Here a target is SciPy's time over the CPU path's.
 HOST = [
-    Case("host", F32, (8192, 4096), target=4),
-    Case("host", F32, (8192, 4096), 0, target=3),
-    Case("host", F32, (3000000, 10), target=3),
-    Case("host", F32, (1, 2**25), target=3),
-    Case("host", F32, (8192, 4096), target=8, operation="logsumexp"),
+    Case("host", F32, (8192, 4096)),
+    Case("host", F32, (8192, 4096), 0),
+    Case("host", F32, (3000000, 10)),
+    Case("host", F32, (1, 2**25)),
+    Case("host", F32, (8192, 4096), operation="logsumexp"),
     Case("host", F32, (8192, 4096), operation="log_softmax"),
-    Case("host", F64, (8192, 4096), target=2),
+    Case("host", F64, (8192, 4096)),
     Case("host", F16, (8192, 4096)),
-    Case("host", F32, (10,), target=0.5),
+    Case("host", F32, (10,)),
     *(Case("host", F32, (rows, 4096)) for rows in (16, 256, 1638, 16384)),
 ]
 
-# Where threads and the cost of a call count. `python -m benchmarks.cpu` times these.
+# Where threads and the cost of a call count.
 CPU = [
     Case("cpu", F32, (10,)),
     *(Case("cpu", F32, (rows, 4096)) for rows in (16, 256, 1638)),

@@ -1,16 +1,22 @@
-"""Collects every case's times, prints the table of ratios, and saves them on request."""
+"""Collects the benchmarks' lines of tables, prints them, and stores them on request."""
 
-import json
+import os
 import re
+from functools import cache
 from importlib.metadata import distributions
-from pathlib import Path
 
 import pytest
 
-from . import report
+from numba_softmax.bench._compare import feed
+from numba_softmax.bench._timers import ROUNDS, take_turns
 
-RECORDS = pytest.StashKey[list]()
-TOOLS = r"numba(-cuda)?|torch|triton|liger.kernel|jax|(cupy|nvidia-cudnn)-cu\w+|scipy"
+from . import report
+from .machines import rig  # noqa: F401
+
+TABLES = pytest.StashKey[dict]()
+TOOLS = r"numba(-cuda)?|torch|triton|liger.kernel|jax|(cupy|nvidia-cudnn)-cu\w+|scipy|transformers"
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
 
 def pytest_xdist_auto_num_workers():
@@ -18,22 +24,48 @@ def pytest_xdist_auto_num_workers():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--results", type=Path, help="write every case's times to this JSON file")
+    parser.addoption("--store", action="store_true", help="put the lines in results.json")
+    parser.addoption("--seed", type=int, default=200, help="of the shapes that are drawn at random")
 
 
 @pytest.fixture
-def records(request):
-    return request.config.stash.setdefault(RECORDS, [])
+def race(benchmark):
+    """Return a function that has timers take turns, and gives their medians, by name.
+
+    pytest-benchmark gets the first one's times.
+    """
+
+    def run(timers, rounds=ROUNDS):
+        (name, first), times = next(iter(timers.items())), []
+        medians = take_turns(timers | {name: lambda: times.append(first()) or times[-1]}, rounds)
+        feed(benchmark, iter(times).__next__, len(times))
+        benchmark.extra_info.update(medians)
+        return medians
+
+    return run
+
+
+@pytest.fixture
+def publish(request):
+    """Return a function that adds a line to a table. Its first cell names it."""
+
+    def add(table, cells, hardware, **raw):
+        line = {"cells": cells, "hardware": hardware, "versions": _versions(), **raw}
+        request.config.stash.setdefault(TABLES, {}).setdefault(table, []).append(line)
+
+    return add
+
+
+@cache
+def _versions():
+    found = {f"{d.name} {d.version}" for d in distributions() if re.fullmatch(TOOLS, d.name)}
+    return ", ".join(sorted(found))
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if not (records := config.stash.get(RECORDS, None)):
-        return
-    terminalreporter.section("ratios")
-    terminalreporter.write_line(report.tables(records))
-    if path := config.getoption("--results", None):
-        versions = {
-            each.name: each.version for each in distributions() if re.fullmatch(TOOLS, each.name)
-        }
-        lines = ",\n".join(map(json.dumps, records))
-        path.write_text(f'{{"versions": {json.dumps(versions)}, "cases": [\n{lines}\n]}}\n')
+    tables = config.stash.get(TABLES, {})
+    for name, lines in tables.items():
+        terminalreporter.section(f"{name}, on {lines[0]['hardware']}")
+        terminalreporter.write_line(report.markdown(name, lines))
+    if tables and config.getoption("--store", False):
+        report.store(tables)

@@ -1,14 +1,14 @@
-"""Shapes that nobody tuned for, drawn from a seed, and the table of their efficiencies."""
+"""Shapes that nobody tuned for, drawn from a seed."""
 
 import math
 import random
-import statistics
 
 from numba_softmax._support.dtypes import FLOATS, SIZES
 
 from .cases import Case
 
 OPERATIONS = ["softmax"] * 4 + ["log_softmax", "logsumexp", "softmax_backward", "cross_entropy"]
+COUNT = 150
 MIN_BYTES = 2**20
 MAX_BYTES = 400 * 2**20
 MAX_LENGTH = 2**20
@@ -16,7 +16,7 @@ COLUMN_SHARE = 0.4
 LARGE_BYTES = 32e6
 
 
-def draw(seed, count=150):
+def draw(seed, count=COUNT):
     """Return cases whose sizes, lengths and widths are log-uniform.
 
     Half of them have their lengths and widths rounded to a multiple of 8. Columns are the middle
@@ -44,18 +44,3 @@ def draw(seed, count=150):
         return Case(group, dtype, (outer, length, *inner), 1 if inner else -1, operation=operation)
 
     return [one_case() for _ in range(count)]
-
-
-def summary(efficiencies):
-    """Return a Markdown table, given each case's efficiency."""
-    groups = {}
-    for case, efficiency in efficiencies.items():
-        size = "over 32 MB" if case.array_bytes > LARGE_BYTES else "smaller"
-        groups.setdefault(f"{case.group}, {size}", []).append((efficiency, str(case)))
-    everything = [each for group in groups.values() for each in group]
-    lines = ["| Shapes | Cases | Geometric mean | Worst | Its case |", "|---|--:|--:|--:|---|"]
-    for name, group in [*sorted(groups.items()), ("all", everything)]:
-        mean = statistics.geometric_mean(efficiency for efficiency, _ in group)
-        worst, worst_case = min(group)
-        lines.append(f"| {name} | {len(group)} | {mean:.2f} | {worst:.2f} | {worst_case} |")
-    return "\n".join(lines)

@@ -7,11 +7,13 @@ import ctypes
 import gc
 import sys
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 
 import torch
 
 from numba_softmax._support.dtypes import SIZES
+from numba_softmax.bench._peers import ON_TENSORS, _Unsynchronised
 
 from .formulas import in_torch
 
@@ -27,12 +29,16 @@ def compiled(case, options=None):
     return lambda *operands: function(*operands[:-1])
 
 
-def liger(case):
-    if case.operation != "softmax" or case.axis != -1 or case.dtype == "float64":
-        return None
-    from liger_kernel.ops.softmax import LigerSoftmaxFunction
+def of_rows(name):
+    """Return the peer for one of the libraries that `bench.peers` knows, which take only rows."""
+    _, module, function = ON_TENSORS[name]
 
-    return lambda x, out: LigerSoftmaxFunction.apply(x)
+    def make(case):
+        if case.operation != "softmax" or case.axis != -1 or case.dtype == "float64":
+            return None
+        return lambda x, out: function(import_module(module), x)
+
+    return make
 
 
 @cache
@@ -85,16 +91,6 @@ def cupy_scipy(case):
     return call
 
 
-class _Unsynchronised:
-    """An array whose interface names no stream, so that importing it is allowed in a capture."""
-
-    def __init__(self, array):
-        self.array, self.__cuda_array_interface__ = (
-            array,
-            {**array.__cuda_array_interface__, "stream": None},
-        )
-
-
 def jax_function(case):
     """JAX cannot be captured from outside, so this takes and gives JAX arrays."""
     import jax
@@ -108,7 +104,7 @@ _PEERS = {
     "torch": ("torch", eager),
     "compile": ("triton", compiled),
     "cuDNN": ("torch", cudnn),
-    "Liger": ("liger_kernel", liger),
+    **{name: (ON_TENSORS[name][0], of_rows(name)) for name in ("Liger", "QuACK", "FlashInfer")},
     "CuPy": ("cupy", cupy_scipy),
     "JAX": ("jax", jax_function),
 }

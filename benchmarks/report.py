@@ -1,110 +1,94 @@
-"""The table of ratios and the chart. `python -m benchmarks.report` redraws saved results."""
+"""The stored results, and the manual's tables and chart, which are made from them.
+
+python -m benchmarks.report
+"""
 
 import json
+import re
 import statistics
 from pathlib import Path
 
 RESULTS = Path(__file__).with_name("results.json")
-CHART = Path(__file__).parent.parent / "docs" / "lengths.png"
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+CHART = PAGE.with_name("lengths.png")
+# In the page, a table's name stands in a comment above it.
+TABLE = re.compile(r"(?m)^<!-- results: (.+) -->\n(?:\|.*\n)*")
 
 
-def record(case, device, kernel, seconds):
-    microseconds = {name: round(value * 1e6, 2) for name, value in seconds.items()}
-    facts = {**case._asdict(), "name": str(case), "device": device, "kernel": kernel}
-    return {**facts, "microseconds": microseconds}
+def stored():
+    return json.loads(RESULTS.read_text())
 
 
-def saved(group=None):
-    """Return the stored records of one group, or all of them."""
-    records = json.loads(RESULTS.read_text())["cases"]
-    return [each for each in records if group in (None, each["group"])]
+def store(tables):
+    """Replace the stored lines that have the same names, and add the others."""
+    results = stored()
+    for name, lines in tables.items():
+        by_name = {
+            next(iter(line["cells"].values())): line for line in results.get(name, []) + lines
+        }
+        results[name] = list(by_name.values())
+    parts = (
+        f"{json.dumps(name)}: [\n" + ",\n".join(json.dumps(line) for line in lines) + "\n]"
+        for name, lines in results.items()
+    )
+    RESULTS.write_text("{\n" + ",\n".join(parts) + "\n}\n")
 
 
-def peer_times(record):
-    return {
-        name: time
-        for name, time in record["microseconds"].items()
-        if name not in ("ours", "ceiling")
-    }
-
-
-def table(records):
-    """Return a Markdown table of the cases, and a line that sums up those with a target."""
-    lines = [
-        "| Case | Kernel | Ceiling µs | Ours µs | Efficiency | Target "
-        "| Best peer | Its time / ours | torch / ours |",
-        "|---|---|--:|--:|--:|--:|---|--:|--:|",
+def markdown(name, lines):
+    rows = sweep_summary(lines) if name == "sweep" else [line["cells"] for line in lines]
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    table = [[cell(row.get(column)) for column in columns] for row in rows]
+    is_numeric = [
+        all(re.match(r"[\d.]+(,|$)|$", row[k]) for row in table) for k in range(len(columns))
     ]
-    leads = []
-    for each in records:
-        times, peers, target = each["microseconds"], peer_times(each), each["target"]
-        ours, best = times["ours"], min(peers, key=peers.get)
-        efficiency = times["ceiling"] / ours
-        cells = [
-            each["name"],
-            each["kernel"],
-            f"{times['ceiling']:.1f}",
-            f"{ours:.1f}",
-            f"{efficiency:.2f}",
-        ]
-        cells += [f"{target:.2f}" + " missed" * (efficiency < target) if target else ""]
-        cells += [
-            best,
-            f"{peers[best] / ours:.2f}",
-            f"{peers['torch'] / ours:.2f}" if "torch" in peers else "",
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
-        if target and each["operation"] == "softmax" and not each["options"]:
-            leads.append((peers[best] / ours, peers["torch"] / ours))
-    if leads:
-        over_best, over_torch = zip(*leads, strict=True)
-        lines += [
-            "",
-            f"Geometric mean over {len(leads)} softmax cases: "
-            f"{statistics.geometric_mean(over_best):.2f} "
-            f"times as fast as each case's best peer (least: {min(over_best):.2f}), and "
-            f"{statistics.geometric_mean(over_torch):.2f} times as fast as `torch.softmax`.",
-        ]
-    return "\n".join(lines)
+    rule = "|" + "|".join("--:" if each else "---" for each in is_numeric) + "|"
+    heading, *body = (f"| {' | '.join(row)} |" for row in (columns, *table))
+    return "\n".join([heading, rule, *body])
 
 
-def host_table(records):
-    """Return a Markdown table of the cases on NumPy arrays."""
-    ratios = [("SciPy", "cpu"), ("torch", "cpu"), ("round trip", "cuda")]
-    lines = [
-        "| Case | `cpu` ms | `cuda` ms | SciPy / `cpu` | PyTorch / `cpu` "
-        "| PyTorch's round trip / `cuda` | Target for SciPy / `cpu` | KiB beyond the result |",
-        "|---" + "|--:" * 7 + "|",
+def cell(value):
+    """A float gets three digits, but at most two decimals."""
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def sweep_summary(lines):
+    groups = {}
+    for line in lines:
+        cells = line["cells"]
+        groups.setdefault(cells["Shapes"], []).append((cells["Efficiency"], cells["Case"]))
+    everything = [each for group in groups.values() for each in group]
+    return [
+        {
+            "Shapes": name,
+            "Cases": len(group),
+            "Geometric mean": statistics.geometric_mean(efficiency for efficiency, _ in group),
+            "Worst": min(group)[0],
+            "Its case": min(group)[1],
+        }
+        for name, group in [*sorted(groups.items()), ("all", everything)]
     ]
-    for each in records:
-        times, target = each["microseconds"], each["target"]
-        cells = [f"{times[name] / 1e3:.3g}" if name in times else "" for name in ("cpu", "cuda")]
-        cells += [f"{times[a] / times[b]:.2f}" if a in times else "" for a, b in ratios]
-        cells += [
-            f"{target}" + " missed" * (times["SciPy"] < target * times["cpu"]) if target else ""
-        ]
-        lines.append(
-            f"| {' | '.join([each['name'], *cells])} | {each['bytes beyond'] / 1024:.0f} |"
-        )
-    return "\n".join(lines)
 
 
-def ladder_table(records):
-    (ladder,) = records
-    times = {**ladder["variants"], "the tuned kernel": ladder["microseconds"]["ours"]}
-    lines = ["| Step | µs | Gain | Efficiency |", "|---|--:|--:|--:|"]
-    for name, time in times.items():
-        gain, efficiency = times["thread_per_row"] / time, ladder["microseconds"]["ceiling"] / time
-        lines.append(f"| {name} | {time:.1f} | {gain:.1f} | {efficiency:.2f} |")
-    return "\n".join(lines)
+def headline(lines):
+    """Return the geometric means of the best peer's time over ours, and of PyTorch's."""
+    plain = [
+        line["cells"]
+        for line in lines
+        if re.fullmatch(r"\w+ [\dx]+( axis \d)?", line["cells"]["Case"])
+    ]
+    columns = ("Its time / ours", "torch / ours")
+    return [statistics.geometric_mean(cells[column] for cells in plain) for column in columns]
 
 
-def tables(records):
-    """Return the table of each kind of case among the records, under its hardware."""
-    kinds, special = {}, {"host": host_table, "ladder": ladder_table}
-    for each in records:
-        kinds.setdefault(special.get(each["group"], table), []).append(each)
-    return "\n\n".join(f"{some[0]['device']}\n\n{draw(some)}" for draw, some in kinds.items())
+def page(results):
+    """Return the manual's page with each of its tables printed afresh."""
+
+    def table(match):
+        return f"<!-- results: {match[1]} -->\n{markdown(match[1], results[match[1]])}\n"
+
+    return TABLE.sub(table, PAGE.read_text())
 
 
 def chart(records, path):
@@ -120,10 +104,10 @@ def chart(records, path):
     }
     figure, panels = plt.subplots(1, 2, figsize=(11, 4), sharey=True, layout="constrained")
     for panel, dtype in zip(panels, ("float32", "bfloat16"), strict=True):
-        cases = [each for each in records if each["group"] == "lengths" and each["dtype"] == dtype]
+        cases = [each for each in records if each["dtype"] == dtype]
         for name, colour in colours.items():
             timed = [
-                (each["shape"][-1], each["microseconds"])
+                (each["length"], each["microseconds"])
                 for each in cases
                 if name in each["microseconds"]
             ]
@@ -150,7 +134,7 @@ def chart(records, path):
         )
         panel.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("speed, as a share of a plain copy's")
-    figure.suptitle(f"Softmax of 256 MiB on an {records[0]['device']}")
+    figure.suptitle(f"Softmax of 256 MiB on an {records[0]['hardware']}")
     figure.legend(
         *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False
     )
@@ -158,5 +142,9 @@ def chart(records, path):
 
 
 if __name__ == "__main__":
-    print(tables([each for each in saved() if each["group"] != "lengths"]))
-    chart(saved(), CHART)
+    results = stored()
+    PAGE.write_text(page(results))
+    chart(results["lengths"], CHART)
+    print(
+        "{:.2f} times the best peer, {:.2f} times PyTorch".format(*headline(results["device time"]))
+    )

@@ -5,35 +5,24 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._cuda import presence
+from numba_softmax.bench._timers import by_the_clock
 
 from .cases import FUSED, LADDER, OTHER_OPERATIONS, SOFTMAX, SWEEP
+from .machines import needs_gpu
 
-if presence.SIMULATED or presence.obstacle():
-    pytest.skip("needs an NVIDIA GPU", allow_module_level=True)
-torch = pytest.importorskip("torch", reason="the GPU benchmarks time with PyTorch's CUDA graphs")
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+pytestmark = needs_gpu
+torch = pytest.importorskip("torch", reason="the peers and the references are PyTorch's")
 
-from . import peers, variants  # noqa: E402
-from .contest import ROUNDS, Contest  # noqa: E402
+from . import peers  # noqa: E402
+from .buffers import Buffers, ceiling, checked_timer, our_timer  # noqa: E402
 from .formulas import options_of  # noqa: E402
 
-
-class DeviceClock:
-    """A timer for pytest-benchmark that moves only by the GPU time of our calls."""
-
-    now = 0.0
-
-    def __call__(self):
-        return self.now
-
-
-CLOCK = DeviceClock()
+PEER_SLACK = 64  # Peers promise less accuracy. This only makes sure that they do the same job.
 
 
 def warm_up(case):
@@ -41,41 +30,104 @@ def warm_up(case):
     x = torch.zeros(case.shape, dtype=getattr(torch, case.dtype), device="cuda")
     options = options_of(case)
     getattr(ns, case.operation)(*[x] * case.inputs, axis=case.axis, **options)
-    for call in variants.of(case, x).values():
-        call(x, x)
-    for name in {"compile", "Liger"} & set(peers.INSTALLED):
-        with suppress(Exception):  # The contest reports a refusal.
+    for name in {"compile", "Liger", "QuACK"} & set(peers.INSTALLED):
+        with suppress(Exception):  # The timing reports a refusal.
             peers.peer(name, case, options)(*[x] * (case.inputs + 1))
     torch.cuda.empty_cache()
 
 
 @pytest.fixture(scope="module", autouse=True)
 def compiled_on_every_core(request):
-    cases = [
-        item.callspec.params["case"]
-        for item in request.session.items
-        if item.module is request.module
-    ]
+    own = (item for item in request.session.items if item.module is request.module)
+    cases = [item.callspec.params["case"] for item in own if hasattr(item, "callspec")]
     workers = min(os.cpu_count(), 16, torch.cuda.mem_get_info()[0] // 2**32 + 1)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(warm_up, cases))
 
 
-@pytest.mark.benchmark(timer=CLOCK)
-@pytest.mark.parametrize(
-    "case",
-    SOFTMAX + OTHER_OPERATIONS + FUSED + [LADDER] + SWEEP,
-    ids=lambda case: f"{case.group} {case}",
-)
-def test_gpu(benchmark, records, case):
-    def one_round():
-        CLOCK.now += contest.round()
-
-    with torch.cuda.stream(torch.cuda.Stream()):
-        contest = Contest(case)
-        benchmark.group = case.group
-        benchmark.pedantic(one_round, rounds=ROUNDS)
-    records.append(contest.record())
-    contest = None
+@pytest.fixture(autouse=True)
+def memory_is_given_back():
+    yield
     peers.release_memory()
     gc.freeze()  # What is left is mostly the compilers', and slow to go through after every case.
+
+
+def jax_timer(rig, buffers, function):
+    import jax
+
+    inputs = [jax.numpy.array(jax.dlpack.from_dlpack(x)) for x, _ in buffers.sets[:64]]
+    result = torch.from_dlpack(function(inputs[0]).block_until_ready())
+    assert buffers.is_right(result, PEER_SLACK), "JAX is wrong"
+    return by_the_clock(function, [(x,) for x in inputs], jax.block_until_ready, calls=64)
+
+
+def beside_peers(rig, race, case, left_out=()):
+    """Return the microseconds of ours, the ceiling and each peer, and why any peer refused."""
+    buffers, refusals = Buffers(case), {}
+    timers = {"ours": our_timer(rig, buffers), "ceiling": ceiling(rig, buffers)}
+    for name in (name for name in peers.INSTALLED if name not in left_out):
+        try:
+            if (call := peers.peer(name, case, buffers.options)) and name == "JAX":
+                timers[name] = jax_timer(rig, buffers, call)
+            elif call:
+                timers[name] = checked_timer(rig, buffers, name, call, PEER_SLACK)
+        except Exception as error:  # A peer may refuse a shape in any way that it likes.
+            refusals[name] = f"{type(error).__name__}: {str(error)[:100]}"
+    times = {name: round(1e6 * seconds, 2) for name, seconds in race(timers).items()}
+    return {"microseconds": times, "refusals": refusals}
+
+
+def cells_of(case, kernel, times):
+    ours, of_peers = times["ours"], {n: t for n, t in times.items() if n not in ("ours", "ceiling")}
+    best = min(of_peers, key=of_peers.get)
+    return {
+        "Case": str(case),
+        "Kernel": kernel,
+        "Ceiling µs": times["ceiling"],
+        "Ours µs": ours,
+        "Efficiency": times["ceiling"] / ours,
+        "Best peer": best,
+        "Its time / ours": times[best] / ours,
+        "torch / ours": times["torch"] / ours,
+    }
+
+
+def kernel_of(case):
+    from numba_softmax._cuda import driver
+
+    return "" if case.options else case.plan(driver.gpu_of(0)).kernel
+
+
+@pytest.mark.parametrize("case", SOFTMAX + OTHER_OPERATIONS + FUSED, ids=str)
+def test_device_time(rig, race, publish, case):
+    raw = beside_peers(rig, race, case)
+    publish("device time", cells_of(case, kernel_of(case), raw["microseconds"]), rig.device, **raw)
+
+
+@pytest.mark.parametrize("case", SWEEP, ids=str)
+def test_lengths(rig, race, publish, case):
+    raw = beside_peers(rig, race, case, left_out=("CuPy", "JAX"))
+    cells = cells_of(case, kernel_of(case), raw["microseconds"])
+    publish("lengths", cells, rig.device, dtype=case.dtype, length=case.shape[-1], **raw)
+
+
+def test_the_ladder(rig, race, publish):
+    """Under `ncu`, this also gives each step's instructions, issue slots and occupancy."""
+    from numba_softmax import ladder
+    from numba_softmax.device import cuda
+
+    def step(name, x, out):
+        kernel, blocks, threads = ladder._launch(name, x.shape)
+        arrays = (cuda.as_cuda_array(each, sync=False) for each in (x, out))
+        kernel[blocks, threads, cuda.external_stream(rig.stream)](*arrays)
+        return out
+
+    buffers = Buffers(LADDER)
+    timers = {f"`{s}`": checked_timer(rig, buffers, s, partial(step, s)) for s in ladder.STEPS}
+    times = race(
+        timers | {"the tuned kernel": our_timer(rig, buffers), "ceiling": ceiling(rig, buffers)}
+    )
+    of_copy, first = times.pop("ceiling"), times["`thread_per_row`"]
+    for name, time in times.items():
+        cells = {"Step": name, "µs": 1e6 * time, "Efficiency": of_copy / time, "Gain": first / time}
+        publish("ladder", cells, rig.device)

@@ -1,60 +1,149 @@
-"""NumPy in and NumPy out, by the wall clock: the CPU path and the trip through a GPU."""
+"""NumPy in and NumPy out, by the clock: the CPU path and the trip through a GPU."""
 
-import platform
-import statistics
-import timeit
-from functools import partial
-from importlib.util import find_spec
+import time
+from functools import cache, partial
 
 import numpy as np
 import pytest
 import scipy.special
 
 import numba_softmax as ns
+from numba_softmax import testing
 from numba_softmax._support import threads
-from tests.targets import HAS_GPU, extra_memory
+from numba_softmax.bench._timers import by_the_clock
+from tests.targets import extra_memory
 
-from .cases import HOST
-from .report import record
+from . import cases
+from .machines import CPU, HAS_GPU, each_device, needs_gpu
 
-ROUNDS = 7
-
-
-def contenders(case, x):
-    ours = partial(getattr(ns, case.operation), x, case.axis)
-    calls = {device: partial(ours, device=device) for device in ("cpu", "cuda")[: 1 + HAS_GPU]}
-    if case.dtype != "float16":  # SciPy would add halves up as halves.
-        calls["SciPy"] = partial(getattr(scipy.special, case.operation), x, case.axis)
-    if find_spec("torch"):
-        import torch
-
-        torch.set_num_threads(threads.available())
-        theirs, tensor = getattr(torch, case.operation), torch.from_numpy(x)
-        calls["torch"] = partial(theirs, tensor, case.axis)
-        if HAS_GPU:
-            calls["round trip"] = lambda: theirs(tensor.cuda(), case.axis).cpu().numpy()
-    return calls
+torch = pytest.importorskip("torch")
+PAUSE_SECONDS = 0.05  # For the last library's threads to stop spinning.
 
 
-@pytest.mark.parametrize("case", HOST, ids=str)
-def test_host(benchmark, records, case):
+def calls_of(case, device):
+    """Return ours, once it has been checked, and PyTorch's and SciPy's."""
     x = (3 * np.random.default_rng(0).standard_normal(case.shape, np.float32)).astype(case.dtype)
-    calls, repeats, beyond = contenders(case, x), max(10**4 // x.size, 1), {}
-    expected = getattr(scipy.special, case.operation)(x.astype(np.float64), case.axis)
-    bounds = {"float16": (1e-3, 6e-8), "float32": (2e-5, 1e-30), "float64": (1e-12, 0)}[case.dtype]
-    for device in {"cpu", "cuda"} & set(calls):
-        result = calls[device]()
-        assert np.allclose(result, expected, *bounds)
-        beyond[device] = extra_memory(calls[device]) - result.nbytes
-    del expected, result
-    times = {name: [] for name in calls}
+    ours = partial(getattr(ns, case.operation), x, case.axis, device=device)
+    in_scipy = getattr(scipy.special, case.operation)
+    rtol, atol = {"float16": (1e-3, 6e-8), "float32": (2e-5, 1e-30)}.get(case.dtype, (1e-12, 0))
+    assert np.allclose(ours(), in_scipy(x.astype(np.float64), case.axis), rtol, atol)
+    torch.set_num_threads(threads.available())
+    theirs, tensor = getattr(torch, case.operation), torch.from_numpy(x)
+    if device == "cuda":
+        return {"ours": ours, "torch": lambda: theirs(tensor.cuda(), case.axis).cpu().numpy()}
+    return {
+        "ours": ours,
+        "torch": partial(theirs, tensor, case.axis),
+        "SciPy": partial(in_scipy, x, case.axis),
+    }
 
-    def time_everyone():
-        for name, call in calls.items():
-            times[name].append(timeit.timeit(call, number=repeats) / repeats)
 
-    benchmark.group = case.group
-    benchmark.pedantic(calls["cpu"], setup=time_everyone, rounds=ROUNDS)
-    medians = {name: statistics.median(each) for name, each in times.items()}
-    device = f"{threads.available()} threads of an {platform.machine()} CPU"
-    records.append({**record(case, device, "", medians), "bytes beyond": max(beyond.values())})
+def after_a_pause(timer):
+    return lambda: time.sleep(PAUSE_SECONDS) or timer()
+
+
+@pytest.mark.parametrize("case", cases.CPU, ids=str)
+def test_small_arrays(race, publish, case):
+    calls = calls_of(case, "cpu")
+    timers = {name: by_the_clock(call) for name, call in calls.items()}
+    timers |= {f"{name}, once": by_the_clock(calls[name], calls=1) for name in ("ours", "torch")}
+    times = race({name: after_a_pause(timer) for name, timer in timers.items()})
+    cells = {
+        "Case": str(case),
+        "Ours µs": 1e6 * times["ours"],
+        "Ours / PyTorch": times["ours"] / times["torch"],
+        "The same after a pause": times["ours, once"] / times["torch, once"],
+        "Ours / SciPy": times["ours"] / times["SciPy"],
+    }
+    publish("small host arrays", cells, CPU)
+
+
+@pytest.mark.parametrize("case", cases.HOST[:8], ids=str)
+def test_large_arrays(race, publish, case):
+    calls = calls_of(case, "cpu")
+    if case.dtype == "float16":  # SciPy would add halves up as halves.
+        del calls["SciPy"]
+    times = race({name: by_the_clock(call) for name, call in calls.items()})
+    cells = {
+        "Case": str(case),
+        "Ours ms": 1e3 * times["ours"],
+        "SciPy / ours": times["SciPy"] / times["ours"] if "SciPy" in times else None,
+        "PyTorch / ours": times["torch"] / times["ours"],
+        "KiB beyond the result": round(
+            (extra_memory(calls["ours"]) - calls["ours"]().nbytes) / 1024
+        ),
+    }
+    publish("large host arrays", cells, CPU)
+
+
+@needs_gpu
+@pytest.mark.parametrize("case", cases.HOST, ids=str)
+def test_through_the_gpu(race, publish, case):
+    ours, theirs = race({n: by_the_clock(c) for n, c in calls_of(case, "cuda").items()}).values()
+    cells = {"Case": str(case), "Ours ms": 1e3 * ours, "PyTorch's round trip / ours": theirs / ours}
+    publish("through the GPU", cells, f"{torch.cuda.get_device_name()} and {CPU}")
+
+
+JOBS = {
+    "softmax": lambda x, y: partial(ns.softmax, x),
+    "on axis 0": lambda x, y: partial(ns.softmax, x, 0),
+    "float64": lambda x, y: partial(ns.softmax, x[::2].astype(np.float64)),
+    "logsumexp": lambda x, y: partial(ns.logsumexp, x),
+    "cross entropy": lambda x, y: partial(ns.cross_entropy, x, np.arange(len(x))),
+    "KL": lambda x, y: partial(ns.kl_divergence, x, y),
+    "JS": lambda x, y: partial(ns.js_divergence, x, y),
+    "top-p": lambda x, y: partial(ns.sample, x, 0.5, top_p=0.9),
+    "a draw": lambda x, y: partial(ns.sample, x, 0.5),
+    "the top 8": lambda x, y: partial(ns.softmax_top_k, x, 8),
+}
+
+
+@cache
+def two_arrays():
+    return 3 * np.random.default_rng(0).standard_normal((2, 2048, 32768), np.float32)
+
+
+@needs_gpu
+@pytest.mark.parametrize("job", JOBS)
+def test_the_default_device(race, publish, job):
+    sizes, devices = (16, 64, 256), (None, "cpu", "cuda")
+    calls = {size: JOBS[job](*two_arrays()[:, : 8 * size]) for size in sizes}
+    timers = {
+        f"{size} {device}": by_the_clock(partial(calls[size], device=device), calls=1)
+        for size in sizes
+        for device in devices
+    }
+    times = race(timers, rounds=5)
+    cells = {"Work": f"{job}, {threads.available()} threads"}
+    for size in sizes:
+        default, cpu, gpu = (1e3 * times[f"{size} {device}"] for device in devices)
+        cells[f"{size} MiB"] = f"{cpu:.1f}, {gpu:.1f}; {default / min(cpu, gpu):.2f}"
+    publish("default device", cells, f"{torch.cuda.get_device_name()} and {CPU}")
+
+
+@each_device
+@pytest.mark.parametrize("axis", [-1, 0, None])
+def test_ten_times_the_rows(race, publish, device, axis):
+    small = np.random.default_rng(0).standard_normal((16384, 4096), np.float32)
+    arrays = {"one": small, "ten": np.tile(small, (10, 1))}
+    calls = {name: partial(ns.softmax, x, axis, device=device) for name, x in arrays.items()}
+    beyond = [(extra_memory(calls[name]) - x.nbytes) >> 10 for name, x in arrays.items()]
+    one, ten = race({n: by_the_clock(call, calls=1) for n, call in calls.items()}, 5).values()
+    cells = {"Call": f"{device}, axis {axis}", "ms": 1e3 * one, "ms at ten times": 1e3 * ten}
+    cells |= {"Ratio": ten / one, "KiB beyond the result": beyond[0], "At ten times": beyond[1]}
+    publish("scaling", cells, torch.cuda.get_device_name() if HAS_GPU and device == "cuda" else CPU)
+
+
+def test_going_round_many_layouts(race, publish):
+    """Each array has ten elements and strides of its own, so that all take the same work."""
+    memory = np.zeros(10 * 2**15, np.float32)
+    arrays = [(memory[::step][:10],) for step in range(2, 2**15)]
+    testing.assert_close(ns.softmax(*arrays[-1]), np.full(10, 0.1))
+
+    def second_time_round(count):
+        timer = by_the_clock(partial(ns.softmax, device="cpu"), arrays[:count], calls=count)
+        return lambda: timer() and timer()
+
+    times = race({str(count): second_time_round(count) for count in (1000, 8000, 10000, 32000)}, 3)
+    for count, seconds in times.items():
+        publish("layouts", {"Layouts": count, "Time / 1000's": seconds / times["1000"]}, CPU)

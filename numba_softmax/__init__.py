@@ -3,14 +3,17 @@
 from ._api.backward import log_softmax_backward, softmax_backward
 from ._api.divergences import js_divergence, kl_divergence
 from ._api.entropy import entropy, log_prob
-from ._api.explain import explain, has_gpu
+from ._api.explain import GPUS, explain, has_gpu
 from ._api.loss import cross_entropy
 from ._api.sample import sample, softmax_top_k
 from ._api.segments import segment_log_softmax, segment_logsumexp, segment_softmax
 from ._api.softmax import log_softmax, logsumexp, softmax
 from ._problem.request import KERNELS
 
+__version__ = "0.2.0"
+
 __all__ = [
+    "GPUS",
     "KERNELS",
     "cross_entropy",
     "entropy",

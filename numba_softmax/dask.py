@@ -37,7 +37,10 @@ def softmax(
     temperature: float | None = None,
     dtype: DTypeLike | None = None,
 ) -> da.Array:
-    """Return `numba_softmax.softmax` of a Dask array, in the same chunks."""
+    """Return `numba_softmax.softmax` of a Dask array, in the same chunks.
+
+    >>> y = nd.softmax(da.zeros((4, 100), chunks=(2, 50))).compute()
+    """
     return _call("softmax", x, axis, temperature, dtype)
 
 
@@ -48,7 +51,10 @@ def log_softmax(
     temperature: float | None = None,
     dtype: DTypeLike | None = None,
 ) -> da.Array:
-    """Return `numba_softmax.log_softmax` of a Dask array, in the same chunks."""
+    """Return `numba_softmax.log_softmax` of a Dask array, in the same chunks.
+
+    >>> y = nd.log_softmax(da.zeros((4, 100), chunks=(2, 50))).compute()
+    """
     return _call("log_softmax", x, axis, temperature, dtype)
 
 
@@ -60,7 +66,10 @@ def logsumexp(
     temperature: float | None = None,
     dtype: DTypeLike | None = None,
 ) -> da.Array:
-    """Return `numba_softmax.logsumexp` of a Dask array, in one pass over it."""
+    """Return `numba_softmax.logsumexp` of a Dask array, in one pass over it.
+
+    >>> y = nd.logsumexp(da.zeros((4, 100), chunks=(2, 50))).compute()
+    """
     return _call("logsumexp", x, axis, temperature, dtype, keepdims=keepdims)
 
 

@@ -38,12 +38,27 @@ def target(request):
     return request.param
 
 
+def is_for_this_process(item):
+    """What needs the simulator is not skipped: `test_simulator.py` runs it in another process."""
+    if item.get_closest_marker("simulator"):
+        return SIMULATED
+    return bool(KERNEL_TARGETS) or not item.get_closest_marker("kernels")
+
+
+def pytest_terminal_summary(terminalreporter):
+    skips = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skips)
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count} skipped: {reason}")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Each case runs on a few targets in the quick tier, and on the others in the exhaustive one.
 
     The targets take turns, so that every test with some cases reaches all of them.
     """
+    items[:] = filter(is_for_this_process, items)
     cases_so_far = Counter()
     for item in items:
         target = item.callspec.params.get("target") if hasattr(item, "callspec") else None

@@ -1,17 +1,15 @@
 """Plans for GPUs that need not be here."""
 
 from numba_softmax._operations.fused import FusedOperation
-from numba_softmax._plan import Gpu, plan_for
+from numba_softmax._plan import plan_for
+from numba_softmax._plan.gpus import GPUS
 from numba_softmax._problem.layout import dense_spec
 from numba_softmax._problem.options import split
 from numba_softmax._problem.request import make_request
 from numba_softmax._problem.shapes import layout_for, operand_specs
 
-TURING = Gpu("T4", (7, 5), sm_count=40, shared_bytes=64 * 1024, max_cluster_size=1)
-AMPERE = Gpu("A100", (8, 0), sm_count=108, shared_bytes=163 * 1024, max_cluster_size=1)
-HOPPER = Gpu("H100", (9, 0), sm_count=132, shared_bytes=227 * 1024, max_cluster_size=16)
-BLACKWELL = Gpu("B200", (10, 0), sm_count=148, shared_bytes=227 * 1024, max_cluster_size=16)
-DESKTOP = Gpu("RTX 5090", (12, 0), sm_count=170, shared_bytes=99 * 1024, max_cluster_size=8)
+TURING, AMPERE, HOPPER = GPUS["T4"], GPUS["A100"], GPUS["H100"]
+BLACKWELL, DESKTOP = GPUS["B200"], GPUS["RTX 5090"]
 
 
 def layout(

@@ -74,6 +74,11 @@ def test_a_forced_kernel_in_the_simulator():
         (["--shape", "4,-1"], "expected sizes such as"),
         (["--shape", "4", "--axis", "3"], "axis 3 is out of bounds"),
         (["--shape", "4", "-o", "nowhere/y.npy"], "nowhere/y.npy"),
+        (["--shape", "4", "-o", "folder/"], "Is a directory"),
+        (["--gpu", "H900"], "invalid choice"),
+        (["--gpu", "T4", "-o", "y.npy"], "--gpu runs nothing"),
+        (["--tune", "--device", "cpu"], "--tune times a GPU's plans"),
+        (["--shape", "2,2", "--compare", "--axis", "0"], "--compare times the last axis"),
         (["--kernel", "fast"], "invalid choice"),
         (["--kernel", "warp", "--device", "cpu"], "device cannot be"),
     ],
@@ -94,7 +99,7 @@ def test_bad_input_gets_one_line(capsys, tmp_path, monkeypatch, arguments, messa
 def test_the_check_goes_through_all_of_an_array_in_pieces(monkeypatch, shape, axis):
     monkeypatch.setattr(accuracy, "PIECE_ELEMENTS", 2000)
     x = logits(shape)
-    y = exact("softmax", x, axis=axis)[0].astype(np.float32)
+    y = exact("softmax", x, axis=axis).astype(np.float32)
     assert accuracy.worst_error(x, y, axis)[0] < 1e-7
     y.flat[-1] *= 1.01
     assert accuracy.worst_error(x, y, axis)[0] == pytest.approx(0.01, rel=1e-3)
@@ -136,3 +141,21 @@ def test_a_write_that_fails_part_way_leaves_the_file_as_it_was(tmp_path):
     assert process.stderr == f"numba-softmax: cannot write {path}: File too large\n"
     np.testing.assert_array_equal(np.load(path), x)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_plan_for_a_named_gpu_takes_no_memory(capsys):
+    status, printed, _ = run(capsys, "--shape", "99999999,50257", "--gpu", "H100")
+    assert (status, printed.splitlines()[2].split()[1]) == (0, "cluster:")
+
+
+@pytest.mark.exhaustive
+def test_compare(capsys):
+    status, printed, _ = run(capsys, "--shape", "64,1000", "--compare", "--device", "cpu")
+    assert status == 0
+    assert {"numba_softmax", "SciPy"} <= {line.partition(" ")[0] for line in printed.splitlines()}
+
+
+@pytest.mark.exhaustive
+def test_tune_in_the_simulator():
+    command = [sys.executable, "-m", "numba_softmax", "--shape", "1,8", "--tune"]
+    assert "(the default)" in subprocess.check_output(command, env=SIMULATOR, text=True)

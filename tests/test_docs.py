@@ -1,8 +1,13 @@
 """The examples of the README and the manual run, and their links and signatures are true."""
 
+import doctest
 import importlib
 import inspect
+import os
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +56,11 @@ CHECKS = {"README.md": check_readme, "host.md": check_host}
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if EXAMPLES[page] and page.name != "recipes.md"],
+    [
+        page
+        for page in PAGES
+        if EXAMPLES[page] and page.name not in ("recipes.md", "your_project.md")
+    ],
     ids=lambda page: page.name,
 )
 def test_examples_give_right_results(page, request, capsys):
@@ -66,6 +75,24 @@ def test_examples_give_right_results(page, request, capsys):
         CHECKS[page.name](made, capsys.readouterr().out)
     else:
         assert EXAMPLES[page][-1].splitlines()[-1].startswith("assert ")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("number", [0, 1])
+def test_the_downstream_projects_commands(number, tmp_path):
+    page = ROOT / "docs" / "your_project.md"
+    for example in EXAMPLES[page]:
+        (tmp_path / example.split()[1]).write_text(example)
+    command = re.findall(r"```sh\n(.*)\n```", page.read_text())[number]
+    command = command.replace(
+        "pytest", f"PYTHONPATH={shlex.quote(str(ROOT))} {shlex.quote(sys.executable)} -m pytest"
+    )
+    environment = {name: value for name, value in os.environ.items() if "PYTEST" not in name}
+    process = subprocess.run(
+        command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert process.returncode == 0, process.stdout
+    assert ("2 passed", "test_softmax[(4096, 128)]")[number] in process.stdout
 
 
 @each_page
@@ -96,7 +123,7 @@ def test_signatures(prefix, name):
     calls = re.findall(rf"^{prefix}\.(\w+)\(([^)]*)\)", text, re.MULTILINE)
     assert len(calls) >= 3
     for function, arguments in calls:
-        documented = eval(f"(lambda {arguments}: 0)")
+        documented = eval(f"(lambda {arguments}: 0)", {prefix: module})
         assert parameters(documented) == parameters(getattr(module, function))
 
 
@@ -104,3 +131,31 @@ def parameters(function):
     listed = inspect.signature(function).parameters.values()
     positional = [each.name for each in listed if each.kind != each.KEYWORD_ONLY]
     return positional, {each.name: each.default for each in listed}
+
+
+PUBLIC = {
+    "": {"ns": "numba_softmax"},
+    ".torch": {"torch": "torch", "nt": "numba_softmax.torch"},
+    ".jax": {"jax": "jax", "nj": "numba_softmax.jax"},
+    ".dask": {"da": "dask.array", "nd": "numba_softmax.dask"},
+    ".special": {"special": "numba_softmax.special"},
+    ".bench": {"bench": "numba_softmax.bench"},
+    ".testing": {},
+    ".ladder": {"": "numba_cuda"},
+    ".device": {"": "numba_cuda"},
+}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("suffix", PUBLIC)
+def test_each_public_function_has_an_example_that_runs(suffix):
+    names = {"np": "numpy", "ns": "numba_softmax"} | PUBLIC[suffix]
+    variables = {name: pytest.importorskip(module) for name, module in names.items()}
+    module = importlib.import_module(f"numba_softmax{suffix}")
+    functions = [each for name in module.__all__ if callable(each := getattr(module, name))]
+    assert [each for each in functions if not re.search(">>> |::\n", each.__doc__)] == []
+    runner = doctest.DocTestRunner()
+    for each in (*functions, type(variables["ns"].explain([0.0]))):
+        for example in doctest.DocTestFinder().find(each, module=False, globs=variables):
+            runner.run(example)
+    assert not runner.failures

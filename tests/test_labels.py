@@ -50,6 +50,13 @@ def test_labels_that_agree_and_operands_with_none():
     assert_right(ns.cross_entropy(UTILITIES, targets), "cross_entropy", x, np.arange(2))
 
 
+def test_equal_labels_in_indexes_of_other_types_and_a_batch_of_one():
+    x = pd.Series([0.0, 0.0])
+    assert ns.softmax(x, bias=x.set_axis(pd.Index([0, 1], dtype="Int64"))).tolist() == [0.5, 0.5]
+    x = xr.DataArray([[0.0, 0.0]], dims=["day", "mode"])
+    assert ns.softmax(x, bias=x.rename(day="one")).tolist() == [[0.5, 0.5]]
+
+
 def test_a_result_with_no_axes_is_a_number_to_pandas_and_to_round():
     frame = pd.DataFrame({"trip": [0, 0, 1], "utility": [0.0, 0.0, 2.0]})
     totals = frame.groupby("trip").utility.agg(ns.logsumexp)

@@ -7,7 +7,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from .kernels.test_sampling import kept_by_sorting
 from .reference import assert_right, exact
 
 PAGE = Path(__file__).parent.parent / "docs" / "recipes.md"
@@ -47,7 +46,7 @@ def test_sampling():
     made = follow("Sampling")
     warm, cold = made["logits"][:, -1]
     tokens, log_probs = made["next_tokens"], made["their_log_probs"]
-    kept = kept_by_sorting(warm, top_k=50, top_p=0.9, min_p=0.05, temperature=0.8)
+    kept = exact("softmax", warm, top_k=50, top_p=0.9, min_p=0.05, temperature=0.8) > 0
     assert_right(log_probs[0], "log_prob", warm, tokens[0], temperature=0.8, where=kept)
     assert (tokens[1], log_probs[1]) == (cold.argmax(), 0)
 
@@ -61,7 +60,7 @@ def test_routing():
 
 def test_log_probabilities():
     made = follow("Token")
-    expected = exact("log_softmax", made["logits"][1, 2])[0][made["tokens"][1, 3]]
+    expected = exact("log_softmax", made["logits"][1, 2])[made["tokens"][1, 3]]
     assert made["log_probabilities"][1, 2] == pytest.approx(float(expected), rel=2e-5)
 
 
@@ -113,7 +112,7 @@ def test_log_probabilities_of_bfloat16_logits():
     made = follow("Token")
     made["logits"] = made["logits"].astype(ml_dtypes.bfloat16)
     exec(re.findall(r"^log_probabilities = .*", PAGE.read_text(), re.MULTILINE)[0], made)
-    expected = exact("log_softmax", made["logits"][1, 2])[0][made["tokens"][1, 3]]
+    expected = exact("log_softmax", made["logits"][1, 2])[made["tokens"][1, 3]]
     assert made["log_probabilities"][1, 2] == pytest.approx(float(expected), rel=2e-5)
 
 

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import numba_softmax as ns
 
-from .kernels.test_sampling import kept_by_sorting
 from .reference import exact, logits
 from .targets import needs_gpu
 
@@ -21,8 +20,8 @@ def test_the_draws_follow_the_filtered_distribution():
     row, filters = logits(600, ml_dtypes.bfloat16) / 3, {"top_k": 300, "top_p": 0.9}
     uniform = np.random.default_rng(0).random(40_000)
     draws = ns.sample(np.broadcast_to(row, (len(uniform), 600)), uniform, **filters)
-    counts, kept = np.bincount(draws, minlength=600), kept_by_sorting(row, **filters)
-    expected = len(uniform) * exact("softmax", row, where=kept)[0].astype(float)
+    counts, kept = np.bincount(draws, minlength=600), exact("softmax", row, **filters) > 0
+    expected = len(uniform) * exact("softmax", row, where=kept).astype(float)
     assert not counts[~kept].any()
     assert scipy.stats.chisquare(counts[kept], expected[kept]).pvalue > 0.01
 
@@ -37,7 +36,7 @@ def test_the_draws_follow_the_filtered_distribution():
 def test_top_k_keeps_what_a_sort_keeps_on_any_values(values, places, top_k):
     x = np.float32(values).take(places, mode="wrap")
     is_kept = ns.log_softmax(x, top_k=top_k) > -np.inf
-    np.testing.assert_array_equal(is_kept, kept_by_sorting(x, top_k=top_k))
+    np.testing.assert_array_equal(is_kept, exact("log_softmax", x, top_k=top_k) > -np.inf)
 
 
 @pytest.mark.exhaustive

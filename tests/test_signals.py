@@ -109,6 +109,18 @@ except TimeoutError:
     run(script, "rows", NUMBA_SOFTMAX_CACHE_DIR=str(tmp_path))
 
 
+def test_what_the_system_does_for_a_signal_is_left_as_it_was():
+    script = """
+import faulthandler, tempfile
+signal.signal(signal.SIGTERM, lambda *_: None)
+faulthandler.register(signal.SIGTERM, file := tempfile.TemporaryFile(), chain=True)
+call(None)
+signal.raise_signal(signal.SIGTERM)
+assert file.tell()
+"""
+    run(script, "rows")
+
+
 def test_each_chunk_is_taken_once():
     done = []
     parallel_for(done.append, 20_000, 8)

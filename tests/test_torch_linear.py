@@ -19,6 +19,7 @@ CLASSES = 37
 def tiny_chunks(monkeypatch):
     monkeypatch.setattr(table, "MIN_LINEAR_CHUNK_TOKENS", 1)
     monkeypatch.setattr(table, "MAX_LINEAR_CHUNK_TOKENS", 4)
+    monkeypatch.setattr(table, "WIDENED_CLASSES", 16)
 
 
 def layer(dtype=torch.float64):
@@ -90,6 +91,8 @@ def test_half_gradients_are_as_accurate_as_those_from_all_the_logits(dtype):
 def test_the_logits_are_as_precise_as_the_result():
     x, weight = torch.ones(1, 2).bfloat16(), torch.tensor([[16, 0.0625], [16, -0.03125]]).bfloat16()
     assert nt.linear_log_prob(x, weight, torch.tensor([0])).item() == pytest.approx(-0.6474, 1e-4)
+    in_halves = nt.linear_log_prob(x, weight, torch.tensor([0]), dtype=x.dtype)
+    assert in_halves.item() == pytest.approx(-0.6931, 2**-7)
 
 
 @pytest.mark.exhaustive

@@ -2,7 +2,7 @@
 
 from numpy.typing import DTypeLike
 
-from .._problem.request import Axis
+from .._problem.request import Axis, KernelArgument
 from .._problem.scalars import number
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
@@ -16,13 +16,16 @@ def softmax_backward(
     scale: float | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
     """Return `scale * y * (dy - sum(dy * y))`: the gradient of `y = softmax(scale * x)` in `x`.
 
     `dy` and `y` have one shape and are on one device. Other arguments are `softmax`'s.
+
+    >>> ns.softmax_backward([1.0, 0.0], y=[0.5, 0.5]).tolist()
+    [0.25, -0.25]
     """
     options = {} if scale is None else {"scale": number("scale", scale)}
     return call(
@@ -45,13 +48,16 @@ def log_softmax_backward(
     scale: float | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
     """Return `scale * (dy - exp(y) * sum(dy))`: the gradient of `log_softmax(scale * x)` in `x`.
 
     `dy` and `y` have one shape and are on one device. Other arguments are `softmax`'s.
+
+    >>> ns.log_softmax_backward([1.0, 0.0], y=np.log([0.5, 0.5])).round(3).tolist()
+    [0.5, -0.5]
     """
     options = {} if scale is None else {"scale": number("scale", scale)}
     return call(

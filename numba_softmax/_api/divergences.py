@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from .._operations.divergences import NORMALISERS
 from .._problem.option_values import logit_options, mixture_options
 from .._problem.options import Options
-from .._problem.request import Axis, asked_for
+from .._problem.request import Axis, KernelArgument, asked_for
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
 
@@ -22,7 +22,7 @@ def kl_divergence(
     where: Array | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
@@ -31,6 +31,9 @@ def kl_divergence(
     `x` and `y` are logits of one shape, and may differ in type. `temperature` and `where` apply to
     both. The result is never negative, exactly 0 for equal logits, and `inf` where `y` is `-inf`
     and `x` is not. For 16-bit floats it is float32 by default. Other arguments are `softmax`'s.
+
+    >>> print(ns.kl_divergence([0.0, -np.inf], [0.0, 0.0]).round(3))
+    0.693
     """
     options = _options(y, where, temperature)
     return call(
@@ -55,7 +58,7 @@ def js_divergence(
     where: Array | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
@@ -63,6 +66,9 @@ def js_divergence(
 
     `beta` is strictly between 0 and 1. It reads `x` and `y` twice, and is always finite where both
     softmaxes exist. The rest is as in `kl_divergence`.
+
+    >>> print(ns.js_divergence([0.0, -np.inf], [-np.inf, 0.0]).round(3))
+    0.693
     """
     shares = mixture_options(beta)
     options = _options(y, where, temperature)

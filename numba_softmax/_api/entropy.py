@@ -5,7 +5,7 @@ from functools import partial
 from numpy.typing import DTypeLike
 
 from .._problem.option_values import check_one_axis, logit_options, target_options
-from .._problem.request import Axis, asked_for
+from .._problem.request import Axis, KernelArgument, asked_for
 from .._problem.scalars import flag
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
@@ -21,7 +21,7 @@ def entropy(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
@@ -30,6 +30,9 @@ def entropy(
     A row with a logit of NaN or +inf gives NaN. So does one that is all -inf, except with `where`
     or a masked array, where it gives 0. The result for a 16-bit float is float32 by default.
     Arguments are `softmax`'s.
+
+    >>> print(ns.entropy([0.0, 0.0]).round(3))
+    0.693
     """
     options = logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
@@ -52,7 +55,7 @@ def log_prob(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
@@ -68,6 +71,9 @@ def log_prob(
             same read unless the call is `batch_invariant`. `out` takes the first.
 
     The result for a 16-bit float is float32 by default. Other arguments are `softmax`'s.
+
+    >>> ns.log_prob(np.zeros((2, 4)), [3, 0]).round(3).tolist()
+    [-1.386, -1.386]
     """
     options = logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant

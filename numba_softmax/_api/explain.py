@@ -1,24 +1,54 @@
 """Showing how a call would run."""
 
-from .._arrays.adapters import gpu_library
+import inspect
+from collections.abc import Callable
+from typing import Any
+
 from .._cuda import presence
-from .._plan import Plan
-from .._problem.request import Axis, make_request
-from .._runtime import device as on_device
-from .._runtime import host as on_host
+from .._inspect.plan import ExplainedPlan
+from .._plan import gpus
+from .._problem.request import Axis, KernelArgument
+from .._runtime.questions import Question
 from .._support.dtypes import Array
+from .softmax import softmax
+
+GPUS = tuple(gpus.GPUS)
 
 
 def explain(
-    x: Array, axis: Axis = -1, *, kernel: str | None = None, device: str | None = None
-) -> Plan:
-    """Return the plan that `softmax` would follow, without compiling or running anything.
+    x: Array,
+    axis: Axis = -1,
+    *,
+    kernel: KernelArgument = None,
+    device: str | None = None,
+    gpu: str | None = None,
+    function: Callable[..., Any] = softmax,
+    **arguments: object,
+) -> ExplainedPlan:
+    """Return the plan that a call would follow. Nothing is read, compiled or run.
 
-    Its `kernel` is one of `KERNELS`, or "cpu", and its `repr` says why.
+    Args:
+        x: The function's first argument. `np.empty` will do.
+        gpu: One of `GPUS`, to plan as if `x` were on it, on any machine.
+        function: One of this module's functions that compute.
+        axis, kernel, device, arguments: The function's other arguments, by name.
+
+    >>> x, targets = np.empty((4096, 151936), np.float16), np.empty(4096, np.int64)
+    >>> ns.explain(x, gpu="A100", function=ns.cross_entropy, targets=targets).kernel
+    'online'
     """
-    request = make_request("softmax", axis, kernel=kernel, device=device)
-    library = gpu_library(x)
-    return on_device.explain(request, library, x) if library else on_host.explain(request, x)
+    check_function(function)
+    question = Question(kernel, None if gpu is None else gpus.gpu_named(gpu))
+    function(x, axis=axis, kernel=question, device=device, **arguments)
+    return ExplainedPlan(question.answered)
+
+
+def check_function(function: Any) -> None:
+    is_ours = inspect.isfunction(function) and function.__module__.startswith(f"{__package__}.")
+    if not is_ours or function in (explain, has_gpu):
+        raise TypeError(
+            f"function must be one of numba_softmax's own, such as log_softmax; got {function!r}"
+        )
 
 
 def has_gpu() -> bool:

@@ -13,6 +13,7 @@ from .._problem.option_values import (
     loss_options,
     target_options,
 )
+from .._problem.request import KernelArgument
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
 
@@ -33,7 +34,7 @@ def cross_entropy(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
@@ -53,6 +54,9 @@ def cross_entropy(
             `targets` is left out. A hidden index in `targets` has an infinite loss.
 
     Other arguments are `softmax`'s.
+
+    >>> print(ns.cross_entropy(np.zeros((2, 4)), [3, -100]).round(3))
+    1.386
     """
     options = logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant

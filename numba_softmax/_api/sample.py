@@ -11,6 +11,7 @@ from .._problem.option_values import (
     logit_options,
     top_k_options,
 )
+from .._problem.request import KernelArgument
 from .._problem.scalars import flag
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
@@ -32,7 +33,7 @@ def sample(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
@@ -52,6 +53,9 @@ def sample(
         out: Where to write the indices.
 
     Other arguments are `softmax`'s.
+
+    >>> ns.sample(np.zeros((2, 4)), uniform=[0.1, 0.6]).tolist()
+    [0, 2]
     """
     check_one_axis(axis)
     options = logit_options(
@@ -88,7 +92,7 @@ def softmax_top_k(
     sinks: Array | float | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> tuple[Array, Array]:
@@ -106,6 +110,10 @@ def softmax_top_k(
         out: Where to write the values.
 
     Other arguments are `softmax`'s.
+
+    >>> weights, experts = ns.softmax_top_k([1.0, 5.0, 0.0, 5.0], 2, renormalize=True)
+    >>> weights.tolist(), experts.tolist()
+    ([0.5, 0.5], [1, 3])
     """
     check_one_axis(axis)
     options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)

@@ -3,6 +3,7 @@
 from numpy.typing import DTypeLike
 
 from .._problem.option_values import check_one_axis, logit_options, offset_options
+from .._problem.request import KernelArgument
 from .._runtime.dispatch import call
 from .._support.dtypes import Array
 
@@ -15,7 +16,7 @@ def segment_softmax(
     temperature: Array | float | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
@@ -29,7 +30,10 @@ def segment_softmax(
         axis: One axis.
         temperature: As in `softmax`. Along `axis`, an array has one value, or one for each group.
 
-    Other arguments are `softmax`'s, but there is only one kernel, so `kernel` must be None.
+    Other arguments are `softmax`'s, but there is only one kernel, so `kernel` cannot be a name.
+
+    >>> ns.segment_softmax([0.0, 0.0, 7.0], offsets=[0, 2, 3]).tolist()
+    [0.5, 0.5, 1.0]
     """
     return _in_groups("softmax", x, offsets, axis, temperature, dtype, out, kernel, device, stream)
 
@@ -42,11 +46,15 @@ def segment_log_softmax(
     temperature: Array | float | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
-    """Return the log-softmax of each group. Arguments are `segment_softmax`'s."""
+    """Return the log-softmax of each group. Arguments are `segment_softmax`'s.
+
+    >>> ns.segment_log_softmax([0.0, 0.0], offsets=[0, 2]).round(3).tolist()
+    [-0.693, -0.693]
+    """
     return _in_groups(
         "log_softmax", x, offsets, axis, temperature, dtype, out, kernel, device, stream
     )
@@ -60,13 +68,16 @@ def segment_logsumexp(
     temperature: Array | float | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
     """Return the logsumexp of each group, along `axis`. That of an empty one is -inf.
 
     Arguments are `segment_softmax`'s.
+
+    >>> ns.segment_logsumexp([7.0], offsets=[0, 0, 1]).tolist()
+    [-inf, 7.0]
     """
     return _in_groups(
         "logsumexp", x, offsets, axis, temperature, dtype, out, kernel, device, stream
@@ -81,7 +92,7 @@ def _in_groups(
     temperature: Array | float | None,
     dtype: DTypeLike | None,
     out: Array | None,
-    kernel: str | None,
+    kernel: KernelArgument,
     device: str | None,
     stream: object,
 ) -> Array:

@@ -4,7 +4,7 @@ from numpy.typing import DTypeLike
 
 from .._problem.option_values import blend_options, filter_options, logit_options, operand
 from .._problem.options import Options
-from .._problem.request import Axis
+from .._problem.request import Axis, KernelArgument
 from .._runtime.dispatch import call, call_plain
 from .._support.dtypes import Array
 
@@ -28,7 +28,7 @@ def softmax(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
@@ -57,12 +57,15 @@ def softmax(
         batch_invariant: For the last axis: give a row the same bits in any batch, at any address.
         dtype: The result's float type. By default `x`'s, or float64 for integers and booleans.
         out: Where to write the result, which may be `x` itself. It is returned.
-        kernel: One of `KERNELS`, to use that kernel or get a ValueError.
+        kernel: One of `KERNELS`, or a plan from `explain`, to use that or get a ValueError.
         device: "cuda" or "cpu", for an array on the host. None lets the library choose.
         stream: A CUDA stream or its handle. By default the current one of `x`'s library.
 
     Returns:
         An array of `x`'s shape, from `x`'s library and on its device.
+
+    >>> ns.softmax([[0.0, 0.0], [0.0, 9.0]], causal=True)[0].tolist()
+    [1.0, 0.0]
     """
     blends = type(alpha) is not float or type(beta) is not float or alpha != 1.0 or beta
     if (  # On a small array, the general way would add a tenth to the time.
@@ -102,11 +105,15 @@ def log_softmax(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
-    """Return `z - logsumexp(z)` along `axis`, accurate near 0 too. Arguments are `softmax`'s."""
+    """Return `z - logsumexp(z)` along `axis`, accurate near 0 too. Arguments are `softmax`'s.
+
+    >>> ns.log_softmax([0.0, 0.0]).round(3).tolist()
+    [-0.693, -0.693]
+    """
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
@@ -135,7 +142,7 @@ def logsumexp(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     stream: object = None,
 ) -> Array:
@@ -144,6 +151,9 @@ def logsumexp(
     `b` broadcasts against `x`, and a zero in it hides. A negative sum gives NaN, unless
     `return_sign` asks for the pair of the logarithm of its size and its sign. With `keepdims` the
     reduced axes stay, with length 1. Other arguments are `softmax`'s.
+
+    >>> print(ns.logsumexp([1000.0, 1000.0]).round(3))
+    1000.693
     """
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant

@@ -100,6 +100,8 @@ def _library_of(array_class: type) -> Library | None:
 
 @cache
 def _adapter_name(array_class: type) -> str:
+    if array_class.__module__.startswith("numba.cuda.simulator."):
+        return "simulated"
     protocols = ("__dlpack__", "__cuda_array_interface__")
     is_array = any(hasattr(array_class, protocol) for protocol in protocols)
     packages = [base.__module__.partition(".")[0] for base in array_class.__mro__ if is_array]

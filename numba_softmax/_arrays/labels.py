@@ -65,15 +65,19 @@ def _places(name: str, rank: int, reduced: tuple[int, ...]) -> list[int]:
 
 
 def _check_pair(name: str, labels: Labels, other_name: str, other: Labels) -> None:
-    if labels.size != other.size:  # One is broadcast, or else the shapes are refused.
+    if (
+        labels.size != other.size or labels.size == 1
+    ):  # One is broadcast, or the shapes are refused.
         return
     if None not in (labels.dimension, other.dimension) and labels.dimension != other.dimension:
         difference = f"dimension {labels.dimension!r} where {other_name} has {other.dimension!r}"
     elif labels.values is None or other.values is None or labels.values.equals(other.values):
         return
-    else:
-        pairs = enumerate(zip(labels.values, other.values, strict=True))
-        first = next((i for i, (a, b) in pairs if repr(a) != repr(b)), 0)
+    else:  # Indexes of different types are unequal, even if their labels are the same.
+        pairs = enumerate(zip(labels.values.tolist(), other.values.tolist(), strict=True))
+        first = next((i for i, (a, b) in pairs if repr(a) != repr(b)), None)
+        if first is None:
+            return
         own, others = (reprlib.repr(list(each.values[first:][:7])) for each in (labels, other))
         start = f", from position {first}" if first else ""
         difference = f"labels {own} where {other_name} has {others}{start}"

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from .._support.bounds import absolute_floor, finfo, relative_bound
 
 PIECE_ELEMENTS = 2**20
 
@@ -14,10 +15,9 @@ PIECE_ELEMENTS = 2**20
 @np.errstate(all="ignore")
 def worst_error(x: NDArray[Any], y: NDArray[Any], axis: int) -> tuple[float, float]:
     """Return the largest relative error in `y`, and the most that we promise for its type."""
-    info = ml_dtypes.finfo(y.dtype)  # type: ignore[no-untyped-call]
-    allowed = {"float32": 2e-5, "float64": 1e-12}.get(y.dtype.name, float(info.eps))
+    allowed = relative_bound(y.dtype)
     # Below this an error counts in absolute terms: the floor, or the type's subnormal spacing.
-    tiny = max((1e-300 if y.dtype == np.float64 else 1e-30) / allowed, float(info.smallest_normal))
+    tiny = max(absolute_floor(y.dtype) / allowed, float(finfo(y.dtype).smallest_normal))
     x, y = (np.moveaxis(np.atleast_1d(each), axis, -1) for each in (x, y))
     errors = [_worst_in_rows(x[rows], y[rows], tiny) for rows in _runs_of_rows(x.shape)]
     return float(np.max(errors, initial=0)), allowed

@@ -3,21 +3,25 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._api.explain import explain
+from .. import bench
+from .._api.explain import GPUS, explain
 from .._api.softmax import softmax
 from .._cuda import presence
+from .._problem.layout import dense_spec
 from .._problem.request import KERNELS
 from .._support.dtypes import DTYPES, FLOATS
+from ..bench._timers import by_the_clock, take_turns
 from . import files
 from .accuracy import worst_error
-from .stopwatch import time_on_gpu, wall_time
 
 PROGRAM = "numba-softmax"
+SHAPE = (4, 128, 2048)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,6 +43,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--kernel", choices=KERNELS, help="use this kernel, on a GPU")
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: a GPU if there is one")
     parser.add_argument("-o", "--output", metavar="FILE.npy", help="save the result")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--compare", action="store_true", help="also time each installed library")
+    mode.add_argument("--tune", action="store_true", help="also time the other plans, on a GPU")
+    mode.add_argument(
+        "--gpu", choices=GPUS, metavar="NAME", help=f"only show the plan for: {', '.join(GPUS)}"
+    )
     try:
         return _report(parser.parse_args(argv))
     except (OSError, ValueError, TypeError, RuntimeError, MemoryError, OverflowError) as error:
@@ -47,16 +57,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report(options: argparse.Namespace) -> int:
-    is_random = options.file is None
-    x = (
-        _random(options.shape, options.dtype)
-        if is_random
-        else files.load(options.file, options.dtype)
-    )
+    if options.gpu:
+        return _report_plan(options)
+    if options.tune:
+        if options.device == "cpu" or options.kernel:
+            raise ValueError("--tune times a GPU's plans, so it takes no --kernel or --device cpu")
+        presence.require("--tune")
+    x = _input(options)
+    if options.compare and options.axis not in (-1, x.ndim - 1):
+        raise ValueError(f"--compare times the last axis, so --axis cannot be {options.axis}")
     has_gpu = presence.SIMULATED or (options.device is None and presence.obstacle() is None)
     run_on = {"kernel": options.kernel, "device": options.device or ("cuda" if has_gpu else None)}
-    plan = explain(x, options.axis, **run_on)
-    y = np.asarray(softmax(x, options.axis, dtype=options.dtype, **run_on))
+    plan = explain(x, options.axis, dtype=options.dtype, **run_on)
+    run: Any = partial(softmax, axis=options.axis, dtype=options.dtype, **run_on)
+    y = np.asarray(run(x))
     error, allowed = worst_error(x, y, options.axis)
     on_gpu = plan.kernel != "cpu" and not presence.SIMULATED
 
@@ -65,17 +79,58 @@ def _report(options: argparse.Namespace) -> int:
     reason = plan.reason if options.device or has_gpu else presence.obstacle()
     print(f"plan    {plan.kernel}: {reason}")
     print(f"error   {error:.2g} relative to float64, where {allowed:.2g} is allowed")
-    seconds = wall_time(lambda: softmax(x, options.axis, out=y, **run_on))
+    seconds = take_turns({0: by_the_clock(partial(run, x, out=y))})[0]
     print(f"time    {_rate(seconds, x, y)}" + (", from host memory and back" if on_gpu else ""))
+    resident = _uploaded(x) if (on_gpu or options.tune) and x.size else x
     if on_gpu and x.size:
-        seconds = time_on_gpu(lambda x, y: softmax(x, options.axis, out=y, **run_on), x, y)
-        print(f"on GPU  {_rate(seconds, x, y)}, repeated on arrays that stay there")
+        timings = bench.compare({"ours": run}, resident)
+        print(f"on GPU  {_rate(timings.seconds[timings.best], x, y)}, on arrays that stay there")
     if not error <= allowed:
         raise RuntimeError("the result is outside the promised accuracy; please report this")
+    if options.compare:
+        print(f"\n{bench.compare(bench.peers(resident) | {'numba_softmax': run}, resident)}")
+    if options.tune:
+        print(f"\n{bench.tune(resident, options.axis, dtype=options.dtype)}")
     if options.output is not None:
         files.save(options.output, y)
         print(f"saved   {options.output}")
     return 0
+
+
+def _report_plan(options: argparse.Namespace) -> int:
+    if options.output is not None:
+        raise ValueError("--gpu runs nothing, so there is no result for -o to save")
+    if options.file is None:  # Nothing is read, so any size will do.
+        x = dense_spec(options.shape or SHAPE, options.dtype or "float32").placeholder()
+    else:
+        x = _input(options)
+    chosen = {name: getattr(options, name) for name in ("kernel", "device", "gpu", "dtype")}
+    plan = explain(x, options.axis, **chosen)
+    print(f"device  {options.gpu}, on which nothing is run")
+    print(f"input   {x.dtype.name} {x.shape}, axis {options.axis}")
+    print(f"plan    {plan.kernel}: {plan.reason}")
+    return 0
+
+
+def _input(options: argparse.Namespace) -> NDArray[Any]:
+    if options.file is not None:
+        return files.load(options.file, options.dtype)
+    shape = options.shape or ((4, 256) if presence.SIMULATED else SHAPE)
+    logits = np.random.default_rng(0).standard_normal(shape, np.float32)
+    logits *= 3
+    return logits.astype(DTYPES[options.dtype or "float32"], copy=False)
+
+
+def _uploaded(x: NDArray[Any]) -> Any:
+    from .._cuda.arch import users_cuda as cuda
+
+    native = np.array(x, x.dtype.newbyteorder("="), order="K", ndmin=1)
+    if presence.SIMULATED:
+        return cuda.to_device(native)
+    memory = cuda.to_device(native.ravel("K").view(np.uint8)).gpu_data  # Numba lacks bfloat16.
+    return cuda.devicearray.DeviceNDArray(
+        native.shape, native.strides, native.dtype, gpu_data=memory
+    )
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -83,13 +138,6 @@ def _shape(text: str) -> tuple[int, ...]:
     if not all(size.strip().isdecimal() for size in sizes):
         raise argparse.ArgumentTypeError(f"expected sizes such as 4,128,2048; got {text!r}")
     return tuple(map(int, sizes))
-
-
-def _random(shape: tuple[int, ...] | None, dtype: str | None) -> NDArray[Any]:
-    shape = shape or ((4, 256) if presence.SIMULATED else (4, 128, 2048))
-    logits = np.random.default_rng(0).standard_normal(shape, np.float32)
-    logits *= 3
-    return logits.astype(DTYPES[dtype or "float32"], copy=False)
 
 
 def _device_name(kernel: str) -> str:

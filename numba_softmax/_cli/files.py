@@ -43,7 +43,7 @@ def save(path: str, array: NDArray[Any]) -> None:
     """Write the array, with bfloat16 as float32. If that fails, an existing file is untouched."""
     array = array.astype(np.float32) if array.dtype == DTYPES["bfloat16"] else array
     try:
-        if os.path.exists(path) and not os.path.isfile(path):  # A pipe, for one.
+        if path.endswith(os.sep) or (os.path.exists(path) and not os.path.isfile(path)):  # A pipe.
             with open(path, "wb") as file:
                 _write(file, array)
         else:

@@ -19,7 +19,15 @@ def cubin_for(config: KernelConfig) -> bytes:
 
     if not config.operation.is_in_package:
         return build()
-    return disk_cache.cached(_fingerprint() + repr(config).encode(), build)
+    return disk_cache.cached(_key(config), build)
+
+
+def is_cached(config: KernelConfig) -> bool:
+    return disk_cache.path_of(_key(config)).exists()
+
+
+def _key(config: KernelConfig) -> bytes:
+    return _fingerprint() + repr(config).encode()
 
 
 @cache

@@ -3,10 +3,22 @@
 from functools import cache, partial
 from typing import Any, Literal
 
+import numpy as np
+
 from .._operations.fused import fused_operation
 from .._operations.interface import Function, Real, Reduction, State, Summation, Sums
 from .._plan.config import WARP, state_bytes
-from .arch import MATH, by_element_type, cast_like, cuda, device, static_shared, zipped
+from .._support.dtypes import DTYPES
+from .arch import (
+    MATH,
+    by_element_type,
+    by_number_type,
+    cast_like,
+    cuda,
+    device,
+    static_shared,
+    zipped,
+)
 from .reduce.block import block_reduce
 from .reduce.buffer import SharedBuffers
 from .reduce.warp import warp_reduce
@@ -18,6 +30,30 @@ RUN = 128  # The most terms in a running sum. In a longer one, small terms would
 
 def device_function(name: str, holder: Holder) -> Function:
     return by_element_type(partial(_for_type, name, holder))
+
+
+def all_reduce_function(name: Literal["max", "sum"], holder: Holder) -> Function:
+    return by_number_type(partial(_for_number_type, name, holder))
+
+
+@cache
+def _for_number_type(name: str, holder: Holder, dtype: str) -> Function:
+    if dtype not in ("float32", "float64", "int32", "int64"):
+        raise TypeError(f"value must be a float32, float64, int32 or int64; it is a {dtype}")
+    number = DTYPES[dtype].type
+
+    @device
+    def add(a: State, b: State, options: object) -> State:
+        return (number(a[0] + b[0]),)
+
+    @device
+    def larger(a: State, b: State, options: object) -> State:
+        return b if (b[0] > a[0]) | (a[0] != a[0]) else a  # As on a GPU, `max` skips NaN.
+
+    lowest = np.nan if dtype in MATH else np.iinfo(dtype).min
+    identity, combine = (0, add) if name == "sum" else (lowest, larger)
+    reduce = _all_reduce(Reduction((number(identity),), combine, is_symmetric=True), holder)
+    return device(lambda value: reduce((value,))[0])
 
 
 @cache

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 
-from .._plan import plan_for
+from .._plan import Choice, plan_for
 from .._plan.build import Launch, Plan
 from .._plan.config import KernelConfig, Params
 from .._problem.layout import Layout
@@ -73,7 +73,7 @@ class Launcher(threading.local):
 
 
 @uninterrupted()
-def launcher_for(layout: Layout, kernel: str | None, device: int) -> Launcher:
+def launcher_for(layout: Layout, choice: Choice, device: int) -> Launcher:
     """Plan a call and load its kernels, with less of the GPU if the driver cannot run them.
 
     The planner's limits are a whole chip's. A partition of one, or a cut-down chip, has lower ones,
@@ -81,7 +81,7 @@ def launcher_for(layout: Layout, kernel: str | None, device: int) -> Launcher:
     """
     gpu = driver.gpu_of(device)
     while True:
-        plan = plan_for(layout, gpu, kernel)
+        plan = plan_for(layout, gpu, choice)
         launch = plan.launches[0]
         if _fits(launch, device):
             return Launcher(plan, device)

@@ -45,6 +45,12 @@ def check_capability(capability: tuple[int, int]) -> None:
     _refuse_gpu_arrays(toolkit.capability_fault(capability))
 
 
+def require_compiler(capability: tuple[int, int]) -> None:
+    """Raise a RuntimeError unless kernels can be compiled, whether or not they could run here."""
+    if fault := _install_fault(for_driver=False) or toolkit.capability_fault(capability):
+        raise RuntimeError(f"the kernel cannot be compiled, because {fault}")
+
+
 def _refuse_gpu_arrays(fault: str | None) -> None:
     if fault:
         raise RuntimeError(f"{fault}. To go on without, copy the arrays to the host")
@@ -60,7 +66,7 @@ def require_numba_cuda(module: str) -> None:
         )
 
 
-def _install_fault() -> str | None:
+def _install_fault(*, for_driver: bool = True) -> str | None:
     """Return what is wrong with the installed packages, and the command that mends it."""
     driver = _driver_major()
     # PyTorch and others may have chosen a CUDA for cuda-bindings, and the extra should keep to it.
@@ -80,7 +86,7 @@ def _install_fault() -> str | None:
         toolkit.nvvm_release()
     except RuntimeError:  # A library was not found.
         return f"CUDA's compiler or linker is not installed (run `{install}`)"
-    if driver and driver < needed:
+    if for_driver and driver and driver < needed:
         remedy = f"run `{toolkit.SWITCH_TO_CU12}`" if driver == 12 else "update the driver"
         return f"the driver is for CUDA {driver}, and the toolkit for CUDA {needed} ({remedy})"
     return None

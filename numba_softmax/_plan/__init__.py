@@ -1,23 +1,55 @@
 """Planning: pure functions from a layout and a GPU's limits to kernel launches. No Numba here."""
 
 from .._problem.layout import Layout
-from .build import Gpu, Plan, build
+from .._problem.request import GivenPlan
+from .build import Gpu, Plan, Tiling, build
 from .heuristics import choose
 from .ragged import ragged_plan
 
-__all__ = ["Gpu", "Plan", "plan_for"]
+__all__ = ["Choice", "Gpu", "Plan", "choice_for", "plan_for"]
+
+Choice = str | Tiling | None  # What a caller has settled: a kernel's name, all of it, or nothing.
 
 
-def plan_for(layout: Layout, gpu: Gpu, kernel: str | None = None) -> Plan:
-    """Return the best plan, or the best that uses `kernel`; a ValueError if it has none."""
+def plan_for(layout: Layout, gpu: Gpu, choice: Choice = None) -> Plan:
+    """Return the best plan that keeps to `choice`; a ValueError if there is none."""
+    name = choice if isinstance(choice, str) else None
     if layout.rows == 0:
-        return Plan(kernel or "warp", "the result is empty, so nothing is launched")
+        return Plan(name or "warp", "the result is empty, so nothing is launched")
     try:
         if layout.operation.has_segments:
             return ragged_plan(layout, gpu)
-        return build(layout, gpu, choose(layout, gpu, kernel))
+        tiling = choice if isinstance(choice, Tiling) else choose(layout, gpu, name)
+        return build(layout, gpu, tiling)
     except ValueError as limit:
-        who = f'kernel="{kernel}"' if kernel else "the GPU"
+        who = f'kernel="{name}"' if name else "the GPU"
+        who = f"kernel's plan, on the {gpu.name}," if isinstance(choice, Tiling) else who
         raise ValueError(
             f"{who} cannot serve {layout.rows} rows of {layout.length}: {limit}"
         ) from None
+
+
+def choice_for(kernel: str | GivenPlan | None, layout: Layout) -> Choice:
+    """Return what a `kernel` argument settles. A plan must have been made for this layout."""
+    if not isinstance(kernel, GivenPlan):
+        return kernel
+    made_for = kernel.layout
+    for fact in (_function, _shape, _types):
+        if fact(made_for) != fact(layout):
+            raise ValueError(f"kernel is a plan for {fact(made_for)}, not for {fact(layout)}")
+    if made_for._replace(misalignments=layout.misalignments) != layout:
+        raise ValueError("kernel is a plan for operands with other shapes or strides")
+    return kernel.choice
+
+
+def _function(layout: Layout) -> str:
+    return str(layout.operation)
+
+
+def _shape(layout: Layout) -> str:
+    return f"{layout.rows} {'columns' if layout.is_columns else 'rows'} of {layout.length}"
+
+
+def _types(layout: Layout) -> str:
+    pairs = zip(layout.operation.operands, layout.dtypes, strict=True)
+    return ", ".join(f"{dtype} {operand}" for operand, dtype in pairs)

@@ -21,6 +21,7 @@ from .config import (
     Scope,
     Storage,
 )
+from .kernels import kernel_of
 
 # The hardware's limits.
 REGISTERS_PER_SM = 65536
@@ -77,13 +78,15 @@ class Launch(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """How a call is computed. `kernel` names the kernel and `repr` says why."""
+    """The launches that compute a call. `kernel` names the kernel and `reason` says why."""
 
     kernel: str
     reason: str
     launches: tuple[Launch, ...] = ()
     params: Params | None = None
     scratch_bytes: int = 0
+    tiling: Tiling | None = None
+    layout: Layout | None = None
 
     def __repr__(self) -> str:
         return f"Plan({self.kernel}: {self.reason})"
@@ -173,7 +176,8 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     )
     scratch_bytes = blocks * parts * config.slot_bytes if config.scope == "grid" else 0
     launches = _launches(launch, tiling.sync)
-    return Plan(_name(layout, config), _reason(layout, launches), launches, params, scratch_bytes)
+    name = kernel_of(config).name
+    return Plan(name, _reason(layout, launches), launches, params, scratch_bytes, tiling, layout)
 
 
 def resident_warps(registers: int) -> int:
@@ -286,6 +290,8 @@ def _check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragment
         raise ValueError("nothing stays on the chip between two launches")
     if config.scope == "grid" and sync == "grid":
         most = resident_blocks(gpu, threads, config.registers, launch.shared_bytes)
+        if not gpu.has_cooperative_launch:
+            raise ValueError("its blocks cannot all run at once")
         if blocks * parts > most:
             raise ValueError(f"a cooperative launch has at most {most} blocks")
 
@@ -301,14 +307,6 @@ def _launches(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
     if config.operation.per_row:  # One block is enough to store a row's outputs.
         second = second._replace(grid=(launch.grid[0], 1))
     return (first, second) if config.operation.reduces else (second,)
-
-
-def _name(layout: Layout, config: KernelConfig) -> str:
-    if config.is_columns or (config.storage == "tile" and interleaved_rows(layout) > 1):
-        return "strided"
-    if config.scope in ("cluster", "grid"):
-        return "cluster" if config.scope == "cluster" else "cooperative"
-    return "online" if config.storage in ("streamed", "partly_shared") else config.scope
 
 
 def _reason(layout: Layout, launches: tuple[Launch, ...]) -> str:

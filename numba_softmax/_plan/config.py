@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 
 from .._operations.fused import FusedOperation
 from .._operations.interface import State
-from .._problem.layout import VECTOR_BYTES, Dimension
+from .._problem.layout import CACHE_LINE_BYTES, VECTOR_BYTES, Dimension
 from .._support.dtypes import DTYPES
 from .._support.integers import round_up
 
 WARP = 32
-VECTORS_PER_CACHE_LINE = 8
+VECTORS_PER_CACHE_LINE = CACHE_LINE_BYTES // VECTOR_BYTES
 SHARED_HEADER = 128  # Bytes at the start of shared memory, for a cluster's mbarriers.
 # Reduction buffers that a plan sets aside after that: enough for any number of block reductions, or
 # for one cluster reduction, of the operation's state. A search has many cluster reductions.

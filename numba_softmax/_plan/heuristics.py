@@ -50,7 +50,7 @@ def _fastest(rows: TilingCosts) -> Tiling:
 def _forced(costs: TilingCosts, kernel: str) -> Tiling:
     gpu = costs.gpu
     if kernel == "strided":
-        return _fastest(costs) if costs.layout.is_columns else for_columns(costs)
+        return for_columns(costs)
     if kernel == "online":
         return online(costs)
     if kernel == "cooperative":

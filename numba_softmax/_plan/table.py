@@ -1,4 +1,4 @@
-"""Every tuned number. The GPU's are the best of `python -m benchmarks.tune` on an H100 and an H200.
+"""Every tuned number. The GPU's are the best of `numba-softmax --tune` on an H100 and an H200.
 
 A dict is keyed by the bytes in an element. What is compiled into a kernel comes from short lists,
 so that all lengths share a few kernels; a block's size is not compiled in, and can fit the row.
@@ -142,7 +142,7 @@ TWO_LAUNCH_WAVES = 4  # Where one wave would leave too much of the GPU idle.
 SCALAR_TWO_LAUNCH_BLOCK_SIZE = 512  # For columns that allow no vectors.
 SCALAR_TWO_LAUNCH_VECTORS = 16
 
-# ---- The search kernel, from `python -m benchmarks.sampling`
+# ---- The search kernel, from `benchmarks/test_selection.py`
 
 SEARCH_REGISTERS = 96  # What a sampler with every filter needs beside a whole fragment.
 SEARCH_THREADS_PER_SM = 640  # Rows that take more to stay in clusters' registers are streamed,
@@ -151,7 +151,7 @@ SEARCH_CLUSTER_SIZES = (1, 2, 6, 16)  # Those of 4 and 8 were slower than their 
 MIN_SEARCH_FRAGMENTS = 8  # For each thread of a streamed row,
 NOTED_FRAGMENTS = 64  # and its entries for their maxima. The last is for all that follow.
 
-# ---- The ragged kernel, from `python -m benchmarks.ragged`
+# ---- The ragged kernel, from `benchmarks/test_ragged.py`
 
 SPANS_PER_PART = 8  # The warps in a block.
 # A span's elements for each lane: as many as leave this many blocks for each SM, within bounds.
@@ -198,7 +198,7 @@ COLUMN_STAGED_BYTES = 64 * KIB  # The aim for each block,
 MAX_COLUMN_STAGED_BYTES = 96 * KIB  # and the most.
 WIDE_ACROSS = 4  # From this many threads across, a block uses the reductions for wide groups.
 
-# ---- PyTorch's own operators, from `python -m benchmarks.calls` on an H100
+# ---- PyTorch's own operators, from `benchmarks/test_calls.py` on an H100
 
 # `enable()` takes a tensor with this many elements, or with rows this long. On a smaller one, the
 # time that our kernel saves is less than what its launch from Python costs.
@@ -212,10 +212,11 @@ MIN_LENGTH_TO_OVERRIDE = 2**17
 MIN_LINEAR_CHUNK_TOKENS = 512
 MAX_LINEAR_CHUNK_TOKENS = 2048  # 0.6 GiB of bfloat16 logits at 152 thousand classes.
 MIN_LINEAR_CHUNKS = 4  # Between those two sizes.
+WIDENED_CLASSES = 1024  # Rows of a half weight at a time, where a product cannot give float32.
 
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
 
-# From here up, heavy arithmetic pays for the trip: see `python -m benchmarks.devices`.
+# From here up, heavy arithmetic pays for the trip: see `benchmarks/test_host.py`.
 MIN_HOST_BYTES_FOR_GPU = 64 * MIB
 PREPARED_HOST_CALLS = 8192  # Combinations of shapes and options that are remembered.
 STAGING_SLOTS = 16

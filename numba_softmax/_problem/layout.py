@@ -17,6 +17,7 @@ from .._support.dtypes import DTYPES, SIZES
 from .options import option
 
 VECTOR_BYTES = 16  # The widest access a GPU thread can make.
+CACHE_LINE_BYTES = 128
 
 
 class ArraySpec(NamedTuple):
@@ -30,6 +31,11 @@ class ArraySpec(NamedTuple):
     def array(self, memory: NDArray[np.uint8] | None = None, offset: int = 0) -> NDArray[Any]:
         """Return a NumPy array like this, in new memory or in that given."""
         return np.ndarray(self.shape, DTYPES[self.dtype], memory, offset, self.strides)
+
+    def on_a_cache_line(self) -> NDArray[Any]:
+        """Return a new dense array that starts on one, as a GPU's do, so that sums repeat."""
+        memory = np.empty(math.prod(self.shape) * SIZES[self.dtype] + CACHE_LINE_BYTES, np.uint8)
+        return self.array(memory, -memory.ctypes.data % CACHE_LINE_BYTES)
 
     def placeholder(self, address: int = VECTOR_BYTES) -> NDArray[Any]:
         """Return an array at any address, a GPU's too, whose elements must never be read."""

@@ -57,7 +57,7 @@ def loss_steps(request: Request, given: tuple[ArraySpec | None, ...]) -> LossSte
         request.reduction,
         axis=None,
         dtype=result_type(dtypes[-1:]),
-        device="cuda" if request.kernel else request.device,
+        device=request.device,
         fusion=Fusion(row_outputs=("divisor",) if is_mean and fusion.row_outputs else ()),
     )
     weights = row_specs.extra_outputs[-1:] if is_mean else ()

@@ -13,9 +13,21 @@ from .._operations.fused import FusedOperation, fused_operation
 from .._operations.fusion import PLAIN, Fusion
 from .._operations.modes import Mode
 from .._support.dtypes import FLOATS, name_of
+from .layout import Layout
 
 KERNELS = ("warp", "block", "online", "strided", "cluster", "cooperative")
 Axis = int | tuple[int, ...] | None
+
+
+class GivenPlan:
+    """A plan from `explain`, as a call sees it in its `kernel` argument."""
+
+    kernel: str
+    layout: Layout  # Of the call that it was made for.
+    choice: Any  # What it settles: see `_plan.Choice`.
+
+
+KernelArgument = str | GivenPlan | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +37,7 @@ class Request:
     operation: FusedOperation
     axis: Axis
     dtype: str | None
-    kernel: str | None
+    kernel: KernelArgument
     device: str | None
     keepdims: bool
     reduction: str  # Of a loss, over its rows.
@@ -42,7 +54,7 @@ def make_request(
     name: str,
     axis: object,
     dtype: DTypeLike | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument = None,
     device: str | None = None,
     keepdims: bool = False,
     fusion: Fusion = PLAIN,
@@ -55,20 +67,38 @@ def make_request(
         axis = _axes(axis)
     if dtype is not None:
         dtype = float_type(dtype)
-    if kernel is not None and not (isinstance(kernel, str) and kernel in KERNELS):
-        raise ValueError(f"kernel must be None or one of {', '.join(KERNELS)}; got {kernel!r}")
-    if kernel and fusion.has("offsets"):
-        raise ValueError(f'ragged groups have their own kernel, so kernel cannot be "{kernel}"')
-    if kernel and fusion.batch_invariant:
-        raise ValueError(f'batch_invariant chooses the kernel, so kernel cannot be "{kernel}"')
-    if device is not None:
-        if not (isinstance(device, str) and device in ("cpu", "cuda")):
-            raise ValueError(f'device must be None, "cpu" or "cuda"; got {device!r}')
-        if kernel and device == "cpu":
-            raise ValueError(f'kernel="{kernel}" runs on a GPU, so device cannot be "cpu"')
+    if kernel is not None and not isinstance(kernel, GivenPlan):
+        _check_kernel_name(kernel, fusion)
+    if device is not None and not (isinstance(device, str) and device in ("cpu", "cuda")):
+        raise ValueError(f'device must be None, "cpu" or "cuda"; got {device!r}')
+    if kernel is not None:
+        implied = device_of(kernel)
+        if device not in (None, implied):
+            where = "the CPU" if implied == "cpu" else "a GPU"
+            raise ValueError(f'{spelled(kernel)} runs on {where}, so device cannot be "{device}"')
+        device = implied
     return _shared_request(
         name, fusion, mode, axis, dtype, kernel, device, keepdims, reduction, picks
     )
+
+
+def device_of(kernel: str | GivenPlan) -> str:
+    return "cpu" if isinstance(kernel, GivenPlan) and kernel.kernel == "cpu" else "cuda"
+
+
+def spelled(kernel: str | GivenPlan) -> str:
+    return "kernel's plan" if isinstance(kernel, GivenPlan) else f'kernel="{kernel}"'
+
+
+def _check_kernel_name(kernel: object, fusion: Fusion) -> None:
+    if not (isinstance(kernel, str) and kernel in KERNELS):
+        raise ValueError(
+            f"kernel must be None, a plan, or one of {', '.join(KERNELS)}; got {kernel!r}"
+        )
+    if fusion.has("offsets"):
+        raise ValueError(f'ragged groups have their own kernel, so kernel cannot be "{kernel}"')
+    if fusion.batch_invariant:
+        raise ValueError(f'batch_invariant chooses the kernel, so kernel cannot be "{kernel}"')
 
 
 @lru_cache(4096)
@@ -79,6 +109,8 @@ def _shared_request(name: str, fusion: Fusion, mode: Mode, *arguments: Any) -> R
 def stream_handle(stream: object) -> int:
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
+    if type(stream).__module__ == "numba.cuda.simulator.api":  # All its work is done at once.
+        return 0
     if isinstance(stream, bool) or not isinstance(stream, numbers.Integral) or int(stream) < 0:
         raise TypeError(
             f"stream must be a CUDA stream's handle or have __cuda_stream__; got {stream!r}"

@@ -8,11 +8,10 @@ import numpy as np
 
 from .._arrays.adapters import gpu_library
 from .._arrays.library import Description, Library
-from .._plan import Plan
 from .._problem.layout import ArraySpec
 from .._problem.request import Request, make_request
 from .._support.dtypes import Array
-from .prepared import Descriptions, Prepared, Start, plan, prepare
+from .prepared import Descriptions, Prepared, Start, prepare
 
 _OVERLAP_WORK: Any = 10**5  # How hard NumPy may try to prove that interleaved arrays are apart.
 
@@ -91,11 +90,6 @@ def run_plain(name: str, axis: int, library: Library, x: Array) -> list[Array]:
     result, result_address = library.empty(x, spec, same_spec, stream, True)
     start((address, result_address), 0, (), stream)
     return [result]
-
-
-def explain(request: Request, library: Library, x: Array) -> Plan:
-    _, description, _ = library.describe("x", x, library.stream(x))
-    return plan(request, (description, None), library.c_order)
 
 
 @lru_cache(4096)

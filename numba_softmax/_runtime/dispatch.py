@@ -12,10 +12,11 @@ from .._operations.modes import Mode
 from .._operations.registry import OPERATIONS
 from .._problem.option_values import operand
 from .._problem.options import Options, split
-from .._problem.request import make_request, stream_handle
+from .._problem.request import GivenPlan, KernelArgument, device_of, make_request, stream_handle
 from .._support.dtypes import Array
 from . import device as on_device
 from . import host as on_host
+from .questions import Question
 
 
 def _is_traced() -> bool:
@@ -39,7 +40,7 @@ def call(
     options: Options,
     *,
     dtype: DTypeLike | None = None,
-    kernel: str | None = None,
+    kernel: KernelArgument | Question = None,
     device: str | None = None,
     stream: object = None,
     keepdims: bool = False,
@@ -87,11 +88,18 @@ def call(
     if options or row_outputs:
         fusion, option_arrays, scalars = split(options, row_outputs)
         arrays += tuple(option_arrays)
+    question = None
+    if isinstance(kernel, Question):
+        question, kernel = kernel, kernel.kernel
+    if is_first_step and isinstance(kernel, GivenPlan):  # The plan is that of the last step.
+        device, kernel = device_of(kernel), None
     picks = int(options["k"]) if "k" in options else 0
     request = make_request(
         name, axis, dtype, kernel, device, keepdims, fusion, mode, reduction, picks
     )
     handle = None if stream is None else stream_handle(stream)
+    if question:
+        return question.answer(request, arrays, handle)
     if library:
         return on_device.run(request, library, arrays, scalars, handle, is_first_step)
     return on_host.run(request, arrays, scalars, handle)

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from .._arrays import adapters
 from .._arrays.labels import check_labels
-from .._arrays.views import HostDescription, describe, scalar_if_no_axes, unbroadcast, unmasked
+from .._arrays.views import HostDescription, describe, scalar_if_no_axes, unbroadcast
 from .._cuda import presence
 from .._operations.fusion import PLAIN
-from .._plan import Plan, table
+from .._plan import Gpu, Plan, choice_for, table
 from .._problem.host_values import check_host_values
-from .._problem.layout import ArraySpec, Layout, spec_of
+from .._problem.layout import VECTOR_BYTES, ArraySpec, Layout, spec_of
 from .._problem.loss_steps import loss_steps
-from .._problem.request import Request
-from .._problem.shapes import layout_for, operand_specs
+from .._problem.request import Request, spelled
+from .._problem.shapes import OperandSpecs, layout_for, operand_specs
 from .._support import threads
 from .._support.dtypes import Array
 from .._support.interrupts import uninterrupted
@@ -40,6 +40,7 @@ class Prepared:
     def __init__(self, request: Request, descriptions: Descriptions) -> None:
         self.specs = specs = operand_specs(request, _specs(descriptions))
         self.layout = layout = layout_for(request, specs)
+        self.choice = choice_for(request.kernel, layout)
         self.out_index = len(specs.inputs)
         self.writes_nothing = specs.writes_nothing
         self.size = layout.rows * layout.length * layout.itemsizes[0]  # The first input's.
@@ -109,7 +110,7 @@ def _run_numpy(
         check_host_values(request, options, specs.inputs[0].shape)
     destination = _destination(request, prepared, stream)
 
-    empty = simulator.empty if destination == "simulator" else ArraySpec.array
+    empty = ArraySpec.on_a_cache_line if destination == "simulator" else ArraySpec.array
     in_place = False
     if arrays[out_index] is None:
         arrays[out_index] = empty(specs.result)
@@ -124,12 +125,12 @@ def _run_numpy(
     elif destination == "cpu" or not prepared.size:  # Then there is nothing to launch a kernel on.
         prepared.cpu_program(in_place).run(arrays, scalars)
     elif destination == "simulator":
-        simulator.run(HostCall.of(request, specs, arrays, scalars), request.kernel)
+        simulator.run(HostCall.of(request, specs, arrays, scalars), prepared.choice)
     else:
         slots = _gpu_slots().current()
         if stream is not None:
             slots.wait_for(stream)
-        pipeline.run(HostCall.of(request, specs, arrays, scalars), slots, request.kernel)
+        pipeline.run(HostCall.of(request, specs, arrays, scalars), slots, prepared.choice)
     return outputs
 
 
@@ -144,18 +145,18 @@ def _run_loss(
     return [loss, *of_rows[: steps.kept], *divisor]
 
 
-def explain(request: Request, x: Array) -> Plan:
-    array = adapters.as_numpy("x", unmasked(x), "x")
-    prepared = _prepared[request, describe([array, None])]
-    specs = prepared.specs
-    destination = _destination(request, prepared, None)
+def explain(request: Request, specs: OperandSpecs, stream: int | None) -> tuple[Plan, Gpu | None]:
+    """Return the plan, and the GPU if that takes the whole call at once."""
+    given = (*specs.inputs, specs.result, *specs.options, *specs.extra_outputs)
+    arrays = [spec.placeholder(VECTOR_BYTES + spec.misalignment) for spec in given]
+    prepared = _prepared[request, describe(arrays[: len(request.names)])]
+    destination = _destination(request, prepared, stream)
     if destination == "cpu":
-        return Plan("cpu", _why_the_cpu(request, prepared))
-    # The result is not allocated: any aligned address plans alike.
-    call = HostCall.of(request, specs, [array, specs.result.placeholder()], ())
+        return Plan("cpu", _why_the_cpu(request, prepared)), None
+    call = HostCall.of(request, specs, arrays, ())
     if destination == "simulator":
-        return simulator.explain(call, request.kernel)
-    return pipeline.explain(call, _gpu_slots().current().gpu, request.kernel)
+        return simulator.explain(call, prepared.choice)
+    return pipeline.explain(call, _gpu_slots().current().gpu, prepared.choice)
 
 
 @cache
@@ -192,8 +193,8 @@ def _destination(
         return "cpu"
     if presence.SIMULATED:
         return "simulator"
-    if request.device or request.kernel:
-        asked = f'kernel="{request.kernel}"' if request.kernel else 'device="cuda"'
+    if request.device:
+        asked = spelled(request.kernel) if request.kernel else 'device="cuda"'
         presence.require(asked, "leave that out, or ")
     elif stream is None and not _pays_for_the_trip(request, prepared):
         return "cpu"  # Without so much as starting CUDA.

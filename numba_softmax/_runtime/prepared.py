@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .._arrays.library import Description
-from .._plan import Plan, plan_for
+from .._cuda.presence import SIMULATED
+from .._plan import Gpu, choice_for
 from .._problem.layout import ArraySpec
 from .._problem.loss_steps import LossSteps, loss_steps
 from .._problem.options import check_type
@@ -14,6 +15,7 @@ from .._problem.shapes import OperandSpecs, layout_for, operand_specs
 from .._support.dtypes import SIZES, name_of
 from .._support.integers import round_up
 from .._support.interrupts import uninterrupted
+from . import simulator
 
 Descriptions = tuple[Description | None, ...]  # Of `request.names`; `out` may have none.
 # (the addresses of `request.names` and the extra outputs, scratch memory, scalars, stream)
@@ -67,12 +69,21 @@ def prepare(request: Request, descriptions: Descriptions, c_order: bool, /) -> P
 
 
 @uninterrupted()
-def plan(request: Request, descriptions: Descriptions, c_order: bool) -> Plan:
+def gpu_of(device: int) -> Gpu:
+    if SIMULATED:
+        return simulator.GPU
     from .._cuda import driver
 
-    given, device = _checked_specs(request, descriptions)
-    layout = layout_for(request, operand_specs(request, given, c_order))
-    return plan_for(layout, driver.gpu_of(device), request.kernel)
+    return driver.gpu_of(device)
+
+
+def spec_on_gpu(name: str, description: Description) -> ArraySpec:
+    _, shape, strides, stride_unit, library_dtype, misalignment = description
+    dtype = name_of(library_dtype)
+    byte_strides = tuple(stride * stride_unit for stride in strides)
+    if any(offset % SIZES.get(dtype, 1) for offset in (misalignment, *byte_strides)):
+        raise ValueError(f"{name}'s elements are not aligned to their size; pass a copy")
+    return ArraySpec(tuple(shape), byte_strides, dtype, misalignment)
 
 
 def _checked_specs(
@@ -83,18 +94,15 @@ def _checked_specs(
     assert descriptions[0] is not None
     device = descriptions[0][0]
     if request.device == "cpu":
-        raise ValueError(f'device is "cpu", but {names[0]} is on a GPU; copy it to the host first')
+        asked = "kernel is a plan for the CPU" if request.kernel else 'device is "cpu"'
+        raise ValueError(f"{asked}, but {names[0]} is on a GPU; copy it to the host first")
 
     def spec_of(name: str, description: Description) -> ArraySpec:
-        own_device, shape, strides, stride_unit, library_dtype, misalignment = description
-        dtype = name_of(library_dtype)
-        check_type(name, dtype, gives_indices=request.operation.holds_indices("out"))
-        byte_strides = tuple(stride * stride_unit for stride in strides)
-        if own_device != device:
+        spec = spec_on_gpu(name, description)
+        check_type(name, spec.dtype, gives_indices=request.operation.holds_indices("out"))
+        if (own_device := description[0]) != device:
             raise ValueError(f"{name} is on GPU {own_device}, but {names[0]} is on GPU {device}")
-        if any(offset % SIZES[dtype] for offset in (misalignment, *byte_strides)):
-            raise ValueError(f"{name}'s elements are not aligned to their size; pass a copy")
-        return ArraySpec(tuple(shape), byte_strides, dtype, misalignment)
+        return spec
 
     pairs = zip(names, descriptions, strict=True)
     return tuple(each and spec_of(name, each) for name, each in pairs), device
@@ -102,12 +110,16 @@ def _checked_specs(
 
 def _load(request: Request, operands: OperandSpecs, device: int) -> tuple[Start | None, int]:
     """Return the function that launches one operation, and the scratch memory that it needs."""
-    from .._cuda.launch import launcher_for
-
     layout = layout_for(request, operands)
+    choice = choice_for(request.kernel, layout)
     if operands.writes_nothing:
         return None, 0
-    launcher = launcher_for(layout, request.kernel, device)
+    if SIMULATED:
+        specs = (*operands.inputs, operands.result, *operands.options, *operands.extra_outputs)
+        return simulator.starter(layout, choice, specs), 0
+    from .._cuda.launch import launcher_for
+
+    launcher = launcher_for(layout, choice, device)
     return launcher.start, launcher.scratch_bytes
 
 

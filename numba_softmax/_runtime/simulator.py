@@ -1,20 +1,16 @@
-"""Running a call on host arrays in Numba's CUDA simulator."""
+"""Running a call in Numba's CUDA simulator."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
-from numpy.typing import NDArray
 
-from .._plan import Gpu, Plan, plan_for
+from .._plan import Choice, Gpu, Plan, plan_for
 from .._plan.build import Launch
-from .._plan.config import VECTORS_PER_CACHE_LINE
-from .._problem.layout import VECTOR_BYTES, ArraySpec, Layout, dense_spec
-from .._support.dtypes import SIZES
+from .._problem.layout import ArraySpec, Layout, dense_spec
 from .._support.interrupts import uninterrupted
 from .staging import pipeline
 from .staging.chunks import chunks_of, staging_slot_bytes
@@ -25,38 +21,45 @@ from .staging.packing import Packing
 GPU = Gpu("CUDA simulator", (9, 0), sm_count=2, shared_bytes=227 * 1024, max_cluster_size=3)
 
 
-def empty(spec: ArraySpec) -> NDArray[Any]:
-    """Return a new array that starts on a cache line, as a GPU's do, so that sums repeat."""
-    cache_line = VECTORS_PER_CACHE_LINE * VECTOR_BYTES
-    memory = np.empty(math.prod(spec.shape) * SIZES[spec.dtype] + cache_line, np.uint8)
-    return spec.array(memory, -memory.ctypes.data % cache_line)
-
-
-def run(call: HostCall, kernel: str | None) -> None:
+def run(call: HostCall, choice: Choice) -> None:
     if _needs_staging(call):
-        pipeline.run(call, SimulatedSlots(), kernel)
+        pipeline.run(call, SimulatedSlots(), choice)
     else:
         addresses = [array.ctypes.data for array in call.arrays]
         extents = [range(*byte_bounds(array)) for array in call.arrays]
-        _launch(call.layout(), kernel, addresses, call.scalars, extents)
+        _launch(call.layout(), choice, addresses, call.scalars, extents)
 
 
-def explain(call: HostCall, kernel: str | None) -> Plan:
+def explain(call: HostCall, choice: Choice) -> tuple[Plan, Gpu | None]:
     if 0 not in call.shape and _needs_staging(call):
-        return pipeline.explain(call, GPU, kernel)
-    return plan_for(call.layout(), GPU, kernel)
+        return pipeline.explain(call, GPU, choice)
+    return plan_for(call.layout(), GPU, choice), GPU
+
+
+def starter(layout: Layout, choice: Choice, specs: Sequence[ArraySpec]) -> Callable[..., None]:
+    """Return what launches a call on the simulator's device arrays, as a GPU's `Launcher` does."""
+    plan_for(layout, GPU, choice)  # A refusal must come before any step has run.
+
+    def start(addresses: Sequence[int], scratch: int, scalars: Sequence[float], _: int) -> None:
+        bounds = [spec.extent for spec in specs]
+        extents = [
+            range(at + low, at + high) for at, (low, high) in zip(addresses, bounds, strict=True)
+        ]
+        _launch(layout, choice, addresses, scalars, extents)
+
+    return start
 
 
 class SimulatedSlot:
     def __init__(self) -> None:
-        self.memory = empty(dense_spec((staging_slot_bytes(),), "uint8"))
+        self.memory = dense_spec((staging_slot_bytes(),), "uint8").on_a_cache_line()
 
-    def run(self, packing: Packing, kernel: str | None, chunk: HostCall) -> None:
+    def run(self, packing: Packing, choice: Choice, chunk: HostCall) -> None:
         start = self.memory.ctypes.data
         addresses = [start + offset for offset in packing.offsets]
         extent = range(start, start + packing.output_bytes.stop)
         layout = packing.layout._replace(valid_length=chunk.valid_length)
-        _launch(layout, kernel, addresses, chunk.scalars, [extent])
+        _launch(layout, choice, addresses, chunk.scalars, [extent])
 
 
 class SimulatedSlots:
@@ -74,24 +77,25 @@ def _needs_staging(call: HostCall) -> bool:
 
 def _launch(
     layout: Layout,
-    kernel: str | None,
+    choice: Choice,
     addresses: Sequence[int],
     scalars: Sequence[float],
     extents: Sequence[range],
 ) -> None:
+    plan = plan_for(layout, GPU, choice)
     with uninterrupted():  # These import Numba, which is slow to load.
         from .._cuda.arch.simulator import machine
         from .._cuda.kernels import kernel_for
 
-    plan = plan_for(layout, GPU, kernel)
+        kernels = [kernel_for(launch.config) for launch in plan.launches]
     assert plan.params is not None
     scratch = np.full(plan.scratch_bytes, 0xFF, np.uint8)
     params = plan.params._replace(
         scratch=scratch.ctypes.data, scalars=tuple(scalars), addresses=tuple(addresses)
     )
-    for launch in plan.launches:
+    for launch, kernel in zip(plan.launches, kernels, strict=True):
         machine.launch(
-            partial(kernel_for(launch.config), params),
+            partial(kernel, params),
             machine.Dim(*launch.grid),
             machine.Dim(launch.block_size),
             blocks_at_once=_blocks_at_once(launch),

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ def compiling(what: str) -> Iterator[None]:
 
     Numba makes objects by the million, and the collector would search them again and again.
     """
+    if is_interactive():
+        print(f"numba_softmax: compiling {what}", file=sys.stderr, flush=True)
     start = time.perf_counter()
     was_collecting = gc.isenabled()
     gc.disable()
@@ -24,3 +27,9 @@ def compiling(what: str) -> Iterator[None]:
         if was_collecting:
             gc.enable()
     _log.info("Compiled %s in %.1f s", what, time.perf_counter() - start)
+
+
+def is_interactive() -> bool:
+    """Whether a person waits for each call: in Jupyter, or at IPython's or Python's prompt."""
+    ipython = sys.modules.get("IPython")
+    return hasattr(sys, "ps1") or bool(ipython and ipython.get_ipython())

@@ -17,7 +17,7 @@ _SETTINGS = ("OPT", "LOOP_VECTORIZE", "CPU_NAME", "CPU_FEATURES", "BOUNDSCHECK",
 
 def cached(key: bytes, build: Callable[[], bytes]) -> bytes:
     """Return the code for `key`. If its entry is missing or damaged, `build` makes it again."""
-    path = _folder() / f"{hashlib.sha256(key).hexdigest()}.code"
+    path = path_of(key)
     with suppress(OSError):
         entry = path.read_bytes()
         checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
@@ -32,6 +32,10 @@ def cached(key: bytes, build: Callable[[], bytes]) -> bytes:
         draft.replace(path)
         _drop_the_oldest(path.parent)
     return code
+
+
+def path_of(key: bytes) -> Path:
+    return _folder() / f"{hashlib.sha256(key).hexdigest()}.code"
 
 
 def fingerprint(sources: Iterable[str], tools: Iterable[str]) -> bytes:

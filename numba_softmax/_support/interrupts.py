@@ -2,12 +2,16 @@
 
 # The functions of `signal` wrap these in conversions to enums, which take ten times as long.
 import _signal  # type: ignore[import-not-found]
+import ctypes
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sized
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 _SIGNALS = sorted(_signal.valid_signals())
+_sigaction = None if sys.platform == "win32" else ctypes.CDLL(None).sigaction
+_SIGACTION_BYTES = 256  # More than any system's `struct sigaction`.
 
 
 @contextmanager
@@ -33,7 +37,7 @@ def uninterrupted() -> Iterator[Sized]:
             for number in _SIGNALS:
                 if callable(handler := _signal.getsignal(number)):
                     handlers[number] = handler
-                    _signal.signal(number, put_off)
+                    _replace_handler(number, put_off)
         yield waiting
     finally:
         has_ended = True
@@ -42,4 +46,14 @@ def uninterrupted() -> Iterator[Sized]:
                 deliveries.callback(handlers[number], number, frame)
             for number, handler in handlers.items():
                 if _signal.getsignal(number) is put_off:
-                    _signal.signal(number, handler)
+                    _replace_handler(number, handler)
+
+
+def _replace_handler(number: int, handler: Callable[[int, FrameType | None], object]) -> None:
+    """Replace Python's handler, and keep what `faulthandler` or asyncio has told the system."""
+    action = ctypes.create_string_buffer(_SIGACTION_BYTES)
+    if _sigaction:
+        _sigaction(number, None, action)
+    _signal.signal(number, handler)
+    if _sigaction:
+        _sigaction(number, action, None)

@@ -32,7 +32,10 @@ def softmax(
     sinks: ArrayLike | None = None,
     batch_invariant: bool = False,
 ) -> jax.Array:
-    """As `numba_softmax.softmax`."""
+    """As `numba_softmax.softmax`.
+
+    >>> gradient = jax.grad(lambda x: nj.softmax(x)[0, 0])(jax.numpy.zeros((2, 5)))
+    """
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
@@ -53,7 +56,10 @@ def log_softmax(
     sinks: ArrayLike | None = None,
     batch_invariant: bool = False,
 ) -> jax.Array:
-    """As `numba_softmax.log_softmax`."""
+    """As `numba_softmax.log_softmax`.
+
+    >>> gradient = jax.grad(lambda x: nj.log_softmax(x)[0, 0])(jax.numpy.zeros((2, 5)))
+    """
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
@@ -77,7 +83,10 @@ def logsumexp(
     sinks: ArrayLike | None = None,
     batch_invariant: bool = False,
 ) -> jax.Array | tuple[jax.Array, jax.Array]:
-    """As `numba_softmax.logsumexp`."""
+    """As `numba_softmax.logsumexp`.
+
+    >>> gradient = jax.grad(lambda x: nj.logsumexp(x).sum())(jax.numpy.zeros((2, 5)))
+    """
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
@@ -105,7 +114,10 @@ def cross_entropy(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
-    """As `numba_softmax.cross_entropy`."""
+    """As `numba_softmax.cross_entropy`.
+
+    >>> gradient = jax.grad(lambda x: nj.cross_entropy(x, np.arange(2)))(jax.numpy.zeros((2, 5)))
+    """
     check_reduction(reduction)
     check_one_axis(axis)
     options = logit_options(
@@ -135,7 +147,10 @@ def entropy(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
-    """As `numba_softmax.entropy`."""
+    """As `numba_softmax.entropy`.
+
+    >>> gradient = jax.grad(lambda x: nj.entropy(x).sum())(jax.numpy.zeros((2, 5)))
+    """
     options = logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
@@ -155,7 +170,10 @@ def log_prob(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
 ) -> jax.Array | tuple[jax.Array, jax.Array]:
-    """As `numba_softmax.log_prob`."""
+    """As `numba_softmax.log_prob`.
+
+    >>> gradient = jax.grad(lambda x: nj.log_prob(x, np.arange(2))[0])(jax.numpy.zeros((2, 5)))
+    """
     check_one_axis(axis)
     options = logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant

@@ -2,11 +2,18 @@
 
 `STEPS[name](x)` is the softmax of each row of a matrix, in float32. It needs a GPU, or
 `NUMBA_ENABLE_CUDASIM=1`. A GPU array gives a Numba array, and any other a NumPy array.
+`source(name)` is a step's code, to copy and change.
+
+>>> from numba_softmax import ladder
+>>> "shfl_xor_sync" in ladder.source("warp_shuffle")
+True
 """
 
+import ast
 import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +26,7 @@ from .._problem.options import check_type
 from .._support.dtypes import Array, name_of
 from .._support.integers import ceil_div
 
-__all__ = ["STEPS"]
+__all__ = ["STEPS", "source"]
 
 presence.require_numba_cuda(__name__)
 
@@ -64,14 +71,7 @@ def _step(name: str, x: Array) -> Array:
     on_gpu = gpu_library(x)
     x = _gpu_matrix(x, on_gpu) if on_gpu else _host_matrix(x)
     kernel, blocks, threads = _launch(name, x.shape)
-    if presence.SIMULATED:
-        from .._cuda.arch.simulator.machine import Dim, launch
-
-        y = np.empty_like(x)
-        if x.size:
-            launch(partial(kernel, x, y), Dim(blocks), Dim(*threads))
-        return y
-    from .._cuda.arch import cuda
+    from ..device import cuda
 
     y = cuda.device_array(x.shape, np.float32)
     if x.size:
@@ -94,7 +94,27 @@ def _gpu_matrix(x: Array, library: Library) -> Array:
 
     if (dtype := name_of(library.dtype("x", x))) != "float32":
         raise TypeError(f"x must hold float32 if it is on a GPU; it holds {dtype}")
-    return cuda.as_cuda_array(x)
+    return x if presence.SIMULATED else cuda.as_cuda_array(x)
+
+
+def source(name: str) -> str:
+    """Return a module's worth of code that defines one step's kernel, with all that it needs.
+
+    >>> exec(source("thread_per_row"))  # doctest: +SKIP
+    """
+    if name not in _NAMES:
+        raise ValueError(f"name must be one of {', '.join(_NAMES)}; got {name!r}")
+    text = Path(__file__).with_name("_kernels.py").read_text()
+    lines = text.splitlines(keepends=True)
+    docstring, *statements = ast.parse(text).body
+    functions = [each for each in statements if isinstance(each, ast.FunctionDef)]
+    needed, parts = {name}, []
+    for function in reversed(functions):  # Each calls only those above it.
+        if function.name in needed:
+            needed |= {each.id for each in ast.walk(function) if isinstance(each, ast.Name)}
+            parts.append(lines[function.decorator_list[0].lineno - 1 : function.end_lineno])
+    parts.append(lines[docstring.end_lineno : functions[0].decorator_list[0].lineno - 1])
+    return "\n\n\n".join("".join(part).strip() for part in reversed(parts)) + "\n"
 
 
 STEPS: dict[str, Callable[[Array], Array]] = {name: partial(_step, name) for name in _NAMES}

@@ -1,6 +1,6 @@
 """Five softmax kernels over the rows of a float32 matrix. Each adds one idea to the one before.
 
-To copy one out and change it, import `cuda` from `numba`; they need nothing else of ours.
+To change one, copy this file. Its kernels run as they are, on a GPU and in the simulator.
 """
 
 import math
@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy import float32
 
-from .._cuda.arch import cuda  # `numba.cuda`, with the shuffle that its simulator lacks.
+from numba_softmax.device import cuda  # `numba.cuda`, with the shuffles that its simulator lacks.
 
 Matrix = Any  # A Numba array of float32.
 WARP = 32

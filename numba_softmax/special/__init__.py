@@ -23,7 +23,11 @@ _NUMBERS = (bool, int, float, complex)
 
 
 def softmax(x: Array, axis: Axis = None) -> Array:
-    """Return `exp(x) / sum(exp(x))` over `axis`, by default over the whole array."""
+    """Return `exp(x) / sum(exp(x))` over `axis`, by default over the whole array.
+
+    >>> special.softmax([[0, 0], [0, 0]]).tolist()
+    [[0.25, 0.25], [0.25, 0.25]]
+    """
     x = _as_array(x)
     if _needs_numpy(x):
         return scalar_if_no_axes(_in_numpy.softmax(np.asarray(np.ma.filled(x, -np.inf)), axis))
@@ -31,7 +35,11 @@ def softmax(x: Array, axis: Axis = None) -> Array:
 
 
 def log_softmax(x: Array, axis: Axis = None) -> Array:
-    """Return `x - logsumexp(x)` over `axis`, by default over the whole array."""
+    """Return `x - logsumexp(x)` over `axis`, by default over the whole array.
+
+    >>> special.log_softmax([0, 0]).round(3).tolist()
+    [-0.693, -0.693]
+    """
     x = _as_array(x)
     if _needs_numpy(x):
         return scalar_if_no_axes(_in_numpy.log_softmax(np.asarray(np.ma.filled(x, -np.inf)), axis))
@@ -45,6 +53,9 @@ def logsumexp(
 
     A negative sum gives NaN, unless `return_sign` asks for the pair of the logarithm of its size
     and its sign. With `keepdims` the reduced axes stay, with length 1.
+
+    >>> print(special.logsumexp([0, 0], b=[0.5, 0.5]))
+    0.0
     """
     dtype = None
     if not has_adapter(a):

@@ -18,7 +18,11 @@ def kl_divergence(
     temperature: Tensor | float | None = None,
     where: Tensor | None = None,
 ) -> Tensor:
-    """As `numba_softmax.kl_divergence`: `KL(softmax(x) || softmax(y))`, for each row."""
+    """As `numba_softmax.kl_divergence`: `KL(softmax(x) || softmax(y))`, for each row.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.kl_divergence(torch.randn(4, 10), x).mean().backward()
+    """
     check_tensor("x", x)
     check_tensor("y", y)
     options = logit_options(where=where, temperature=temperature) | {"y": y}
@@ -35,7 +39,11 @@ def js_divergence(
     temperature: Tensor | float | None = None,
     where: Tensor | None = None,
 ) -> Tensor:
-    """As `numba_softmax.js_divergence`."""
+    """As `numba_softmax.js_divergence`.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.js_divergence(torch.randn(4, 10), x).mean().backward()
+    """
     check_tensor("x", x)
     check_tensor("y", y)
     shares = mixture_options(beta)

@@ -20,7 +20,11 @@ def entropy(
     where: Tensor | None = None,
     batch_invariant: bool = False,
 ) -> Tensor:
-    """As `numba_softmax.entropy`."""
+    """As `numba_softmax.entropy`.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.entropy(x).mean().backward()
+    """
     check_tensor("x", x)
     options = logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
@@ -46,6 +50,9 @@ def log_prob(
     """As `numba_softmax.log_prob`. One pass gives the gradient from both results.
 
     `group` and `first_class` are those of `cross_entropy`.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> log_probs, entropy = nt.log_prob(x, torch.arange(4), return_entropy=True)
     """
     check_one_axis(dim, "dim")
     check_tensor("x", x)

@@ -40,6 +40,9 @@ def linear_cross_entropy(
     `input` is `(..., hidden)` and `linear_weight` is `(classes, hidden)`. They and `linear_bias`
     get first gradients. With a `group`, each rank has the same `input` and its own classes' rows of
     the weight. The result for 16-bit floats is float32 by default.
+
+    >>> hidden, head = torch.randn(4, 16), torch.nn.Linear(16, 100)
+    >>> nt.linear_cross_entropy(hidden, head.weight, torch.arange(4)).backward()
     """
     check_reduction(reduction)
     layer = _checked_layer(input, linear_weight, linear_bias)
@@ -69,6 +72,9 @@ def linear_log_prob(
     """Return `log_prob(F.linear(input, linear_weight, linear_bias), indices)`.
 
     The rest is as in `linear_cross_entropy`.
+
+    >>> hidden, head = torch.randn(4, 16), torch.nn.Linear(16, 100)
+    >>> nt.linear_log_prob(hidden, head.weight, torch.arange(4)).sum().backward()
     """
     layer = _checked_layer(input, linear_weight, linear_bias)
     indices = target_tensor("indices", indices, input)

@@ -60,12 +60,14 @@ def run_in_chunks(
 ) -> None:
     """Fill the `gradients`, of which there may be none, and before them maybe the `rows`.
 
-    `call` is from `call_of_rows`. `arrays` has its options, and the upstream gradients: each as
-    `(tokens, 1)`, or as one number for all.
+    `arrays` has the call's options, and the upstream gradients: each as `(tokens, 1)`, or as one
+    number for all.
     """
+    logits_dtype = torch.promote_types(layer.input.dtype, call.dtype)
+    call = call_of_rows(call, layer)
     backward = backward_call(call, "x", layer.input.dtype, (), call.upstream_names)
     arrays = arrays | dict(zip(call.output_names, rows, strict=True))
-    for tokens, logits in _logits_by_chunk(layer, call.dtype):
+    for tokens, logits in _logits_by_chunk(layer, logits_dtype):
         # Every array has the tokens along its first axis, but numbers and the classes' weights.
         of_chunk = {
             name: array[tokens] if array.ndim and name != "weight" else array
@@ -89,15 +91,21 @@ def _logits_by_chunk(layer: Layer, dtype: torch.dtype) -> Iterator[tuple[slice, 
     size = min(max(share, table.MIN_LINEAR_CHUNK_TOKENS), table.MAX_LINEAR_CHUNK_TOKENS)
     buffer = input.new_empty(min(size, len(input)), len(weight), dtype=dtype)
     widening = {"out_dtype": dtype} if _products_widen(input.device, input.dtype, dtype) else {}
-    weight = weight if widening else weight.to(dtype)
+    factor_dtype = input.dtype if widening else dtype
+    # A weight that has to be converted is taken a few classes at a time, and never copied whole.
+    classes_at_once = table.WIDENED_CLASSES if factor_dtype != input.dtype else max(len(weight), 1)
     for first in range(0, len(input), size):
         tokens = slice(first, first + size)
-        factors = input[tokens].to(weight.dtype), weight.T
-        logits = buffer[: len(input[tokens])]
-        if bias is None:
-            yield tokens, torch.mm(*factors, **widening, out=logits)
-        else:
-            yield tokens, torch.addmm(bias.to(dtype), *factors, **widening, out=logits)
+        states = input[tokens].to(factor_dtype)
+        logits = buffer[: len(states)]
+        for first_class in range(0, len(weight), classes_at_once):
+            classes = slice(first_class, first_class + classes_at_once)
+            factors = states, weight[classes].to(factor_dtype).T
+            if bias is None:
+                torch.mm(*factors, **widening, out=logits[:, classes])
+            else:
+                torch.addmm(bias[classes].to(dtype), *factors, **widening, out=logits[:, classes])
+        yield tokens, logits
 
 
 def _rows_of(call: Call, operands: Sequence[Tensor]) -> Tensor:

@@ -49,7 +49,7 @@ def _forward(
     rows = new_rows(of_rows, layer)
     gradients = new_gradients(layer, wanted)
     arrays = dict(zip(call.array_names, options, strict=True)) | {"upstream": rows.new_ones(())}
-    run_in_chunks(of_rows, layer, arrays, rows, gradients, fills_rows=True)
+    run_in_chunks(call, layer, arrays, rows, gradients, fills_rows=True)
 
     divisor = rows.new_ones(())
     if call.reduction == "none":
@@ -97,7 +97,7 @@ def _late_gradients(
     layer = Layer(input, weight, bias)
     gradients = new_gradients(layer, wanted)
     arrays = dict(zip(call.array_names + call.upstream_names, options + upstreams, strict=True))
-    run_in_chunks(call_of_rows(call, layer), layer, arrays, rows, gradients, fills_rows=False)
+    run_in_chunks(call, layer, arrays, rows, gradients, fills_rows=False)
     return list(gradients.values())
 
 

@@ -37,6 +37,9 @@ def cross_entropy(
         first_class: Where this rank's run starts. By default its rank times the run's length.
 
     Other arguments are those of `numba_softmax.cross_entropy`.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.cross_entropy(x, torch.arange(4), z_loss=1e-4).backward()
     """
     check_reduction(reduction)
     check_one_axis(dim, "dim")
@@ -58,6 +61,9 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):  # type: ignore[misc]
     """`torch.nn.CrossEntropyLoss` with the keywords of `cross_entropy`.
 
     A tensor `where` or `temperature` moves with the module, and the latter may be a `Parameter`.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.CrossEntropyLoss(label_smoothing=0.1)(x, torch.arange(4)).backward()
     """
 
     def __init__(

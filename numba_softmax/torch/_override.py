@@ -19,13 +19,22 @@ _registered: list[torch.library.Library] = []
 
 
 def enable() -> None:
-    """Run PyTorch's softmax and log_softmax of CUDA tensors on our kernels, in every thread."""
+    """Run PyTorch's softmax and log_softmax of CUDA tensors on our kernels, in every thread.
+
+    >>> nt.enable()
+    >>> y = torch.randn(4, 10).softmax(-1)  # Ours, for a large tensor on a GPU.
+    >>> nt.disable()
+    """
     if not _registered and torch.backends.cuda.is_built():
         override("CUDA")
 
 
 def disable() -> None:
-    """Give PyTorch its own kernels back."""
+    """Give PyTorch its own kernels back.
+
+    >>> nt.enable()
+    >>> nt.disable()
+    """
     while _registered:
         _registered.pop()._destroy()
 

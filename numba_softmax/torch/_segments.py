@@ -16,7 +16,11 @@ def segment_softmax(
     dtype: torch.dtype | None = None,
     temperature: Tensor | float | None = None,
 ) -> Tensor:
-    """As `numba_softmax.segment_softmax`. `x` gets a first gradient."""
+    """As `numba_softmax.segment_softmax`. `x` gets a first gradient.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.segment_softmax(x, torch.tensor([0, 1, 4]))[1, 0].backward()
+    """
     return _in_groups("softmax", x, offsets, dim, dtype, temperature)
 
 
@@ -28,7 +32,11 @@ def segment_log_softmax(
     dtype: torch.dtype | None = None,
     temperature: Tensor | float | None = None,
 ) -> Tensor:
-    """As `numba_softmax.segment_log_softmax`."""
+    """As `numba_softmax.segment_log_softmax`.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.segment_log_softmax(x, torch.tensor([0, 1, 4]))[1, 0].backward()
+    """
     return _in_groups("log_softmax", x, offsets, dim, dtype, temperature)
 
 
@@ -40,7 +48,11 @@ def segment_logsumexp(
     dtype: torch.dtype | None = None,
     temperature: Tensor | float | None = None,
 ) -> Tensor:
-    """As `numba_softmax.segment_logsumexp`."""
+    """As `numba_softmax.segment_logsumexp`.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.segment_logsumexp(x, torch.tensor([0, 1, 4]))[1, 0].backward()
+    """
     return _in_groups("logsumexp", x, offsets, dim, dtype, temperature)
 
 

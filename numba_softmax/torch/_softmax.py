@@ -21,7 +21,11 @@ def softmax(
     sinks: Tensor | float | None = None,
     batch_invariant: bool = False,
 ) -> Tensor:
-    """As `torch.softmax`. With no options, the backward pass keeps only the result."""
+    """As `torch.softmax`. With no options, the backward pass keeps only the result.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.softmax(x, -1, temperature=0.7)[0, 0].backward()
+    """
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
@@ -42,7 +46,11 @@ def log_softmax(
     sinks: Tensor | float | None = None,
     batch_invariant: bool = False,
 ) -> Tensor:
-    """As `torch.log_softmax`."""
+    """As `torch.log_softmax`.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.log_softmax(x, -1)[0, 0].backward()
+    """
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
@@ -66,7 +74,11 @@ def logsumexp(
     sinks: Tensor | float | None = None,
     batch_invariant: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """As `torch.logsumexp`, with the weights `b` and the sign of `numba_softmax.logsumexp`."""
+    """As `torch.logsumexp`, with the weights `b` and the sign of `numba_softmax.logsumexp`.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> nt.logsumexp(x, -1).sum().backward()
+    """
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )

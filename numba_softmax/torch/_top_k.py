@@ -24,7 +24,11 @@ def softmax_top_k(
     temperature: Tensor | float | None = None,
     sinks: Tensor | float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """As `numba_softmax.softmax_top_k`. The values have derivatives, for fixed indices."""
+    """As `numba_softmax.softmax_top_k`. The values have derivatives, for fixed indices.
+
+    >>> x = torch.randn(4, 10, requires_grad=True)
+    >>> weights, experts = nt.softmax_top_k(x, 2, renormalize=True)
+    """
     check_tensor("x", x)
     check_one_axis(dim, "dim")
     options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)

@@ -12,14 +12,11 @@ from numba_softmax._runtime.staging import chunks
 
 from ..operations import MOMENTS, TOP_TWO, expected
 from ..reference import assert_right, logits, operands
-from ..targets import KERNEL_TARGETS
 from ..tiers import exhaustive
 from .test_options import OPTIONS
 from .test_values import INF, NAN, f32
 
-pytestmark = pytest.mark.skipif(
-    not KERNEL_TARGETS, reason="runs on a GPU and in the simulator's process"
-)
+pytestmark = pytest.mark.kernels
 
 
 @pytest.fixture(autouse=True)

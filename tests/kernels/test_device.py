@@ -4,12 +4,9 @@ import numpy as np
 import pytest
 
 from ..reference import assert_right, exact, logits
-from ..targets import KERNEL_TARGETS
 from ..tiers import exhaustive
 
-pytestmark = pytest.mark.skipif(
-    not KERNEL_TARGETS, reason="runs on a GPU and in the simulator's process"
-)
+pytestmark = pytest.mark.kernels
 
 
 @pytest.mark.filterwarnings("ignore:.*(under-utilization|copy overhead)")
@@ -27,7 +24,7 @@ def test_each_holder_again_and_again(holder, threads, block, dtype):
     logsumexps = np.zeros((len(x), 2), dtype)
     kernel_for(holder, dtype)[2, block](x, logsumexps)
 
-    once = exact("softmax", rows)[0].astype(np.float64)
+    once = exact("softmax", rows).astype(np.float64)
     assert_right(x.reshape(rows.shape), "softmax", once)
     for time, before in enumerate((rows, once)):
         for thread in (0, threads - 1):

@@ -6,11 +6,8 @@ import pytest
 from numba_softmax.ladder import STEPS
 
 from ..reference import assert_right, logits
-from ..targets import KERNEL_TARGETS
 
-pytestmark = pytest.mark.skipif(
-    not KERNEL_TARGETS, reason="runs on a GPU and in the simulator's process"
-)
+pytestmark = pytest.mark.kernels
 each_step = pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
 
 

@@ -19,7 +19,7 @@ def check_pair(target, x, indices, **options):
     log_p, entropy = target.call("log_prob", x, indices, return_entropy=True, **options)
     assert_right(log_p, "log_prob", x, indices, **options)
     is_ignored = indices == options.pop("ignore_index", -100)
-    expected = np.where(is_ignored, 0, exact("entropy", x, **options)[0]).astype(float)
+    expected = np.where(is_ignored, 0, exact("entropy", x, **options)).astype(float)
     np.testing.assert_allclose(entropy, expected, rtol=2e-5)
     assert entropy.dtype == log_p.dtype
     return log_p, entropy
@@ -91,9 +91,9 @@ def test_nor_is_it_in_the_backward_pass(target, unreadable_middle_row, name):
     options = {"targets": np.array([7, -100, 0]), "ignore_index": -100.0, "upstream": 1.0}
     options |= {"target_gradient": 0.5, "label_sum": -1.0}
     if name == "log_prob_backward":
-        logsumexp = f32(exact("logsumexp", readable, keepdims=True)[0])
+        logsumexp = f32(exact("logsumexp", readable, keepdims=True))
         options |= {"row_max": 0.0, "log_sum": logsumexp}
     (gradient,) = call(name, (x, None), -1, options, **target.run_arguments)
-    expected = -exact("softmax", readable)[0].astype(float)
+    expected = -exact("softmax", readable).astype(float)
     expected[1], expected[0, 7], expected[2, 0] = 0, 0.5, 0.5
     np.testing.assert_allclose(gradient, expected, rtol=2e-5)

@@ -5,13 +5,13 @@ import pytest
 from numba_softmax._plan import table
 
 from ..reference import logits
-from ..targets import KERNEL_TARGETS, Target
+from ..targets import Target
 from .test_sampling import check_sample
 from .test_values import f32
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(not KERNEL_TARGETS, reason="needs a GPU or the simulator")
+@pytest.mark.kernels
 def test_more_fragments_than_a_thread_notes_the_maxima_of(monkeypatch):
     monkeypatch.setattr(table, "ONLINE_BLOCK_SIZE", 32)
     x = logits((1, 1024 * (table.NOTED_FRAGMENTS + 2)))

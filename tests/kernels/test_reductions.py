@@ -11,12 +11,10 @@ from numba_softmax._plan.config import SHARED_HEADER
 
 from ..plans import plan
 from ..reductions import REDUCTIONS, reduction_kernel
-from ..targets import KERNEL_TARGETS, SIMULATED, Mirror
+from ..targets import SIMULATED, Mirror
 from ..tiers import case, exhaustive
 
-pytestmark = pytest.mark.skipif(
-    not KERNEL_TARGETS, reason="runs on a GPU and in the simulator's process"
-)
+pytestmark = pytest.mark.kernels
 
 
 @pytest.fixture

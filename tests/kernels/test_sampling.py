@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ..reference import FLOATS, assert_right, exact, exact_logits, logits
+from ..reference import FLOATS, assert_right, exact, logits
 from ..targets import SIMULATED, TARGETS
 from ..tiers import case, exhaustive
 from .test_values import INF, NAN, f32
@@ -11,41 +11,18 @@ from .test_values import INF, NAN, f32
 Z = f32(np.log([0.1, 0.4, 0.2, 0.3]))
 SEARCHING = [each for each in TARGETS if each.name not in ("strided", "cooperative")]
 pytestmark = pytest.mark.parametrize("target", SEARCHING, ids=lambda target: target.name)
-LOGIT_OPTIONS = ("scale", "softcap", "bias", "where", "causal", "temperature")
-
-
-@np.errstate(all="ignore")
-def kept_by_sorting(x, top_k=0, top_p=1, min_p=0, **options):
-    """Return which elements the filters keep, along the last axis."""
-    z = exact_logits(x, **{name: options[name] for name in LOGIT_OPTIONS if name in options})
-    falling = -np.sort(-z)
-    top_k, top_p, min_p = (
-        np.broadcast_to(each, (*z.shape[:-1], 1)) for each in (top_k, top_p, min_p)
-    )
-    last = np.where(top_k > 0, np.minimum(top_k, z.shape[-1]), z.shape[-1]) - 1
-    threshold = np.take_along_axis(falling, last, -1)
-    running = np.cumsum(np.where(falling >= threshold, np.exp(falling - falling[..., :1]), 0), -1)
-    last = (running >= top_p * running[..., -1:]).argmax(-1, keepdims=True)
-    threshold = np.where(top_p < 1, np.take_along_axis(falling, last, -1), threshold)
-    return (z >= threshold) & (z > -INF) & (np.exp(z - falling[..., :1]) >= min_p)
 
 
 def check_filtered(target, name, x, **options):
     result = target.call(name, x, **options)
-    filters = {each: options.pop(each) for each in ("top_k", "top_p", "min_p") if each in options}
-    kept = kept_by_sorting(x, **filters, **options)
-    assert_right(result, name, x, **options | {"where": kept})
-    assert (result[~kept] == (0 if name == "softmax" else -INF)).all()
+    assert_right(result, name, x, **options)
+    is_dropped = exact("log_softmax", x, **options) == -INF
+    assert (result[is_dropped] == (0 if name == "softmax" else -INF)).all()
 
 
 def check_sample(target, x, uniform, **options):
-    indices, log_p = target.call("sample", x, uniform, return_log_prob=True, **options)
-    filters = {each: options.pop(each) for each in ("top_k", "top_p", "min_p") if each in options}
-    options["where"] = kept_by_sorting(x, **filters, **options)
-    running = np.cumsum(exact("softmax", x, **options)[0], -1)
+    indices, _ = target.check("sample", x, uniform, return_log_prob=True, **options)
     assert indices.dtype == np.int64
-    np.testing.assert_array_equal(indices, (running > uniform[..., None]).argmax(-1))
-    assert_right(log_p, "log_prob", x, indices, **options)
 
 
 @pytest.fixture
@@ -100,7 +77,7 @@ def test_top_k_is_exact_among_neighbouring_floats_of_any_size(target, dtype):
         ]
     )
     result = target.call("log_softmax", x, top_k=7)
-    np.testing.assert_array_equal(result > -INF, kept_by_sorting(x, top_k=7))
+    np.testing.assert_array_equal(result > -INF, exact("log_softmax", x, top_k=7) > -INF)
 
 
 @pytest.mark.exhaustive
@@ -163,25 +140,12 @@ def test_draws_from_long_rows(target, length, options):
 def test_drawing_along_columns_into_out(target):
     x, uniform, out = logits((9, 3)), np.array([0.1, 0.5, 0.9]), np.zeros(6, np.int64)[::2]
     assert target.call("sample", x, uniform, axis=0, out=out) is out
-    running = np.cumsum(exact("softmax", x, axis=0)[0], 0)
+    running = np.cumsum(exact("softmax", x, axis=0), 0)
     np.testing.assert_array_equal(out, (running > uniform).argmax(0))
 
 
-def check_top_k(target, x, k, axis=-1, renormalize=False, log=False, **options):
-    values, indices = target.call(
-        "softmax_top_k", x, k=k, axis=axis, renormalize=renormalize, log=log, **options
-    )
-    z = exact_logits(x, **{name: options[name] for name in LOGIT_OPTIONS if name in options})
-    np.testing.assert_array_equal(indices, np.argsort(-z, axis, "stable").take(range(k), axis))
-    if renormalize:
-        is_picked = np.zeros(x.shape, bool)
-        np.put_along_axis(is_picked, indices, True, axis)
-        options = options | {"where": is_picked & options.get("where", True), "sinks": -INF}
-    expected = exact("log_softmax" if log else "softmax", x, axis=axis, **options)[0]
-    expected = np.take_along_axis(expected, indices, axis).astype(float)
-    np.testing.assert_allclose(
-        values.astype(float), expected, rtol=2e-5 if x.itemsize > 2 else 2**-7
-    )
+def check_top_k(target, x, k, **options):
+    target.check("softmax_top_k", x, k=k, **options)
 
 
 @pytest.mark.parametrize(("experts", "k"), [(8, 2), exhaustive(1, 1), exhaustive(67, 64)])

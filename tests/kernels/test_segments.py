@@ -1,7 +1,5 @@
 """Ragged groups, against the reference on one group at a time."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -35,14 +33,7 @@ def check(runner, name, x, offsets, axis=0, temperature=None, **arguments):
     before = x.copy()
     options = {} if temperature is None else {"temperature": temperature}
     result = runner.call(f"segment_{name}", x, offsets, axis=axis, **options, **arguments)
-    for group, (begin, end) in enumerate(itertools.pairwise(offsets)):
-        if np.ndim(temperature):
-            options["temperature"] = temperature.take([group], axis)
-        if name == "logsumexp":
-            of_group, options["keepdims"] = result.take([group], axis), True
-        else:
-            of_group = result.take(range(begin, end), axis)
-        assert_right(of_group, name, before.take(range(begin, end), axis), axis=axis, **options)
+    assert_right(result, f"segment_{name}", before, offsets, axis=axis, **options)
     return result
 
 

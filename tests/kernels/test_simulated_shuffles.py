@@ -7,10 +7,10 @@ from queue import SimpleQueue
 import pytest
 
 from ..reference import logits
-from ..targets import SIMULATED, Target
+from ..targets import Target
 
 
-@pytest.mark.skipif(not SIMULATED, reason="runs in the simulator's process")
+@pytest.mark.simulator
 def test_two_lanes_that_make_their_queue_at_once_lose_no_value(monkeypatch):
     from numba_softmax._cuda.arch.simulator import machine
 

@@ -8,13 +8,11 @@ from numba_softmax._plan.build import Tiling
 from numba_softmax._runtime import prepared
 
 from ..reference import FLOATS, logits, operands
-from ..targets import KERNEL_TARGETS, Target
+from ..targets import Target
 from ..tiers import case
 from .test_layouts import misaligned
 
-pytestmark = pytest.mark.skipif(
-    not KERNEL_TARGETS, reason="runs on a GPU and in the simulator's process"
-)
+pytestmark = pytest.mark.kernels
 BFLOAT16 = FLOATS[1]
 
 # A tiling, and shapes at its boundaries. Three dimensions are reduced along the middle one.

@@ -12,7 +12,7 @@ from cuda.bindings import driver as cu
 from ..._cuda import driver
 from ..._cuda.driver import checked
 from ..._cuda.launch import launcher_for
-from ..._plan import table
+from ..._plan import Choice, table
 from .chunks import staging_slot_bytes
 from .host_call import HostCall
 from .packing import Packing
@@ -30,8 +30,8 @@ class GpuSlot:
         pinned = (ctypes.c_char * size).from_address(self.on_host)
         self.memory = np.frombuffer(memoryview(pinned), np.uint8)
 
-    def run(self, packing: Packing, kernel: str | None, chunk: HostCall) -> None:
-        launcher = _launcher_for(packing.layout, kernel, self.device)
+    def run(self, packing: Packing, choice: Choice, chunk: HostCall) -> None:
+        launcher = _launcher_for(packing.layout, choice, self.device)
         launcher.valid_length.value = chunk.valid_length
         addresses = [self.on_gpu + offset for offset in packing.offsets]
         outputs = packing.output_bytes

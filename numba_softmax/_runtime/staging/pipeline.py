@@ -13,7 +13,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._plan import Gpu, Plan, plan_for, table
+from ..._plan import Choice, Gpu, Plan, plan_for, table
+from ..._plan.build import Tiling
 from ..._support.interrupts import uninterrupted
 from .. import sharded
 from .chunks import chunks_of
@@ -25,7 +26,7 @@ from .packing import Packing, pack
 class Slot(Protocol):
     memory: NDArray[np.uint8]
 
-    def run(self, packing: Packing, kernel: str | None, chunk: HostCall) -> None:
+    def run(self, packing: Packing, choice: Choice, chunk: HostCall) -> None:
         """Compute the outputs in `memory` from the inputs there."""
 
 
@@ -37,46 +38,58 @@ class Slots(Protocol):
     def borrow(self) -> AbstractContextManager[Slot]: ...
 
 
-def run(call: HostCall, slots: Slots, kernel: str | None) -> None:
-    if kernel:  # Its limits are those of the whole call, however that is cut.
-        _plan(call, slots.gpu, kernel)
-    run_chunk = partial(_run_chunk, slots, kernel)
-    if call.operation.has_segments:  # Chunks would cut the groups, so it goes whole or not at all.
-        if sum(array.nbytes for array in call.arrays) > table.CHUNK_BYTES:
-            return run_on_cpu(call)
+def run(call: HostCall, slots: Slots, choice: Choice) -> None:
+    if choice:  # A kernel's limits are those of the whole call, however that is cut.
+        _plan(call, slots.gpu, choice)
+    run_chunk = partial(_run_chunk, slots, choice)
+    if _is_left_to_the_cpu(call):
+        return run_on_cpu(call)
+    if call.operation.has_segments:
         with uninterrupted():
             return run_chunk(call)
     chunks = chunks_of(call)
-    if chunks.splits_rows and call.operation.searches:
-        run_on_cpu(call)  # Every sweep would have to send the chunks to the GPU again.
-    elif chunks.splits_rows:
+    if chunks.total > 1 and isinstance(choice, Tiling):
+        raise ValueError(
+            f"kernel is a plan for a whole array on a GPU, but x is on the host and would go there "
+            f"in {chunks.total} chunks; copy it to the GPU first"
+        )
+    if chunks.splits_rows:
         sharded.run(ChunkShards(call, chunks, run_chunk))
     else:
         chunks.for_each(lambda number: run_chunk(call.chunk(chunks.slices(number))))
 
 
-def explain(call: HostCall, gpu: Gpu, kernel: str | None) -> Plan:
-    """Return the plan of the first chunk."""
-    whole = _plan(call, gpu, kernel)
-    if 0 in call.shape or (chunks := chunks_of(call)).total == 1:
-        return whole
-    plan = _plan(call.chunk(chunks.slices(0)), gpu, kernel)
+def explain(call: HostCall, gpu: Gpu, choice: Choice) -> tuple[Plan, Gpu | None]:
+    """Return the plan of the first chunk, and the GPU if there is no other chunk."""
+    whole = _plan(call, gpu, choice)
+    if 0 not in call.shape and _is_left_to_the_cpu(call):
+        return Plan("cpu", "chunks for the GPU would cut its rows or groups"), None
+    if 0 in call.shape or call.operation.has_segments or (chunks := chunks_of(call)).total == 1:
+        return whole, gpu
+    plan = _plan(call.chunk(chunks.slices(0)), gpu, choice)
     trips = "twice, as rows span them" if chunks.splits_rows else "once"
     reason = (
         f"{plan.reason}; that is one of {chunks.total} chunks, which each go to the GPU {trips}"
     )
-    return dataclasses.replace(plan, reason=reason)
+    return dataclasses.replace(plan, reason=reason), None
 
 
-def _plan(call: HostCall, gpu: Gpu, kernel: str | None) -> Plan:
-    return plan_for(pack(call).layout, gpu, kernel)
+def _is_left_to_the_cpu(call: HostCall) -> bool:
+    """Chunks would cut ragged groups, and a search would send a cut row again for every sweep."""
+    if call.operation.has_segments:
+        return sum(array.nbytes for array in call.arrays) > table.CHUNK_BYTES
+    return call.operation.searches and chunks_of(call).splits_rows
 
 
-def _run_chunk(slots: Slots, kernel: str | None, chunk: HostCall) -> None:
+def _plan(call: HostCall, gpu: Gpu, choice: Choice) -> Plan:
+    return plan_for(pack(call).layout, gpu, choice)
+
+
+def _run_chunk(slots: Slots, choice: Choice, chunk: HostCall) -> None:
     packing = pack(chunk)
     with slots.borrow() as slot:
         for operand, index, spec, offset in packing.inputs:
             spec.array(slot.memory, offset)[...] = chunk.arrays[operand][index]
-        slot.run(packing, kernel, chunk)
+        slot.run(packing, choice, chunk)
         for operand, index, spec, offset in packing.outputs:
             chunk.arrays[operand][index] = spec.array(slot.memory, offset)

@@ -1,7 +1,7 @@
 """The GPU's side of `arch`. All inline PTX is in this folder."""
 
 from .arithmetic import MATH, assume_int32, opaque, udivmod, umulhi
-from .jit import by_element_type, cuda, device, limit_unroll, no_unroll
+from .jit import by_element_type, by_number_type, cuda, device, limit_unroll, no_unroll, users_cuda
 from .memory import (
     copier,
     copy_waiter,
@@ -30,6 +30,7 @@ __all__ = [
     "MATH",
     "assume_int32",
     "by_element_type",
+    "by_number_type",
     "call_each",
     "cast_like",
     "choose",
@@ -59,6 +60,7 @@ __all__ = [
     "udivmod",
     "umulhi",
     "unroll",
+    "users_cuda",
     "with_index",
     "writer",
     "zipped",

@@ -10,8 +10,10 @@ from ...._operations.interface import Function
 from .emit import primitive, ptx
 from .errors import locating_errors
 
-__all__ = ["by_element_type", "cuda", "device", "limit_unroll", "no_unroll"]
+__all__ = ["by_element_type", "by_number_type", "cuda", "device", "limit_unroll", "no_unroll"]
+__all__ += ["users_cuda"]
 
+users_cuda = cuda
 _NOUNROLL = r".pragma \22nounroll\22;"
 
 
@@ -34,6 +36,22 @@ def by_element_type(build: Callable[[str], Function]) -> Function:
             raise TypeError(f"values must be an array with one axis; got {values}")
         built = build(values.dtype.name)
         return lambda values: built(values)
+
+    return function
+
+
+def by_number_type(build: Callable[[str], Function]) -> Function:
+    """The same for a device function of one number."""
+
+    def function(value: object) -> None:
+        raise TypeError("this is a device function: call it inside a numba.cuda.jit kernel")
+
+    @overload(function, target="cuda", jit_options={"forceinline": True}, strict=False)
+    def for_type(value: types.Type) -> Function:
+        if not isinstance(value, types.Number):
+            raise TypeError(f"value must be a number; got {value}")
+        built = build(types.unliteral(value).name)
+        return lambda value: built(value)
 
     return function
 

@@ -1,7 +1,7 @@
 """A twin in plain Python of everything in `ptx`, for Numba's CUDA simulator."""
 
 from .arithmetic import MATH, assume_int32, opaque, udivmod, umulhi
-from .jit import by_element_type, cuda, device, limit_unroll, no_unroll
+from .jit import by_element_type, by_number_type, cuda, device, limit_unroll, no_unroll
 from .memory import (
     copier,
     copy_waiter,
@@ -25,11 +25,13 @@ from .sync import (
     pdl_sync,
 )
 from .tuples import call_each, cast_like, choose, records, unroll, with_index, zipped
+from .users import users_cuda
 
 __all__ = [
     "MATH",
     "assume_int32",
     "by_element_type",
+    "by_number_type",
     "call_each",
     "cast_like",
     "choose",
@@ -59,6 +61,7 @@ __all__ = [
     "udivmod",
     "umulhi",
     "unroll",
+    "users_cuda",
     "with_index",
     "writer",
     "zipped",

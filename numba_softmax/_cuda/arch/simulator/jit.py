@@ -1,6 +1,7 @@
 """Twins of `ptx.jit`. Kernels and device functions stay plain functions, for `machine.launch`."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,13 @@ import numpy as np
 from ...._operations.interface import Function
 from . import machine
 from .machine import Dim, current
+from .users import adopt_thread
 
 
 class SimulatedCuda:
-    """Stands in for `numba.cuda` in kernels, with the indices and barriers of `machine`."""
+    """Stands in for `numba.cuda` in our kernels, with the indices and barriers of `machine`."""
+
+    local = SimpleNamespace(array=np.empty)
 
     def __getattr__(self, name: str) -> Any:
         # While a kernel runs, the simulator replaces that module's `cuda` with its own.
@@ -49,7 +53,7 @@ class SimulatedCuda:
         return self.gridDim.x * self.blockDim.x
 
     def syncthreads(self) -> None:
-        current.block.barrier.wait()
+        current.block.syncthreads()
 
     def shfl_xor_sync(self, mask: int, value: object, lane_mask: int) -> object:
         return current.shuffle_xor(value, lane_mask)
@@ -79,9 +83,21 @@ def by_element_type(build: Callable[[str], Function]) -> Function:
     def function(values: Any) -> Any:
         if values.ndim != 1:
             raise TypeError(f"values must be an array with one axis; it has {values.ndim}")
-        machine.adopt_thread()
+        adopt_thread()
         with np.errstate(all="ignore"):
             return build(values.dtype.name)(values)
+
+    return function
+
+
+def by_number_type(build: Callable[[str], Function]) -> Function:
+    def function(value: Any) -> Any:
+        if not isinstance(value, int | float | np.number):
+            raise TypeError(f"value must be a number; got {type(value).__name__}")
+        adopt_thread()
+        number = np.asarray(value)[()]
+        with np.errstate(all="ignore"):
+            return build(number.dtype.name)(number)
 
     return function
 

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import cuda
@@ -23,7 +23,6 @@ from ...._problem.layout import VECTOR_BYTES
 from ...._support.interrupts import uninterrupted
 
 TIMEOUT = 120  # Seconds to wait for a thread before deciding that it will never come.
-STATIC_SHARED_BYTES = 512
 _one_launch_at_a_time = threading.Lock()
 
 
@@ -78,13 +77,20 @@ class Mbarrier:
 class Block:
     def __init__(self, index: Dim, threads: int, shared_bytes: int) -> None:
         self.index = index
-        self.barrier = threading.Barrier(threads, timeout=TIMEOUT)
+        self._barrier = threading.Barrier(threads, timeout=TIMEOUT)
         # All ones reads as NaN, which shows up any use of memory that nothing wrote.
         self.shared = np.full(shared_bytes, 0xFF, np.uint8)
         self.mbarriers: dict[int, Mbarrier] = {}
         self._shuffles: dict[tuple[int, int], SimpleQueue[object]] = {}
 
-    def shuffle_queue(self, sender: int, receiver: int) -> SimpleQueue[object]:
+    def syncthreads(self) -> None:
+        self._barrier.wait()
+
+    def shuffle_xor(self, thread: int, value: object, lane_mask: int) -> object:
+        self._queue(thread, thread ^ lane_mask).put(value)
+        return self._queue(thread ^ lane_mask, thread).get(timeout=TIMEOUT)
+
+    def _queue(self, sender: int, receiver: int) -> SimpleQueue[object]:
         # Both threads may ask at once. `setdefault` is atomic, and a `defaultdict` is not.
         return self._shuffles.setdefault((sender, receiver), SimpleQueue())
 
@@ -99,6 +105,38 @@ class Wave:
         self.running = Latch(threads)
 
 
+class Memory:
+    """Global and shared memory, which fail as the GPU's memory checker would."""
+
+    def __init__(self, extents: Sequence[range] = ()) -> None:
+        self.extents = extents  # The addresses in global memory that may be touched.
+
+    def view(
+        self, space: str, address: int, size: int, block: Block | None = None
+    ) -> NDArray[np.uint8]:
+        address = int(address)
+        assert address % min(size, VECTOR_BYTES) == 0, (
+            f"misaligned {size}-byte access to {space} memory"
+        )
+        if space == "shared":
+            shared = (block or current.block).shared
+            assert 0 <= address <= shared.size - size, "access outside shared memory"
+            return shared[address : address + size]
+        inside = any(address in each and address + size <= each.stop for each in self.extents)
+        assert inside, "access outside the operands"
+        return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
+
+    def read(self, space: str, address: int, size: int, shifted: bool) -> NDArray[np.uint8]:
+        """A `shifted` vector is taken from the two aligned ones around it."""
+        if not shifted:
+            return self.view(space, address, size)
+        skip = address % VECTOR_BYTES
+        return self.view(space, address - skip, 2 * VECTOR_BYTES)[skip : skip + size]
+
+    def copy(self, to_space: str, to: int, from_space: str, source: int, size: int) -> None:
+        self.view(to_space, to, size)[:] = self.view(from_space, source, size)
+
+
 class Thread(threading.local):
     """The simulated thread that the calling Python thread is."""
 
@@ -107,47 +145,14 @@ class Thread(threading.local):
     wave: Wave
     block_dim: Dim
     grid_dim: Dim
-    extents: Sequence[range]  # The addresses in global memory that it may touch.
-
-    def bytes_at(
-        self, space: str, address: int, size: int, block: Block | None = None
-    ) -> NDArray[np.uint8]:
-        """Return a view of memory, or fail as the GPU's memory checker would."""
-        address = int(address)
-        assert address % min(size, VECTOR_BYTES) == 0, (
-            f"misaligned {size}-byte access to {space} memory"
-        )
-        if space == "shared":
-            shared = (block or self.block).shared
-            assert 0 <= address <= shared.size - size, "access outside shared memory"
-            return shared[address : address + size]
-        inside = any(address in each and address + size <= each.stop for each in self.extents)
-        assert inside, "access outside the operands"
-        return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
+    memory: Memory
 
     def shuffle_xor(self, value: object, lane_mask: int) -> object:
         own = self.index.y * self.block_dim.x + self.index.x
-        self.block.shuffle_queue(own, own ^ lane_mask).put(value)
-        return self.block.shuffle_queue(own ^ lane_mask, own).get(timeout=TIMEOUT)
+        return self.block.shuffle_xor(own, value, lane_mask)
 
 
 current = Thread()
-
-
-def adopt_thread() -> None:
-    """Give a thread of a user's kernel, which the simulator launched itself, a `Block`.
-
-    That block has one dimension, in which the threads have the order that makes warps.
-    """
-    thread: Any = threading.current_thread()
-    if not hasattr(thread, "thread_id"):
-        raise TypeError("this is a device function: call it inside a numba.cuda.jit kernel")
-    manager = thread._manager  # The simulator has one for each block.
-    threads = manager.block_state.size
-    current.index = Dim(thread.thread_id)
-    current.block_dim = Dim(threads)
-    new_block = Block(Dim(0), threads, STATIC_SHARED_BYTES)
-    current.block = vars(manager).setdefault("numba_softmax_block", new_block)
 
 
 def launch(
@@ -169,7 +174,7 @@ def launch(
         current.wave = wave
         current.block_dim = block_dim
         current.grid_dim = grid_dim
-        current.extents = extents
+        current.memory = Memory(extents)
         with np.errstate(all="ignore"):
             try:
                 kernel()

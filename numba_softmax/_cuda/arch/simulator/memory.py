@@ -4,7 +4,6 @@ import numpy as np
 
 from ...._operations.interface import Function, Real, State
 from ...._plan.config import Capability, state_bytes
-from ...._problem.layout import VECTOR_BYTES
 from ...._support.dtypes import DTYPES, SIZES
 from .machine import current
 from .tuples import cast_like
@@ -15,7 +14,7 @@ def shared_base() -> int:
 
 
 def static_shared(size: int) -> Function:
-    """Only users' kernels have it. Their blocks get `machine.STATIC_SHARED_BYTES`, and no more."""
+    """Only users' kernels have it. Their blocks get `users.STATIC_SHARED_BYTES`, and no more."""
     return shared_base
 
 
@@ -27,12 +26,7 @@ def reader(
     def read(address: int, predicate: bool) -> tuple[Real, ...]:
         if not predicate:
             return paddings
-        if shifted:
-            skip = address % VECTOR_BYTES
-            both = current.bytes_at(space, address - skip, 2 * VECTOR_BYTES)
-            data = both[skip : skip + VECTOR_BYTES]
-        else:
-            data = current.bytes_at(space, address, count * SIZES[dtype])
+        data = current.memory.read(space, address, count * SIZES[dtype], shifted)
         return tuple(data.view(DTYPES[dtype]).astype(acc_dtype))
 
     return read
@@ -40,13 +34,13 @@ def reader(
 
 def prefetch(address: int, predicate: bool) -> None:
     if predicate:
-        current.bytes_at("global", address, 1)
+        current.memory.view("global", address, 1)
 
 
 def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capability) -> Function:
     def write(address: int, predicate: bool, values: tuple[Real, ...]) -> None:
         if predicate:
-            data = current.bytes_at(space, address, count * SIZES[dtype])
+            data = current.memory.view(space, address, count * SIZES[dtype])
             data.view(DTYPES[dtype])[:] = np.array(values, acc_dtype)
 
     return write
@@ -55,7 +49,7 @@ def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capab
 def copier(to_space: str, from_space: str, size: int, capability: Capability) -> Function:
     def copy(to: int, source: int, predicate: bool) -> None:
         if predicate:
-            current.bytes_at(to_space, to, size)[:] = current.bytes_at(from_space, source, size)
+            current.memory.copy(to_space, to, from_space, source, size)
 
     return copy
 
@@ -71,7 +65,7 @@ def state_reader(space: str, identity: State) -> Function:
     def read(address: int, predicate: bool) -> State:
         if not predicate:
             return identity
-        return as_state(current.bytes_at(space, address, struct.itemsize).view(struct)[0])
+        return as_state(current.memory.view(space, address, struct.itemsize).view(struct)[0])
 
     return read
 
@@ -81,7 +75,7 @@ def state_writer(space: str, identity: State) -> Function:
 
     def write(address: int, predicate: bool, state: State) -> None:
         if predicate:
-            current.bytes_at(space, address, struct.itemsize).view(struct)[0] = tuple(state)
+            current.memory.view(space, address, struct.itemsize).view(struct)[0] = tuple(state)
 
     return write
 
@@ -91,7 +85,7 @@ def remote_state_writer(identity: State) -> Function:
 
     def write(block_rank: int, to: int, mbarrier: int, state: State) -> None:
         block = current.wave.blocks[block_rank]
-        current.bytes_at("shared", to, struct.itemsize, block).view(struct)[0] = tuple(state)
+        current.memory.view("shared", to, struct.itemsize, block).view(struct)[0] = tuple(state)
         block.mbarriers[mbarrier].update(arrives=False, missing_bytes=-struct.itemsize)
 
     return write

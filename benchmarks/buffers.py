@@ -1,18 +1,14 @@
-"""Timing on the GPU: graph replays over buffers that together outgrow the L2 cache."""
+"""A case's operands on the GPU, the check of its result, and the passes that are its ceiling."""
 
 import math
-import multiprocessing
-import statistics
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import torch
 
-from numba_softmax._cuda.cache import cubin_for
+import numba_softmax as ns
+from numba_softmax.bench._timers import copies_to_rotate
 
 from .formulas import in_torch, options_of
-
-ROTATED_BYTES = 200e6
-FEWEST_CALLS, MOST_CALLS = 4, 2048  # In one graph.
 
 
 class Buffers:
@@ -20,7 +16,7 @@ class Buffers:
 
     def __init__(self, case):
         self.case, dtype = case, getattr(torch, case.dtype)
-        copies = min(math.ceil(ROTATED_BYTES / case.moved_bytes), MOST_CALLS)
+        copies = copies_to_rotate(case.moved_bytes)
         size = math.prod(case.shape)
 
         def copies_of(memory):
@@ -41,7 +37,6 @@ class Buffers:
         else:
             outputs = copies_of(torch.empty(shape, dtype=dtype, device="cuda"))
         self.sets = list(zip(*inputs, outputs, strict=True))
-        self.calls = self.sets * math.ceil(FEWEST_CALLS / copies)
         self.options = options_of(case)
         self.expected, self.allowed = _reference(case, self.options, *self.sets[0][:-1])
 
@@ -76,47 +71,28 @@ def _reference(case, options, *inputs):
     return expected.to(kept), (relative * size + max(info.tiny * info.eps, 1e-15)).to(kept)
 
 
-class Replay:
-    """A CUDA graph that makes one call on each set of buffers."""
-
-    def __init__(self, call, buffers):
-        self.graph, self.calls = torch.cuda.CUDAGraph(), len(buffers.calls)
-        self.events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
-        self.graph.capture_begin(capture_error_mode="relaxed")
-        try:
-            # Results that a peer allocates are kept, so that they rotate like ours.
-            self.results = [call(*operands) for operands in buffers.calls]
-        finally:
-            self.graph.capture_end()
-
-    def seconds(self):
-        """Return the time of one call. An untimed replay ahead of it hides the host's delay."""
-        start, stop = self.events
-        self.graph.replay()
-        start.record()
-        self.graph.replay()
-        stop.record()
-        stop.synchronize()
-        return start.elapsed_time(stop) / 1e3 / self.calls
-
-    def median(self, rounds):
-        return statistics.median(self.seconds() for _ in range(rounds))
-
-
-def ceilings(case):
-    """Return plain passes over memory, each with the share of its time that the case must take."""
+def ceiling(rig, buffers):
+    """Return the timer of the faster plain pass over as many bytes as the case must move."""
+    case, share = buffers.case, 1
     if case.inputs == 2:
-        return {"elementwise": (lambda a, b, out: torch.add(a, b, out=out), 1)}
-    if case.per_row:  # Nothing only reads, so take half of a pass that reads and writes.
-        return {"elementwise": (lambda x, out: x * 2, 0.5), "copy": (lambda x, out: x.clone(), 0.5)}
-    return {
-        "elementwise": (lambda x, out: torch.mul(x, 2, out=out), 1),
-        "copy": (lambda x, out: out.copy_(x), 1),
-    }
+        passes = [lambda a, b, out: torch.add(a, b, out=out)]
+    elif case.per_row:  # Nothing only reads, so take half of a pass that reads and writes.
+        passes, share = [lambda x, out: x * 2, lambda x, out: x.clone()], 0.5
+    else:
+        passes = [lambda x, out: torch.mul(x, 2, out=out), lambda x, out: out.copy_(x)]
+    timers = [rig.timer(each, buffers.sets)[0] for each in passes]
+    return lambda: share * min(timer() for timer in timers)
 
 
-def precompile(plans):
-    """Fill the disk cache with the plans' kernels, on every core."""
-    configs = {launch.config for plan in plans for launch in plan.launches}
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(cubin_for, configs))
+def checked_timer(rig, buffers, name, call, slack=1):
+    """Return the timer of a function of the inputs and a buffer for the result, if it is right."""
+    operands = buffers.sets[0]
+    operands[-1].fill_(torch.nan)
+    assert buffers.is_right(call(*operands), slack), f"{name} is wrong"
+    return rig.timer(call, buffers.sets)[0]
+
+
+def our_timer(rig, buffers, **arguments):
+    case = buffers.case
+    function = partial(getattr(ns, case.operation), axis=case.axis, **buffers.options, **arguments)
+    return checked_timer(rig, buffers, "ours", lambda *each: function(*each[:-1], out=each[-1]))

@@ -1,7 +1,4 @@
-"""How long some programs wait for the compiler, with an empty cache. It needs no GPU.
-
-python -m benchmarks.compiles
-"""
+"""How long some programs wait for the compiler, with an empty cache. It needs no GPU."""
 
 import logging
 import logging.handlers
@@ -12,12 +9,14 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import pytest
 
 from numba_softmax import special
 from numba_softmax._cuda.cache import cubin_for
 from tests.plans import HOPPER
 
 from . import changing_shapes
+from .machines import CPU
 
 
 def decoding():
@@ -65,11 +64,28 @@ def measure(program):
         program()
     seconds = [record.args[1] for record in log.buffer]
     first = call_ends[0] - start if call_ends else seconds[0]
-    return f"| {program.__name__} | {len(seconds)} | {first:.1f} | {sum(seconds):.1f} |"
+    return len(seconds), first, sum(seconds)
 
 
-if __name__ == "__main__":
-    print("| Program | Compiles | First call, s | All compiles, s |\n|---|--:|--:|--:|")
-    for program in (special_on_small_arrays, special_on_large_arrays, decoding, attention_training):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as new_process:
-            print(new_process.submit(measure, program).result(), flush=True)
+PROGRAMS = {
+    "CPU: three functions of `special`, each on five small arrays of two types": (
+        special_on_small_arrays
+    ),
+    "CPU: the same on arrays that need threads and both orders of the loops": (
+        special_on_large_arrays
+    ),
+    "H100: decoding, bf16 `(4, 32, 1, n)` with `scale`, for n from 1 to 8192": decoding,
+    "H100: 1000 steps of attention training, bf16 `(1 to 16, 12, n, n)` with `scale`, `causal` and "
+    "`where`, for n from 8 to 1024": attention_training,
+}
+
+
+@pytest.mark.parametrize("label", PROGRAMS, ids=lambda label: PROGRAMS[label].__name__)
+def test_compiles(race, publish, label):
+    if label.startswith("H100"):
+        pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as new_process:
+        count, first, total = new_process.submit(measure, PROGRAMS[label]).result()
+    race({"ours": lambda: total}, rounds=1)
+    cells = {"Program": label, "Compiles": count, "First call, s": first, "All compiles, s": total}
+    publish("compiles", cells, CPU)

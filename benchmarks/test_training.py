@@ -1,26 +1,30 @@
-"""The PyTorch operators in training: a language model's loss, and a small transformer's curve.
+"""The PyTorch operators in training: a language model's loss, and a small transformer's curve."""
 
-python -m benchmarks.training
-"""
-
-import statistics
+from functools import partial
 from importlib.util import find_spec
 
-import torch
-from torch import nn
+import pytest
 
-from numba_softmax import torch as nt
+from numba_softmax.bench._timers import by_the_clock
 
+from .machines import needs_gpu, peak_bytes
+
+pytestmark = needs_gpu
+torch = pytest.importorskip("torch")
+
+from numba_softmax import torch as nt  # noqa: E402
+
+nn = torch.nn
 F = nn.functional
 TOKENS, VOCABULARY = 8192, 128256
-ROUNDS, STEPS_IN_A_ROUND = 7, 4
+STEPS_IN_A_ROUND = 4
 
 
-def loss_and_gradient():
-    """Print the time of a forward and backward pass, and its peak memory beyond the logits."""
-    losses = {"ours": nt.cross_entropy, "torch": F.cross_entropy}
+def test_loss_and_gradient(rig, race, publish):
+    """The time of a forward and backward pass, and its peak memory beyond the logits."""
+    losses = {"ours": nt.cross_entropy, "PyTorch": F.cross_entropy}
     if find_spec("triton"):
-        losses["compile"] = torch.compile(F.cross_entropy, dynamic=False)
+        losses["`torch.compile`"] = torch.compile(F.cross_entropy, dynamic=False)
     if find_spec("liger_kernel"):
         from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
 
@@ -34,34 +38,24 @@ def loss_and_gradient():
         leaf = x.detach().requires_grad_()
         return torch.autograd.grad(loss(leaf, targets), leaf)[0]
 
-    peaks, times = {}, {name: [] for name in losses}
+    def on_fresh_logits(timer):
+        return lambda: rig.wait(x.copy_(logits)) or timer()
+
+    peaks, timers = {}, {}
     for name, loss in losses.items():
         x.copy_(logits)
         slack = 2**-7 if name == "ours" else 0.5  # Peers round the log-probabilities to bfloat16.
         torch.testing.assert_close(
             step(loss)[-64:].double() * TOKENS, expected, rtol=slack, atol=1e-20
         )
-        torch.cuda.reset_peak_memory_stats()
-        step(loss)
-        peaks[name] = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-    for _ in range(ROUNDS):
-        for name, loss in losses.items():
-            x.copy_(logits)
-            start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            start.record()
-            for _ in range(STEPS_IN_A_ROUND):
-                step(loss)
-            stop.record()
-            stop.synchronize()
-            times[name].append(start.elapsed_time(stop) / STEPS_IN_A_ROUND)
-
-    print(f"cross entropy and its gradient, bf16 {TOKENS}x{VOCABULARY}")
-    for name, each in times.items():
-        milliseconds, ours = statistics.median(each), statistics.median(times["ours"])
-        print(
-            f"{name}: {milliseconds:.2f} ms, {milliseconds / ours:.2f} x ours; "
-            f"peak memory {peaks[name] / logits.nbytes:.4f} x the logits"
+        peaks[name] = peak_bytes(partial(step, loss))
+        timers[name] = on_fresh_logits(
+            by_the_clock(step, [(loss,)], rig.wait, calls=STEPS_IN_A_ROUND)
         )
+    times = race(timers)
+    for name, time in times.items():
+        cells = {"By": name, "Time, ms": 1e3 * time, "Its time / ours": time / times["ours"]}
+        publish("cross entropy", cells | {"Memory": peaks[name] / logits.nbytes}, rig.device)
 
 
 class Layer(nn.Module):
@@ -98,19 +92,18 @@ def curve(attend, loss, steps=50, symbols=97, width=128):
     return losses
 
 
-def loss_curves():
+def test_loss_curves(publish):
     def attend_in_torch(scores, scale):
         future = torch.ones_like(scores[0, 0], dtype=torch.bool).triu(1)
         return (scores * scale).masked_fill(future, -torch.inf).softmax(-1)
 
     ours = curve(lambda x, scale: nt.softmax(x, -1, scale=scale, causal=True), nt.cross_entropy)
     theirs = curve(attend_in_torch, F.cross_entropy)
-    for name, losses in (("ours", ours), ("torch", theirs)):
-        print(f"loss by step, {name}:", *(f"{loss:.4f}" for loss in losses))
-    print(f"largest difference: {max(abs(a - b) for a, b in zip(ours, theirs, strict=True)):.1e}")
-
-
-if __name__ == "__main__":
-    print(torch.cuda.get_device_name())
-    loss_curves()
-    loss_and_gradient()
+    difference = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+    assert difference < 1e-4
+    cells = {
+        "First loss": f"{ours[0]:.4f}",
+        "Last": f"{ours[-1]:.4f}",
+        "Most from PyTorch's": f"{difference:.0e}",
+    }
+    publish("loss curve", cells, torch.cuda.get_device_name())

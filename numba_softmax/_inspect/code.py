@@ -1,0 +1,58 @@
+"""A kernel's Python source, PTX and registers. None of them needs a GPU."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from .._cuda import presence
+from .._plan.config import KernelConfig
+from .._plan.kernels import kernel_of
+from .elsewhere import in_new_process, with_numba
+
+# The record in a cubin's `.nv.info` section that has a kernel's symbol and its register count.
+_REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.)\x00\x00\x00", re.DOTALL)
+
+
+class Code(str):
+    """Text that a notebook or a prompt shows as it is, with no quotes or escapes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def source_file(config: KernelConfig) -> Path:
+    return Path(presence.__file__).with_name("kernels") / f"{kernel_of(config).module}.py"
+
+
+@cache
+def ptx(config: KernelConfig) -> Code:
+    return Code(with_numba(_ptx, config, simulated=False))
+
+
+@cache
+def registers(config: KernelConfig) -> int:
+    return ord(_REGISTER_COUNT.findall(with_numba(_cubin, config, simulated=False))[0])
+
+
+def fill_cache(configs: list[KernelConfig]) -> None:
+    """Compile in a process of its own, so that several can run side by side."""
+    in_new_process(_cubins, configs, simulated=False)
+
+
+def _cubins(configs: list[KernelConfig]) -> None:
+    for config in configs:
+        _cubin(config)
+
+
+def _ptx(config: KernelConfig) -> str:
+    presence.require_compiler(config.capability)
+    from .._cuda.compile import to_ptx
+
+    return to_ptx(config)
+
+
+def _cubin(config: KernelConfig) -> bytes:
+    presence.require_compiler(config.capability)
+    from .._cuda.cache import cubin_for
+
+    return cubin_for(config)

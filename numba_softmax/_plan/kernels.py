@@ -1,0 +1,42 @@
+"""Which kernel a config runs. Compiling, a plan's name and its source all ask here."""
+
+from typing import NamedTuple
+
+from .config import KernelConfig
+
+
+class Kernel(NamedTuple):
+    name: str  # What a plan reports, and `kernel=` takes.
+    module: str  # Its file, in `_cuda/kernels/`,
+    factory: str  # and the function there that makes it from a config.
+
+
+_OF_ROWS = {
+    ("warp", "registers"): Kernel("warp", "warp", "warp_kernel"),
+    ("warp", "tile"): Kernel("warp", "tile", "tile_kernel"),
+    ("block", "registers"): Kernel("block", "block", "block_kernel"),
+    ("block", "shared"): Kernel("block", "block", "staged_block_kernel"),
+    ("block", "partly_shared"): Kernel("online", "block", "staged_block_kernel"),
+    ("block", "streamed"): Kernel("online", "online", "online_kernel"),
+}
+_OF_ROWS_IN_PARTS = {
+    "cluster": Kernel("cluster", "cluster", "cluster_kernel"),
+    "grid": Kernel("cooperative", "cooperative", "cooperative_kernel"),
+}
+_OF_COLUMNS = Kernel("strided", "strided", "strided_kernel")
+_OF_SEGMENTS = {
+    "first": Kernel("ragged", "long_segments", "pieces_kernel"),
+    "second": Kernel("ragged", "long_segments", "merge_kernel"),
+    "third": Kernel("ragged", "ragged", "ragged_kernel"),
+}
+
+
+def kernel_of(config: KernelConfig) -> Kernel:
+    if config.operation.has_segments:
+        return _OF_SEGMENTS[config.which_launch]
+    if config.is_columns:
+        return _OF_COLUMNS
+    kernel = _OF_ROWS_IN_PARTS.get(config.scope) or _OF_ROWS[config.scope, config.storage]
+    if config.operation.searches:  # Its threads lie over the row as that kernel's do.
+        return Kernel(kernel.name, "search", "search_kernel")
+    return kernel

@@ -1,0 +1,138 @@
+"""The three ways to time: several functions, a call's plans, and one function under pytest."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from .._api.explain import explain
+from .._api.softmax import softmax
+from .._arrays.adapters import gpu_library, has_adapter
+from .._arrays.download import to_host
+from .._cuda.presence import SIMULATED
+from .._inspect.code import fill_cache
+from .._inspect.plan import ExplainedPlan
+from .._problem.request import Axis
+from .._support import threads
+from .._support.dtypes import Array
+from ._contest import contest, rig_for, rotated, size_of
+from ._timers import ROUNDS, with_progress
+from ._timings import Timings
+
+Function = Callable[[Array], Any]
+KERNELS_PER_PROCESS = 2  # Fewer do not pay for a process's start.
+
+
+def compare(functions: Mapping[str, Function], x: Array) -> Timings[str]:
+    """Time each `f(x)`, and check its result against the first entry's.
+
+    On a GPU it is device time, in a CUDA graph. For that, a Numba kernel must be launched on
+    `x.stream`; one that cannot be captured is timed by the clock, and its line says so. One that
+    raises or differs is marked, and is never `best`. The functions get copies of `x`.
+
+    >>> from numba_softmax import bench
+    >>> x = np.zeros((64, 1000), np.float32)
+    >>> print(bench.compare(bench.peers(x), x))  # doctest: +SKIP
+    """
+    if not isinstance(functions, Mapping) or not functions:
+        raise TypeError(f"functions must be a dict with one or more, by name; got {functions!r}")
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(
+                f"functions[{name!r}] must be a function; got {type(function).__name__}"
+            )
+    x = _checked(x)
+    rig = rig_for(x)
+    with rig.active():
+        return contest(rig, functions, rotated(rig, (x,), 2 * size_of(x)))
+
+
+def tune(
+    x: Array, axis: Axis = -1, *, function: Callable[..., Any] = softmax, **arguments: Any
+) -> Timings[ExplainedPlan]:
+    """Time a call's plan and its alternatives, on the GPU that `x` is on.
+
+    Nothing is stored, and no later call changes: pass `kernel=timings.best` to the same call.
+
+    >>> timings = bench.tune(x, axis=0, temperature=0.7)  # doctest: +SKIP
+    >>> y = ns.softmax(x, axis=0, temperature=0.7, kernel=timings.best)  # doctest: +SKIP
+    """
+    if not gpu_library(x):
+        raise ValueError(
+            "x is on the host, and only a GPU's plans can be tuned; copy it there first"
+        )
+    if refused := sorted({"kernel", "out", "stream", "gpu"} & arguments.keys()):
+        raise TypeError(f"tune takes no {refused[0]}: it chooses that itself")
+    x = _checked(x)
+    default = explain(x, axis, function=function, **arguments)
+    plans = [default, *default.alternatives()]
+    if not SIMULATED:
+        compile_plans(plans)
+    # Operands as large as `x` rotate with it.
+    large = [name for name, each in arguments.items() if getattr(each, "shape", None) == x.shape]
+    inputs = (x, *(arguments.pop(name) for name in large))
+
+    def call(plan: ExplainedPlan, x: Array, *others: Array) -> Any:
+        named = dict(zip([*large, "out"], others, strict=False))
+        return function(x, axis=axis, kernel=plan, **arguments, **named)
+
+    def first_result(operands: tuple[Array, ...]) -> Array:
+        results = call(default, *operands)
+        return results[0] if isinstance(results, tuple) else results
+
+    rig = rig_for(x)
+    with rig.active():
+        sets = rotated(rig, inputs, size_of(inputs) + size_of(first_result(inputs)))
+        if not hasattr(x, "block_until_ready"):  # JAX's arrays cannot be written to.
+            sets = [(*each, first_result(each)) for each in sets]
+        calls = {plan: partial(call, plan) for plan in plans}
+        # A plan that left part of `out` unwritten must not pass on the last one's results.
+        spoil = partial(rig.spoil, sets[0][len(inputs) :])
+        return contest(rig, calls, sets, inputs=len(inputs), before_check=spoil)
+
+
+def record(benchmark: Any, f: Function, x: Array) -> Any:
+    """Time `f(x)` as `compare` does, into pytest-benchmark's fixture. Return `f(x)`.
+
+    >>> def test_speed(benchmark):
+    ...     bench.record(benchmark, ns.softmax, np.zeros((64, 1000), np.float32))
+    """
+    x = _checked(x)
+    rig = rig_for(x)
+    with rig.active():
+        result = f(rig.copy(x))
+        rig.wait(result)
+        if benchmark.disabled:
+            benchmark(lambda: None)
+        else:
+            timer, note = rig.timer(f, rotated(rig, (x,), 2 * size_of(x)))
+            benchmark.extra_info.update(device=rig.device, note=note)
+            feed(benchmark, timer)
+    return result
+
+
+def feed(benchmark: Any, timer: Callable[[], float], rounds: int = ROUNDS) -> None:
+    """Give the fixture a timer's seconds, through a clock that moves only by those."""
+    seconds = [0.0]
+    benchmark._timer = lambda: sum(seconds)  # Only a marker can set it otherwise.
+    benchmark.pedantic(lambda: seconds.append(timer()), rounds=rounds)
+
+
+def _checked(x: Array) -> Array:
+    x = x if has_adapter(x) else to_host(x)
+    if 0 in x.shape:
+        raise ValueError(f"x has shape {tuple(x.shape)}, so there is nothing to time")
+    return x.detach() if hasattr(x, "detach") else x
+
+
+def compile_plans(plans: list[ExplainedPlan]) -> None:
+    """Fill the disk cache on every core."""
+    from .._cuda.cache import is_cached
+
+    configs = dict.fromkeys(config for plan in plans for config in plan._configs)
+    missing = [config for config in configs if not is_cached(config)]
+    if (processes := min(threads.available(), len(missing) // KERNELS_PER_PROCESS)) > 1:
+        with ThreadPoolExecutor(processes) as pool:
+            jobs = [pool.submit(fill_cache, missing[k::processes]) for k in range(processes)]
+            for job in with_progress(f"compiling {len(missing)} kernels in batches", jobs):
+                job.result()

@@ -1,0 +1,69 @@
+"""A *rig* times calls where an array lives. This one is the host's, and `_gpu_rigs.py` has more."""
+
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .._arrays.download import to_host
+from .._cuda.presence import SIMULATED
+from .._problem.layout import VECTOR_BYTES, spec_of
+from .._support import threads
+from .._support.dtypes import Array
+from ._timers import Operands, Timer, by_the_clock
+
+
+class Rig:
+    """By the clock: for host arrays, the simulator's, and JAX's, which no graph can capture."""
+
+    def __init__(self, x: Array) -> None:
+        self.device = f"{threads.available()} threads of an {platform.machine()} CPU"
+        if SIMULATED:
+            self.device = "the CUDA simulator, whose times say nothing of a GPU's"
+        self.is_jax = hasattr(x, "block_until_ready")
+        if self.is_jax and x.device.platform != "cpu":
+            self.device = x.device.device_kind
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Everything else is done inside this."""
+        yield
+
+    def copy(self, array: Array) -> Array:
+        """Return an equal array in new memory, with the same strides and alignment if it can."""
+        if type(array) is np.ndarray and array.size:
+            spec = spec_of(array)
+            low, high = spec.extent
+            memory = np.empty(high - low + VECTOR_BYTES, np.uint8)
+            offset = (array.ctypes.data + low - memory.ctypes.data) % VECTOR_BYTES - low
+            copied = np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
+            copied[...] = array
+            return copied
+        if hasattr(array, "copy_to_host"):  # The simulator's.
+            return type(array)(self.copy(array._ary))
+        return array.detach().clone() if hasattr(array, "detach") else array.copy()
+
+    def spoil(self, arrays: Sequence[Array]) -> None:
+        """Fill dense arrays with what no result holds."""
+        for array in arrays:
+            array[...] = -1
+
+    def wait(self, result: Any) -> None:
+        for each in result if isinstance(result, tuple) else (result,):
+            if hasattr(each, "block_until_ready"):
+                each.block_until_ready()
+
+    def timer(self, call: Callable[..., Any], sets: Sequence[Operands]) -> tuple[Timer, str]:
+        """Return the timer of a call that has been made once, and what sets its method apart."""
+        return by_the_clock(call, sets, self.wait), ""
+
+    def ceiling(self, arrays: Sequence[Array]) -> Timer:
+        """Return the timer of a plain copy of one of the arrays."""
+        if self.is_jax:
+            import jax
+
+            return by_the_clock(jax.jit(lambda x: x * 2), [(x,) for x in arrays], self.wait)
+        sets = [(to_host(x), np.empty_like(to_host(x))) for x in arrays]
+        return by_the_clock(lambda x, out: np.copyto(out, x), sets)

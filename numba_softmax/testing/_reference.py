@@ -1,0 +1,117 @@
+"""From a call of a public function to the formulas that say what it should give."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._api.explain import check_function
+from .._arrays.download import to_host
+from .._support.dtypes import Array
+from . import _formulas as formulas
+from . import _selection as selection
+from ._compare import Expected
+from ._formulas import Exact
+
+_OF_THE_RUN = ("dtype", "out", "kernel", "device", "stream", "batch_invariant")
+_ROUNDED_OPTIONS = {"scale", "softcap", "bias", "sinks"}  # With these, logits are computed.
+
+
+@np.errstate(all="ignore")
+def reference(function: Callable[..., Any], *arrays: Array, **arguments: Any) -> Any:
+    """Return what `function(*arrays, **arguments)` should give, in float64 or wider.
+
+    It is computed by plain NumPy, from the arrays of any library. The result is a NumPy array, or a
+    pair of them where `function` gives a pair.
+
+    >>> from numba_softmax import testing
+    >>> testing.reference(ns.softmax, [0, 0, 9], where=[True, True, False]).astype(float).tolist()
+    [0.5, 0.5, 0.0]
+    """
+    check_function(function)
+    signature = inspect.signature(function)
+    given = {
+        name: value
+        for name, value in signature.bind(*arrays, **arguments).arguments.items()
+        if value is not signature.parameters[name].default
+    }
+    given = {name: _on_host(name, value) for name, value in given.items()}
+    options = {name: value for name, value in given.items() if name not in _OF_THE_RUN}
+    _hide_masked(options)
+    results = _results(function.__name__, options.copy(), given.get("out"))
+    slack = _rounding_of_logits(function.__name__, options)
+    is_float64 = any(options[name].dtype == np.float64 for name in ("x", "y") if name in options)
+    gives_probabilities = function.__name__ in ("softmax", "softmax_top_k") and "log" not in options
+    expected = [
+        Expected.of(
+            each.result, each.terms, slack * (each.terms if gives_probabilities else 1), is_float64
+        )
+        for each in results
+    ]
+    return expected[0] if len(expected) == 1 else tuple(expected)
+
+
+def _on_host(name: str, value: Any) -> Any:
+    is_array = name in ("x", "y", "dy") or isinstance(value, list) or hasattr(value, "shape")
+    return to_host(value, name) if is_array and name not in ("axis", "dtype") else value
+
+
+def _hide_masked(options: dict[str, Any]) -> None:
+    """The mask of an operand that has a value for each element hides, as `where` does."""
+    for name in ("x", "y", "where", "bias", "b"):
+        if (
+            "dy" not in options
+            and "offsets" not in options
+            and np.ma.isMaskedArray(array := options.get(name))
+        ):
+            options[name] = np.ma.getdata(array)
+            options["where"] = options.get("where", True) & ~np.ma.getmaskarray(array)
+    if "sinks" in options:
+        options["sinks"] = np.ma.filled(options["sinks"], -np.inf)
+
+
+def _results(name: str, options: dict[str, Any], out: Any) -> tuple[Exact, ...]:
+    if name.startswith("segment_"):
+        formula = getattr(formulas, name.removeprefix("segment_"))
+        formula = partial(formula, keepdims=True) if name == "segment_logsumexp" else formula
+        return (formulas.in_segments(formula, **options),)
+    if name == "sample":
+        count = 2 if options.pop("return_log_prob", False) else 1
+        return selection.sample(**options)[:count]
+    if name == "softmax_top_k":
+        return selection.softmax_top_k(**options)
+    if options.pop("return_sign", False):
+        return formulas.signed_logsumexp(**options)
+    if options.pop("return_entropy", False):
+        log_prob = formulas.log_prob(**options)
+        indices = options.pop("indices")
+        counts = (indices != options.pop("ignore_index", -100)) & ~np.ma.getmaskarray(indices)
+        return log_prob, Exact(*(np.where(counts, each, 0) for each in formulas.entropy(**options)))
+    if name not in ("softmax", "log_softmax"):
+        return (getattr(formulas, name)(**options),)
+
+    alpha, beta = options.pop("alpha", 1), options.pop("beta", 0)
+    if options.keys() & selection.FILTERS:
+        log_p = selection.filtered_log_softmax(**options)
+    else:
+        log_p = formulas.log_softmax(**options).result
+    result = alpha * np.exp(log_p) if name == "softmax" else log_p
+    before = beta * formulas.extended(out) if beta else 0
+    return (Exact(result + before, np.maximum(abs(result), abs(before))),)
+
+
+def _rounding_of_logits(name: str, options: dict[str, Any]) -> Any:
+    """Return how far the logits may be off, in units of the working type's epsilon."""
+    if name.endswith(
+        "divergence"
+    ):  # It is a difference of logarithms, each as large as the logits.
+        z = np.append(*(formulas.logits_among(options[side], options) for side in "xy"))
+        return 8 * abs(z[np.isfinite(z)]).max(initial=0)
+    if "x" not in options or not _ROUNDED_OPTIONS & options.keys():
+        return 0
+    z = np.append(
+        formulas.logits_among(options["x"], options), formulas.extended(options.get("sinks", 0))
+    )
+    return 4 * abs(z[np.isfinite(z)]).max(initial=0)

@@ -1,0 +1,116 @@
+"""Shuffles and reductions in a user's own kernel, which Numba itself launches."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+from numba_softmax import testing
+
+from ..tiers import exhaustive
+
+pytestmark = [
+    pytest.mark.kernels,
+    pytest.mark.filterwarnings("ignore:.*(under-utilization|copy overhead)"),
+]
+FULL = 0xFFFFFFFF
+
+
+@pytest.fixture
+def device():
+    from numba_softmax import device
+
+    return device
+
+
+def test_the_four_shuffles_and_a_mask(device):
+    cuda = device.cuda
+
+    @cuda.jit
+    def kernel(out):
+        thread = cuda.threadIdx.y * cuda.blockDim.x + cuda.threadIdx.x
+        out[0, thread] = cuda.shfl_sync(FULL, thread, 3)
+        out[1, thread] = cuda.shfl_up_sync(FULL, thread, 2)
+        out[2, thread] = cuda.shfl_down_sync(FULL, thread, 2)
+        cuda.syncthreads()
+        out[3, thread] = cuda.shfl_xor_sync(FULL, thread, 5)
+        out[4, thread] = cuda.ballot_sync(FULL, cuda.laneid < 3)
+        if cuda.laneid < 4:
+            out[5, thread] = cuda.shfl_xor_sync(0xF, thread, 1)
+
+    out, thread = np.zeros((6, 64), np.int64), np.arange(64)
+    kernel[1, (16, 4)](out)
+    lane = thread % 32
+    expected = [thread - lane + 3, thread - 2 * (lane >= 2), thread + 2 * (lane < 30), thread ^ 5]
+    np.testing.assert_array_equal(out, [*expected, 0 * lane + 7, (thread ^ 1) * (lane < 4)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, *map(exhaustive, (np.float64, np.int32, np.int64))])
+def test_maxima_and_sums(device, dtype):
+    cuda = device.cuda
+
+    @cuda.jit
+    def kernel(x, out):
+        thread = cuda.threadIdx.x
+        out[0, thread] = device.warp_max(x[thread])
+        out[1, thread] = device.warp_sum(x[thread])
+        out[2, thread] = device.block_max(x[thread])
+        out[3, thread] = device.block_sum(x[thread])
+
+    x, out = np.random.default_rng(0).integers(-99, 0, 96).astype(dtype), np.zeros((4, 96), dtype)
+    kernel[1, 96](x, out)
+    warps = x.reshape(3, 32)
+    np.testing.assert_array_equal(out[:2], np.repeat([warps.max(1), warps.sum(1)], 32, 1))
+    np.testing.assert_array_equal(out[2:], np.repeat([[x.max()], [x.sum()]], 96, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "threads"), [("warp_shuffle", 32), exhaustive("shared_memory", 128)]
+)
+def test_a_ladder_step_that_is_copied_out(name, threads):
+    from numba_softmax import ladder
+
+    exec(ladder.source(name), made := {})
+
+    def softmax(x):
+        made[name][len(x), threads](x, y := np.empty_like(x))
+        return y
+
+    testing.check_softmax(softmax, lengths=[33])
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    ("collective", "others", "message"),
+    [
+        ("shuffle", "return", "every lane in the mask .* but 2 did not .thread 30, 31."),
+        ("shuffle", "wait at a barrier", "every lane in the mask"),
+        ("warp_softmax", "return", "every lane in the mask"),
+        ("block_sum", "return", "every lane in the mask"),
+        ("block_sum", "are a warp that returns", "every thread of the block .* but 32 did not"),
+        (
+            "shuffle",
+            "do not exist",
+            "reads lane 3[01], which is not in its mask or not in the block",
+        ),
+    ],
+)
+def test_a_collective_that_some_threads_miss(device, collective, others, message):
+    cuda = device.cuda
+    taking_part = 32 if "warp" in others else 30
+    call = {
+        "shuffle": lambda x: cuda.shfl_xor_sync(FULL, x[0], 2),
+        "warp_softmax": lambda x: device.warp_softmax(x),
+        "block_sum": lambda x: device.block_sum(x[0]),
+    }[collective]
+
+    @cuda.jit
+    def kernel(x):
+        if cuda.threadIdx.x < taking_part:
+            call(x)
+        if "barrier" in others:
+            cuda.syncthreads()
+
+    line = inspect.getsourcelines(call)[1]
+    with pytest.raises(RuntimeError, match=f"test_users_kernels.py, line {line}, .*{message}"):
+        kernel[1, 30 if "exist" in others else 64 if "warp" in others else 32](np.zeros(1))
