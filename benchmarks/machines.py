@@ -30,6 +30,8 @@ def peak_bytes(step):
     """Return the most GPU memory that a step takes beyond what is there already."""
     import torch
 
+    torch.cuda.synchronize()
     torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
     step()
-    return torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    return torch.cuda.max_memory_allocated() - before

@@ -38,6 +38,11 @@ def calls_of(case, device):
     }
 
 
+def second_of_two(timer):
+    """The first time wakes the threads and fills the caches, whatever ran before."""
+    return lambda: timer() and timer()
+
+
 def after_a_pause(timer):
     return lambda: time.sleep(PAUSE_SECONDS) or timer()
 
@@ -106,14 +111,16 @@ def two_arrays():
 @needs_gpu
 @pytest.mark.parametrize("job", JOBS)
 def test_the_default_device(race, publish, job):
-    sizes, devices = (16, 64, 256), (None, "cpu", "cuda")
+    sizes, devices = (16, 256), (None, "cpu", "cuda")
     calls = {size: JOBS[job](*two_arrays()[:, : 8 * size]) for size in sizes}
     timers = {
-        f"{size} {device}": by_the_clock(partial(calls[size], device=device), calls=1)
+        f"{size} {device}": second_of_two(
+            by_the_clock(partial(calls[size], device=device), calls=1)
+        )
         for size in sizes
         for device in devices
     }
-    times = race(timers, rounds=5)
+    times = race(timers, rounds=3)
     cells = {"Work": f"{job}, {threads.available()} threads"}
     for size in sizes:
         default, cpu, gpu = (1e3 * times[f"{size} {device}"] for device in devices)
@@ -141,8 +148,8 @@ def test_going_round_many_layouts(race, publish):
     testing.assert_close(ns.softmax(*arrays[-1]), np.full(10, 0.1))
 
     def second_time_round(count):
-        timer = by_the_clock(partial(ns.softmax, device="cpu"), arrays[:count], calls=count)
-        return lambda: timer() and timer()
+        call = partial(ns.softmax, device="cpu")
+        return second_of_two(by_the_clock(call, arrays[:count], calls=count))
 
     times = race({str(count): second_time_round(count) for count in (1000, 8000, 10000, 32000)}, 3)
     for count, seconds in times.items():

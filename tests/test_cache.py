@@ -147,3 +147,19 @@ for n in list(range(60)) * 2:
         subprocess.Popen([sys.executable, "-c", script], env=environment) for _ in range(3)
     ]
     assert [process.wait() for process in processes] == [0, 0, 0]
+
+
+@pytest.mark.exhaustive
+def test_a_compile_does_not_keep_the_callers_arrays_alive(tmp_path):
+    pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
+    script = """
+import gc, weakref, numpy as np, numba_softmax as ns
+gc.set_threshold(10**9)
+def compile_for(length):
+    x = np.empty((9999, length), np.float32)
+    ns.explain(x, gpu="H100").registers()
+    return weakref.ref(x)
+assert [compile_for(length)() for length in (128, 1024)] == [None, None]
+"""
+    environment = {**os.environ, "NUMBA_SOFTMAX_CACHE_DIR": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 0

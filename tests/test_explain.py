@@ -155,7 +155,7 @@ def test_registers_are_what_the_driver_counts():
     from numba_softmax._cuda.driver import checked, cu
     from numba_softmax._cuda.launch import _function
 
-    plan = ns.explain(X, device="cuda")
+    plan = ns.explain(X, device="cuda", kernel="online")
     attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
     assert plan.registers() == checked(
         cu.cuFuncGetAttribute(attribute, _function(plan._launch.config, 0))

@@ -9,7 +9,8 @@ from .._plan.config import KernelConfig
 from .._plan.kernels import kernel_of
 from .elsewhere import in_new_process, with_numba
 
-# The record in a cubin's `.nv.info` section that has a kernel's symbol and its register count.
+# The record in a cubin's `.nv.info` section that has a function's symbol and its register count.
+# The kernel's is the highest, since it covers any function that it calls.
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.)\x00\x00\x00", re.DOTALL)
 
 
@@ -31,7 +32,7 @@ def ptx(config: KernelConfig) -> Code:
 
 @cache
 def registers(config: KernelConfig) -> int:
-    return ord(_REGISTER_COUNT.findall(with_numba(_cubin, config, simulated=False))[0])
+    return max(map(ord, _REGISTER_COUNT.findall(with_numba(_cubin, config, simulated=False))))
 
 
 def fill_cache(configs: list[KernelConfig]) -> None:

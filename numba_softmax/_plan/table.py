@@ -217,7 +217,8 @@ WIDENED_CLASSES = 1024  # Rows of a half weight at a time, where a product canno
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
 
 # From here up, heavy arithmetic pays for the trip: see `benchmarks/test_host.py`.
-MIN_HOST_BYTES_FOR_GPU = 64 * MIB
+MIN_HOST_BYTES_FOR_GPU = 4 * MIB  # For each of the CPU's threads.
+FEW_HOST_THREADS = 4
 PREPARED_HOST_CALLS = 8192  # Combinations of shapes and options that are remembered.
 STAGING_SLOTS = 16
 CHUNK_BYTES = 16 * MIB  # For a chunk's operands together, pinned and again on the GPU.

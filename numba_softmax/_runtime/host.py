@@ -206,8 +206,11 @@ def _pays_for_the_trip(request: Request, prepared: Prepared) -> bool:
     operation = request.operation
     if operation.fusion.batch_invariant:  # A large batch must run where a small one does.
         return False
+    thread_count = threads.available()
     is_heavy = operation.searches or operation.name == "js_divergence"
-    return is_heavy and prepared.size >= table.MIN_HOST_BYTES_FOR_GPU
+    # With more threads the trip gets little faster, so only top-p still gains from it.
+    gains = is_heavy if thread_count <= table.FEW_HOST_THREADS else operation.fusion.has("top_p")
+    return gains and prepared.size >= table.MIN_HOST_BYTES_FOR_GPU * thread_count
 
 
 def _why_the_cpu(request: Request, prepared: Prepared) -> str:

@@ -25,6 +25,7 @@ def compiling(what: str) -> Iterator[None]:
         yield
     finally:
         if was_collecting:
+            gc.collect(0)  # Numba's dead exceptions hold the caller's frames, and so its arrays.
             gc.enable()
     _log.info("Compiled %s in %.1f s", what, time.perf_counter() - start)
 

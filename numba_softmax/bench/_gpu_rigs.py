@@ -138,7 +138,8 @@ class NumbaRig(GpuRig):
         self.numba_stream = cuda.external_stream(self.stream)
 
     def new_array(self, like: Array, spec: ArraySpec, size: int, offset: int) -> Array:
-        memory = cuda.current_context().memalloc(size).view(offset)
+        whole = cuda.current_context().memalloc(size)  # Unnamed, it is freed before it is viewed.
+        memory = whole.view(offset)
         return cuda.devicearray.DeviceNDArray(
             spec.shape, spec.strides, DTYPES[spec.dtype], self.numba_stream, memory
         )

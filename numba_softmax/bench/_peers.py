@@ -13,7 +13,7 @@ from .._api.softmax import softmax
 from .._arrays.adapters import gpu_library
 from .._arrays.download import to_host
 from .._cuda.presence import SIMULATED
-from .._support.dtypes import Array
+from .._support.dtypes import Array, name_of
 
 Function = Callable[[Array], Any]
 
@@ -69,9 +69,8 @@ def _on_gpu(name: str) -> Function:
         if isinstance(x, torch.Tensor):
             return of_rows(import_module(module), x)
         with torch.cuda.stream(torch.cuda.ExternalStream(_stream_of(x))):
-            return of_rows(
-                import_module(module), torch.as_tensor(_Unsynchronised(x), device="cuda")
-            )
+            tensor = torch.as_tensor(_Unsynchronised(x), device="cuda")
+            return of_rows(import_module(module), tensor.view(getattr(torch, x.dtype.name)))
 
     return function
 
@@ -81,7 +80,7 @@ def _in_cupy(x: Array) -> Array:
     from cupyx.scipy import special
 
     with cupy.cuda.Stream.from_external(_Stream(_stream_of(x))):
-        return special.softmax(cupy.asarray(_Unsynchronised(x)), axis=-1)
+        return special.softmax(cupy.asarray(_Unsynchronised(x)).view(name_of(x.dtype)), axis=-1)
 
 
 def _in_scipy(x: Array) -> Array:
@@ -130,3 +129,5 @@ class _Unsynchronised:
     def __init__(self, array: Array) -> None:
         self.array = array
         self.__cuda_array_interface__ = {**array.__cuda_array_interface__, "stream": None}
+        if name_of(array.dtype) == "bfloat16":  # The interface has no name for it.
+            self.__cuda_array_interface__["typestr"] = "<i2"

@@ -65,5 +65,5 @@ class Rig:
             import jax
 
             return by_the_clock(jax.jit(lambda x: x * 2), [(x,) for x in arrays], self.wait)
-        sets = [(to_host(x), np.empty_like(to_host(x))) for x in arrays]
+        sets = [(to_host(x), np.array(to_host(x))) for x in arrays]
         return by_the_clock(lambda x, out: np.copyto(out, x), sets)

@@ -73,10 +73,11 @@ def _step(name: str, x: Array) -> Array:
     kernel, blocks, threads = _launch(name, x.shape)
     from ..device import cuda
 
-    y = cuda.device_array(x.shape, np.float32)
+    stream = x.stream if on_gpu else 0
+    y = cuda.device_array(x.shape, np.float32, stream=stream)
     if x.size:
         with warnings.catch_warnings(action="ignore"):  # Numba finds fault with small grids.
-            kernel[blocks, threads](x if on_gpu else cuda.to_device(x), y)
+            kernel[blocks, threads, stream](x if on_gpu else cuda.to_device(x), y)
     return y if on_gpu else y.copy_to_host()
 
 
@@ -94,7 +95,7 @@ def _gpu_matrix(x: Array, library: Library) -> Array:
 
     if (dtype := name_of(library.dtype("x", x))) != "float32":
         raise TypeError(f"x must hold float32 if it is on a GPU; it holds {dtype}")
-    return x if presence.SIMULATED else cuda.as_cuda_array(x)
+    return x if hasattr(x, "copy_to_host") else cuda.as_cuda_array(x)
 
 
 def source(name: str) -> str:

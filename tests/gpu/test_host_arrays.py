@@ -9,6 +9,7 @@ import pytest
 
 import numba_softmax as ns
 from numba_softmax._plan import table
+from numba_softmax._support import threads
 
 from ..reference import logits
 from ..targets import needs_gpu
@@ -66,8 +67,8 @@ def test_a_forked_worker_of_a_process_that_uses_the_gpu_gets_the_cpu():
     script = f"""
 import multiprocessing, numpy as np, numba_softmax as ns
 from numba_softmax._cuda.presence import obstacle
-x = np.zeros({table.MIN_HOST_BYTES_FOR_GPU}, np.uint8).view(np.float64).reshape(-1, 64)
-def where(): return ns.softmax(x, top_k=1)[-1, -1].item() * 64, obstacle() is None
+x = np.zeros({table.MIN_HOST_BYTES_FOR_GPU * threads.available()}, np.uint8).view(np.float64).reshape(-1, 64)
+def where(): return ns.softmax(x, top_p=0.5)[-1, -1].item() * 64, obstacle() is None
 print(where(), multiprocessing.get_context("fork").Pool(1).apply(where))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=200)
