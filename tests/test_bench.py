@@ -29,6 +29,7 @@ def test_wrong_and_failing_entries_are_marked_and_never_best():
     x = X.copy()
     entries = {"raises": refuse, "<i>$ours": ns.softmax, "does nothing": lambda x: x}
     entries |= {"returns nothing": lambda x: None, "in place": lambda x: ns.softmax(x, out=x)}
+    assert not bench.compare({"in place": entries["in place"], "after it": ns.softmax}, x).wrong
     timings = bench.compare(entries, x)
     assert timings.best in ("<i>$ours", "in place")
     assert timings.wrong == {"does nothing"}

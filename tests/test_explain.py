@@ -28,9 +28,9 @@ CALLS = {
     ns.js_divergence: {"y": X},
     ns.sample: {"uniform": 0.5, "return_log_prob": True, "batch_invariant": True},
     ns.softmax_top_k: {"k": 3},
-    ns.segment_softmax: {"offsets": [0, 5000]},
-    ns.segment_log_softmax: {"offsets": [0, 5000]},
-    ns.segment_logsumexp: {"offsets": [0, 5000]},
+    ns.segment_softmax: {"offsets": [0, 64]},
+    ns.segment_log_softmax: {"offsets": [0, 64]},
+    ns.segment_logsumexp: {"offsets": [0, 64]},
     ns.softmax_backward: {"y": X},
     ns.log_softmax_backward: {"y": X, "dtype": "float16"},
 }

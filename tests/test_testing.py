@@ -48,6 +48,7 @@ def in_chunks(x):
             np.float32,
             "raised Overflow.*near 1000",
         ),
+        (lambda x: plain(x).astype(np.float16), np.float32, "an ordinary row, at length 7:"),
         (lambda x: None, np.float32, "returned None"),
         (lambda x: x[0], np.float32, r"gave shape \(1,\)"),
     ],
@@ -121,3 +122,11 @@ def test_tensors_of_bfloat16_that_require_gradients():
     torch = pytest.importorskip("torch")
     x = torch.tensor(logits((3, 9))).bfloat16().requires_grad_()
     testing.assert_close(x.softmax(1), testing.reference(ns.softmax, x))
+
+
+def test_a_finite_mask_does_not_loosen_the_bounds():
+    x, bias = logits((2, 9)), np.float32([0] * 8 + [-1e9])
+    expected = testing.reference(ns.softmax, x, bias=bias)
+    testing.assert_close(y := ns.softmax(x, bias=bias), expected)
+    with pytest.raises(AssertionError, match="16 of 18 wrong"):
+        testing.assert_close(y * np.float32(1.001), expected)

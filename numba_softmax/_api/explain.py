@@ -15,9 +15,20 @@ from .softmax import softmax
 GPUS = tuple(gpus.GPUS)
 
 
+class _DefaultAxis(int):
+    """-1, for a caller who named no axis. A function that has another default then takes that."""
+
+
+OWN_AXIS = _DefaultAxis(-1)
+
+
+def with_axis(axis: Axis, arguments: dict[str, Any]) -> dict[str, Any]:
+    return arguments if axis is OWN_AXIS else arguments | {"axis": axis}
+
+
 def explain(
     x: Array,
-    axis: Axis = -1,
+    axis: Axis = OWN_AXIS,
     *,
     kernel: KernelArgument = None,
     device: str | None = None,
@@ -39,7 +50,7 @@ def explain(
     """
     check_function(function)
     question = Question(kernel, None if gpu is None else gpus.gpu_named(gpu))
-    function(x, axis=axis, kernel=question, device=device, **arguments)
+    function(x, **with_axis(axis, arguments), kernel=question, device=device)
     return ExplainedPlan(question.answered)
 
 

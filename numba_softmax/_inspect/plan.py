@@ -103,7 +103,7 @@ class ExplainedPlan(GivenPlan):
         config = launch.config
         words = [self.kernel, config.storage.replace("_", " ")]
         if config.scope == "warp":
-            words.append(f"{config.lanes_per_row} lanes")
+            words.append(f"{config.lanes_per_row} of 32 lanes")
         elif config.scope != "block":
             sync = {"cluster": "clustered", "grid": "synced"}[config.scope]
             words.append(
@@ -143,8 +143,8 @@ class ExplainedPlan(GivenPlan):
 
     def _main(self, asked_for: str) -> Launch:
         if self._launch is None:
-            raise ValueError(
-                f"this plan launches no kernel, so it has no {asked_for}: {self.reason}. "
-                'To plan for a GPU, pass one of GPUS to explain, as in gpu="H100"'
+            advice = '. To plan for a GPU, pass explain one, as in gpu="H100"' * (
+                self.kernel == "cpu"
             )
+            raise ValueError(f"this plan has no {asked_for}: {self.reason}{advice}")
         return self._launch

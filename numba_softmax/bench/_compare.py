@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from .._api.explain import explain
+from .._api.explain import OWN_AXIS, explain, with_axis
 from .._api.softmax import softmax
 from .._arrays.adapters import gpu_library, has_adapter
 from .._arrays.download import to_host
@@ -48,7 +48,7 @@ def compare(functions: Mapping[str, Function], x: Array) -> Timings[str]:
 
 
 def tune(
-    x: Array, axis: Axis = -1, *, function: Callable[..., Any] = softmax, **arguments: Any
+    x: Array, axis: Axis = OWN_AXIS, *, function: Callable[..., Any] = softmax, **arguments: Any
 ) -> Timings[ExplainedPlan]:
     """Time a call's plan and its alternatives, on the GPU that `x` is on.
 
@@ -74,7 +74,7 @@ def tune(
 
     def call(plan: ExplainedPlan, x: Array, *others: Array) -> Any:
         named = dict(zip([*large, "out"], others, strict=False))
-        return function(x, axis=axis, kernel=plan, **arguments, **named)
+        return function(x, kernel=plan, **with_axis(axis, arguments), **named)
 
     def first_result(operands: tuple[Array, ...]) -> Array:
         results = call(default, *operands)
@@ -114,7 +114,7 @@ def record(benchmark: Any, f: Function, x: Array) -> Any:
 def feed(benchmark: Any, timer: Callable[[], float], rounds: int = ROUNDS) -> None:
     """Give the fixture a timer's seconds, through a clock that moves only by those."""
     seconds = [0.0]
-    benchmark._timer = lambda: sum(seconds)  # Only a marker can set it otherwise.
+    benchmark._timer = lambda: sum(seconds)  # The fixture has no public way to set its clock.
     benchmark.pedantic(lambda: seconds.append(timer()), rounds=rounds)
 
 

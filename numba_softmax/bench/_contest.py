@@ -20,6 +20,7 @@ from ._timings import Timings
 Key = TypeVar("Key", bound=Hashable)
 Results = list[NDArray[Any]]
 PIECE_ELEMENTS = 2**18
+MOST_GAPS = 2
 _CEILING = object()
 
 
@@ -43,7 +44,9 @@ def size_of(arrays: Any) -> int:
 
 def rotated(rig: Rig, operands: Operands, moved_bytes: int) -> list[Operands]:
     """Return enough copies of the operands that none is still in a cache when its turn comes."""
-    count = 1 if SIMULATED else copies_to_rotate(moved_bytes)
+    # A copy of a slice has its gaps too, and those must not take much more memory.
+    with_gaps = sum(map(rig.span_of, operands)) // MOST_GAPS
+    count = 1 if SIMULATED else copies_to_rotate(max(moved_bytes, with_gaps))
     return [tuple(map(rig.copy, operands)) for _ in range(count)]
 
 
@@ -63,11 +66,11 @@ def contest(
     notes: dict[Key, str] = {}
     wrong = set()
     expected: Results | None = None
+    untouched = [rig.copy(each) for each in sets[0][:inputs]]  # A call may overwrite its inputs.
     for key in with_progress("checking", list(calls)):
         try:
             before_check()
-            # It gets inputs of its own, in case it overwrites them.
-            results = _results(rig, calls[key](*map(rig.copy, sets[0][:inputs]), *sets[0][inputs:]))
+            results = _results(rig, calls[key](*map(rig.copy, untouched), *sets[0][inputs:]))
             timers[key], notes[key] = rig.timer(calls[key], sets)
         except Exception as error:  # A peer may refuse a shape in any way that it likes.
             notes[key] = f"raised {type(error).__name__}: {' '.join(str(error).split())[:200]}"

@@ -64,6 +64,10 @@ class GpuRig(Rig):
         checked(cu.cuMemcpyDtoDAsync(to + low, address + low, high - low, self.stream))
         return copied
 
+    def span_of(self, array: Array) -> int:
+        low, high = self._described(array)[1].extent
+        return high - low
+
     def spoil(self, arrays: Sequence[Array]) -> None:
         for address, spec in map(self._described, arrays):
             checked(cu.cuMemsetD8Async(address, 0xFF, spec.extent[1], self.stream))
@@ -138,7 +142,8 @@ class NumbaRig(GpuRig):
         self.numba_stream = cuda.external_stream(self.stream)
 
     def new_array(self, like: Array, spec: ArraySpec, size: int, offset: int) -> Array:
-        whole = cuda.current_context().memalloc(size)  # Unnamed, it is freed before it is viewed.
+        # In one expression, Numba would free the allocation before the view refers to it.
+        whole = cuda.current_context().memalloc(size)
         memory = whole.view(offset)
         return cuda.devicearray.DeviceNDArray(
             spec.shape, spec.strides, DTYPES[spec.dtype], self.numba_stream, memory

@@ -19,7 +19,7 @@ class Rig:
     """By the clock: for host arrays, the simulator's, and JAX's, which no graph can capture."""
 
     def __init__(self, x: Array) -> None:
-        self.device = f"{threads.available()} threads of an {platform.machine()} CPU"
+        self.device = f"{threads.available()} {platform.machine()} CPU threads"
         if SIMULATED:
             self.device = "the CUDA simulator, whose times say nothing of a GPU's"
         self.is_jax = hasattr(x, "block_until_ready")
@@ -44,6 +44,11 @@ class Rig:
         if hasattr(array, "copy_to_host"):  # The simulator's.
             return type(array)(self.copy(array._ary))
         return array.detach().clone() if hasattr(array, "detach") else array.copy()
+
+    def span_of(self, array: Array) -> int:
+        """Return the bytes from an array's first element to its last, if its copies keep those."""
+        low, high = spec_of(array).extent if type(array) is np.ndarray else (0, 0)
+        return high - low
 
     def spoil(self, arrays: Sequence[Array]) -> None:
         """Fill dense arrays with what no result holds."""

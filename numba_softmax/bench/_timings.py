@@ -70,7 +70,8 @@ class Timings(Generic[Key]):
             lines.append([self._label(key), *figures, self.notes[key]])
         if left_out := len(self.notes) - len(shown):
             lines.append([f"and {left_out} slower", "", "", ""])
-        return f"On {self.device}, where a copy takes {_time(self.ceiling)}", lines
+        of_copy = f", where a copy takes {_time(self.ceiling)}" if self.ceiling else ""
+        return f"On {self.device}{of_copy}", lines
 
     def _right(self) -> list[Key]:
         right = [key for key in self.seconds if key not in self.wrong]

@@ -37,14 +37,14 @@ def assert_close(got: Array, expected: Array) -> None:
 
     Both may be arrays of any library, on any device, or tuples of them. Integers, infinities and
     NaN must match exactly. If `expected` is from `reference`, the bounds also allow for terms that
-    cancel, as the manual's do.
+    cancel, as the manual's do. A slice of it has lost that, and a Python float counts as float64.
 
     >>> from numba_softmax import testing
     >>> testing.assert_close(np.float32([1 / 3, 2 / 3]), [1 / 3, 2 / 3])
     """
     __tracebackhide__ = True
     if isinstance(got, tuple) or (
-        isinstance(expected, tuple) and isinstance(expected[0], Expected)
+        isinstance(expected, tuple) and any(isinstance(each, Expected) for each in expected)
     ):
         if not (
             isinstance(got, tuple) and isinstance(expected, tuple) and len(got) == len(expected)
@@ -72,7 +72,7 @@ def assert_close(got: Array, expected: Array) -> None:
     if wrong.any():
         raise AssertionError(
             f"{wrong.sum()} of {wrong.size} wrong, first at {np.argwhere(wrong)[:3].tolist()}: "
-            f"{values[wrong][:3]} for {rounded[wrong][:3]}"
+            f"{values[wrong][:3]} for {rounded[wrong][:3]}, by the bounds for {got.dtype}"
         )
 
 

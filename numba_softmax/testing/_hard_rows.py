@@ -32,7 +32,7 @@ def check_softmax(
     """
     __tracebackhide__ = True
     element_type = DTYPES[float_type(dtype)]
-    lengths = list(lengths)
+    lengths = list(lengths) if isinstance(lengths, Iterable) else [lengths]
     if not lengths or not all(isinstance(each, int | np.integer) and each > 0 for each in lengths):
         raise ValueError(f"lengths must be one or more integers above 0; got {lengths}")
     for length in lengths:
@@ -47,8 +47,7 @@ def check_softmax(
         y = to_host(result, "f's result")
         if y.shape != x.shape:
             raise AssertionError(f"f gave shape {y.shape} for a matrix of shape {x.shape}")
-        # A result that is wider than the input is held only to the input's bounds.
-        y = y.astype(element_type) if y.itemsize > x.itemsize or y.dtype.kind in "biu" else y
+        y = y.astype(element_type)  # Whatever its own type, it is held to the input's bounds.
         for kind, row, got in zip(rows, x, y, strict=True):
             try:
                 assert_close(got, reference(softmax, row))

@@ -17,6 +17,7 @@ from ._formulas import Exact
 
 _OF_THE_RUN = ("dtype", "out", "kernel", "device", "stream", "batch_invariant")
 _ROUNDED_OPTIONS = {"scale", "softcap", "bias", "sinks"}  # With these, logits are computed.
+_WEIGHTLESS_GAP = 750  # A logit this far below the maximum has a probability of 0 even in float64.
 
 
 @np.errstate(all="ignore")
@@ -35,7 +36,7 @@ def reference(function: Callable[..., Any], *arrays: Array, **arguments: Any) ->
     given = {
         name: value
         for name, value in signature.bind(*arrays, **arguments).arguments.items()
-        if value is not signature.parameters[name].default
+        if value is not signature.parameters[name].default and value is not np.False_
     }
     given = {name: _on_host(name, value) for name, value in given.items()}
     options = {name: value for name, value in given.items() if name not in _OF_THE_RUN}
@@ -46,7 +47,10 @@ def reference(function: Callable[..., Any], *arrays: Array, **arguments: Any) ->
     gives_probabilities = function.__name__ in ("softmax", "softmax_top_k") and "log" not in options
     expected = [
         Expected.of(
-            each.result, each.terms, slack * (each.terms if gives_probabilities else 1), is_float64
+            each.result,
+            each.terms,
+            _for_each(slack, each.result) * (each.terms if gives_probabilities else 1),
+            is_float64,
         )
         for each in results
     ]
@@ -54,6 +58,8 @@ def reference(function: Callable[..., Any], *arrays: Array, **arguments: Any) ->
 
 
 def _on_host(name: str, value: Any) -> Any:
+    if name == "axis" and isinstance(value, list):
+        return tuple(value)
     is_array = name in ("x", "y", "dy") or isinstance(value, list) or hasattr(value, "shape")
     return to_host(value, name) if is_array and name not in ("axis", "dtype") else value
 
@@ -103,15 +109,28 @@ def _results(name: str, options: dict[str, Any], out: Any) -> tuple[Exact, ...]:
 
 
 def _rounding_of_logits(name: str, options: dict[str, Any]) -> Any:
-    """Return how far the logits may be off, in units of the working type's epsilon."""
-    if name.endswith(
-        "divergence"
-    ):  # It is a difference of logarithms, each as large as the logits.
-        z = np.append(*(formulas.logits_among(options[side], options) for side in "xy"))
-        return 8 * abs(z[np.isfinite(z)]).max(initial=0)
-    if "x" not in options or not _ROUNDED_OPTIONS & options.keys():
-        return 0
-    z = np.append(
-        formulas.logits_among(options["x"], options), formulas.extended(options.get("sinks", 0))
+    """Return how far each row's logits may be off, in units of the working type's epsilon."""
+    # A divergence is a difference of logarithms, each as large as the logits.
+    if name.endswith("divergence"):
+        return 8 * np.maximum(_largest_logit("x", options), _largest_logit("y", options))
+    is_rounded = "x" in options and _ROUNDED_OPTIONS & options.keys()
+    return 4 * _largest_logit("x", options) if is_rounded else 0
+
+
+def _largest_logit(side: str, options: dict[str, Any]) -> Any:
+    """Return each row's largest size among the logits with any weight, so not a mask of -1e9."""
+    z = formulas.logits_among(options[side], options)
+    sinks = formulas.extended(options.get("sinks", -np.inf))
+    along = {"axis": options.get("axis", -1) if z.ndim else None, "keepdims": True}
+    floor = np.maximum(z.max(**along, initial=-np.inf), sinks) - _WEIGHTLESS_GAP
+    of_logits, of_sinks = (np.where(np.isfinite(v) & (v >= floor), abs(v), 0) for v in (z, sinks))
+    return np.maximum(of_logits.max(**along, initial=0), of_sinks)
+
+
+def _for_each(of_rows: Any, result: Any) -> Any:
+    """Lay one number for each row out like a result, which may have dropped the rows' axes."""
+    if np.ndim(of_rows) in (0, np.ndim(result)):
+        return of_rows
+    return (
+        of_rows.reshape(result.shape) if of_rows.size == np.size(result) else of_rows.max(initial=0)
     )
-    return 4 * abs(z[np.isfinite(z)]).max(initial=0)

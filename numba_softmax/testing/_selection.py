@@ -29,6 +29,8 @@ def kept(
 
 
 def filtered_log_softmax(x: Values, axis: int = -1, **options: Any) -> Values:
+    if not x.size:
+        return formulas.extended(x)
     unfiltered = {name: value for name, value in options.items() if name not in FILTERS}
     plain = formulas.log_softmax(x, axis, **unfiltered).result
     filtered = formulas.log_softmax(x, axis, **unfiltered | {"where": kept(x, axis, **options)})

@@ -67,7 +67,7 @@ def test_a_forked_worker_of_a_process_that_uses_the_gpu_gets_the_cpu():
     script = f"""
 import multiprocessing, numpy as np, numba_softmax as ns
 from numba_softmax._cuda.presence import obstacle
-x = np.zeros({table.MIN_HOST_BYTES_FOR_GPU * threads.available()}, np.uint8).view(np.float64).reshape(-1, 64)
+x = np.zeros(({table.MIN_HOST_BYTES_FOR_GPU * threads.available() // 512}, 64))
 def where(): return ns.softmax(x, top_p=0.5)[-1, -1].item() * 64, obstacle() is None
 print(where(), multiprocessing.get_context("fork").Pool(1).apply(where))
 """

@@ -88,11 +88,7 @@ def test_a_ladder_step_that_is_copied_out(name, threads):
         ("warp_softmax", "return", "every lane in the mask"),
         ("block_sum", "return", "every lane in the mask"),
         ("block_sum", "are a warp that returns", "every thread of the block .* but 32 did not"),
-        (
-            "shuffle",
-            "do not exist",
-            "reads lane 3[01], which is not in its mask or not in the block",
-        ),
+        ("block_sum", "are a warp in another reduction", "every thread of the block"),
     ],
 )
 def test_a_collective_that_some_threads_miss(device, collective, others, message):
@@ -103,14 +99,31 @@ def test_a_collective_that_some_threads_miss(device, collective, others, message
         "warp_softmax": lambda x: device.warp_softmax(x),
         "block_sum": lambda x: device.block_sum(x[0]),
     }[collective]
+    call_another = lambda x: device.block_max(x[0])  # noqa: E731
 
     @cuda.jit
     def kernel(x):
         if cuda.threadIdx.x < taking_part:
             call(x)
+        elif "another" in others:
+            call_another(x)
         if "barrier" in others:
             cuda.syncthreads()
 
-    line = inspect.getsourcelines(call)[1]
+    line = "({}|{})".format(*(inspect.getsourcelines(each)[1] for each in (call, call_another)))
     with pytest.raises(RuntimeError, match=f"test_users_kernels.py, line {line}, .*{message}"):
-        kernel[1, 30 if "exist" in others else 64 if "warp" in others else 32](np.zeros(1))
+        kernel[1, 64 if "warp" in others else 32](np.zeros(1))
+
+
+def test_a_sum_over_half_a_warp(device):
+    cuda = device.cuda
+
+    @cuda.jit
+    def kernel(x):
+        lane = cuda.threadIdx.x
+        if lane < 16:
+            for distance in (8, 4, 2, 1):
+                x[lane] += cuda.shfl_down_sync(0xFFFF, x[lane], distance)
+
+    kernel[1, 32](x := np.ones(32))
+    assert x[0] == 16

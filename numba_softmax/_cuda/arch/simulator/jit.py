@@ -84,6 +84,7 @@ def by_element_type(build: Callable[[str], Function]) -> Function:
         if values.ndim != 1:
             raise TypeError(f"values must be an array with one axis; it has {values.ndim}")
         adopt_thread()
+        current.reduction = function
         with np.errstate(all="ignore"):
             return build(values.dtype.name)(values)
 
@@ -95,6 +96,7 @@ def by_number_type(build: Callable[[str], Function]) -> Function:
         if not isinstance(value, int | float | np.number):
             raise TypeError(f"value must be a number; got {type(value).__name__}")
         adopt_thread()
+        current.reduction = function
         number = np.asarray(value)[()]
         with np.errstate(all="ignore"):
             return build(number.dtype.name)(number)

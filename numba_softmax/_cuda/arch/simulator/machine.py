@@ -146,6 +146,7 @@ class Thread(threading.local):
     block_dim: Dim
     grid_dim: Dim
     memory: Memory
+    reduction: object  # In a user's kernel, which of our device functions it is in.
 
     def shuffle_xor(self, value: object, lane_mask: int) -> object:
         own = self.index.y * self.block_dim.x + self.index.x

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numba import cuda
 from numba.cuda.simulator.kernel import _get_kernel_context
 
@@ -20,6 +21,7 @@ from .machine import Block, Dim, Memory, current
 
 STATIC_SHARED_BYTES = 512
 FULL_MASK = 0xFFFFFFFF
+UNDEFINED_INTEGER = -559038737
 POLL_SECONDS = 0.05
 _CUDA_FOLDER = str(Path(__file__).parents[2])
 _SHUFFLE_RULE = "every lane in the mask of a shuffle or a warp reduction must reach it"
@@ -39,26 +41,23 @@ class UsersBlock(Block):
     def __init__(self, threads: int) -> None:
         super().__init__(Dim(0), threads, STATIC_SHARED_BYTES)
         self.threads = range(threads)
-        self._meetings: dict[tuple[str, frozenset[int]], Meeting] = {}
+        self._meetings: dict[tuple[object, frozenset[int]], Meeting] = {}
         self._lock = threading.Lock()
 
     def syncthreads(self) -> None:
-        self._meet("barrier", self.threads, None, _BARRIER_RULE)
+        self._meet(current.reduction, self.threads, None, _BARRIER_RULE)
 
     def shuffle_xor(self, thread: int, value: object, lane_mask: int) -> object:
-        return self.shuffle("xor", FULL_MASK, value, (thread ^ lane_mask) % WARP)
+        return self.shuffle(current.reduction, FULL_MASK, value, (thread ^ lane_mask) % WARP)
 
-    def shuffle(self, kind: str, mask: int, value: object, source: int) -> object:
+    def shuffle(self, kind: object, mask: int, value: object, source: int) -> object:
         """Return the `value` of the lane `source`, or the caller's own if no warp has that lane."""
         values = self.of_each_lane(kind, mask, value)
-        if source not in values and source in range(WARP):
-            raise RuntimeError(
-                f"{_users_line()}: a shuffle reads lane {source}, which is not in its mask or not "
-                "in the block. On a GPU that value is undefined"
-            )
+        if source not in values and source in range(WARP):  # On a GPU that value is undefined.
+            return value * np.nan if isinstance(value, float | np.floating) else UNDEFINED_INTEGER
         return values.get(source, value)
 
-    def of_each_lane(self, kind: str, mask: int, value: object) -> dict[int, object]:
+    def of_each_lane(self, kind: object, mask: int, value: object) -> dict[int, object]:
         first, lane = current.index.x // WARP * WARP, current.index.x % WARP
         if not int(mask) >> lane & 1:
             raise RuntimeError(f"{_users_line()}: lane {lane} must be in the mask that it passes")
@@ -87,7 +86,7 @@ class UsersBlock(Block):
         return threading.Thread.is_alive(thread)
 
     def _meet(
-        self, kind: str, threads: Iterable[int], value: object, rule: str
+        self, kind: object, threads: Iterable[int], value: object, rule: str
     ) -> dict[int, object]:
         key = kind, frozenset(threads)
         with self._lock:
@@ -156,7 +155,7 @@ class UsersCuda:
 users_cuda = UsersCuda()
 
 
-def _shuffle(kind: str, mask: int, value: object, source_of: Callable[[int], int]) -> object:
+def _shuffle(kind: object, mask: int, value: object, source_of: Callable[[int], int]) -> object:
     return adopt_thread().shuffle(kind, mask, value, int(source_of(current.index.x % WARP)))
 
 
