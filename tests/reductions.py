@@ -112,7 +112,6 @@ def _step(scope, example, k, lanes, columns):
     from numba_softmax._cuda.arch import MATH, device, state_reader, state_writer
     from numba_softmax._cuda.columns import Columns
     from numba_softmax._cuda.reduce import block, buffer, cluster, warp
-    from numba_softmax._cuda.reduce import columns as wide
     from numba_softmax._operations.fusion import PLAIN
     from numba_softmax._operations.softmax import max_and_sum
 
@@ -125,12 +124,12 @@ def _step(scope, example, k, lanes, columns):
         reduce_warp = warp.warp_reduce(reduction, lanes, columns)
         reduce = device(lambda state, options, buffers, call: reduce_warp(state, options))
     else:
-        reduce = {
-            "block": block.block_reduce,
-            "cluster": cluster.cluster_reduce,
-            "wide block": wide.wide_block_reduce,
-            "wide cluster": wide.wide_cluster_reduce,
-        }[scope](reduction, columns)
+        in_block = scope == "block"
+        reduce = (
+            block.block_reduce(reduction, columns)
+            if in_block
+            else cluster.cluster_reduce(reduction)
+        )
     read = state_reader("global", reduction.identity)
     write = state_writer("global", reduction.identity)
     of_column = columns.getter

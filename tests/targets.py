@@ -34,11 +34,11 @@ def extra_memory(call):
 class Mirror:
     """A GPU copy of all the memory under a NumPy array, viewed with its strides and alignment."""
 
-    def __init__(self, array):
+    def __init__(self, array, within=None):
         from numba_softmax._cuda import driver
 
         self.array = array
-        low, high = byte_bounds(array)
+        low, high = byte_bounds(array if within is None else within)
         self.low, self.size = low - low % 16, high - low + low % 16
         self.buffer = driver.Buffer(self.size, 0, LEGACY_STREAM)
         with driver.using(0):

@@ -101,7 +101,7 @@ def test_an_out_that_is_also_a_bias_along_the_rows():
         ({"axis": 10**30}, np.exceptions.AxisError, "is out of bounds"),
         ({"scale": 10**400}, ValueError, "scale is too large"),
         ({"sinks": 10**400}, ValueError, "sinks is too large"),
-        ({"kernel": "fast"}, ValueError, "kernel must be None or one of warp"),
+        ({"kernel": "fast"}, ValueError, "kernel must be None, a plan, or one of warp"),
         ({"kernel": "warp", "device": "cpu"}, ValueError, "device cannot be"),
         ({"device": "gpu"}, ValueError, "device must be"),
         ({"stream": "default"}, TypeError, "stream must be"),

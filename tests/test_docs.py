@@ -103,7 +103,7 @@ def test_the_files_that_are_named_exist(page):
 
 @each_page
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"`[^`\n]*`", "", page.read_text())
+    prose = re.sub(r"(?s:```.*?```)|`[^`\n]*`", "", page.read_text())
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists()

@@ -128,7 +128,7 @@ def addresses(*tensors):
 def test_the_launch_is_the_plans(driver, shape, attributes):
     x = torch.empty(shape)
     y = ns.softmax(x)
-    plan = ns.explain(x)
+    plan = ns.explain(x)._answer.plan
     (made,), (planned,) = driver.launches, plan.launches
     assert (made.config, made.grid, made.block_size, made.shared_bytes) == planned[:4]
     assert made.params == plan.params._replace(
@@ -275,7 +275,7 @@ def test_a_gpu_with_smaller_clusters_and_no_room_for_a_cooperative_grid(driver):
         not launch.is_cooperative and (launch.config.scope != "cluster" or launch.grid[1] <= 4)
     )
     for shape in ((4, 128256), (1, 2**21)):
-        assert not driver.fits(ns.explain(torch.empty(shape)).launches[0])
+        assert not driver.fits(ns.explain(torch.empty(shape))._launch)
         ns.softmax(torch.empty(shape))
     for made in driver.launches:
         assert "COOPERATIVE" not in made.attributes

@@ -94,7 +94,7 @@ def test_a_state_too_large_for_a_target(register):
     name = register(define)
     with pytest.raises(ValueError, match="the CPU path takes at most"):
         call(name, (np.ones((2, 9), F), None), -1, {}, device="cpu", mode="partial")
-    with pytest.raises(ValueError, match="bytes of shared memory"):
+    with pytest.raises(ValueError, match="shared memory"):
         plan((9999, 4096), 0, operation=name)
 
 

@@ -85,6 +85,16 @@ def assert_covers(chosen, rows):
     """The grid has a group for every row, and a group has room for every element."""
     config, (blocks, parts), block_size, *_ = chosen.launches[0]
     params = chosen.params
+    if config.fold:
+        fold = params.fold
+        assert blocks * fold.strip_width >= rows.rows
+        assert fold.parts * fold.part_length >= rows.length
+        assert parts == fold.parts or config.which_launch == "second"
+        assert params.fragments * config.vectors * fold.step >= fold.part_length
+        assert block_size >= fold.threads
+        assert fold.threads * config.vector_size >= fold.step * fold.strip_width
+        assert params.fragments == 1 or config.storage != "registers"
+        return
     threads_per_row = config.lanes_per_row
     if config.scope != "warp":
         threads_per_row = block_size // config.threads_across
@@ -115,7 +125,7 @@ def assert_within_limits(launch, gpu):
         assert blocks_per_sm * (shared_bytes + 1024) <= gpu.shared_bytes + 1024
 
 
-@pytest.mark.parametrize("shape", [(1, 2**21, 1), (3, 65752, 8)])
+@pytest.mark.parametrize("shape", [(1, 2**21, 1), (2, 35136, 272)])
 def test_no_cooperative_launch_once_the_driver_has_refused_one(shape):
     assert plan(shape, 1).launches[0].is_cooperative
     without = HOPPER._replace(has_cooperative_launch=False)

@@ -109,8 +109,8 @@ class ExplainedPlan(GivenPlan):
             words.append(
                 f"{launch.grid[1]} {sync if config.which_launch == 'only' else 'loose'} parts"
             )
-        if config.is_columns:
-            words.append(f"{config.threads_across} across")
+        if (tiling := self._answer.plan.tiling) and tiling.threads_across:
+            words.append(f"{tiling.threads_across} across" + " flat" * (tiling.fold == "flat"))
         words += [f"{launch.block_size} threads", f"{config.vectors} x {config.vector_size}"]
         return ", ".join([*words, f"{launch.shared_bytes / 1024:.0f} KiB"])
 

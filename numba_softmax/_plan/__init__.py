@@ -2,8 +2,8 @@
 
 from .._problem.layout import Layout
 from .._problem.request import GivenPlan
-from .build import Gpu, Plan, Tiling, build
-from .heuristics import choose
+from .build import Gpu, Plan, Tiling
+from .heuristics import choose, plan_of
 from .ragged import ragged_plan
 
 __all__ = ["Choice", "Gpu", "Plan", "choice_for", "plan_for"]
@@ -20,7 +20,7 @@ def plan_for(layout: Layout, gpu: Gpu, choice: Choice = None) -> Plan:
         if layout.operation.has_segments:
             return ragged_plan(layout, gpu)
         tiling = choice if isinstance(choice, Tiling) else choose(layout, gpu, name)
-        return build(layout, gpu, tiling)
+        return plan_of(layout, gpu, tiling)
     except ValueError as limit:
         who = f'kernel="{name}"' if name else "the GPU"
         who = f"kernel's plan, on the {gpu.name}," if isinstance(choice, Tiling) else who

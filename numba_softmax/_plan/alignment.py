@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._problem.layout import VECTOR_BYTES, Layout
 from .._support.dtypes import SIZES
 from . import table
-from .config import Access
+from .config import END_ELEMENTS, Access
 
 
 class Alignment(NamedTuple):
@@ -112,3 +112,45 @@ def interleaved_rows(layout: Layout) -> int:
             return 0
         elements *= dimension.size
     return inner[0].size if inner else 1
+
+
+def align_fold(layout: Layout, max_vector_size: int) -> Alignment:
+    """Return the vectors for a block's columns, which in a dense slab may run on from row to row.
+
+    `has_head_and_tail` then says that they do.
+    """
+    within_rows = align(layout, as_columns=True, max_vector_size=max_vector_size)
+    leading = layout.operation.leading_operand
+    vector_size = min(VECTOR_BYTES // max(layout.itemsizes), max_vector_size)
+    across, along = layout.kept[0], layout.reduced[0]
+
+    def is_dense(operand: int) -> bool:
+        itemsize = SIZES[layout.dtypes[operand]]
+        steps = across.strides[operand], along.strides[operand]
+        return layout.is_per_element(operand) and steps == (itemsize, across.size * itemsize)
+
+    def access(operand: int) -> Access:
+        if not is_dense(operand):
+            return "scalar"
+        if slab_offsets(layout, operand, vector_size) == slab_offsets(layout, leading, vector_size):
+            return "vector"
+        return (
+            "shifted" if vector_size * SIZES[layout.dtypes[operand]] == VECTOR_BYTES else "scalar"
+        )
+
+    accesses = tuple(map(access, range(len(layout.dtypes))))
+    gains = within_rows.vector_size < vector_size or "shifted" in accesses[:leading]
+    can_fold = (
+        is_dense(leading)
+        and len(layout.reduced) == 1
+        and not layout.operation.fusion.causal
+        and across.size * along.size >= 2 * END_ELEMENTS
+    )
+    return Alignment(vector_size, accesses, True) if gains and can_fold else within_rows
+
+
+def slab_offsets(layout: Layout, operand: int, vector_size: int) -> list[int]:
+    """Return an operand's address and the strides between its slabs, modulo a vector's elements."""
+    strides = (each.strides[operand] for each in layout.kept[1:] if each.size > 1)
+    itemsize = SIZES[layout.dtypes[operand]]
+    return [each // itemsize % vector_size for each in (layout.misalignments[operand], *strides)]

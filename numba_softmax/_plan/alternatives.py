@@ -9,16 +9,19 @@ from .._problem.request import KERNELS
 from .._support.integers import ceil_div
 from . import table
 from .alignment import interleaved_rows
-from .build import Gpu, Plan, Sync, Tiling, build, resident_blocks
+from .build import Gpu, Plan, Sync, Tiling, resident_blocks
 from .config import WARP
 from .costs import TilingCosts
-from .heuristics import choose
+from .fold_rules import fold_tiling, fragment_vectors, stages, staging_room
+from .folds import Fold, Slabs
+from .heuristics import choose, plan_of
 
 POWERS = (1, 2, 4, 8, 16, 32)
 COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # Of the vectors in a lane's fragment.
 WARP_BLOCK_SIZES = (64, 128, 256)
 LOOPING_BLOCK_SIZES = (128, 256, 512, 1024)  # For threads that take several fragments in turn.
-GRID_BLOCKS_PER_SM = (0.5, 1, 2, 4, 8)
+GRID_BLOCKS_PER_SM = (1, 2, 4, 8)
+STRIP_VECTORS = (2, 4, 8, 16, 32, 64)
 
 
 def alternatives(layout: Layout, gpu: Gpu) -> list[Plan]:
@@ -37,11 +40,12 @@ def alternatives(layout: Layout, gpu: Gpu) -> list[Plan]:
     if not operation.searches:
         tilings += _tiles(TilingCosts(layout, gpu))
         for costs in _ways_to_cut(layout, gpu):
-            tilings += [*_in_warps(costs), *_in_blocks(costs)]
+            tilings += _in_warps(costs)
+        tilings += (_in_folds if layout.is_columns else _in_blocks)(TilingCosts(layout, gpu))
     plans: dict[object, Plan] = {}
     for tiling in tilings:
         with suppress(ValueError):  # It breaks one of the GPU's limits.
-            plan = build(layout, gpu, tiling)
+            plan = plan_of(layout, gpu, tiling)
             plans.setdefault((plan.launches, plan.params), plan)
     return list(plans.values())
 
@@ -54,7 +58,7 @@ def _ways_to_cut(layout: Layout, gpu: Gpu) -> Iterator[TilingCosts]:
     for size in {TilingCosts(layout, gpu, 1, most).vector_size for most in (4, 8)}:
         needed = ceil_div(layout.kept[0].size, size)
         for across in POWERS:
-            if min(needed, 4) <= across < 2 * needed:
+            if min(needed, 4) // 2 <= across < 2 * needed:
                 yield TilingCosts(layout, gpu, across, size)
 
 
@@ -82,7 +86,9 @@ def _in_warps(costs: TilingCosts) -> Iterator[Tiling]:
 
 def _in_blocks(costs: TilingCosts) -> Iterator[Tiling]:
     gpu = costs.gpu
-    for (parts, sync), vectors in product(_splits(costs), POWERS):
+    for (parts, sync), vectors in product(_splits(costs, costs.layout.rows), POWERS):
+        if costs.threads(1, parts) < (2 * WARP if parts == 1 else 8 * WARP):
+            continue  # Too little work for a block.
         registers = _fragment_registers(costs, vectors)
         if 16 <= registers <= 64:
             yield costs.in_registers(vectors, parts=parts, sync=sync)
@@ -95,7 +101,7 @@ def _in_blocks(costs: TilingCosts) -> Iterator[Tiling]:
             streamed = costs.in_blocks("streamed", block_size, vectors, parts=parts, sync=sync)
             if fragments <= 32:
                 yield streamed._replace(storage="shared")
-            if parts > 1 and costs.groups >= 4 * resident_blocks(
+            if parts > 1 and costs.layout.rows >= 4 * resident_blocks(
                 gpu, block_size, streamed.registers
             ):
                 continue  # Whole rows fill the GPU already.
@@ -106,20 +112,53 @@ def _in_blocks(costs: TilingCosts) -> Iterator[Tiling]:
                     yield streamed._replace(storage="partly_shared", staging_bytes=room)
 
 
-def _splits(costs: TilingCosts) -> list[tuple[int, Sync]]:
+def _in_folds(costs: TilingCosts) -> Iterator[Tiling]:
+    packed = Slabs(costs.layout)
+    widened = Slabs(costs.layout, table.MAX_COLUMN_VECTOR_SIZE)
+    for slabs in (packed, widened) if packed.vector_size > widened.vector_size else (packed,):
+        folds = [slabs.flat(size) for size in LOOPING_BLOCK_SIZES]
+        for size, across in product(LOOPING_BLOCK_SIZES[:-1], STRIP_VECTORS):
+            if across * slabs.vector_size < 2 * slabs.width and (across > 2 or not slabs.has_ends):
+                folds.append(slabs.strips(size, across))
+        for fold in dict.fromkeys(filter(None, folds)):
+            for parts, sync in _splits(costs, fold.groups):
+                if parts == 1 or fold.vectors_per_thread(parts) > 1:
+                    yield from _in_fold(costs.gpu, fold, parts, sync)
+
+
+def _in_fold(gpu: Gpu, fold: Fold, parts: int, sync: Sync) -> Iterator[Tiling]:
+    slabs = fold.slabs
+    count = fold.vectors_per_thread(parts)
+    whole = fragment_vectors(slabs)
+    held = next((each for each in (whole // 2, whole, 2 * whole) if each >= count), 0)
+    if held and sync == "cluster":
+        yield fold_tiling(fold, "registers", held, parts)
+    if stages(slabs) and sync != "launches":
+        vectors = fragment_vectors(slabs, is_staged=True)
+        if sync == "cluster" and count >= vectors:
+            yield fold_tiling(fold, "shared", vectors, parts)
+        for per_sm in (
+            (1, 2) if sync == "cluster" else (ceil_div(fold.groups * parts, gpu.sm_count),)
+        ):
+            room = staging_room(gpu, fold, per_sm, parts if sync == "cluster" else 1)
+            is_part = count // 12 <= room // fold.fragment_bytes(1) < count or sync == "grid"
+            if room > 0 and is_part and per_sm * fold.block_size >= 384:
+                yield fold_tiling(fold, "partly_shared", vectors, parts, sync, room)
+    if sync == "launches" or (sync == "cluster" and not held):
+        yield fold_tiling(fold, "streamed", fragment_vectors(slabs, is_streamed=True), parts, sync)
+
+
+def _splits(costs: TilingCosts, groups: int) -> list[tuple[int, Sync]]:
     """Return into how many parts a row may be cut, each with how those wait for each other."""
-
-    def has_work(parts: int) -> bool:
-        return costs.threads(1, parts) >= (2 * WARP if parts == 1 else 8 * WARP)
-
-    in_grid = {int(costs.gpu.sm_count * each / costs.groups) for each in GRID_BLOCKS_PER_SM}
+    in_grid = sorted(
+        {int(costs.gpu.sm_count * each / groups) for each in GRID_BLOCKS_PER_SM} - {0, 1}
+    )
     splits: list[tuple[int, Sync]] = [(1, "cluster")]
-    splits += [(parts, "launches") for parts in sorted(in_grid) if parts > 1]
+    splits += [(parts, "launches") for parts in in_grid]
     if costs.layout.operation.reduces:
         splits += [(parts, "cluster") for parts in costs.cluster_sizes[1:]]
-        if costs.gpu.has_cooperative_launch:
-            splits += [(parts, "grid") for parts in sorted(in_grid) if parts > 1]
-    return [(parts, sync) for parts, sync in splits if has_work(parts)]
+        splits += [(parts, "grid") for parts in in_grid if not costs.per_row]
+    return splits
 
 
 def _fragment_registers(costs: TilingCosts, vectors: int) -> int:

@@ -16,6 +16,7 @@ from .config import (
     WARP,
     Access,
     FastDivShape,
+    FoldKind,
     KernelConfig,
     Params,
     Scope,
@@ -62,6 +63,7 @@ class Tiling(NamedTuple):
     max_vector_size: int = VECTOR_BYTES
     registers: int = table.DEFAULT_REGISTERS
     pdl: bool = True  # Programmatic dependent launch, where the GPU has it.
+    fold: FoldKind | None = None  # For columns that take a block or more: see `folds.py`.
 
 
 class Launch(NamedTuple):
@@ -114,6 +116,8 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     alignment = align(layout, as_columns=tiling.threads_across > 0, max_vector_size=max_vector_size)
     config = _config(layout, gpu, tiling, alignment)
     in_warp = config.scope == "warp"
+    if config.is_columns and not in_warp:
+        raise ValueError("columns that take more than a warp need a fold")
 
     # Along a row.
     part_length = part_length_of(layout.length, tiling.parts, config.vector_length)
@@ -157,7 +161,7 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
 
     pdl = tiling.pdl and gpu.has_pdl
     launch = Launch(config, (blocks, parts), block_size, SHARED_HEADER + shared_bytes, pdl)
-    _check_limits(layout, gpu, tiling.sync, launch, fragments)
+    check_limits(layout, gpu, tiling.sync, launch, fragments)
     is_causal = layout.operation.fusion.causal
     params = config.example_params._replace(
         kept=FastDivShape.of(kept),
@@ -175,9 +179,17 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         region_bytes=region_bytes,
     )
     scratch_bytes = blocks * parts * config.slot_bytes if config.scope == "grid" else 0
-    launches = _launches(launch, tiling.sync)
+    launches = launches_of(launch, tiling.sync)
     name = kernel_of(config).name
-    return Plan(name, _reason(layout, launches), launches, params, scratch_bytes, tiling, layout)
+    return Plan(
+        name,
+        reason_for(layout, launches, rows_per_group),
+        launches,
+        params,
+        scratch_bytes,
+        tiling,
+        layout,
+    )
 
 
 def resident_warps(registers: int) -> int:
@@ -234,7 +246,7 @@ def _config(layout: Layout, gpu: Gpu, tiling: Tiling, alignment: Alignment) -> K
         scope = "warp"
     else:
         scope = "block"
-    lanes_per_row = tiling.threads_per_row if scope == "warp" else WARP // threads_across
+    lanes_per_row = tiling.threads_per_row if scope == "warp" else WARP
     return KernelConfig(
         operation=layout.operation,
         dtypes=layout.dtypes,
@@ -244,7 +256,7 @@ def _config(layout: Layout, gpu: Gpu, tiling: Tiling, alignment: Alignment) -> K
         storage=tiling.storage,
         scope=scope,
         which_launch="only",
-        is_columns=tiling.threads_across > 0,
+        is_columns=tiling.threads_across > 0 or (tiling.storage == "tile" and layout.is_columns),
         accesses=alignment.accesses,
         vector_size=alignment.vector_size,
         vectors=tiling.vectors,
@@ -267,7 +279,7 @@ def _tile(layout: Layout, tiling: Tiling) -> tuple[int, int]:
     return rows, round_up(rows * row_bytes, VECTOR_BYTES) + VECTOR_BYTES
 
 
-def _check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragments: int) -> None:
+def check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragments: int) -> None:
     config = launch.config
     blocks, parts = launch.grid
     threads = launch.block_size
@@ -296,7 +308,7 @@ def _check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragment
             raise ValueError(f"a cooperative launch has at most {most} blocks")
 
 
-def _launches(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
+def launches_of(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
     config = launch.config
     if config.scope != "grid":
         return (launch,)
@@ -309,7 +321,7 @@ def _launches(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
     return (first, second) if config.operation.reduces else (second,)
 
 
-def _reason(layout: Layout, launches: tuple[Launch, ...]) -> str:
+def reason_for(layout: Layout, launches: tuple[Launch, ...], side_by_side: int) -> str:
     config = launches[0].config
     blocks, parts = launches[0].grid
     storage = {
@@ -319,15 +331,15 @@ def _reason(layout: Layout, launches: tuple[Launch, ...]) -> str:
         "streamed": "is streamed through",
         "tile": "arrives in a tile of its neighbours and stays in the registers of",
     }[config.storage]
-    sync = "at a grid-wide sync" if config.which_launch == "only" else "between two launches"
+    sync = "at a grid-wide sync" if config.which_launch == "only" else "between launches"
     group = {
         "warp": f"{config.lanes_per_row} of a warp's lanes",
         "block": "one block",
         "cluster": f"a cluster of {parts} blocks",
         "grid": f"{parts} blocks that combine their sums {sync}",
     }[config.scope]
-    if config.is_columns:
-        group += f", {config.threads_across * config.columns_per_thread} side by side"
+    if side_by_side > 1:
+        group += f", {side_by_side} side by side" + " in folded vectors" * config.has_ends
     return (
         f"{layout.rows} {'columns' if layout.is_columns else 'rows'} of {layout.length} "
         f"{layout.dtypes[0]}; each {storage} {group}; {blocks * parts} blocks of "

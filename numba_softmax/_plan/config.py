@@ -5,7 +5,9 @@ of the row. The elements that one thread holds in registers at one time are a *f
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from .._operations.fused import FusedOperation
 from .._operations.interface import State
@@ -27,7 +29,10 @@ Capability = tuple[int, int]
 # "partly_shared" one is in shared memory as far as it fits. A "tile" holds many short rows.
 Storage = Literal["registers", "shared", "partly_shared", "streamed", "tile"]
 Scope = Literal["warp", "block", "cluster", "grid"]  # The size of a group.
-WhichLaunch = Literal["only", "first", "second", "third"]  # Blocks may meet between launches.
+WhichLaunch = Literal["only", "first", "merge", "second", "third"]  # Blocks meet between launches.
+# How a block's threads lie over columns: see `_cuda/kernels/strided.py`.
+FoldKind = Literal["flat", "strips"]
+END_ELEMENTS = 16  # The most at either end of a slab that are in no whole vector.
 # How a vector of an operand is accessed: whole, as two aligned vectors around it, or by elements.
 Access = Literal["vector", "shifted", "scalar"]
 
@@ -51,6 +56,8 @@ class KernelConfig(NamedTuple):
     lanes_per_row: int  # Lanes of one warp that work on the same row.
     threads_across: int  # Neighbouring threads that work on neighbouring columns.
     registers: int  # The most that a thread may use.
+    fold: FoldKind | None = None
+    has_ends: bool = False  # Whether a fold's vectors straddle the ends of rows and of slabs.
 
     def __str__(self) -> str:
         architecture = "sm_{}{}".format(*self.capability)
@@ -78,7 +85,7 @@ class KernelConfig(NamedTuple):
     @property
     def skips_ignored_rows(self) -> bool:
         """A tile, or a vector across columns, is read for all its rows, whichever are ignored."""
-        shares_loads = self.storage == "tile" or self.columns_per_thread > 1
+        shares_loads = self.storage == "tile" or self.columns_per_thread > 1 or bool(self.fold)
         return self.operation.skips_ignored_rows and not shares_loads
 
     @property
@@ -116,6 +123,13 @@ class KernelConfig(NamedTuple):
         return self.operation.sizes.element, self.columns_per_thread, self.head_and_tail.stop
 
     @property
+    def of_single_elements(self) -> "KernelConfig":
+        """The config with which a fold's thread takes one element, or one column's row outputs."""
+        accesses: tuple[Access, ...] = tuple("scalar" for _ in self.accesses)
+        single = self._replace(storage="registers", accesses=accesses, vector_size=1, vectors=1)
+        return single._replace(which_launch="only", fold="strips", has_ends=False)
+
+    @property
     def slot_bytes(self) -> int:
         """The size of a slot of a reduction buffer: one state for each of a group's rows."""
         rows = self.threads_across * self.columns_per_thread
@@ -132,6 +146,7 @@ class KernelConfig(NamedTuple):
             kept=FastDivShape.of([Dimension(1, zeros)] * self.kept_rank),
             reduced=FastDivShape.of([Dimension(1, zeros)] * self.reduced_rank),
             valid_length_steps=(0,) * self.kept_rank * self.operation.fusion.causal,
+            fold=FoldParams._make(np.zeros(len(FoldParams._fields), np.int32)) if self.fold else (),
         )
 
 
@@ -163,6 +178,31 @@ class FastDivShape(NamedTuple):
         return cls(shape, reciprocals, strides)
 
 
+class FoldParams(NamedTuple):
+    """Each has 32 bits in the kernel. A *reciprocal* is as `small_divmod` takes it."""
+
+    strip_width: int  # In columns. A flat fold has one strip, of all the columns.
+    step: int  # The indices along a column from one of a thread's vectors to the next.
+    part_length: int
+    threads: int  # Those that load. The rest only fill the last warp.
+    threads_across: int
+    across_reciprocal: int
+    width_reciprocal: int  # Of the slab's width.
+    parts: int
+    lanes_log2: int  # Of the lanes that gather one column's states from the threads,
+    part_lanes_log2: int  # and from the parts.
+    merged_columns: int  # Those whose parts one block merges for all the others, or 0.
+    merge_lanes_log2: int
+    blocks_offset: int  # Where the states from a cluster's blocks arrive in shared memory.
+
+
+RECIPROCAL_BITS = 30
+
+
+def small_reciprocal(size: int) -> int:
+    return 2**RECIPROCAL_BITS // size + 1
+
+
 class Params(NamedTuple):
     """A kernel's one argument. Only the first three fields change from call to call."""
 
@@ -183,3 +223,4 @@ class Params(NamedTuple):
     tile_rows: int = 0
     segments: int = 0  # In each row of a ragged call.
     region_bytes: int = 0  # The size of each region of shared memory.
+    fold: Any = ()  # `FoldParams`, in the strided kernel.

@@ -14,7 +14,7 @@ from .config import REDUCTION_BUFFERS, SHARED_HEADER, WARP, Storage, slot_bytes
 
 @dataclass(frozen=True)
 class TilingCosts:
-    """A layout taken as rows if `threads_across` is 0, and else as columns."""
+    """A layout taken as rows if `threads_across` is 0, and else as columns in a warp."""
 
     layout: Layout
     gpu: Gpu
@@ -63,26 +63,17 @@ class TilingCosts:
         return [size for size in table.CLUSTER_SIZES if size <= self.gpu.max_cluster_size]
 
     @property
-    def groups(self) -> int:
-        inner = self.layout.kept[0].size
-        rows_per_group = self.threads_across * self.vector_size or 1
-        return ceil_div(inner, rows_per_group) * (self.layout.rows // inner)
-
-    @property
     def can_stage(self) -> bool:
         return can_stage(self.layout, self.alignment.accesses, self.vector_size)
 
     @property
     def slot_bytes(self) -> int:
-        rows = self.threads_across * self.vector_size or 1
-        return slot_bytes(self.layout.operation, self.layout.acc_dtype, rows)
+        return slot_bytes(self.layout.operation, self.layout.acc_dtype, 1)
 
     def fragment_vectors(self, *, halved: bool = False) -> int:
         """Return how many vectors a fragment should have."""
         if self.threads_across and self.vector_size == 1:
-            is_short = self.layout.length <= table.SHORT_SCALAR_COLUMN and not self.per_row
-            by_itemsize = table.SHORT_SCALAR_ELEMENTS if is_short else table.SCALAR_COLUMN_ELEMENTS
-            elements = by_itemsize[self.itemsize]
+            elements = table.SCALAR_COLUMN_ELEMENTS[self.itemsize]
         elif self.per_row:
             elements = table.READ_ONLY_FRAGMENT_ELEMENTS[self.itemsize]
         else:
@@ -102,12 +93,12 @@ class TilingCosts:
 
     def staged_bytes(self, parts: int = 1) -> int:
         """Return the shared memory that a block needs to stage the whole of its part."""
-        vectors = self.part_vectors(parts) * self._across
+        vectors = self.part_vectors(parts)
         return vectors * len(self.layout.operation.inputs) * VECTOR_BYTES
 
     def threads(self, vectors: int, parts: int = 1) -> int:
         """Return the threads that hold one part with `vectors` each."""
-        return round_up(ceil_div(self.part_vectors(parts), vectors) * self._across, WARP)
+        return round_up(ceil_div(self.part_vectors(parts), vectors), WARP)
 
     def registers(self, vectors: int) -> int:
         """Return the register limit for a fragment of `vectors`."""

@@ -2,17 +2,19 @@
 
 They keep a row as near to its threads as it fits: in a warp's registers, then a block's, then a
 cluster's registers or shared memory. Only a row that fits nowhere is read twice. The rules
-for each level are in `rows.py`, `columns.py` and `off_chip.py`.
+for each level are in `rows.py` and `off_chip.py`, and for columns in `columns.py` and
+`fold_rules.py`.
 """
 
 from .._problem.layout import Layout
 from .._support.integers import ceil_div, round_up
 from . import table
-from .build import MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM, Gpu, Tiling
+from .build import MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM, Gpu, Plan, Tiling, build
 from .by_length import by_length, for_search
 from .columns import for_columns
 from .config import WARP
 from .costs import TilingCosts
+from .folds import fold_plan
 from .off_chip import in_two_launches, off_chip, online, over_grid
 from .rows import in_cluster, in_general_kernel, in_tile, in_warp, on_chip
 
@@ -34,11 +36,15 @@ def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
         tiling = by_length(rows)
     else:
         tiling = in_general_kernel(rows) or _fastest(rows)
-    if tiling.parts > 1 and not layout.operation.reduces:
+    if tiling.parts > 1 and not (layout.operation.reduces or tiling.fold):
         # The blocks have nothing to tell each other, so only the second of two launches is left.
-        costs = TilingCosts(layout, gpu, tiling.threads_across, tiling.max_vector_size)
-        return in_two_launches(costs)
+        return in_two_launches(rows)
     return tiling
+
+
+def plan_of(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
+    """Return the plan for a tiling, or raise a ValueError that names the limit it breaks."""
+    return (fold_plan if tiling.fold else build)(layout, gpu, tiling)
 
 
 def _fastest(rows: TilingCosts) -> Tiling:

@@ -23,7 +23,9 @@ _OF_ROWS_IN_PARTS = {
     "cluster": Kernel("cluster", "cluster", "cluster_kernel"),
     "grid": Kernel("cooperative", "cooperative", "cooperative_kernel"),
 }
+_OF_SHORT_COLUMNS = Kernel("strided", "short_columns", "short_columns_kernel")
 _OF_COLUMNS = Kernel("strided", "strided", "strided_kernel")
+_MERGE = Kernel("strided", "strided", "merge_kernel")
 _OF_SEGMENTS = {
     "first": Kernel("ragged", "long_segments", "pieces_kernel"),
     "second": Kernel("ragged", "long_segments", "merge_kernel"),
@@ -34,8 +36,10 @@ _OF_SEGMENTS = {
 def kernel_of(config: KernelConfig) -> Kernel:
     if config.operation.has_segments:
         return _OF_SEGMENTS[config.which_launch]
-    if config.is_columns:
-        return _OF_COLUMNS
+    if config.fold:
+        return _MERGE if config.which_launch == "merge" else _OF_COLUMNS
+    if config.is_columns and config.storage != "tile":
+        return _OF_SHORT_COLUMNS
     kernel = _OF_ROWS_IN_PARTS.get(config.scope) or _OF_ROWS[config.scope, config.storage]
     if config.operation.searches:  # Its threads lie over the row as that kernel's do.
         return Kernel(kernel.name, "search", "search_kernel")

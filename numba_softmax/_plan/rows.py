@@ -21,6 +21,8 @@ def in_tile(costs: TilingCosts) -> Tiling | None:
     if not _tile_pays(costs):
         return None
     block_size, tile_bytes = table.MODEST_TILE if costs.is_modest else table.TILES[costs.itemsize]
+    if layout.is_columns and costs.per_row:
+        block_size, tile_bytes = table.READ_ONLY_COLUMN_TILE
     tile_bytes = 0 if costs.is_small else tile_bytes  # Then each thread has just one row.
     for threads, elements in table.COLUMN_TILE_SPLITS if layout.is_columns else table.TILE_SPLITS:
         fits = elements * costs.element_registers <= table.MAX_TILE_FRAGMENT_REGISTERS
@@ -39,7 +41,11 @@ def _tile_pays(costs: TilingCosts) -> bool:
     is_modest_read = costs.per_row and costs.is_modest
     if layout.is_columns:
         fills_warp = layout.kept[0].size >= WARP
-        return not fills_vector and not is_modest_read and not (costs.per_row and fills_warp)
+        # Half a vector is enough, since neighbouring lanes fill the sectors.
+        has_vectors = fills_vector or 1 < alignment.vector_size == VECTOR_BYTES // 2 // max(
+            layout.itemsizes
+        )
+        return not has_vectors and not is_modest_read and not (costs.per_row and fills_warp)
     if alignment.has_head_and_tail:
         return layout.length <= table.MAX_TILE_LENGTH_WITH_VECTORS[costs.itemsize]
     is_short = is_modest_read and layout.length * costs.itemsize <= table.MAX_UNTILED_READ_BYTES
@@ -137,7 +143,7 @@ def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
 
 def _in_small_cluster(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
     """A small array waits on latency, so take the largest cluster whose blocks each have a warp."""
-    few = costs.groups <= table.MAX_LARGEST_CLUSTERS
+    few = costs.layout.rows <= table.MAX_LARGEST_CLUSTERS
     most = table.CLUSTER_SIZES[-1] if few else table.MAX_SMALL_CLUSTER_SIZE
     most = min(most, max(costs.threads(costs.fragment_vectors()) // WARP, sizes[0]))
     parts = max(size for size in sizes if size <= most)

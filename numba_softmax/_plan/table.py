@@ -73,6 +73,7 @@ COLUMN_TILE_SPLITS = (*TILE_SPLITS, (8, 16), (8, 32))
 # A block's size and its tile's bytes: for a large array, and for a modest one of any type.
 TILES = {2: (64, 8 * KIB), 4: (128, 4 * KIB), 8: (64, 4 * KIB)}
 MODEST_TILE = (128, 4 * KIB)
+READ_ONLY_COLUMN_TILE = (128, 8 * KIB)
 MAX_TILE_FRAGMENT_REGISTERS = 32
 MAX_INTERLEAVED_ELEMENTS = 4096  # In the rows that have to share a tile.
 MAX_SMALL_INTERLEAVED_ELEMENTS = 1024
@@ -131,16 +132,13 @@ GRID_BLOCKS_PER_SM = (1, 2)  # To try in turn, for rows in registers.
 MIN_GRID_BLOCK_SIZE = 128
 MIN_WAVE_SHARE = 0.85  # Of the GPU, that a single wave of blocks must fill.
 # The share of a block's shared memory that stages its part, and the least share of the part that
-# this must hold. It does not pay for columns that are many threads across.
+# this must hold.
 GRID_STAGING_SHARE = 0.75
 MIN_GRID_STAGED_SHARE = 0.1
-MAX_GRID_STAGED_ACROSS = 2
 GRID_STAGED_REGISTERS = 128
 TWO_LAUNCH_BLOCK_SIZE = 256
-TWO_LAUNCH_BLOCKS_PER_SM = 2  # Large columns get as many as fit.
+TWO_LAUNCH_BLOCKS_PER_SM = 2
 TWO_LAUNCH_WAVES = 4  # Where one wave would leave too much of the GPU idle.
-SCALAR_TWO_LAUNCH_BLOCK_SIZE = 512  # For columns that allow no vectors.
-SCALAR_TWO_LAUNCH_VECTORS = 16
 
 # ---- The search kernel, from `benchmarks/test_selection.py`
 
@@ -164,39 +162,54 @@ TINY_SEGMENT = 8  # Up to this size, each lane along the axis takes a segment of
 SHORT_SEGMENTS_PER_WARP = 8  # Side by side,
 SHORT_SEGMENT_ELEMENTS = 8  # with this many elements for each lane.
 
-# ---- The strided kernel. "Scalar" columns are those that allow no vectors.
+# ---- Columns in a warp
+# "Scalar" ones allow no vectors. Widths are the narrowest and the widest, in bytes.
 
 # Each column of a vector has its own state, and more of those would crowd out the fragment.
 MAX_COLUMN_VECTOR_SIZE = 4
 COLUMN_REGISTERS = 8  # For those states, and for strides.
-SCALAR_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 16}  # In a fragment. Each has an address of its own.
-SHORT_SCALAR_ELEMENTS = {2: 32, 4: 16, 8: 8}  # The same where results are stored,
-SHORT_SCALAR_COLUMN = 256  # up to this length.
+SCALAR_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 8}  # In a fragment. Each has an address of its own.
 # A group is halved while the width that whole groups pad the array to is over this factor times
 # its own, but not below these bytes.
 MAX_COLUMN_PADDING = 1.25
 UNTRIMMED_WIDTH = 128
 READ_ONLY_UNTRIMMED_WIDTH = 32
-MAX_COLUMN_SLOT_BYTES = 2 * KIB  # For one state of each of a group's columns.
-# The narrowest and the widest group at each level, in bytes. "Large" is for a large array's stores.
 WARP_WIDTHS = (64, 512)
-LARGE_WARP_WIDTHS = (128, 512)
-BLOCK_WIDTHS = {2: (64, 128), 4: (64, 128), 8: (32, 64)}
-LARGE_BLOCK_WIDTHS = (256, 256)
-MODEST_CLUSTER_WIDTHS = {2: (32, 64), 4: (32, 64), 8: (32, 32)}
-LARGE_CLUSTER_WIDTHS = (32, 256)
-STAGED_WIDTHS = (64, 256)
-STREAMED_WIDTHS = (256, 256)
+LARGE_WARP_WIDTHS = (128, 512)  # For a large array's stores.
 COLUMN_WARP_VECTORS = (2, 4, 6, 8, 16, 32)
 COLUMN_WARP_REGISTERS = 16  # The aim for a fragment that is stored,
 SMALL_COLUMN_WARP_REGISTERS = 8  # and in a small array.
 SCALAR_COLUMN_WARP_BLOCK_SIZE = 256
-MAX_COLUMN_BLOCK_SIZE = 256
-MIN_LONE_BLOCKS_PER_SM = 0.5  # With fewer of the larger blocks, clusters use the GPU better.
-COLUMN_CLUSTER_BLOCK_SIZES = (256, 416)  # The largest, to try in turn.
-COLUMN_STAGED_BYTES = 64 * KIB  # The aim for each block,
-MAX_COLUMN_STAGED_BYTES = 96 * KIB  # and the most.
-WIDE_ACROSS = 4  # From this many threads across, a block uses the reductions for wide groups.
+
+# ---- The strided kernel
+
+FOLD_FRAGMENT_REGISTERS = 32
+MAX_FOLD_VECTORS = 16
+FOLD_REGISTER_LIMITS = ((40, 64), (48, 80), (88, 128), (inf, 255))  # With the slots' states.
+FOLD_BLOCK_SIZES = (128, 256)
+MIN_FOLD_SHARE = 0.75  # Of a block, that a flat fold must fill to be aligned to cache lines.
+MAX_FOLD_ACROSS = 64  # Vectors in a strip,
+MIN_ACROSS_WITH_EDGES = 8  # and the fewest if one more is loaded for its edges.
+REGISTER_WIDTHS = (64, 128)  # Of strips in registers: in a small array,
+LONE_FOLD_WIDTHS = (128, 256)  # and in a large one.
+MIN_FOLD_BLOCKS_PER_SM = 0.9  # With fewer, a small array's strips are split over clusters.
+# Ways to stage a strip, to try in turn, by whether it has edges: a block's size, the most fragments
+# for each thread, the strips' widths, and the largest cluster.
+STAGED_FOLDS = {
+    False: ((128, 4, (128, 256), 8), (256, 5, (128, 256), 16), (128, 12, (64, 64), 16)),
+    True: ((128, 5, (512, 512), 4), (128, 8, (512, 512), 16), (256, 6, (256, 512), 16)),
+}
+MIN_STAGED_BLOCKS_PER_SM = 2
+# Longer strips are partly staged in the largest clusters, if those hold this share and are many.
+PARTLY_STAGED_WIDTHS = (128, 512)
+MIN_FOLD_STAGED_SHARE = 0.45
+MIN_PARTLY_STAGED_BLOCKS_PER_SM = 8
+CACHED_BYTES = 256 * KIB  # For each SM. Up to here, the L2 cache serves a second read.
+STREAMED_WIDTHS = (256, 256)
+STREAMED_THREADS_PER_SM = (512, 1024)  # Up to that size, and above it.
+MIN_FOLD_FRAGMENTS = 2  # With fewer for each thread, a streamed strip gets the smaller block.
+MAX_GATHERED_PARTS = 12  # For each lane. The states of more are first merged, once for all blocks.
+MERGE_BLOCK_SIZE = 256
 
 # ---- PyTorch's own operators, from `benchmarks/test_calls.py` on an H100
 

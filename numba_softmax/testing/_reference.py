@@ -121,7 +121,7 @@ def _largest_logit(side: str, options: dict[str, Any]) -> Any:
     """Return each row's largest size among the logits with any weight, so not a mask of -1e9."""
     z = formulas.logits_among(options[side], options)
     sinks = formulas.extended(options.get("sinks", -np.inf))
-    along = {"axis": options.get("axis", -1) if z.ndim else None, "keepdims": True}
+    along: dict[str, Any] = {"axis": options.get("axis", -1) if z.ndim else None, "keepdims": True}
     floor = np.maximum(z.max(**along, initial=-np.inf), sinks) - _WEIGHTLESS_GAP
     of_logits, of_sinks = (np.where(np.isfinite(v) & (v >= floor), abs(v), 0) for v in (z, sinks))
     return np.maximum(of_logits.max(**along, initial=0), of_sinks)

@@ -133,15 +133,6 @@ def test_different_states_in_turn(check, scope, blocks):
 
 
 @pytest.mark.parametrize("name", ["arg-max", exhaustive("two maxima"), exhaustive("max and sum")])
-@pytest.mark.parametrize(
-    ("scope", "blocks", "columns"),
-    [
-        exhaustive("block", 1, (2, 4)),
-        ("cluster", 2, (2, 2)),
-        ("wide block", 1, (32, 4)),
-        ("wide cluster", 3, (8, 1)),
-        exhaustive("wide cluster", 2, (16, 4)),
-    ],
-)
-def test_columns(check, name, scope, blocks, columns):
-    check(scope, [name], 64, blocks, columns=columns, times=5)
+@pytest.mark.parametrize("across", [2, exhaustive(8)])
+def test_columns(check, name, across):
+    check("block", [name], 64, 1, columns=(across, 1), times=5)

@@ -15,6 +15,15 @@ from .test_layouts import misaligned
 pytestmark = pytest.mark.kernels
 BFLOAT16 = FLOATS[1]
 
+
+def flat(storage, threads, vectors, **rest):
+    return Tiling(storage, 1, vectors, threads, fold="flat", registers=128, **rest)
+
+
+def strips(storage, along, across, vectors, **rest):
+    return Tiling(storage, along, vectors, across, fold="strips", registers=128, **rest)
+
+
 # A tiling, and shapes at its boundaries. Three dimensions are reduced along the middle one.
 TILINGS = [
     (Tiling("registers", 1, 2, block_size=32), [(33, 8), (3, 4)]),
@@ -27,10 +36,6 @@ TILINGS = [
     (Tiling("shared", 32, 2, parts=2), [(2, 1536), (3, 1029)]),
     (Tiling("shared", 32, 2, parts=2, sync="grid"), [(2, 1029)]),
     (Tiling("partly_shared", 32, 2, parts=2, staging_bytes=2048), [(2, 1536), (3, 2029)]),
-    (
-        Tiling("partly_shared", 16, 2, threads_across=2, parts=2, sync="grid", staging_bytes=1024),
-        [(1, 199, 8)],
-    ),
     (Tiling("streamed", 32, 1, block_size=0), [(1, 128 * 35), (2, 129)]),
     (Tiling("streamed", 32, 2, parts=2), [(2, 1029)]),
     (Tiling("streamed", 32, 1, parts=34, sync="launches"), [(1, 34 * 64 - 1)]),
@@ -39,12 +44,20 @@ TILINGS = [
     (Tiling("tile", 4, 8, block_size=32, staging_bytes=256), [(19, 31), (3, 32, 5)]),
     (Tiling("registers", 1, 3, threads_across=32, block_size=32), [(2, 3, 136), (2, 2, 33)]),
     (Tiling("registers", 4, 2, threads_across=4, block_size=32), [(3, 8, 24), (3, 5, 3)]),
-    (Tiling("registers", 24, 2, threads_across=4), [(2, 48, 24), (1, 41, 6)]),
-    (Tiling("registers", 16, 2, threads_across=2, parts=2), [(1, 64, 16), (2, 41, 3)]),
-    (Tiling("shared", 8, 2, threads_across=8, parts=3), [(1, 100, 40)]),
-    (Tiling("streamed", 2, 2, threads_across=32), [(1, 19, 136)]),
-    (Tiling("streamed", 4, 2, threads_across=8, parts=5, sync="launches"), [(1, 75, 40)]),
-    (Tiling("streamed", 16, 2, threads_across=2, parts=2, sync="grid"), [(1, 99, 8), (1, 99, 3)]),
+    (flat("registers", 30, 4), [(2, 120, 3), (3, 41, 5), (2, 7, 12)]),
+    (flat("registers", 21, 2, parts=2), [(2, 23, 7), (1, 53, 3)]),
+    (flat("shared", 33, 2, parts=3), [(2, 99, 11)]),
+    (
+        flat("partly_shared", 32, 2, parts=2, sync="grid", staging_bytes=1024),
+        [(1, 199, 8), (2, 399, 2)],
+    ),
+    (flat("partly_shared", 19, 1, parts=13, sync="grid", staging_bytes=512), [(1, 103, 19)]),
+    (flat("streamed", 30, 2, parts=3, sync="launches"), [(2, 201, 5)]),
+    (flat("streamed", 19, 1, parts=13, sync="launches"), [(1, 103, 19)]),
+    (strips("registers", 8, 4, 4), [(2, 32, 24), (2, 29, 37)]),
+    (strips("shared", 8, 5, 2, parts=3), [(1, 70, 40), (2, 50, 35)]),
+    (strips("streamed", 8, 4, 2), [(1, 39, 136), (2, 39, 17)]),
+    (strips("streamed", 8, 4, 2, parts=3, sync="launches"), [(1, 75, 40), (1, 75, 33)]),
 ]
 
 
@@ -63,7 +76,7 @@ CALLS = [
 
 
 def name_of(tiling):
-    return "-".join(map(str, tiling[:6]))
+    return "-".join(map(str, (*tiling[:6], tiling.fold)))
 
 
 @pytest.mark.parametrize(

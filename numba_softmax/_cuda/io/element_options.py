@@ -5,8 +5,8 @@ from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
 from ..arch import assume_int32, device, reader, records, udivmod, unroll
 from ..columns import Columns
-from .indexing import element_addresser
-from .view import RowView
+from .fold import FoldView, wrap_counter
+from .view import RowView, element_addresser
 
 
 def entries_reader(config: KernelConfig, function: ElementFunction, count: int) -> Function:
@@ -37,13 +37,13 @@ def _field_reader(config: KernelConfig, name: str, count: int) -> Function:
     def read_one(
         e: int, params: Params, view: RowView, index: int, first: int, in_bounds: bool
     ) -> Real:
-        return read(address(params, view.origins, index, first + e), in_bounds)[0]
+        return read(address(params, view, index, first + e), in_bounds)[0]
 
     @device
     def read_vector(
         params: Params, view: RowView, index: int, first: int, in_bounds: bool
     ) -> tuple[Real, ...]:
-        return read(address(params, view.origins, index, 0), in_bounds)
+        return read(address(params, view, index, 0), in_bounds)
 
     return unroll(read_one, count) if at_once == 1 else read_vector
 
@@ -54,16 +54,20 @@ def _index_comparer(config: KernelConfig, name: str) -> Function:
     vector_length = config.vector_length
     of_column = Columns.of(config).getter
     with_valid_length = name == "is_valid"
+    may_wrap = config.has_ends
+    wraps = wrap_counter(config)
 
     @device
     def compare(
-        e: int, params: Params, view: RowView, index: int, first: int, in_bounds: bool
+        e: int, params: Params, view: FoldView, index: int, first: int, in_bounds: bool
     ) -> bool:
         i, column = udivmod(first + e, columns_per_thread)
         if with_valid_length:
             other = view.valid_length + column * params.valid_length_steps[0]
         else:
             other = int(of_column(view.options, column).targets)
+        if may_wrap:
+            other -= wraps(params, view.column, column)
         # Clamped, the distance fits 32 bits and is shared by the whole vector.
         distance = assume_int32(max(min(other - index, vector_length), -1))
         return i < distance if with_valid_length else i == distance

@@ -1,13 +1,11 @@
 """From a row's number or an element's index to an address."""
 
-from functools import cache
-
-from ..._operations.interface import Function
-from ..._plan.config import SHARED_HEADER, FastDivShape, KernelConfig, Params
-from ..._support.dtypes import SIZES
-from ..arch import device, shared_base, umulhi
+from ..._plan.config import RECIPROCAL_BITS, SHARED_HEADER, WARP, FastDivShape, Params
+from ..arch import assume_int32, device, shared_base, umulhi
 
 Origins = tuple[int, ...]  # The address of a thread's first row, in each operand.
+# The `thread` of a thread with no row. It is neither the first of a row nor in its first warp.
+IDLE = WARP
 
 
 @device
@@ -20,11 +18,18 @@ def fast_divmod(index: int, shape: FastDivShape, dimension: int) -> tuple[int, i
 
 
 @device
-def offset_of(index: int, shape: FastDivShape, strides: tuple[int, ...]) -> int:
-    """Return the dot product of a flat index's coordinates with `strides`."""
+def small_divmod(number: int, size: int, reciprocal: int) -> tuple[int, int]:
+    """Return `divmod(number, size)` if their product is below 2**30, given `small_reciprocal`."""
+    quotient = assume_int32(assume_int32(number) * assume_int32(reciprocal) >> RECIPROCAL_BITS)
+    return quotient, assume_int32(number - quotient * size)
+
+
+@device
+def offset_of(index: int, shape: FastDivShape, strides: tuple[int, ...], first: int = 0) -> int:
+    """Return a flat index's coordinates, from dimension `first` on, dotted with `strides`."""
     offset = 0
     last = len(strides) - 1
-    for dimension in range(last):
+    for dimension in range(first, last):
         index, coordinate = fast_divmod(index, shape, dimension)
         offset += coordinate * strides[dimension]
     return offset + index * strides[last]
@@ -39,26 +44,3 @@ def row_address(operand: int, params: Params, row: int) -> int:
 def shared_region(params: Params, number: int) -> int:
     """Return the address of one of the equal regions at the start of shared memory."""
     return shared_base() + SHARED_HEADER + number * params.region_bytes
-
-
-@cache
-def element_addresser(config: KernelConfig, operand: int) -> Function:
-    """Return `address(params, origins, index, e)`, of element `e` of the vector at `index`."""
-    itemsize = SIZES[config.dtypes[operand]]
-    is_columns = config.is_columns
-    is_contiguous = (
-        not is_columns and config.reduced_rank == 1 and config.accesses[operand] != "scalar"
-    )
-
-    @device
-    def address(params: Params, origins: Origins, index: int, e: int) -> int:
-        origin = origins[operand]
-        if is_contiguous:  # With a constant stride, a thread's accesses share an address register.
-            return origin + index * itemsize
-        strides = params.reduced.strides[operand]
-        if is_columns:
-            origin += e * params.kept.strides[operand][0]
-            return origin + offset_of(index, params.reduced, strides)
-        return origin + offset_of(index + e, params.reduced, strides)
-
-    return address

@@ -12,8 +12,8 @@ from ..arch import call_each, copier, cuda, device, reader, udivmod, unroll
 from ..columns import Columns
 from ..operation import operation_for, padding_for
 from .element_options import entries_reader
-from .indexing import element_addresser, shared_region
-from .view import Fragment, RowView, head_tail_locator, vector_locator
+from .indexing import shared_region
+from .view import Fragment, RowView, element_addresser, head_tail_locator, vector_locator
 
 EVICT_FIRST = "global.cs"  # Global memory, with a hint that the cache need not keep the data.
 STAGED = "staged"  # The copy that `fragment_stager` has made.
@@ -62,7 +62,7 @@ def fragment_stager(config: KernelConfig) -> Function:
         @device
         def stage(v: int, params: Params, view: RowView, fragment: int) -> None:
             index, _, is_loaded = locate(params, view, fragment, v)
-            source = address(params, view.origins, index, 0)
+            source = address(params, view, index, 0)
             copy(staged_address(params, fragment, v), source, is_loaded)
 
         return stage
@@ -96,7 +96,7 @@ def _vector_loader(config: KernelConfig, operand: int, source: str) -> Function:
             if is_staged:
                 loaded = read(staged_address(params, fragment, v), is_loaded)
             else:
-                loaded = read(address(params, view.origins, index, first), is_loaded)
+                loaded = read(address(params, view, index, first), is_loaded)
             for e in range(at_once):
                 i, column = udivmod(first + e, columns_per_thread)
                 values[operand, column, v * vector_length + i] = loaded[e]
@@ -114,7 +114,7 @@ def _single_loader(config: KernelConfig, operand: int) -> Function:
     @device
     def load(i: int, params: Params, view: RowView, values: Fragment) -> None:
         index, in_bounds = locate(view, i)
-        loaded = read(address(params, view.origins, index, 0), in_bounds & view.is_read)
+        loaded = read(address(params, view, index, 0), in_bounds & view.is_read)
         values[operand, 0, body_size + i] = loaded[0]
 
     return load

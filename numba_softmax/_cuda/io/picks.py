@@ -8,8 +8,7 @@ from ..._operations.interface import Function, Real, RowStats
 from ..._plan.config import KernelConfig, Params
 from ..arch import device, writer
 from ..operation import operation_for
-from .indexing import element_addresser
-from .view import RowView
+from .view import RowView, element_addresser
 
 
 def picker(config: KernelConfig) -> Function:
@@ -22,7 +21,7 @@ def picker(config: KernelConfig) -> Function:
         view = data.view
         if (view.thread == 0) & (view.begin == 0):
             data.picked[place] = logit
-            write(address(data.params, view.origins, place, 0), True, (np.int64(index),))
+            write(address(data.params, view, place, 0), True, (np.int64(index),))
 
     return pick
 
@@ -39,6 +38,6 @@ def picks_storer(config: KernelConfig) -> Function:
         if (view.thread == 0) & (view.begin == 0):
             for place in range(int(view.options.k)):
                 value = result(stats, (picked[place],), view.options)
-                write(address(params, view.origins, place, 0), True, (value,))
+                write(address(params, view, place, 0), True, (value,))
 
     return store

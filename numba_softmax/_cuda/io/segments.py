@@ -15,9 +15,9 @@ from ..._plan.ragged import DIRECTORY_BYTES, OFFSET_BYTES, record_bytes
 from ..._plan.table import SPANS_PER_PART
 from ..._problem.layout import is_per_element
 from ..arch import device, pdl_sync, reader, udivmod, unroll
-from .indexing import Origins, row_address
+from .indexing import IDLE, Origins, row_address
 from .row_options import row_options_reader
-from .view import IDLE, RowView
+from .view import RowView
 
 
 class Part(NamedTuple):

@@ -1,5 +1,7 @@
 """From a thread's fragment and the row stats to results in memory."""
 
+from typing import Any
+
 from ..._operations.interface import (
     Element,
     ElementFunction,
@@ -9,13 +11,20 @@ from ..._operations.interface import (
     RowStats,
 )
 from ..._plan.config import KernelConfig, Params
+from ..._support.dtypes import SIZES
 from ..arch import call_each, choose, device, reader, udivmod, unroll, writer
 from ..columns import Columns
 from ..operation import operation_for
 from .element_options import entries_reader
-from .indexing import element_addresser
 from .load import EVICT_FIRST
-from .view import Fragment, RowView, element_getter, head_tail_locator, vector_locator
+from .view import (
+    Fragment,
+    RowView,
+    element_addresser,
+    element_getter,
+    head_tail_locator,
+    vector_locator,
+)
 
 
 def row_storer(config: KernelConfig) -> Function:
@@ -70,8 +79,8 @@ def body_storer(config: KernelConfig) -> Function:
     ) -> None:
         index, in_bounds, _ = locate(params, view, fragment, v)
         entries = read_entries(params, view, index, 0, in_bounds & view.is_read)
-        to = address(params, view.origins, index, 0)
-        write(params, to, in_bounds, results(v, values, stats, entries, view.options))
+        to = address(params, view, index, 0)
+        write(params, view, to, in_bounds, results(v, values, stats, entries, view.options))
 
     return unroll(store, config.vectors)
 
@@ -94,7 +103,7 @@ def head_tail_storer(config: KernelConfig) -> Function:
         index, in_bounds = locate(view, i)
         entry = read_entries(params, view, index, 0, in_bounds & view.is_read)[0]
         result = output_function(element_at(values, 0, body_size + i), stats, entry, view.options)
-        write(address(params, view.origins, index, 0), in_bounds, (result,))
+        write(address(params, view, index, 0), in_bounds, (result,))
 
     return unroll(store, config.head_tail_size)
 
@@ -118,19 +127,32 @@ def row_output_storer(config: KernelConfig) -> Function:
 
 
 def _vector_writer(config: KernelConfig) -> Function:
-    """A vector goes by elements if it is unaligned, as it can be in a batch-invariant call."""
+    """A vector goes by elements if it reaches out of its strip, or if it is unaligned, as it can be
+    in a batch-invariant call."""
     vector_size = config.vector_size
     out_index = config.operation.out_index
-    by_elements = config.accesses[out_index] == "scalar" and vector_size > 1
-    write = _result_writer(config, 1 if by_elements else vector_size)
+    itemsize = SIZES[config.dtypes[out_index]]
+    is_unaligned = config.accesses[out_index] == "scalar" and vector_size > 1
+    has_edges = config.has_ends and config.fold == "strips"
+    write_whole = _result_writer(config, vector_size)
+    write_one = _result_writer(config, 1)
 
     @device
-    def write_vector(params: Params, to: int, in_bounds: bool, results: tuple[Real, ...]) -> None:
-        if by_elements:
+    def write_vector(
+        params: Params, view: Any, to: int, in_bounds: bool, results: tuple[Real, ...]
+    ) -> None:
+        if is_unaligned:
             for e in range(vector_size):
-                write(to + e * params.reduced.strides[out_index][0], in_bounds, (results[e],))
+                write_one(to + e * params.reduced.strides[out_index][0], in_bounds, (results[e],))
+        elif has_edges:
+            is_whole = (view.owned_begin <= 0) & (view.owned_end >= vector_size)
+            write_whole(to, in_bounds & is_whole, results)
+            if in_bounds & (not is_whole):
+                for e in range(vector_size):
+                    is_owned = (view.owned_begin <= e) & (e < view.owned_end)
+                    write_one(to + e * itemsize, is_owned, (results[e],))
         else:
-            write(to, in_bounds, results)
+            write_whole(to, in_bounds, results)
 
     return write_vector
 
@@ -174,7 +196,7 @@ def _target_loader(config: KernelConfig, prepare: ElementFunction) -> Function:
         row_options = of_column(view.options, column)
         index = int(row_options.targets)
         in_bounds = (index >= 0) & (index < params.length) & view.is_read
-        x = read(address(params, view.origins, index, column), in_bounds)[0]
+        x = read(address(params, view, index, column), in_bounds)[0]
         entry = read_entries(params, view, index, column, in_bounds)[0]
         return prepare_function(x, in_bounds, entry, row_options)
 

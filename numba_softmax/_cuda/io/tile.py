@@ -7,13 +7,13 @@ into a 16-byte vector as it does in global memory. So whole vectors can be copie
 from functools import cache
 
 from ..._operations.interface import Function
-from ..._plan.config import KernelConfig, Params
+from ..._plan.config import RECIPROCAL_BITS, KernelConfig, Params
 from ..._problem.layout import VECTOR_BYTES
 from ..._support.dtypes import SIZES
 from ..arch import assume_int32, call_each, copier, cuda, device, pdl_sync, unroll, with_index
-from .indexing import offset_of, row_address, shared_region
+from .indexing import IDLE, offset_of, row_address, shared_region, small_divmod
 from .row_options import row_options_reader
-from .view import IDLE, RowView, valid_length_of
+from .view import RowView, valid_length_of
 
 
 def tile_loader(config: KernelConfig) -> Function:
@@ -38,19 +38,32 @@ def tile_row_viewer(config: KernelConfig) -> Function:
     is_causal = config.operation.fusion.causal
     read_options = row_options_reader(config)
 
+    # A tile of columns starts at a slab's start, so a small division finds a column in it.
+    has_slabs = config.is_columns and config.kept_rank == 2
+
     @device
     def origin(operand: int, params: Params, first_row: int, row: int) -> int:
+        kept = params.kept
+        strides = kept.strides[operand]
         if operand < tiled_operands:
-            _, in_shared = tile_addresses(operand, params, first_row)
-            return in_shared + offset_of(row, params.kept, params.kept.strides[operand])
-        return row_address(operand, params, first_row + row)
+            first = tile_addresses(operand, params, first_row)[1]
+        elif has_slabs:
+            first = row_address(operand, params, first_row)
+        else:
+            return row_address(operand, params, first_row + row)
+        if not has_slabs:
+            return first + offset_of(row, kept, strides)
+        slab, column = small_divmod(
+            row, kept.shape[0], (kept.reciprocals[0] >> (63 - RECIPROCAL_BITS)) + 1
+        )
+        return first + column * strides[0] + slab * strides[-1]
 
     row_addresses = unroll(origin, len(config.dtypes))
 
     @device
     def row_view(params: Params, first_row: int, rows: int, row: int, lane: int) -> RowView:
         origins = row_addresses(params, first_row, row)
-        has_row = row < rows
+        has_row = assume_int32(row) < assume_int32(rows)
         length, thread = (assume_int32(params.length), lane) if has_row else (0, IDLE)
         return RowView(
             origins=origins,

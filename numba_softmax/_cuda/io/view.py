@@ -17,11 +17,9 @@ from ..._plan.config import VECTORS_PER_CACHE_LINE, WARP, KernelConfig, Params
 from ..._plan.table import TARGET_PREFETCH_ROWS
 from ..._support.dtypes import SIZES
 from ..arch import assume_int32, call_each, cuda, device, pdl_sync, prefetch, udivmod, unroll
-from .indexing import Origins, fast_divmod, offset_of, row_address
+from .fold import fold_locator, wrap_counter
+from .indexing import IDLE, Origins, fast_divmod, offset_of, row_address
 from .row_options import row_options_reader
-
-# The `thread` of a thread with no row. It is neither the first of a row nor in its first warp.
-IDLE = WARP
 
 # A thread's fragment, as `values[k, column, i]`: number k of the i-th element of a column. It is a
 # local array with only constant indices, so it lives in registers.
@@ -103,7 +101,7 @@ def row_viewer(config: KernelConfig) -> Function:
         own_fragments = params.fragments - skips_last
         valid_length = valid_length_of(params, row) if is_causal else 0
 
-        # The sum means nothing. Its terms, and so the arithmetic above, are to precede the wait.
+        # The wait depends on this sum, which keeps the arithmetic above ahead of it.
         wait_for_previous_kernel(origins[leading] + first_vector + body_vectors)
         options = read_options(params, origins, has_row)
         is_read = True
@@ -157,6 +155,8 @@ def vector_locator(config: KernelConfig) -> Function:
     It gives the vector's index, whether the row has it, and whether it needs to be loaded: not
     in an ignored row, nor if all of it is past a causal call's valid length.
     """
+    if config.fold:
+        return fold_locator(config)
     lanes = config.lanes_per_row
     vectors = config.vectors
     vector_length = config.vector_length
@@ -193,6 +193,40 @@ def head_tail_locator(config: KernelConfig) -> Function:
         return index, (index < view.end) & (view.thread < lanes)
 
     return locate
+
+
+@cache
+def element_addresser(config: KernelConfig, operand: int) -> Function:
+    """Return `address(params, view, index, e)`, of element `e` of the vector at `index`."""
+    itemsize = SIZES[config.dtypes[operand]]
+    is_columns = config.is_columns
+    is_contiguous = (
+        not is_columns and config.reduced_rank == 1 and config.accesses[operand] != "scalar"
+    )
+    is_from_first_index = bool(config.fold) and config.reduced_rank == 1
+    may_wrap = config.has_ends and config.accesses[operand] == "scalar"
+    wraps = wrap_counter(config)
+
+    @device
+    def address(params: Params, view: Any, index: int, e: int) -> int:
+        origin = view.origins[operand]
+        if is_contiguous:  # With a constant stride, a thread's accesses share an address register.
+            return origin + index * itemsize
+        strides = params.reduced.strides[operand]
+        if not is_columns:
+            return origin + offset_of(index + e, params.reduced, strides)
+        if is_from_first_index:  # Only the distance changes from vector to vector, and has 32 bits.
+            origin += view.first_index * strides[0]
+            index -= view.first_index
+        if may_wrap:
+            rows_below = wraps(params, view.column, e)
+            index += rows_below
+            e -= rows_below * params.inner_rows
+        return (
+            origin + e * params.kept.strides[operand][0] + offset_of(index, params.reduced, strides)
+        )
+
+    return address
 
 
 def element_getter(config: KernelConfig) -> Function:

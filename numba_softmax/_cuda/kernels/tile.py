@@ -49,7 +49,7 @@ def tile_kernel(config: KernelConfig) -> Function:
             thread_state = thread_reduce(values, view.options)
             row_state = reduce(thread_state, view.options)
             store(params, view, values, finalize(thread_state, row_state, view.options))
-            done += udivmod(cuda.blockDim.x, lanes_per_row)[0]
+            done = assume_int32(done + udivmod(cuda.blockDim.x, lanes_per_row)[0])
 
         cuda.syncthreads()
         store_tile(params, first_row, rows)

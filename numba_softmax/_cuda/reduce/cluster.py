@@ -9,7 +9,7 @@ and has at least two blocks.
 from typing import NamedTuple
 
 from ..._operations.interface import Function, OptionValues, Reduction, State
-from ..._plan.config import WARP
+from ..._plan.config import WARP, state_bytes
 from ..arch import (
     cluster_arrive,
     cluster_wait,
@@ -21,12 +21,11 @@ from ..arch import (
     mbarrier_wait,
     remote_state_writer,
     shared_base,
+    state_reader,
     udivmod,
-    unroll,
 )
-from ..columns import ONE_ROW, Columns
 from .block import block_reduce
-from .buffer import SharedBuffers, slot_bytes, slots_combiner, state_addresser
+from .buffer import SharedBuffers
 from .warp import warp_reduce
 
 MBARRIER_BYTES = 8
@@ -51,44 +50,41 @@ def cluster_prologue() -> None:
     cluster_arrive()
 
 
-def cluster_reduce(reduction: Reduction, columns: Columns = ONE_ROW) -> Function:
+def cluster_reduce(reduction: Reduction) -> Function:
     """Return `reduce(state, options, buffers, call_index) -> state`.
 
     `call_index` counts the cluster reductions that the kernel has done: 0, 1, 2 and so on. One call
     needs two buffers, and more calls need four, since they take turns as in `block_reduce`. Other
     blocks write into them, so a kernel's block reductions need buffers and a count of their own.
     """
-    threads_across = columns.threads_across
-    lanes = WARP // threads_across
-    bytes_per_block = slot_bytes(reduction, columns)
-    reduce_warp = warp_reduce(reduction, lanes, columns)
-    reduce_block = block_reduce(reduction, columns)
-    send = _sender(reduction, columns)
-    combine_slots = slots_combiner("shared", reduction, columns)
+    size = state_bytes(reduction.identity)
+    reduce_warp = warp_reduce(reduction)
+    reduce_block = block_reduce(reduction)
+    write_remote = remote_state_writer(reduction.identity)
+    read = state_reader("shared", reduction.identity)
 
     @device
     def reduce(own: State, options: OptionValues, buffers: SharedBuffers, call_index: int) -> State:
-        thread = udivmod(cuda.threadIdx.x, threads_across)[0]
-        lane = udivmod(thread, lanes)[1]
+        thread = cuda.threadIdx.x
+        lane = udivmod(thread, WARP)[1]
         blocks = cuda.gridDim.y
-        exchange = exchange_for(buffers, call_index)
+        warp_buffer, block_buffer, mbarrier, parity = _exchange_for(buffers, call_index)
 
-        state = reduce_block(
-            own, options, SharedBuffers(exchange.warp_buffer, size=0), call_index=0
-        )
+        state = reduce_block(own, options, SharedBuffers(warp_buffer, size=0), call_index=0)
         if call_index == 0:
             cluster_wait()  # For every block's prologue.
         if thread < blocks:
-            send(exchange, thread, state)
-        wait_for_blocks(exchange, bytes_per_block)
-        state = combine_slots(exchange.block_buffer, lane, lanes, blocks, options)
-        return reduce_warp(state, options)
+            write_remote(thread, block_buffer + cuda.blockIdx.y * size, mbarrier, state)
+        if thread == 0:
+            mbarrier_expect(mbarrier, blocks * size)
+        mbarrier_wait(mbarrier, parity)
+        return reduce_warp(read(block_buffer + lane * size, lane < blocks), options)
 
     return reduce
 
 
 @device
-def exchange_for(buffers: SharedBuffers, call_index: int) -> Exchange:
+def _exchange_for(buffers: SharedBuffers, call_index: int) -> Exchange:
     """Even and odd calls have their own buffers and mbarrier.
 
     A block can be only one call ahead of another, since it needs the other's state to finish one.
@@ -97,25 +93,3 @@ def exchange_for(buffers: SharedBuffers, call_index: int) -> Exchange:
     warp_buffer = buffers.address + 2 * turn * buffers.size
     mbarrier = shared_base() + turn * MBARRIER_BYTES
     return Exchange(warp_buffer, warp_buffer + buffers.size, mbarrier, (call_index >> 1) & 1)
-
-
-@device
-def wait_for_blocks(exchange: Exchange, bytes_per_block: int) -> None:
-    """Wait until every block's state has arrived in this one."""
-    if cuda.threadIdx.x == 0:
-        mbarrier_expect(exchange.mbarrier, cuda.gridDim.y * bytes_per_block)
-    mbarrier_wait(exchange.mbarrier, exchange.parity)
-
-
-def _sender(reduction: Reduction, columns: Columns) -> Function:
-    """Return `send(exchange, block, state)`, which fills this block's slot in `block`."""
-    address = state_addresser(reduction, columns)
-    write_remote = remote_state_writer(reduction.identity)
-    of_column = columns.getter
-
-    @device
-    def send(column: int, exchange: Exchange, block: int, state: State) -> None:
-        to = address(exchange.block_buffer, cuda.blockIdx.y, column)
-        write_remote(block, to, exchange.mbarrier, of_column(state, column))
-
-    return unroll(send, columns.per_thread)

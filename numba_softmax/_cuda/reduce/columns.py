@@ -1,158 +1,379 @@
-"""Block and cluster reductions for a wide group, which has many columns side by side.
+"""The strided kernel's reduction, which has to know which slots share a column.
 
-A warp then has few lanes along each column. If every warp combined all the slots for all of its
-columns, as `block_reduce` has it do, that would cost more than the softmax itself. Here one thread
-combines the slots of each column for everyone, at the price of a second barrier.
+Each thread writes its slots' states to shared memory, laid out as the rows of one step are:
+
+    position   0 1 2 | 3 4 5 | 6 7 8 | 9 10 11        three columns, four rows in a step
+    column     0 1 2 | 0 1 2 | 0 1 2 | 0  1  2
+
+A few lanes then *gather* each column: they combine its states, and shuffle. Where a column has
+several blocks, each sends the result to the others, which gather those in the same way. The state
+of a whole column ends up at its first position, for every thread to read.
 """
 
 from functools import cache
+from typing import NamedTuple
 
 from ..._operations.interface import Function, OptionValues, Reduction, State
-from ..._plan.config import WARP, state_bytes
+from ..._plan.config import END_ELEMENTS, SHARED_HEADER, WARP, KernelConfig, Params, state_bytes
 from ..arch import (
     assume_int32,
+    call_each,
     cast_like,
     cluster_wait,
     cuda,
     device,
-    limit_unroll,
+    grid_sync,
+    mbarrier_expect,
+    mbarrier_wait,
+    no_unroll,
     remote_state_writer,
+    shared_base,
     state_reader,
     state_writer,
-    udivmod,
+    unroll,
 )
 from ..columns import Columns
-from .buffer import SharedBuffers, slot_bytes, slot_reader, slot_writer
-from .cluster import Exchange, exchange_for, wait_for_blocks
-from .warp import warp_reduce
+from ..io.fold import FoldView, Strip, element_viewer, end_sizer, wrap_counter
+from ..io.store import row_output_storer
+from ..operation import operation_for
+from .warp import partner_combiner
 
 
-def wide_block_reduce(reduction: Reduction, columns: Columns) -> Function:
-    """Return a function that is called like `block_reduce`'s."""
-    write_warp_slots = _warp_slots_writer(reduction, columns)
-    combine_into = _slots_combiner(reduction, columns)
-    read_slot = slot_reader("shared", reduction, columns)
-
-    @device
-    def reduce(
-        state: State, options: OptionValues, buffers: SharedBuffers, call_index: int
-    ) -> State:
-        warps = udivmod(cuda.blockDim.x, WARP)[0]
-        buffer = buffers.address + (call_index & 1) * buffers.size
-
-        write_warp_slots(buffer, state, options)
-        cuda.syncthreads()
-        combine_into(buffer, buffer, warps, options)
-        cuda.syncthreads()
-        return read_slot(buffer, 0, 1)
-
-    return reduce
+class ColumnReduce(NamedTuple):
+    reduce: Function  # (params, strip, view, the slots' own states)
+    states_of_slots: Function  # (params, view) -> the state of each slot's whole column
 
 
-def wide_cluster_reduce(reduction: Reduction, columns: Columns) -> Function:
-    """Return a function that is called like `cluster_reduce`'s."""
-    bytes_per_block = slot_bytes(reduction, columns)
-    write_warp_slots = _warp_slots_writer(reduction, columns)
-    combine_and_send = _slots_sender(reduction, columns)
-    combine_into = _slots_combiner(reduction, columns)
-    read_slot = slot_reader("shared", reduction, columns)
+class ColumnStates(NamedTuple):
+    """Where the states are in shared memory: those of the slab's ends, and then the positions."""
 
-    @device
-    def reduce(
-        state: State, options: OptionValues, buffers: SharedBuffers, call_index: int
-    ) -> State:
-        warps = udivmod(cuda.blockDim.x, WARP)[0]
-        exchange = exchange_for(buffers, call_index)
-
-        write_warp_slots(exchange.warp_buffer, state, options)
-        cuda.syncthreads()
-        if call_index == 0:
-            cluster_wait()  # For every block's prologue.
-        combine_and_send(exchange, warps, options)
-        wait_for_blocks(exchange, bytes_per_block)
-        combine_into(exchange.warp_buffer, exchange.block_buffer, cuda.gridDim.y, options)
-        cuda.syncthreads()
-        return read_slot(exchange.warp_buffer, 0, 1)
-
-    return reduce
+    end_address: Function  # (the end's number)
+    address: Function  # (position)
+    read: Function  # (position, is_on) -> its state, or else the identity
 
 
-def _warp_slots_writer(reduction: Reduction, columns: Columns) -> Function:
-    threads_across = columns.threads_across
-    reduce_warp = warp_reduce(reduction, WARP // threads_across, columns)
-    write_slot = slot_writer("shared", reduction, columns)
-
-    @device
-    def write_warp_slots(buffer: int, state: State, options: OptionValues) -> None:
-        warp, lane = udivmod(cuda.threadIdx.x, WARP)
-        write_slot(buffer, warp, reduce_warp(state, options), lane < threads_across)
-
-    return write_warp_slots
-
-
-def _slots_combiner(reduction: Reduction, columns: Columns) -> Function:
-    """Return `combine_into(to, buffer, slots, options)`, which combines a buffer into one slot."""
-    size = state_bytes(reduction.identity)
-    slot_size = slot_bytes(reduction, columns)
-    combine_column = _column_combiner(reduction, columns)
-    write = state_writer("shared", reduction.identity)
-
-    @device
-    def combine_into(to: int, buffer: int, slots: int, options: OptionValues) -> None:
-        offset = cuda.threadIdx.x * size
-        while assume_int32(offset) < slot_size:
-            limit_unroll()
-            write(to + offset, True, combine_column(buffer, offset, slots, options))
-            offset += cuda.blockDim.x * size
-
-    return combine_into
-
-
-def _slots_sender(reduction: Reduction, columns: Columns) -> Function:
-    """Return the function that combines the warps' slots into this block's slot in every block."""
-    size = state_bytes(reduction.identity)
-    slot_size = slot_bytes(reduction, columns)
-    combine_column = _column_combiner(reduction, columns)
-    write_remote = remote_state_writer(reduction.identity)
-
-    @device
-    def combine_and_send(exchange: Exchange, warps: int, options: OptionValues) -> None:
-        to = exchange.block_buffer + cuda.blockIdx.y * slot_size
-        offset = cuda.threadIdx.x * size
-        while assume_int32(offset) < slot_size:
-            limit_unroll()
-            state = combine_column(exchange.warp_buffer, offset, warps, options)
-            for block in range(cuda.gridDim.y):
-                limit_unroll()
-                write_remote(block, to + offset, exchange.mbarrier, state)
-            offset += cuda.blockDim.x * size
-
-    return combine_and_send
+def column_states(config: KernelConfig) -> ColumnStates:
+    return _column_states(operation_for(config).reduction)
 
 
 @cache
-def _column_combiner(reduction: Reduction, columns: Columns) -> Function:
-    """Return the function that combines the states at the same `offset` in every slot.
-
-    A block's size is a multiple of the threads across, so the offsets that a thread takes are
-    those of its own columns, whose options it has.
-    """
-    slot_size = slot_bytes(reduction, columns)
-    column_stride = slot_size // columns.per_thread
-    combine = reduction.combine
-    as_state = cast_like(reduction.identity)
-    read = state_reader("shared", reduction.identity)
-    of_column = columns.getter
+def _column_states(reduction: Reduction) -> ColumnStates:
+    identity = reduction.identity
+    size = state_bytes(identity)
 
     @device
-    def combine_column(buffer: int, offset: int, slots: int, options: OptionValues) -> State:
-        row_options = of_column(options, udivmod(offset, column_stride)[0])
-        state = read(buffer + offset, True)
-        for slot in range(1, assume_int32(slots)):
-            limit_unroll()
-            state = as_state(
-                combine(state, read(buffer + slot * slot_size + offset, True), row_options)
+    def end_address(end: int) -> int:
+        return shared_base() + SHARED_HEADER + end * size
+
+    @device
+    def address(position: int) -> int:
+        return end_address(2 * END_ELEMENTS + position)
+
+    if not identity:
+        return ColumnStates(end_address, address, device(lambda position, is_on: identity))
+    read = state_reader("shared", identity)
+    return ColumnStates(end_address, address, device(lambda at, is_on: read(address(at), is_on)))
+
+
+def column_reduce(config: KernelConfig) -> ColumnReduce:
+    is_flat = config.fold == "flat"
+    wraps = wrap_counter(config)
+    read_column = column_states(config).read
+
+    @device
+    def state_of_slot(e: int, params: Params, view: FoldView) -> State:
+        if is_flat:
+            return read_column(
+                view.column + e - wraps(params, view.column, e) * params.inner_rows, True
             )
+        return read_column(e - view.owned_begin, (view.owned_begin <= e) & (e < view.owned_end))
+
+    reduce = _reducer(config) if config.operation.reduces else call_each([])
+    return ColumnReduce(reduce, Columns.of(config).collect(state_of_slot))
+
+
+def parts_merger(config: KernelConfig) -> Function:
+    """Return `merge(params, strip)`, in which each block along y gathers some columns' parts.
+
+    A column's state then takes the place of its first part's, or else gives its row outputs.
+    """
+    is_last = config.operation.per_row and config.which_launch == "merge"
+    single = config.of_single_elements
+    deliver = _row_output_storer(single) if is_last else _scratch_writer(config, as_first_part=True)
+    gather = _gatherer(config, "global", deliver)
+    scratch_address = _scratch_addresser(config)
+
+    @device
+    def merge(params: Params, strip: Strip) -> None:
+        fold = params.fold
+        first = assume_int32(cuda.blockIdx.y * fold.merged_columns)
+        end = min(assume_int32(first + fold.merged_columns), strip.width)
+        gather(
+            params, strip, scratch_address(params, 0), fold.parts, first, end, fold.merge_lanes_log2
+        )
+
+    return merge
+
+
+def _reducer(config: KernelConfig) -> Function:
+    in_cluster = config.scope == "cluster"
+    has_parts = config.scope != "block"
+    gathers_slots = config.which_launch != "second"
+    gathers_parts = has_parts and config.which_launch != "first"
+    syncs_grid = config.scope == "grid" and config.which_launch == "only"
+    stores_elements = not config.operation.per_row
+    size = state_bytes(operation_for(config).reduction.identity)
+    position_address = column_states(config).address
+    part_address = _cluster_addresser(config) if in_cluster else _scratch_addresser(config)
+    write_slots = _slots_writer(config)
+    finish = _finisher(config)
+    send = _sender(config) if in_cluster else _scratch_writer(config) if has_parts else finish
+    gather_slots = _gatherer(config, "shared", send, with_ends=config.has_ends)
+    merge = parts_merger(config)
+    gather_parts = _gatherer(config, "shared" if in_cluster else "global", finish)
+
+    @device
+    def reduce(params: Params, strip: Strip, view: FoldView, slot_states: State) -> None:
+        fold = params.fold
+        if gathers_slots:
+            write_slots(params, view, slot_states)
+            cuda.syncthreads()
+            if in_cluster:
+                cluster_wait()  # For every block's prologue.
+            gather_slots(
+                params, strip, position_address(0), fold.step, 0, strip.width, fold.lanes_log2
+            )
+        if in_cluster:
+            if cuda.threadIdx.x == 0:
+                mbarrier_expect(shared_base(), fold.parts * strip.width * size)
+            mbarrier_wait(shared_base(), 0)
+        if syncs_grid:
+            grid_sync()
+            if fold.merged_columns:
+                merge(params, strip)
+                grid_sync()
+        if gathers_parts:
+            parts = 1 if fold.merged_columns else fold.parts
+            gather_parts(
+                params, strip, part_address(params, 0), parts, 0, strip.width, fold.part_lanes_log2
+            )
+        if stores_elements:
+            cuda.syncthreads()
+
+    return reduce
+
+
+def _gatherer(
+    config: KernelConfig, space: str, deliver: Function, *, with_ends: bool = False
+) -> Function:
+    """Return `gather(params, strip, address, count, first, end, lanes_log2)`.
+
+    At `address` are `count` states for each of the strip's columns, a whole strip's at a time. The
+    block combines those of the columns from `first` to `end`. Each lane of a column then calls
+    `deliver(params, view, lane, lanes, state)`.
+    """
+    reduction = operation_for(config).reduction
+    size = state_bytes(reduction.identity)
+    combine_run = _run_combiner(reduction, space)
+    combine_with_partner = partner_combiner(reduction)
+    column_view = element_viewer(config.of_single_elements)
+    add_ends = _ends_adder(config) if with_ends else call_each([])
+
+    @device
+    def gather(
+        params: Params,
+        strip: Strip,
+        address: int,
+        count: int,
+        first: int,
+        end: int,
+        lanes_log2: int,
+    ) -> None:
+        lanes = assume_int32(1 << (lanes_log2 & (WARP - 1)))
+        lane = cuda.threadIdx.x & (lanes - 1)
+        pitch = params.fold.strip_width * size
+        warp_place = assume_int32(first + ((cuda.threadIdx.x & -WARP) >> lanes_log2))
+        while warp_place < assume_int32(end):  # The same for a whole warp, as the shuffles need.
+            no_unroll()
+            place = assume_int32(warp_place + ((cuda.threadIdx.x & (WARP - 1)) >> lanes_log2))
+            is_on = place < assume_int32(end)
+            view = column_view(params, strip, place, 0, is_on)
+            start = place * size + lane * pitch
+            state = combine_run(
+                address, start, count * pitch if is_on else 0, lanes * pitch, view.options
+            )
+            if with_ends and is_on & (lane == 0) & (cuda.blockIdx.y == 0):
+                state = add_ends(params, strip, view, state)
+            distance = 1
+            while distance < lanes:
+                no_unroll()
+                state = combine_with_partner(state, distance, view.options)
+                distance = assume_int32(2 * distance)
+            if is_on:
+                deliver(params, view, lane, lanes, state)
+            warp_place = assume_int32(warp_place + (cuda.blockDim.x >> lanes_log2))
+
+    return gather
+
+
+@cache
+def _run_combiner(reduction: Reduction, space: str) -> Function:
+    """Return the function that combines the states at `address` plus `range(start, stop, step)`."""
+    combine = reduction.combine
+    as_state = cast_like(reduction.identity)
+    read_state = state_reader(space, reduction.identity)
+
+    @device
+    def read(address: int, offset: int, stop: int) -> State:
+        return read_state(address + assume_int32(offset), assume_int32(offset) < assume_int32(stop))
+
+    @device
+    def combine_run(address: int, start: int, stop: int, step: int, row: OptionValues) -> State:
+        state = read(address, start, stop)
+        offset = assume_int32(start + step)
+        while offset < assume_int32(stop):  # Three more at a time, so that their latencies overlap.
+            no_unroll()
+            a = read(address, offset, stop)
+            b = read(address, offset + step, stop)
+            c = read(address, offset + 2 * step, stop)
+            state = as_state(combine(combine(state, a, row), combine(b, c, row), row))
+            offset = assume_int32(offset + 3 * step)
         return state
 
-    return combine_column
+    return combine_run
+
+
+def _slots_writer(config: KernelConfig) -> Function:
+    may_wrap = config.fold == "flat"
+    vector_size = config.vector_size
+    address = column_states(config).address
+    write = state_writer("shared", operation_for(config).reduction.identity)
+    of_slot = Columns.of(config).getter
+
+    @device
+    def write_slot(e: int, params: Params, view: FoldView, states: State) -> None:
+        position = assume_int32(view.position + e)
+        if may_wrap:  # A thread that had to skip its first vector is one step further on.
+            positions = assume_int32(params.fold.threads * vector_size)
+            position -= positions if position >= positions else 0
+        is_owned = (view.owned_begin <= e) & (e < view.owned_end)
+        write(address(position), is_owned, of_slot(states, e))
+
+    return unroll(write_slot, vector_size)
+
+
+def _ends_adder(config: KernelConfig) -> Function:
+    """Return the function that combines a column's state with those of its elements at the ends."""
+    reduction = operation_for(config).reduction
+    combine = reduction.combine
+    as_state = cast_like(reduction.identity)
+    end_address = column_states(config).end_address
+    read = state_reader("shared", reduction.identity)
+    end_sizes = end_sizer(config)
+
+    @device
+    def add_ends(params: Params, strip: Strip, view: FoldView, state: State) -> State:
+        head, tail = end_sizes(params, strip)
+        width = params.inner_rows
+        from_start, from_end = view.column, width - 1 - view.column
+        while (from_start < head) | (from_end < tail):
+            no_unroll()
+            of_head = read(end_address(from_start), from_start < head)
+            of_tail = read(end_address(END_ELEMENTS + from_end), from_end < tail)
+            state = as_state(combine(state, combine(of_head, of_tail, view.options), view.options))
+            from_start += width
+            from_end += width
+        return state
+
+    return add_ends
+
+
+def _finisher(config: KernelConfig) -> Function:
+    """Return the `deliver` for a whole column's state."""
+    stores_elements = not config.operation.per_row
+    address = column_states(config).address
+    write = state_writer("shared", operation_for(config).reduction.identity)
+    store_row_outputs = _row_output_storer(config.of_single_elements)
+
+    @device
+    def finish(params: Params, view: FoldView, lane: int, lanes: int, state: State) -> None:
+        if stores_elements:
+            write(address(view.position), lane == 0, state)
+        if cuda.blockIdx.y == 0:
+            store_row_outputs(params, view, lane, lanes, state)
+
+    return finish
+
+
+def _row_output_storer(single: KernelConfig) -> Function:
+    if not single.operation.row_outputs:
+        return call_each([])
+    finalize = operation_for(single).finalize
+    store = row_output_storer(single)
+
+    @device
+    def store_row_outputs(
+        params: Params, view: FoldView, lane: int, lanes: int, state: State
+    ) -> None:
+        if lane == 0:
+            store(params, view, finalize(state, state, view.options))
+
+    return store_row_outputs
+
+
+def _cluster_addresser(config: KernelConfig) -> Function:
+    """Return `address(params, part)`, where one block's states arrive in every block."""
+    size = state_bytes(operation_for(config).reduction.identity)
+
+    @device
+    def address(params: Params, part: int) -> int:
+        fold = params.fold
+        return shared_base() + SHARED_HEADER + fold.blocks_offset + part * fold.strip_width * size
+
+    return address
+
+
+def _sender(config: KernelConfig) -> Function:
+    """Return the `deliver` with which a column's lanes send its state to every block."""
+    identity = operation_for(config).reduction.identity
+    size = state_bytes(identity)
+    address = _cluster_addresser(config)
+    write_remote = remote_state_writer(identity)
+
+    @device
+    def send(params: Params, view: FoldView, lane: int, lanes: int, state: State) -> None:
+        to = address(params, cuda.blockIdx.y) + view.position * size
+        block = assume_int32(lane)
+        while block < params.fold.parts:
+            no_unroll()
+            write_remote(block, to, shared_base(), state)
+            block = assume_int32(block + lanes)
+
+    return send
+
+
+def _scratch_addresser(config: KernelConfig) -> Function:
+    """Return `address(params, part)`, of one block's states in global memory."""
+    size = state_bytes(operation_for(config).reduction.identity)
+
+    @device
+    def address(params: Params, part: int) -> int:
+        fold = params.fold
+        return params.scratch + (cuda.blockIdx.x * fold.parts + part) * fold.strip_width * size
+
+    return address
+
+
+def _scratch_writer(config: KernelConfig, *, as_first_part: bool = False) -> Function:
+    """Return the `deliver` for one part's state in global memory."""
+    identity = operation_for(config).reduction.identity
+    size = state_bytes(identity)
+    address = _scratch_addresser(config)
+    write = state_writer("global", identity)
+
+    @device
+    def write_part(params: Params, view: FoldView, lane: int, lanes: int, state: State) -> None:
+        to = address(params, 0 if as_first_part else cuda.blockIdx.y) + view.position * size
+        write(to, lane == 0, state)
+
+    return write_part

@@ -5,32 +5,28 @@ Each block writes a slot. After a grid-wide sync, or in a second launch, each re
 
 from ..._operations.interface import Function, OptionValues, Reduction, State
 from ..._plan.config import Params, WhichLaunch
-from ..arch import cuda, device, grid_sync, udivmod
-from ..columns import ONE_ROW, Columns
+from ..arch import cuda, device, grid_sync
+from ..columns import ONE_ROW
 from .buffer import shared_buffers, slot_bytes, slot_writer, slots_combiner
 
 
 def grid_reduce(
-    reduction: Reduction,
-    reduce_block: Function,
-    which_launch: WhichLaunch,
-    columns: Columns = ONE_ROW,
+    reduction: Reduction, reduce_block: Function, which_launch: WhichLaunch
 ) -> Function:
     """Return `reduce(state, options, params) -> state`, given the same reduction over a block.
 
     The "first" of two launches only writes its state, and the "second" only reads the states.
     """
-    threads_across = columns.threads_across
-    bytes_per_block = slot_bytes(reduction, columns)
-    write_slot = slot_writer("global", reduction, columns)
-    combine_slots = slots_combiner("global", reduction, columns)
+    bytes_per_block = slot_bytes(reduction, ONE_ROW)
+    write_slot = slot_writer("global", reduction, ONE_ROW)
+    combine_slots = slots_combiner("global", reduction, ONE_ROW)
     writes = which_launch != "second"
     reads = which_launch != "first"
 
     @device
     def reduce(state: State, options: OptionValues, params: Params) -> State:
-        thread = udivmod(cuda.threadIdx.x, threads_across)[0]
-        threads = udivmod(cuda.blockDim.x, threads_across)[0]
+        thread = cuda.threadIdx.x
+        threads = cuda.blockDim.x
         buffer = params.scratch + cuda.blockIdx.x * params.parts * bytes_per_block
         if writes:
             of_block = reduce_block(state, options, shared_buffers(params), call_index=0)

@@ -64,23 +64,35 @@ def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: b
 
 
 def _with_combine(reduction: Reduction, steps: int, stride: int) -> Function:
-    """In each step, a lane swaps states with a partner and combines the two."""
-    combine = reduction.combine
-    is_symmetric = reduction.is_symmetric
+    combine_with_partner = partner_combiner(reduction)
     as_state = cast_like(reduction.identity)
 
     @device
     def reduce(own: State, options: OptionValues) -> State:
         state = as_state(own)
         for step in range(steps):
-            other = as_state(_shuffle_each(state, stride << step))
-            # Both partners put the lower lane's state first, so that they get the same bits.
-            goes_first = is_symmetric or cuda.threadIdx.x & (stride << step) == 0
-            first, second = (state, other) if goes_first else (other, state)
-            state = as_state(combine(first, second, options))
+            state = combine_with_partner(state, stride << step, options)
         return state
 
     return reduce
+
+
+@cache
+def partner_combiner(reduction: Reduction) -> Function:
+    """Return one step of a butterfly, in which a lane swaps states with a partner and combines."""
+    combine = reduction.combine
+    is_symmetric = reduction.is_symmetric
+    as_state = cast_like(reduction.identity)
+
+    @device
+    def combine_with_partner(state: State, lane_mask: int, options: OptionValues) -> State:
+        other = as_state(_shuffle_each(state, lane_mask))
+        # Both partners put the lower lane's state first, so that they get the same bits.
+        goes_first = is_symmetric or cuda.threadIdx.x & lane_mask == 0
+        first, second = (state, other) if goes_first else (other, state)
+        return as_state(combine(first, second, options))
+
+    return combine_with_partner
 
 
 @device

@@ -1,0 +1,228 @@
+"""The rules that pick a tiling for columns that take a block or more.
+
+They go in the same order as for rows, with one more choice: the fold. A wide strip coalesces well,
+and a narrow one fits on the chip, so at each level the widest that fits is taken.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from .._support.dtypes import SIZES
+from .._support.integers import ceil_div
+from . import table
+from .build import (
+    MAX_THREADS_PER_BLOCK,
+    RESERVED_SHARED_BYTES,
+    Gpu,
+    Sync,
+    Tiling,
+    can_stage,
+    resident_blocks,
+)
+from .config import SHARED_HEADER, WARP, Storage
+from .costs import TilingCosts
+from .folds import MAX_PART_LENGTH, Fold, Slabs
+
+
+def in_fold(rows: TilingCosts) -> Tiling:
+    packed = Slabs(rows.layout)
+    widened = Slabs(rows.layout, table.MAX_COLUMN_VECTOR_SIZE)
+    is_latency_bound = rows.is_small or (rows.is_modest and rows.itemsize < 8 and not rows.per_row)
+    if tiling := _in_registers(rows, widened) if is_latency_bound else _in_one_block(rows, widened):
+        return tiling
+    if rows.layout.operation.reduces and stages(packed):
+        tiling = _staged(rows, packed) or _partly_staged(rows, packed)
+        if tiling:
+            return tiling
+    return _streamed(rows, widened)
+
+
+def _folds(
+    rows: TilingCosts, slabs: Slabs, widths: table.Widths, block_size: int
+) -> Iterator[Fold]:
+    """Yield folds from the widest strips to the narrowest. A slab that is no wider lies flat."""
+    narrowest, widest = widths
+    vector_bytes = slabs.vector_size * rows.itemsize
+    sizes = (block_size, 2 * block_size) if slabs.width * rows.itemsize <= widest else ()
+    flat = next(filter(None, map(slabs.flat, sizes)), None)
+    if flat and _fits(rows.gpu, flat):
+        yield flat
+    across = min(widest // vector_bytes, table.MAX_FOLD_ACROSS)
+    least = max(
+        min(narrowest // vector_bytes, across), table.MIN_ACROSS_WITH_EDGES * slabs.has_ends
+    )
+    while across >= least:
+        fold = slabs.strips(block_size, across) or slabs.strips(2 * block_size, across)
+        if fold and _fits(rows.gpu, fold) and not (flat and fold.strip_width == slabs.width):
+            yield fold
+        across //= 2
+
+
+def _in_registers(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
+    """A small array waits on latency. So lone blocks are best, if they fill the GPU."""
+    vectors = fragment_vectors(slabs)
+    sizes = rows.cluster_sizes if rows.layout.operation.reduces else [1]
+    fitting = [
+        (fold, parts)
+        for block_size in table.FOLD_BLOCK_SIZES
+        for fold in _folds(rows, slabs, table.REGISTER_WIDTHS, block_size)
+        for parts in sizes
+        if fold.vectors_per_thread(parts) <= vectors
+        and (parts == 1 or fold.block_size <= table.FOLD_BLOCK_SIZES[-1])
+        and _fits(rows.gpu, fold, parts)
+    ]
+
+    def merit(choice: tuple[Fold, int]) -> tuple[object, ...]:
+        fold, parts = choice
+        blocks = min(fold.groups * parts, table.MIN_FOLD_BLOCKS_PER_SM * rows.gpu.sm_count)
+        return blocks, parts == 1, parts <= table.MAX_SMALL_CLUSTER_SIZE
+
+    if not fitting:
+        return None
+    fold, parts = max(fitting, key=merit)
+    return fold_tiling(fold, "registers", vectors, parts)
+
+
+def _in_one_block(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
+    """In a large array, registers serve only columns so short that a block holds a wide strip."""
+    whole = fragment_vectors(slabs)
+    for fold in _folds(rows, slabs, table.LONE_FOLD_WIDTHS, table.FOLD_BLOCK_SIZES[0]):
+        for vectors in (max(whole // 2, 1), whole):
+            if fold.vectors_per_thread() <= vectors:
+                return fold_tiling(fold, "registers", vectors)
+    return None
+
+
+def _staged(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
+    """Take the smallest cluster whose blocks stay small, or else the largest if two fit an SM."""
+    vectors = fragment_vectors(slabs, is_staged=True)
+    for block_size, most_fragments, widths, most_parts in table.STAGED_FOLDS[slabs.has_ends]:
+        for fold in _folds(rows, slabs, widths, block_size):
+            for parts in (size for size in rows.cluster_sizes if size <= most_parts):
+                fragments = ceil_div(fold.vectors_per_thread(parts), vectors)
+                room = staging_room(rows.gpu, fold, table.STAGED_BLOCKS_PER_SM, parts)
+                fits = (
+                    fragments <= most_fragments and fragments * fold.fragment_bytes(vectors) <= room
+                )
+                if (
+                    fits
+                    and fold.groups * parts >= table.MIN_STAGED_BLOCKS_PER_SM * rows.gpu.sm_count
+                ):
+                    return fold_tiling(fold, "shared", vectors, parts)
+    return None
+
+
+def _partly_staged(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
+    """In the largest clusters if they hold much of a strip, or else all over the GPU at once."""
+    gpu = rows.gpu
+    vectors = fragment_vectors(slabs, is_staged=True)
+    parts = gpu.max_cluster_size
+    for fold in _folds(rows, slabs, table.PARTLY_STAGED_WIDTHS, table.ONLINE_BLOCK_SIZE):
+        needed = fold.vectors_per_thread(parts) * fold.fragment_bytes(1)
+        for blocks_per_sm in (2, 1):
+            room = staging_room(gpu, fold, blocks_per_sm, parts)
+            fills_gpu = fold.groups * parts >= table.MIN_PARTLY_STAGED_BLOCKS_PER_SM * gpu.sm_count
+            if fills_gpu and room > 0 and room >= table.MIN_FOLD_STAGED_SHARE * needed:
+                return fold_tiling(fold, "partly_shared", vectors, parts, staging_bytes=room)
+
+    if rows.bytes_per_sm <= table.CACHED_BYTES or not gpu.has_cooperative_launch:
+        return None
+    fold = _widest(rows, slabs, table.ONLINE_BLOCK_SIZE)
+    parts = gpu.sm_count // fold.groups
+    if parts < 2 or fold.groups * parts < table.MIN_WAVE_SHARE * gpu.sm_count:
+        return None
+    room = staging_room(gpu, fold, blocks_per_sm=1)
+    tiling = fold_tiling(fold, "partly_shared", vectors, parts, "grid", room)
+    return tiling if room > 0 else None
+
+
+def _streamed(rows: TilingCosts, slabs: Slabs) -> Tiling:
+    """Cut the strips into as many parts as fill the GPU once, each of a few fragments at least."""
+    gpu = rows.gpu
+    vectors = fragment_vectors(slabs, is_streamed=True)
+    small, large = table.FOLD_BLOCK_SIZES
+    fold = _widest(rows, slabs, large)
+    if (
+        fold.vectors_per_thread() < table.MIN_FOLD_FRAGMENTS * vectors
+        or fold.groups >= gpu.sm_count
+    ):
+        fold = _widest(rows, slabs, small)
+    threads = table.STREAMED_THREADS_PER_SM[rows.bytes_per_sm > table.CACHED_BYTES] * gpu.sm_count
+    blocks = max(threads // fold.block_size // gpu.sm_count, 1) * gpu.sm_count
+    parts = blocks // fold.groups
+    parts += fold.groups * parts < table.MIN_WAVE_SHARE * blocks
+    parts = max(
+        min(parts, fold.vectors_per_thread() // vectors),
+        ceil_div(rows.layout.length, MAX_PART_LENGTH // 2),
+        1,
+    )
+    in_cluster = parts <= min(gpu.max_cluster_size, table.MAX_SMALL_CLUSTER_SIZE)
+    in_cluster &= rows.layout.operation.reduces and _fits(gpu, fold, parts)
+    return fold_tiling(fold, "streamed", vectors, parts, "cluster" if in_cluster else "launches")
+
+
+def _widest(rows: TilingCosts, slabs: Slabs, block_size: int) -> Fold:
+    """Return the flat fold if there is one, since it has no edges, and else wide strips."""
+    while True:  # A large state may leave room only for a smaller block.
+        folds = (slabs.flat(block_size), slabs.flat(MAX_THREADS_PER_BLOCK))
+        fitting = (fold for fold in folds if fold and _fits(rows.gpu, fold))
+        if fold := next(
+            chain(fitting, _folds(rows, slabs, table.STREAMED_WIDTHS, block_size)), None
+        ):
+            return fold
+        if (block_size := block_size // 2) < WARP:
+            raise ValueError("a block has too little shared memory for its columns' states")
+
+
+def _fits(gpu: Gpu, fold: Fold, cluster_size: int = 1) -> bool:
+    registers = _registers(fold.slabs, fragment_vectors(fold.slabs))
+    shared_bytes = SHARED_HEADER + fold.reduction_bytes(cluster_size)
+    return resident_blocks(gpu, fold.block_size, registers, shared_bytes) > 0
+
+
+def stages(slabs: Slabs) -> bool:
+    return can_stage(slabs.layout, slabs.alignment.accesses, slabs.vector_size)
+
+
+def staging_room(gpu: Gpu, fold: Fold, blocks_per_sm: int, cluster_size: int = 1) -> int:
+    of_block = (gpu.shared_bytes + RESERVED_SHARED_BYTES) // blocks_per_sm - RESERVED_SHARED_BYTES
+    return of_block - SHARED_HEADER - fold.reduction_bytes(cluster_size)
+
+
+def fragment_vectors(slabs: Slabs, *, is_staged: bool = False, is_streamed: bool = False) -> int:
+    operation = slabs.layout.operation
+    words = SIZES[slabs.layout.acc_dtype] // 4
+    registers = table.FOLD_FRAGMENT_REGISTERS // (words if is_streamed else 1)
+    vectors = max(registers // (slabs.vector_size * operation.sizes.element * words), 1)
+    return min(vectors, table.MAX_STAGED_VECTORS if is_staged else table.MAX_FOLD_VECTORS)
+
+
+def _registers(slabs: Slabs, vectors: int) -> int:
+    """Each slot has its part of the fragment, and a state."""
+    layout = slabs.layout
+    numbers = vectors * layout.operation.sizes.element + layout.operation.sizes.state
+    used = slabs.vector_size * numbers * SIZES[layout.acc_dtype] // 4
+    return next(limit for most, limit in table.FOLD_REGISTER_LIMITS if used <= most)
+
+
+def fold_tiling(
+    fold: Fold,
+    storage: Storage,
+    vectors: int,
+    parts: int = 1,
+    sync: Sync = "cluster",
+    staging_bytes: int = 0,
+) -> Tiling:
+    return Tiling(
+        storage,
+        fold.threads_along,
+        vectors,
+        fold.threads_across,
+        parts,
+        sync,
+        block_size=0,
+        staging_bytes=staging_bytes,
+        max_vector_size=fold.slabs.max_vector_size,
+        registers=_registers(fold.slabs, vectors),
+        fold=fold.kind,
+    )

@@ -1,0 +1,269 @@
+"""From a tiling of columns that take a block or more, to the launches of the strided kernel.
+
+A *slab* is the columns that lie side by side in memory, with all their length, and a *strip* the
+ones that a block takes. `_cuda/kernels/strided.py` has the picture.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from .._problem.layout import VECTOR_BYTES, Dimension, Layout
+from .._support.integers import ceil_div, round_up
+from . import table
+from .alignment import Alignment, align_fold, slab_offsets
+from .build import Gpu, Launch, Plan, Tiling, check_limits, launches_of, reason_for
+from .config import (
+    END_ELEMENTS,
+    REDUCTION_BUFFERS,
+    SHARED_HEADER,
+    VECTORS_PER_CACHE_LINE,
+    WARP,
+    FastDivShape,
+    FoldKind,
+    FoldParams,
+    KernelConfig,
+    slot_bytes,
+    small_reciprocal,
+)
+from .kernels import kernel_of
+
+MAX_PART_LENGTH = 2**31
+
+
+@dataclass(frozen=True)
+class Slabs:
+    """A layout's columns, with the vectors that they can be moved in."""
+
+    layout: Layout
+    max_vector_size: int = VECTOR_BYTES
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        return align_fold(self.layout, self.max_vector_size)
+
+    @property
+    def width(self) -> int:
+        return self.layout.kept[0].size
+
+    @property
+    def vector_size(self) -> int:
+        return self.alignment.vector_size
+
+    @property
+    def has_ends(self) -> bool:
+        return self.alignment.has_head_and_tail
+
+    @cached_property
+    def grain(self) -> int:
+        """Every row starts at a multiple of this many elements from an aligned address."""
+        if not self.has_ends:
+            return self.vector_size
+        offsets = slab_offsets(self.layout, self.layout.operation.leading_operand, self.vector_size)
+        return math.gcd(self.width, self.vector_size, *offsets)
+
+    def flat(self, block_size: int) -> "Fold | None":
+        """Return the fold whose vectors cover whole rows, in about this many threads at most."""
+        period = self.width // math.gcd(self.width, self.vector_size)  # In vectors.
+        # Each warp's access should start on a cache line, or at least on a 32-byte sector.
+        for multiple in (math.lcm(period, each) for each in (VECTORS_PER_CACHE_LINE, 2, 1)):
+            if (threads := block_size // multiple * multiple) >= table.MIN_FOLD_SHARE * block_size:
+                break
+        return Fold(self, "flat", threads, 1) if 2 * threads > block_size else None
+
+    def strips(self, block_size: int, max_across: int) -> "Fold | None":
+        """Return the fold into equal strips of at most `max_across` vectors."""
+        size, spare = self.vector_size, self.vector_size - self.grain
+        if self.has_ends and self.width < 2 * size:
+            return None
+        strips = ceil_div(self.width, max_across * size - spare)
+        across = ceil_div(round_up(ceil_div(self.width, strips), self.grain) + spare, size)
+        if strips > 1 and not spare:  # Aligned strips keep to whole cache lines.
+            across = min(round_up(across, VECTORS_PER_CACHE_LINE), max_across)
+        period = size // math.gcd(self.width, size)  # Rows until a row starts as the first does.
+        along = block_size // across // period * period
+        return Fold(self, "strips", across, along) if along else None
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One way to lay a block's threads over a strip."""
+
+    slabs: Slabs
+    kind: FoldKind
+    threads_across: int
+    threads_along: int
+
+    @property
+    def block_size(self) -> int:
+        return round_up(self.threads_across * self.threads_along, WARP)
+
+    @property
+    def strip_width(self) -> int:
+        slabs = self.slabs
+        if self.kind == "flat":
+            return slabs.width
+        return min((self.threads_across - 1) * slabs.vector_size + slabs.grain, slabs.width)
+
+    @property
+    def step(self) -> int:
+        if self.kind == "flat":
+            return self.threads_across * self.slabs.vector_size // self.slabs.width
+        return self.threads_along
+
+    @property
+    def groups(self) -> int:
+        slabs = self.slabs
+        return ceil_div(slabs.width, self.strip_width) * (slabs.layout.rows // slabs.width)
+
+    @property
+    def state_bytes(self) -> int:
+        layout = self.slabs.layout
+        return slot_bytes(layout.operation, layout.acc_dtype, 1)
+
+    def vectors_per_thread(self, parts: int = 1) -> int:
+        return ceil_div(max(ceil_div(self.slabs.layout.length, self.step), 1), parts)
+
+    def blocks_offset(self) -> int:
+        """Return the bytes for the states of the slab's ends, and of the threads' slots."""
+        return round_up(
+            (2 * END_ELEMENTS + self.step * self.strip_width) * self.state_bytes, VECTOR_BYTES
+        )
+
+    def reduction_bytes(self, cluster_size: int = 1) -> int:
+        of_blocks = cluster_size * self.strip_width * self.state_bytes * (cluster_size > 1)
+        return round_up(self.blocks_offset() + of_blocks, REDUCTION_BUFFERS * SHARED_HEADER)
+
+    def fragment_bytes(self, vectors: int) -> int:
+        """Return the shared memory that stages one fragment of every thread."""
+        return self.block_size * vectors * len(self.slabs.layout.operation.inputs) * VECTOR_BYTES
+
+
+def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
+    """As `build`, for a tiling that has a fold."""
+    assert tiling.fold is not None
+    if len(layout.kept) == 1:  # A single slab shares the kernel of many.
+        layout = layout._replace(kept=(*layout.kept, Dimension(1, (0,) * len(layout.dtypes))))
+    slabs = Slabs(layout, tiling.max_vector_size)
+    fold = Fold(slabs, tiling.fold, tiling.threads_across, tiling.threads_per_row)
+    _check_fold(fold)
+    config = _config(slabs, gpu, tiling)
+    vectors = fold.vectors_per_thread(tiling.parts)
+    parts = (
+        tiling.parts if tiling.sync == "cluster" else ceil_div(fold.vectors_per_thread(), vectors)
+    )
+    fragments = ceil_div(vectors, config.vectors)
+    if fragments * config.vectors * fold.step >= MAX_PART_LENGTH:
+        raise ValueError("a block takes fewer than 2**31 elements of a column")
+    staged_fragments = fragments if config.storage == "shared" else 0
+    if config.storage == "partly_shared":
+        staged_fragments = min(
+            tiling.staging_bytes // fold.fragment_bytes(config.vectors), fragments
+        )
+    reduction_bytes = fold.reduction_bytes(parts if config.scope == "cluster" else 1)
+    shared_bytes = reduction_bytes + staged_fragments * fold.fragment_bytes(config.vectors)
+
+    pdl = tiling.pdl and gpu.has_pdl
+    launch = Launch(
+        config, (fold.groups, parts), fold.block_size, SHARED_HEADER + shared_bytes, pdl
+    )
+    check_limits(layout, gpu, tiling.sync, launch, fragments)
+    launches = launches_of(launch, tiling.sync)
+    # Every block would gather all the parts' states of every column, unless they share that out.
+    strip_width = fold.strip_width
+    lanes = _lanes(fold.block_size // strip_width, fold.step)
+    part_lanes = _lanes(fold.block_size // strip_width, parts)
+    merge_lanes = _lanes(WARP, parts)
+    merged_columns = 0
+    if config.scope == "grid" and layout.operation.reduces:
+        if layout.operation.per_row or parts > table.MAX_GATHERED_PARTS * part_lanes:
+            merged_columns = ceil_div(strip_width, parts)
+        if merged_columns and tiling.sync == "launches":
+            merged_columns = table.MERGE_BLOCK_SIZE // merge_lanes
+            grid = fold.groups, ceil_div(strip_width, merged_columns)
+            merge = Launch(_merge_config(config), grid, table.MERGE_BLOCK_SIZE, 0, pdl)
+            launches = (launches[0], merge, *launches[1:] * (not layout.operation.per_row))
+
+    # The kernel numbers strips where the others number rows.
+    inner, *outer = layout.kept
+    kept = [inner._replace(size=ceil_div(inner.size, strip_width)), *outer]
+    is_causal = layout.operation.fusion.causal
+    params = config.example_params._replace(
+        kept=FastDivShape.of(kept),
+        reduced=FastDivShape.of(layout.reduced),
+        valid_length_steps=tuple(each.valid_length_step for each in kept if is_causal),
+        valid_length=layout.valid_length,
+        inner_rows=inner.size,
+        length=layout.length,
+        fragments=fragments,
+        staged_fragments=staged_fragments,
+        region_bytes=reduction_bytes // REDUCTION_BUFFERS,
+        fold=FoldParams(
+            strip_width,
+            fold.step,
+            part_length=vectors * fold.step,
+            threads=fold.threads_across * fold.threads_along,
+            threads_across=fold.threads_across,
+            across_reciprocal=small_reciprocal(fold.threads_across),
+            width_reciprocal=small_reciprocal(slabs.width),
+            parts=parts,
+            lanes_log2=lanes.bit_length() - 1,
+            part_lanes_log2=0 if merged_columns else part_lanes.bit_length() - 1,
+            merged_columns=merged_columns,
+            merge_lanes_log2=merge_lanes.bit_length() - 1,
+            blocks_offset=fold.blocks_offset(),
+        ),
+    )
+    scratch_bytes = fold.groups * parts * strip_width * fold.state_bytes * (config.scope == "grid")
+    reason = reason_for(layout, launches, strip_width)
+    return Plan(kernel_of(config).name, reason, launches, params, scratch_bytes, tiling, layout)
+
+
+def _check_fold(fold: Fold) -> None:
+    """In an array that starts elsewhere, a user's plan may meet other vectors than its own."""
+    slabs = fold.slabs
+    size = slabs.vector_size
+    if fold.kind == "flat":
+        is_periodic = fold.threads_across * size % slabs.width == 0
+    else:
+        is_narrow = slabs.has_ends and slabs.width < 2 * size
+        is_periodic = fold.threads_along * slabs.width % size == 0 and not is_narrow
+    if not is_periodic:
+        raise ValueError("its threads' vectors would not keep to their columns")
+
+
+def _config(slabs: Slabs, gpu: Gpu, tiling: Tiling) -> KernelConfig:
+    layout = slabs.layout
+    return KernelConfig(
+        operation=layout.operation,
+        dtypes=layout.dtypes,
+        kept_rank=len(layout.kept),
+        reduced_rank=len(layout.reduced),
+        capability=gpu.capability,
+        storage=tiling.storage,
+        scope="block" if tiling.parts == 1 else "cluster" if tiling.sync == "cluster" else "grid",
+        which_launch="only",
+        is_columns=True,
+        accesses=slabs.alignment.accesses,
+        vector_size=slabs.vector_size,
+        vectors=tiling.vectors,
+        head_tail_size=0,
+        lanes_per_row=WARP,
+        threads_across=1,
+        registers=tiling.registers,
+        fold=tiling.fold,
+        has_ends=slabs.has_ends,
+    )
+
+
+def _merge_config(config: KernelConfig) -> KernelConfig:
+    """A merge moves no vectors, so one kernel serves every fold."""
+    return config.of_single_elements._replace(
+        which_launch="merge", registers=table.DEFAULT_REGISTERS
+    )
+
+
+def _lanes(most: int, states: int) -> int:
+    """Return how many lanes gather a column's states. Each takes four before a shuffle pays."""
+    lanes = max(min(most, WARP, 2 * ceil_div(states, 4) - 1), 1)
+    return 1 << (lanes.bit_length() - 1)
