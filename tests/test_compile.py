@@ -136,35 +136,37 @@ def test_training_operations_stay_in_registers(name):
         assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
 
 
-SEARCHES = {
+SELECTIONS = {
     "sample": (
         per_row("temperature", "top_p", "min_p") | {"top_k": 9.0, "uniform": 0.5},
         ("log_prob",),
     ),
-    "filtered_softmax": ({"top_k": 9.0}, ()),
+    "threshold": ({"top_p": 0.9}, ()),
     "softmax_top_k": ({"k": 8.0, "renormalize": 1.0}, ("picked_indices",)),
 }
 
 
 @pytest.mark.parametrize(
-    ("name", "gpu", "kernel", "storage"),
+    ("name", "shape", "gpu", "kernel"),
     [
-        ("filtered_softmax", HOPPER, "cluster", "registers"),
-        exhaustive("sample", HOPPER, "cluster", "registers"),
-        exhaustive("softmax_top_k", HOPPER, None, "registers"),
-        exhaustive("sample", HOPPER, None, "streamed"),
-        *(exhaustive(name, TURING, None, "streamed") for name in SEARCHES),
+        ("softmax_top_k", (999, 128), HOPPER, "warp"),
+        exhaustive("softmax_top_k", (9, 128), TURING, "warp"),
+        exhaustive("sample", (999, 100), TURING, "warp"),
+        exhaustive("threshold", (9, 151936), HOPPER, "cluster"),
+        exhaustive("threshold", (9, 5000), AMPERE, "block"),
+        exhaustive("sample", (999, 151936), HOPPER, "selection"),
+        exhaustive("softmax_top_k", (9, 5001), BLACKWELL, "selection"),
+        *(exhaustive(name, (999, 50257), TURING, "selection") for name in SELECTIONS),
     ],
 )
-def test_searches_keep_the_row_in_registers_or_stream_it(name, gpu, kernel, storage):
-    chosen = plan((999, 151936), -1, "bfloat16", name, *SEARCHES[name], gpu=gpu, kernel=kernel)
-    ((config, *_),) = chosen.launches
-    ptx = ptx_of(config)
-    assert config.storage == storage
-    # Local memory has only the picked logits, or the maxima by which a search skips fragments.
-    local_bytes = [int(each) for each in re.findall(r"__local_depot\d+\[(\d+)\]", ptx)]
-    assert local_bytes == ([4 * 64] if name == "softmax_top_k" or storage == "streamed" else [])
-    assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
+def test_selections_keep_their_logits_in_registers(name, shape, gpu, kernel):
+    chosen = plan(shape, -1, "bfloat16", name, *SELECTIONS[name], gpu=gpu)
+    assert chosen.kernel == kernel
+    for config, *_ in chosen.launches:
+        ptx = ptx_of(config)
+        is_router = name == "softmax_top_k" and kernel == "warp"  # Its picks are in local memory.
+        assert ("__local_depot" in ptx) == is_router
+        assert compiler.assemble(ptx, config).startswith(b"\x7fELF")
 
 
 @pytest.mark.exhaustive

@@ -41,7 +41,7 @@ def test_every_function_on_every_gpu(function):
     explain = partial(ns.explain, X, function=function, **CALLS[function])
     for gpu in ns.GPUS:
         plan = explain(gpu=gpu)
-        assert plan.kernel in (*ns.KERNELS, "ragged")
+        assert plan.kernel in (*ns.KERNELS, "ragged", "selection")
         assert min(*plan.grid, plan.block_size, plan.shared_bytes) > 0
         assert "@cuda.jit" in plan.source()
         assert explain(gpu=gpu, kernel=plan) == plan

@@ -209,16 +209,14 @@ def test_js_divergence_hands_its_normalisers_from_one_launch_to_the_next(driver)
     assert second.params.addresses == (*addresses(x, result, y), *first.params.addresses[3:])
 
 
-def test_sampling_is_one_launch_that_writes_only_each_rows_results(driver):
+def test_sampling_writes_only_each_runs_summary_and_each_rows_results(driver):
     x, uniform, top_p = torch.empty(8, 50257, dtype=torch.bfloat16), *torch.empty(2, 8)
     tokens, log_p = ns.sample(x, uniform, top_k=50, top_p=top_p[:, None], return_log_prob=True)
-    (made,) = driver.launches
-    assert made.params.addresses == addresses(x, tokens, uniform, top_p, log_p)
-    assert (made.params.scalars, made.params.scratch, made.config.acc_dtype) == (
-        (50,),
-        0,
-        "float32",
-    )
+    summarise, select = driver.launches
+    assert summarise.params == select.params
+    assert select.params.addresses == addresses(x, tokens, uniform, top_p, log_p)
+    assert (select.params.scalars, select.config.acc_dtype) == ((50,), "float32")
+    assert select.params.scratch
     assert (tokens.dtype, log_p.dtype) == (torch.int64, torch.float32)
 
 

@@ -34,7 +34,7 @@ def test_the_choice_of_kernel(shape, axis, kernel):
     assert f"of {shape[axis]} float32" in repr(chosen)
 
 
-REDUCING = [name for name in OPERATIONS if not FusedOperation(name).searches]
+REDUCING = [name for name in OPERATIONS if not FusedOperation(name).selects]
 sizes = st.integers(0, 26).flatmap(
     lambda bits: st.integers(2**bits // 2 + 1, 2**bits) | st.just(2**bits)
 )
@@ -143,8 +143,6 @@ def test_a_kernel_that_cannot_serve_names_its_limit():
         plan((2, 1025), kernel="warp")
     with pytest.raises(ValueError, match="at most 32768 elements"):
         plan((2, 32769), kernel="block")
-    with pytest.raises(ValueError, match="a block searches at most 5120 elements"):
-        plan((2, 5122), -1, "float64", "filtered_softmax", {"top_p": 0.5}, kernel="block")
     with pytest.raises(ValueError, match=r"need compute capability 9\.0; this GPU has 8\.0"):
         plan((2, 50257), kernel="cluster", gpu=AMPERE)
 
@@ -209,13 +207,12 @@ def test_only_a_small_batch_of_one_pays_for_sharing_its_kernel(heads, rank):
     assert plan((1, heads, 1024, 1024), options=options).launches[0].config.kept_rank == rank
 
 
-def test_a_batch_is_searched_all_at_once_unless_it_must_be_invariant():
-    def storage(rows, **options):
-        chosen = plan((rows, 151936), -1, "bfloat16", "filtered_softmax", {"top_p": 0.5, **options})
-        return chosen.launches[0].config.storage
+def test_top_p_keeps_only_a_few_long_rows_in_registers():
+    def kernel(rows, **options):
+        return plan((rows, 151936), -1, "bfloat16", "threshold", {"top_p": 0.5, **options}).kernel
 
-    assert storage(1) == storage(256, batch_invariant=True) == "registers"
-    assert storage(256) == "streamed"
+    assert kernel(1) == "cluster"
+    assert kernel(256) == kernel(1, top_k=50.0) == kernel(1, batch_invariant=True) == "selection"
 
 
 def test_dimensions_merge_in_any_order():
@@ -263,15 +260,17 @@ def test_a_batch_invariant_plan_depends_on_the_length_alone(
 @given(
     shape=st.tuples(st.integers(1, 5000), sizes, st.sampled_from([1, 3])),
     dtype=st.sampled_from([*FLOATS, "int8"]),
-    operation=st.sampled_from(["filtered_softmax", "sample", "softmax_top_k"]),
+    operation=st.sampled_from(["threshold", "sample", "softmax_top_k"]),
     gpu=st.sampled_from([TURING, AMPERE, HOPPER, DESKTOP]),
 )
-def test_every_row_can_be_searched_on_every_gpu(shape, dtype, operation, gpu):
+def test_every_row_can_be_selected_from_on_every_gpu(shape, dtype, operation, gpu):
     picks = operation == "softmax_top_k"
     options = ({"k": 1.0}, ("picked_indices",)) if picks else ({"top_p": 0.5}, ())
     rows = layout(shape, 1, dtype, operation, *options)
     chosen = plan_for(rows, gpu)
-    (launch,) = chosen.launches
-    assert_covers(chosen, rows)
-    assert_within_limits(launch, gpu)
-    assert picks or launch.config.lanes_per_row == 32  # A branch must not split a warp.
+    if chosen.kernel == "selection":
+        assert chosen.params.parts * chosen.params.part_length >= rows.length
+    else:
+        assert_covers(chosen, rows)
+    for launch in chosen.launches:
+        assert_within_limits(launch, gpu)

@@ -89,7 +89,7 @@ def test_filters_that_are_off_give_the_plain_softmax():
         (ns.sample, {"uniform": 0, "temperature": -1}, ValueError, "temperature must not be"),
         (ns.sample, {"uniform": 0, "out": np.zeros(2)}, TypeError, "out must hold int64"),
         (ns.softmax_top_k, {"k": 4}, ValueError, "k is 4, but x has only 3 elements"),
-        (ns.softmax_top_k, {"k": 65}, ValueError, "k must be from 1 to 64"),
+        (ns.softmax_top_k, {"k": 1025}, ValueError, "k must be from 1 to 1024"),
         (ns.softmax_top_k, {"k": 1.0}, TypeError, "k must be an integer"),
         (ns.softmax_top_k, {"k": 2, "out": X.copy()}, ValueError, r"result has shape \(2, 2\)"),
     ],

@@ -66,13 +66,20 @@ def sample(
     run = partial(call, axis=axis, dtype=dtype, kernel=kernel, device=device, stream=stream)
     if not flag("return_log_prob", return_log_prob):
         return run("sample", (x, out), options=options | filters)[0]
-    if filters or not batch_invariant:
+    if not batch_invariant:
         return tuple(run("sample", (x, out), options=options | filters, row_outputs=("log_prob",)))
 
-    # The search's sums round differently from those of `log_softmax`, so read the row again.
-    (indices,) = run("sample", (x, None), options=options, is_first_step=True)
+    # The runs' sums round differently from those of `log_softmax`, so read the row again.
+    kept = ("threshold",) * bool(filters)
+    indices, *of_filters = run(
+        "sample", (x, None), options=options | filters, row_outputs=kept, is_first_step=True
+    )
     del options["uniform"]
-    options |= {"targets": indices, "ignore_index": -1.0}
+    options |= {
+        "targets": indices,
+        "ignore_index": -1.0,
+        **dict(zip(kept, of_filters, strict=True)),
+    }
     return tuple(run("drawn_log_prob", (x, out), options=options, row_outputs=("log_prob",)))
 
 
@@ -103,7 +110,7 @@ def softmax_top_k(
 
     Args:
         x: Logits.
-        k: From 1 to 64, and at most the row's length.
+        k: From 1 to 1024, and at most the row's length.
         axis: One axis.
         renormalize: Make the `k` probabilities sum to 1.
         log: Return their logarithms.

@@ -1,10 +1,13 @@
 """softmax, log_softmax and logsumexp."""
 
+from collections.abc import Callable
+from functools import partial
+
 from numpy.typing import DTypeLike
 
 from .._problem.option_values import blend_options, filter_options, logit_options, operand
 from .._problem.options import Options
-from .._problem.request import Axis, KernelArgument
+from .._problem.request import Axis, KernelArgument, asked_for
 from .._runtime.dispatch import call, call_plain
 from .._support.dtypes import Array
 
@@ -78,14 +81,11 @@ def softmax(
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
-    if blends:
-        options |= blend_options(alpha, beta, out)
-    name = "softmax"
+    blend = blend_options(alpha, beta, out) if blends else {}
+    run = partial(call, axis=axis, kernel=kernel, device=device, stream=stream)
     if not (top_k is top_p is min_p is None):
-        name, options = _filtered(name, options, top_k, top_p, min_p)
-    return call(
-        name, (x, out), axis, options, dtype=dtype, kernel=kernel, device=device, stream=stream
-    )[0]
+        options |= _threshold(run, x, options, asked_for(dtype, out), top_k, top_p, min_p)
+    return run("softmax", (x, out), options=options | blend, dtype=dtype)[0]
 
 
 def log_softmax(
@@ -117,12 +117,10 @@ def log_softmax(
     options = logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
-    name = "log_softmax"
+    run = partial(call, axis=axis, kernel=kernel, device=device, stream=stream)
     if not (top_k is top_p is min_p is None):
-        name, options = _filtered(name, options, top_k, top_p, min_p)
-    return call(
-        name, (x, out), axis, options, dtype=dtype, kernel=kernel, device=device, stream=stream
-    )[0]
+        options |= _threshold(run, x, options, asked_for(dtype, out), top_k, top_p, min_p)
+    return run("log_softmax", (x, out), options=options, dtype=dtype)[0]
 
 
 def logsumexp(
@@ -175,9 +173,24 @@ def logsumexp(
     return tuple(results) if return_sign else results[0]
 
 
-def _filtered(name: str, options: Options, *settings: Array | float | None) -> tuple[str, Options]:
-    """Return the operation and its options, given `top_k`, `top_p` and `min_p`."""
+def _threshold(
+    run: Callable[..., list[Array]],
+    x: Array,
+    options: Options,
+    dtype: str | None,
+    *settings: Array | float | None,
+) -> Options:
+    """Return the option that drops what `top_k`, `top_p` and `min_p` do."""
     if "sinks" in options:
         raise ValueError("sinks cannot be combined with top_k, top_p or min_p")
-    filters = filter_options(*settings)
-    return f"filtered_{name}" if filters else name, options | filters
+    if not (filters := filter_options(*settings)):
+        return {}
+    _, threshold = run(
+        "threshold",
+        (x, None),
+        options=options | filters,
+        dtype=dtype,  # Both steps must work in the same type.
+        row_outputs=("threshold",),
+        is_first_step=True,
+    )
+    return {"threshold": threshold}

@@ -81,7 +81,7 @@ def describe(
         stack=stack,
         along=tiling.along,
         reduces=operation.reduces,
-        searches=operation.searches,
+        selects=operation.selects,
         stores=not operation.per_row or operation.picks,
         k=steps.names.index("k") if operation.picks else 0,
         targets=steps.names.index("targets") if operation.fusion.has("targets") else 0,
@@ -135,7 +135,7 @@ def _role(steps: Steps, k: int) -> SupportsInt:
         return workspace.ELEMENT_OUTPUT if operation.picks else workspace.ROW_OUTPUT
     if name == "out":
         return workspace.ELEMENT_OUTPUT
-    if name in (*steps.prepared, workspace.RUN_MAXIMA):
+    if name in steps.prepared:
         return workspace.PREPARED
     per_element = k < len(operation.inputs) or option(name).per_element
     return workspace.ELEMENT_INPUT if per_element else workspace.ROW_INPUT

@@ -93,7 +93,7 @@ def _tile_shape(layout: Layout, across: Dimension, along_row: Dimension) -> _Til
     element_stride = abs(along_row.strides[operation.leading_operand]) or math.inf
     elements = layout.rows * layout.length
     is_small = layout.rows <= table.CPU_SMALL_ROWS and elements <= table.CPU_SMALL_ELEMENTS
-    ignores_layout = is_small or operation.is_tiled_by_length
+    ignores_layout = is_small or operation.fusion.batch_invariant or operation.selects
     may_go_across = across.size >= vector and not ignores_layout
 
     is_columns = may_go_across and row_stride < element_stride
@@ -106,7 +106,7 @@ def _tile_shape(layout: Layout, across: Dimension, along_row: Dimension) -> _Til
         tile_length = min(length, table.CPU_TILE_ELEMENTS // min(across.size, vector))
         tile_rows = vector
     else:
-        tile_length = length if operation.searches else min(length, table.CPU_TILE_ELEMENTS)
+        tile_length = length if operation.selects else min(length, table.CPU_TILE_ELEMENTS)
         tile_rows = min(table.CPU_TILE_ELEMENTS // tile_length, table.CPU_MAX_SHORT_ROWS) or 1
         tile_rows -= 0 if along else tile_rows % vector
     return _TileShape(along, is_columns, tile_rows, tile_length)

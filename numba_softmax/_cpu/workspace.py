@@ -31,7 +31,7 @@ from .._problem.options import option
 from .._support.dtypes import SIZES
 
 MAX_ROW_OUTPUTS = 20  # Each nests one more function, and the compiler recurses through them.
-RUN_MAXIMA = "run_maxima"  # The name of a search's own buffer: see `compiled/sweeps.py`.
+
 CACHE_LINE = 64
 # Elements in a field array. It is padded, or all of them would share the same cache sets.
 FIELD_LENGTH = CPU_MAX_COLUMNS + CACHE_LINE // 4
@@ -63,9 +63,9 @@ class Header(NamedTuple):
     stack: int  # The first field array of a stack of states.
     along: int  # Whether the inner loop runs along a row, and not across the rows.
     reduces: int  # Not if the state is given.
-    searches: int
-    stores: int  # Whether there is a result for each element, or for each that a search picks.
-    k: int  # That operand's number if a search picks elements, or else 0.
+    selects: int
+    stores: int  # Whether there is a result for each element, or for each that is picked.
+    k: int  # That operand's number if the operation picks elements, or else 0.
     targets: int  # That operand's number,
     ignore_index: int  # and this one's if ignored rows need not be read, or else 0.
     reads_target: int  # Whether the steps need the element at each row's target.
@@ -178,8 +178,7 @@ class Steps(NamedTuple):
         """The operands in memory, then the scalars, then the prepared buffers."""
         fusion = self.operation.fusion
         scalars = fusion.scalars + ("classes",) * fusion.has_classes
-        scratch = (RUN_MAXIMA,) * self.operation.searches
-        return (*self.operation.operands, *scalars, *self.prepared, *scratch)
+        return (*self.operation.operands, *scalars, *self.prepared)
 
     @property
     def fields(self) -> Fields:

@@ -101,6 +101,11 @@ class ExplainedPlan(GivenPlan):
         if not (launch := self._launch):
             return self.kernel
         config = launch.config
+        if self.kernel == "selection":
+            *first, last = self._answer.plan.launches
+            return (
+                f"selection, {'two launches' if first else 'one launch'}, {last.block_size} threads"
+            )
         words = [self.kernel, config.storage.replace("_", " ")]
         if config.scope == "warp":
             words.append(f"{config.lanes_per_row} of 32 lanes")

@@ -11,7 +11,6 @@ import numpy as np
 from .interface import (
     Element,
     Fold,
-    Function,
     OptionValues,
     Real,
     Reduction,
@@ -82,36 +81,6 @@ def dry_run(
             _check_real(f"the row output {name!r}", value)
     sums = getattr(reduction.thread_reduce, "start", ())
     return Sizes(len(element), len(state), len(sums), len(stats), type(stats))
-
-
-class _DrySweeper:
-    """A `Sweeper` that notes its sweeps' states, and sweeps a row of one element."""
-
-    def __init__(self) -> None:
-        self.state_size = 0
-
-    def sums(self, identity: State, terms: Function) -> Function:
-        self.state_size = max(self.state_size, len(identity))
-
-        def sweep(data: None, window: None, question: object, row: OptionValues) -> State:
-            pairs = zip(identity, terms(ONE, np.int32(0), question, row), strict=True)
-            return tuple(type(like)(term) for like, term in pairs)
-
-        return sweep
-
-    maxima = sums
-
-    def picker(self) -> Function:
-        return lambda data, place, logit, index: None
-
-
-@np.errstate(all="ignore")
-def dry_run_search(op: RowOp, padding: Element) -> Sizes:
-    """The same for an operation that searches. Its state is the largest of any of its sweeps."""
-    assert op.search is not None
-    sweeper = _DrySweeper()
-    stats = op.search(sweeper)(None, _Ones())
-    return Sizes(len(padding), sweeper.state_size, 0, len(stats), type(stats))
 
 
 def _thread_reduce(reduction: Reduction, elements: list[Element], options: OptionValues) -> State:

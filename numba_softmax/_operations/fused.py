@@ -7,7 +7,7 @@ from functools import cache, cached_property, lru_cache
 import numpy as np
 
 from .._support.dtypes import accumulator_type, result_type
-from .dry_run import Sizes, dry_run, dry_run_search
+from .dry_run import Sizes, dry_run
 from .fusion import PLAIN, Fusion
 from .interface import Math, Operation, RowOp
 from .modes import Mode, in_mode, state_names
@@ -81,8 +81,8 @@ class FusedOperation:
         return self.sizes.state > 0
 
     @cached_property
-    def searches(self) -> bool:
-        return self.row_op(_DRY_RUN_MATH).search is not None
+    def selects(self) -> bool:
+        return self.row_op(_DRY_RUN_MATH).selection is not None
 
     @property
     def has_segments(self) -> bool:
@@ -93,11 +93,6 @@ class FusedOperation:
     def picks(self) -> bool:
         """Whether each row output has `k` values for a row."""
         return self.fusion.has("picked_indices")
-
-    @property
-    def is_tiled_by_length(self) -> bool:
-        """Whether the rows' number and addresses must have no say in how a row is divided."""
-        return self.fusion.batch_invariant or self.searches
 
     def holds_indices(self, output: str) -> bool:
         """Whether an output is of int64, and not of floats."""
@@ -185,8 +180,8 @@ def _checked_sizes(name: str, fusion: Fusion) -> Sizes:
     op = FusedOperation(name, fusion).row_op(_DRY_RUN_MATH)
     try:
         padding = tuple(np.array(_padding(name), np.float32))
-        if op.search:
-            return dry_run_search(op, padding)
+        if op.selection:  # Only its reduction, of a run, can be tried alone.
+            return dry_run(op._replace(row_outputs={"out": lambda *_: padding[0]}), padding, ())
         return dry_run(op, padding, fusion.row_outputs, _registered(name).gives_indices)
     except (TypeError, ValueError, IndexError, AttributeError) as error:
         raise TypeError(f"the operation {name!r} cannot be built: {error}") from error

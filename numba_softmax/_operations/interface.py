@@ -105,7 +105,7 @@ class RowOp(NamedTuple):
     row_outputs: Mapping[str, Function] = MappingProxyType({})  # (row stats, target, row) -> value
     prepare: ElementFunction | None = None  # (x, whether it was loaded, entry, row) -> element
     prepare_target: ElementFunction | None = None  # Likewise for x at `row.targets`: `target`.
-    search: Function | None = None  # Takes the place of the first two fields: see `search.py`.
+    selection: Function | None = None  # It gives the row stats in their place: see `selection/`.
 
 
 class Operation(NamedTuple):

@@ -15,7 +15,7 @@ from .interface import Element, ElementFunction, Function, Math, OptionValues, R
 # mean is finite. So sums of gaps are held times this.
 GAP_SCALE = 2.0**-32
 # The options that `prepare` reads.
-_PREPARE_ROW_FIELDS = ("scale", "softcap")
+_PREPARE_ROW_FIELDS = ("scale", "softcap", "threshold")
 _PREPARE_ENTRY_FIELDS = ("bias", "where", "mask", "y_mask", "b")
 
 
@@ -79,7 +79,8 @@ def prepare_logit(math: Math, fusion: Fusion) -> ElementFunction | None:
 
     A hidden element's logit is -inf. If the input is the logits already, there is no `prepare`.
     """
-    if fusion.causal or fusion.among(*_PREPARE_ROW_FIELDS, *_PREPARE_ENTRY_FIELDS):
+    given = fusion._replace(row_outputs=())  # A selection has a threshold among those.
+    if fusion.causal or given.among(*_PREPARE_ROW_FIELDS, *_PREPARE_ENTRY_FIELDS):
         return _prepare(math, fusion, with_class_weight=False)
     return None
 
@@ -105,6 +106,7 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
     has_mask = fusion.has("mask")
     has_y_mask = fusion.has("y_mask")
     has_b = fusion.has("b")
+    has_threshold = "threshold" in fusion.arrays
     has_weight = with_class_weight and fusion.has("weight")
     is_causal = fusion.causal
     zero = math.real(0)
@@ -135,7 +137,10 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
         if with_class_weight:
             weight = entry.weight if has_weight else one
             return logit if visible else neg_inf, weight if is_loaded else zero
-        return (logit if visible else neg_inf,)
+        logit = logit if visible else neg_inf
+        if has_threshold:  # A threshold of NaN makes the whole row NaN.
+            return (logit if logit >= row.threshold else row.threshold - row.threshold + neg_inf,)
+        return (logit,)
 
     fields = fusion.among(*_PREPARE_ENTRY_FIELDS)
     fields += ("is_valid",) * is_causal + ("weight",) * has_weight

@@ -5,17 +5,15 @@ from math import inf
 from . import (
     divergences,
     entropy,
-    filtered,
     log_prob,
     logarithms,
     loss,
-    sample,
     soft_loss,
     softmax,
     sums,
-    top_k,
 )
 from .interface import Operation
+from .selection import filters, sample, top_k
 
 OPERATIONS = {
     "softmax": Operation(("x",), softmax.softmax, padding=-inf),
@@ -38,8 +36,7 @@ OPERATIONS = {
     ),
     "kl_divergence": Operation(("x",), divergences.kl_divergence, padding=-inf, widens_halves=True),
     "js_divergence": Operation(("x",), divergences.js_divergence, padding=-inf, widens_halves=True),
-    "filtered_softmax": Operation(("x",), filtered.filtered_softmax, padding=-inf),
-    "filtered_log_softmax": Operation(("x",), filtered.filtered_log_softmax, padding=-inf),
+    "threshold": Operation(("x",), filters.threshold, padding=-inf, widens_halves=True),
     "sample": Operation(("x",), sample.sample, -inf, widens_halves=True, gives_indices=True),
     "drawn_log_prob": Operation(
         ("x",), sample.drawn_log_prob, -inf, widens_halves=True, gives_indices=True

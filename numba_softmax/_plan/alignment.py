@@ -23,10 +23,16 @@ class Alignment(NamedTuple):
 
 def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES) -> Alignment:
     """Return the widest vectors that the leading operand can be cut into."""
+    if layout.operation.fusion.batch_invariant or layout.operation.selects:
+        return align_by_index(layout)
+    return align_by_address(layout, as_columns, max_vector_size)
+
+
+def align_by_address(
+    layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES
+) -> Alignment:
     itemsizes = [SIZES[name] for name in layout.dtypes]
     leading = layout.operation.leading_operand
-    if layout.operation.is_tiled_by_length:
-        return _align_by_index(layout)
     # Vectors lie along the first of these dimensions.
     inner, *outer = layout.kept + layout.reduced if as_columns else layout.reduced + layout.kept
     is_contiguous = inner.strides[leading] == itemsizes[leading]
@@ -76,7 +82,7 @@ def scattered_option(layout: Layout) -> int | None:
     return None
 
 
-def _align_by_index(layout: Layout) -> Alignment:
+def align_by_index(layout: Layout) -> Alignment:
     """Return vectors that start at index 0 and divide the row, whatever its address.
 
     They are as wide for halves as for float32, so that operations which store float32 and those

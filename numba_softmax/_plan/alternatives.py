@@ -15,6 +15,7 @@ from .costs import TilingCosts
 from .fold_rules import fold_tiling, fragment_vectors, stages, staging_room
 from .folds import Fold, Slabs
 from .heuristics import choose, plan_of
+from .selection import other_tilings
 
 POWERS = (1, 2, 4, 8, 16, 32)
 COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # Of the vectors in a lane's fragment.
@@ -37,7 +38,9 @@ def alternatives(layout: Layout, gpu: Gpu) -> list[Plan]:
     for kernel in (None, *KERNELS):
         with suppress(ValueError):
             tilings.append(choose(layout, gpu, kernel))
-    if not operation.searches:
+    if operation.selects:
+        tilings += other_tilings(TilingCosts(layout, gpu))
+    else:
         tilings += _tiles(TilingCosts(layout, gpu))
         for costs in _ways_to_cut(layout, gpu):
             tilings += _in_warps(costs)

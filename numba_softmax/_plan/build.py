@@ -10,7 +10,6 @@ from . import table
 from .alignment import Alignment, align, interleaved_rows, scattered_option
 from .config import (
     REDUCTION_BUFFERS,
-    SEARCH_BUFFERS,
     SHARED_HEADER,
     VECTORS_PER_CACHE_LINE,
     WARP,
@@ -32,7 +31,7 @@ MAX_THREADS_PER_BLOCK = 1024
 RESERVED_SHARED_BYTES = 1024  # The driver's, in every block.
 
 # How the blocks of one row wait for each other.
-Sync = Literal["cluster", "grid", "launches"]
+Sync = Literal["cluster", "grid", "launches", "none"]
 
 
 class Gpu(NamedTuple):
@@ -150,14 +149,15 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     else:
         slots = 0 if in_warp else max(warps, parts if config.scope == "cluster" else 0)
         region_bytes = round_up(slots * config.slot_bytes, SHARED_HEADER)
+        if layout.operation.selects:  # The sampler has many reductions, of up to eight numbers.
+            region_bytes *= 8
         fragment_bytes = config.vectors * len(layout.operation.inputs) * VECTOR_BYTES
         if config.storage == "shared":
             staged_fragments = fragments
         elif config.storage == "partly_shared":
             staged_fragments = min(tiling.staging_bytes // (fragment_bytes * block_size), fragments)
         staged_bytes = min(warp_fragments, staged_fragments * warps) * WARP * fragment_bytes
-        buffers = SEARCH_BUFFERS if layout.operation.searches else REDUCTION_BUFFERS
-        shared_bytes = buffers * region_bytes + staged_bytes
+        shared_bytes = REDUCTION_BUFFERS * region_bytes + staged_bytes
 
     pdl = tiling.pdl and gpu.has_pdl
     launch = Launch(config, (blocks, parts), block_size, SHARED_HEADER + shared_bytes, pdl)
@@ -345,4 +345,6 @@ def reason_for(layout: Layout, launches: tuple[Launch, ...], side_by_side: int) 
         f"{layout.dtypes[0]}; each {storage} {group}; {blocks * parts} blocks of "
         f"{launches[0].block_size} threads, {config.vectors} x {config.vector_size} elements "
         "a thread at a time"
+    ) + "; a selection first finds each one's threshold" * (
+        "threshold" in config.operation.fusion.arrays
     )

@@ -19,15 +19,15 @@ WARP = 32
 VECTORS_PER_CACHE_LINE = CACHE_LINE_BYTES // VECTOR_BYTES
 SHARED_HEADER = 128  # Bytes at the start of shared memory, for a cluster's mbarriers.
 # Reduction buffers that a plan sets aside after that: enough for any number of block reductions, or
-# for one cluster reduction, of the operation's state. A search has many cluster reductions.
+# for one cluster reduction, of the operation's state.
 REDUCTION_BUFFERS = 2
-SEARCH_BUFFERS = 4
 _STATE_DTYPES = ("float32", "float64", "int32", "uint32", "int64")
 
 Capability = tuple[int, int]
 # Where a row is kept between its reduction and its store. A "streamed" one is read twice, and a
-# "partly_shared" one is in shared memory as far as it fits. A "tile" holds many short rows.
-Storage = Literal["registers", "shared", "partly_shared", "streamed", "tile"]
+# "partly_shared" one is in shared memory as far as it fits. A "tile" holds many short rows. A
+# selection keeps only "summaries" of a row.
+Storage = Literal["registers", "shared", "partly_shared", "streamed", "tile", "summaries"]
 Scope = Literal["warp", "block", "cluster", "grid"]  # The size of a group.
 WhichLaunch = Literal["only", "first", "merge", "second", "third"]  # Blocks meet between launches.
 # How a block's threads lie over columns: see `_cuda/kernels/strided.py`.
@@ -71,6 +71,8 @@ class KernelConfig(NamedTuple):
         """The kernel's name in machine code, which profilers show."""
         if self.operation.has_segments:
             return f"{self.operation.name}_ragged_{self.which_launch}"
+        if self.storage == "summaries":
+            return f"{self.operation.name}_selection_{self.which_launch}"
         return f"{self.operation.name}_{self.storage}_{self.scope}"
 
     @property
@@ -221,6 +223,7 @@ class Params(NamedTuple):
     fragments: int = 0  # How many a thread takes in turn, to get through its block's part.
     staged_fragments: int = 0  # How many of those stay in shared memory.
     tile_rows: int = 0
+    bins: int = 0  # In a selection's histogram.
     segments: int = 0  # In each row of a ragged call.
     region_bytes: int = 0  # The size of each region of shared memory.
     fold: Any = ()  # `FoldParams`, in the strided kernel.

@@ -30,7 +30,8 @@ def in_fold(rows: TilingCosts) -> Tiling:
     is_latency_bound = rows.is_small or (rows.is_modest and rows.itemsize < 8 and not rows.per_row)
     if tiling := _in_registers(rows, widened) if is_latency_bound else _in_one_block(rows, widened):
         return tiling
-    if rows.layout.operation.reduces and stages(packed):
+    # A modest array is still in the L2 cache for a second read.
+    if rows.layout.operation.reduces and stages(packed) and not rows.is_modest:
         tiling = _staged(rows, packed) or _partly_staged(rows, packed)
         if tiling:
             return tiling

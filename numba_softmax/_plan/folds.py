@@ -142,6 +142,7 @@ class Fold:
 def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     """As `build`, for a tiling that has a fold."""
     assert tiling.fold is not None
+    given = layout
     if len(layout.kept) == 1:  # A single slab shares the kernel of many.
         layout = layout._replace(kept=(*layout.kept, Dimension(1, (0,) * len(layout.dtypes))))
     slabs = Slabs(layout, tiling.max_vector_size)
@@ -216,7 +217,7 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     )
     scratch_bytes = fold.groups * parts * strip_width * fold.state_bytes * (config.scope == "grid")
     reason = reason_for(layout, launches, strip_width)
-    return Plan(kernel_of(config).name, reason, launches, params, scratch_bytes, tiling, layout)
+    return Plan(kernel_of(config).name, reason, launches, params, scratch_bytes, tiling, given)
 
 
 def _check_fold(fold: Fold) -> None:

@@ -10,13 +10,14 @@ from .._problem.layout import Layout
 from .._support.integers import ceil_div, round_up
 from . import table
 from .build import MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM, Gpu, Plan, Tiling, build
-from .by_length import by_length, for_search
+from .by_length import by_length
 from .columns import for_columns
 from .config import WARP
 from .costs import TilingCosts
 from .folds import fold_plan
 from .off_chip import in_two_launches, off_chip, online, over_grid
 from .rows import in_cluster, in_general_kernel, in_tile, in_warp, on_chip
+from .selection import for_selection, selection_plan
 
 # The documented limits of a forced kernel.
 MAX_WARP_LENGTH = 1024
@@ -26,13 +27,13 @@ MAX_BLOCK_REGISTERS = 32768  # For the row.
 def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
     """Return the best tiling, or the best for `kernel`."""
     rows = TilingCosts(layout, gpu)
-    if layout.operation.searches:
-        return for_search(rows, kernel)
+    if layout.operation.selects:
+        return for_selection(rows, kernel)
     if layout.length == 0:
         return rows.in_warps(1, 1, table.WARP_BLOCK_SIZE)
     if kernel is not None:
         return _forced(rows, kernel)
-    if layout.operation.is_tiled_by_length:
+    if layout.operation.fusion.batch_invariant:
         tiling = by_length(rows)
     else:
         tiling = in_general_kernel(rows) or _fastest(rows)
@@ -44,6 +45,8 @@ def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
 
 def plan_of(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     """Return the plan for a tiling, or raise a ValueError that names the limit it breaks."""
+    if tiling.storage == "summaries":
+        return selection_plan(layout, gpu, tiling)
     return (fold_plan if tiling.fold else build)(layout, gpu, tiling)
 
 

@@ -26,6 +26,9 @@ _OF_ROWS_IN_PARTS = {
 _OF_SHORT_COLUMNS = Kernel("strided", "short_columns", "short_columns_kernel")
 _OF_COLUMNS = Kernel("strided", "strided", "strided_kernel")
 _MERGE = Kernel("strided", "strided", "merge_kernel")
+_ROUTER = Kernel("warp", "router", "router_kernel")
+_SUMMARIES = Kernel("selection", "selection", "summaries_kernel")
+_SELECTION = Kernel("selection", "selection", "selection_kernel")
 _OF_SEGMENTS = {
     "first": Kernel("ragged", "long_segments", "pieces_kernel"),
     "second": Kernel("ragged", "long_segments", "merge_kernel"),
@@ -36,11 +39,14 @@ _OF_SEGMENTS = {
 def kernel_of(config: KernelConfig) -> Kernel:
     if config.operation.has_segments:
         return _OF_SEGMENTS[config.which_launch]
+    if config.storage == "summaries":
+        return _SUMMARIES if config.which_launch == "first" else _SELECTION
+    if config.operation.selects:
+        return (
+            _ROUTER if config.operation.picks else Kernel(config.scope, "sampler", "sampler_kernel")
+        )
     if config.fold:
         return _MERGE if config.which_launch == "merge" else _OF_COLUMNS
     if config.is_columns and config.storage != "tile":
         return _OF_SHORT_COLUMNS
-    kernel = _OF_ROWS_IN_PARTS.get(config.scope) or _OF_ROWS[config.scope, config.storage]
-    if config.operation.searches:  # Its threads lie over the row as that kernel's do.
-        return Kernel(kernel.name, "search", "search_kernel")
-    return kernel
+    return _OF_ROWS_IN_PARTS.get(config.scope) or _OF_ROWS[config.scope, config.storage]

@@ -48,9 +48,6 @@ WARP_BLOCK_SIZE = 128
 ONE_VECTOR_BLOCK_SIZE = 256  # Where a thread holds just one vector's bytes.
 LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a block to itself.
 MAX_LONE_LANE_BYTES = 64  # In a row that one lane reads alone.
-SEARCH_WARP_ELEMENTS = (4, 8, 32)  # For each lane, where a search needs the whole warp.
-PICKING_ROW_SPLITS = ((1, 4), (1, 8), (1, 16), *((2**n, 32) for n in range(6)))  # For top-k.
-MIN_PICKING_THREADS_PER_SM_TO_HALVE = 240  # Where those make this many, a row gets half the lanes.
 FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, a multiple of this.
 
 # With at most this many rows for each SM, two for each of its schedulers, every row gets a whole
@@ -140,14 +137,19 @@ TWO_LAUNCH_BLOCK_SIZE = 256
 TWO_LAUNCH_BLOCKS_PER_SM = 2
 TWO_LAUNCH_WAVES = 4  # Where one wave would leave too much of the GPU idle.
 
-# ---- The search kernel, from `benchmarks/test_selection.py`
+# ---- Selection, from `benchmarks/test_selection.py`
 
-SEARCH_REGISTERS = 96  # What a sampler with every filter needs beside a whole fragment.
-SEARCH_THREADS_PER_SM = 640  # Rows that take more to stay in clusters' registers are streamed,
-SEARCH_BLOCKS_PER_SM = 1.5  # in the largest cluster that makes at most this many blocks.
-SEARCH_CLUSTER_SIZES = (1, 2, 6, 16)  # Those of 4 and 8 were slower than their neighbours.
-MIN_SEARCH_FRAGMENTS = 8  # For each thread of a streamed row,
-NOTED_FRAGMENTS = 64  # and its entries for their maxima. The last is for all that follow.
+RUN_LANES = (8, 4)  # That summarise a run: by elements or in float64, and otherwise.
+SUMMARIES_BLOCK_SIZE = 256
+SELECTION_BLOCK_SIZES = ((2, 512), (inf, 256))  # Up to so many rows for each SM, the largest block.
+SELECTION_ELEMENTS = 32  # A shorter row has a thread for this many, and needs only one launch.
+ROUTER_ELEMENTS = 16  # The aims for a lane's float32 logits.
+SAMPLER_ELEMENTS = 32
+SHORT_SELECTION_THREADS_PER_SM = 512  # With more, a short row gets fewer lanes.
+INVARIANT_ROWS_PER_SM = 64  # What a batch-invariant call on short rows is tiled for.
+MAX_SAMPLER_BLOCK_SIZE = 512
+SAMPLER_REGISTERS = 128
+MAX_SAMPLER_BLOCKS_PER_SM = 1.5  # Rows that take more to stay in clusters are summarised.
 
 # ---- The ragged kernel, from `benchmarks/test_ragged.py`
 
@@ -245,13 +247,15 @@ DASK_FAN_IN = 32  # States along one axis that a task merges.
 
 CPU_VECTOR_SIZE = 16  # Elements in the widest one. A shorter inner loop is not vectorised.
 CPU_SHORT_ROW = 32  # Shorter rows are vectorised across, with a row in each lane.
+CPU_MAX_RANKING_WORK = 8192  # Up to this `k` times the row's length, top-k picks one by one.
+CPU_MAX_BISECTED_LENGTH = 16384  # Filters bisect a row up to this long.
 CPU_TILE_ELEMENTS = 4096  # So that a tile stays in the L1 cache,
 CPU_MAX_SHORT_ROWS = 1024  # and its rows' states with it.
 CPU_MAX_COLUMNS = 4096  # In a tile.
 # The longest running sums, in a column and along a row. Longer ones lose accuracy.
 CPU_COLUMN_RUN = 32
 CPU_ROW_RUN = 512
-CPU_SWEEP_RUN = 256  # Elements that a search's sweep takes or skips together.
+
 # An array this small is taken along its rows in any layout, so that it needs no second compile.
 CPU_SMALL_ROWS = 256
 CPU_SMALL_ELEMENTS = 4096

@@ -6,7 +6,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from .._operations.fusion import FLAGS
-from .._operations.search import MAX_PICKS
+from .._operations.selection.team import MAX_PICKS
 from .._support.dtypes import Array
 from .options import Options, check_type, option
 from .scalars import as_float, below_one, flag, index, not_negative, number, positive, share

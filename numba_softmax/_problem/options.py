@@ -70,6 +70,7 @@ OPTIONS = {
     "top_k": Option(in_float64=True, accepts=_COUNTS),
     "top_p": Option(),
     "min_p": Option(),
+    "threshold": Option(),  # The lowest logit that those three keep.
     "uniform": Option(in_float64=True),  # In float32 it could round up to 1.
     "k": Option(in_float64=True),
     # Ragged groups. Only the kernels read it: no operation does.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .._operations.search import MAX_LENGTH
+from .._operations.selection.team import MAX_LENGTH
 from .._support.dtypes import accumulator_type
 from .layout import ArraySpec, Layout, dense_spec, layout_of
 from .options import check_type, option
@@ -51,8 +51,8 @@ def operand_specs(
     shape, order, *_ = _broadcast(inputs[-1], _full_shape(request, inputs[0], options))
     axes = reduced_axes(request.axis, len(shape))
     row_axes = [axis for axis in range(len(shape)) if request.keepdims or axis not in axes]
-    if operation.searches:
-        _check_searched_axis(request, shape, axes)
+    if operation.selects:
+        _check_selected_axis(request, shape, axes)
     per_row = _segments(options, request, shape) if operation.has_segments else request.picks or 1
     row_shape = tuple(per_row if axis in axes else shape[axis] for axis in row_axes)
     if operation.per_row:
@@ -153,7 +153,7 @@ def _segments(options: Sequence[ArraySpec], request: Request, shape: tuple[int, 
     return offsets.shape[0] - 1
 
 
-def _check_searched_axis(request: Request, shape: tuple[int, ...], axes: Sequence[int]) -> None:
+def _check_selected_axis(request: Request, shape: tuple[int, ...], axes: Sequence[int]) -> None:
     if len(axes) != 1:
         raise ValueError(
             f"filters, sampling and top-k work along one axis; x has shape {shape} and axis is "
@@ -161,7 +161,7 @@ def _check_searched_axis(request: Request, shape: tuple[int, ...], axes: Sequenc
         )
     length = shape[axes[0]]
     if length > MAX_LENGTH:
-        raise ValueError(f"x has rows of {length}, and only those under 2**31 can be searched")
+        raise ValueError(f"x has rows of {length}, but filters, sample and top-k need under 2**31")
     if request.picks > length:
         raise ValueError(f"k is {request.picks}, but x has only {length} elements along axis")
 
@@ -211,7 +211,7 @@ def _broadcast_option(
     if option(name).is_like_x and spec.shape != shape:
         raise refusal("have that too")
     kept_axes = [axis for axis in range(len(shape)) if axis not in axes]
-    if name in ("targets", "uniform"):
+    if name in ("targets", "uniform", "threshold"):
         row_shape = tuple(shape[axis] for axis in kept_axes)
         if spec.shape != row_shape:
             raise refusal(f"have shape {row_shape}, without the classes' axis")

@@ -206,8 +206,10 @@ def _pays_for_the_trip(request: Request, prepared: Prepared) -> bool:
     operation = request.operation
     if operation.fusion.batch_invariant:  # A large batch must run where a small one does.
         return False
+    if operation.selects and operation.fusion.has("softcap"):
+        return False  # Softmax applies a filter's threshold on the CPU, whose tanh has other bits.
     thread_count = threads.available()
-    is_heavy = operation.searches or operation.name == "js_divergence"
+    is_heavy = operation.selects or operation.name == "js_divergence"
     # With more threads the trip gets little faster, so only top-p still gains from it.
     gains = is_heavy if thread_count <= table.FEW_HOST_THREADS else operation.fusion.has("top_p")
     return gains and prepared.size >= table.MIN_HOST_BYTES_FOR_GPU * thread_count

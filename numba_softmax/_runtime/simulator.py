@@ -72,7 +72,7 @@ class SimulatedSlots:
 def _needs_staging(call: HostCall) -> bool:
     """If not, the kernels see the arrays' own strides and alignment, as they do on a GPU."""
     is_plain = all(array.dtype.isnative and array.flags.aligned for array in call.arrays)
-    return not is_plain or chunks_of(call).total > 1
+    return not is_plain or chunks_of(call).total > 1 or pipeline.is_left_to_the_cpu(call)
 
 
 def _launch(

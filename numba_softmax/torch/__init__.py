@@ -11,6 +11,7 @@ from ._entropy import entropy, log_prob
 from ._linear import linear_cross_entropy, linear_log_prob
 from ._loss import CrossEntropyLoss, cross_entropy
 from ._override import disable, enable
+from ._sample import sample
 from ._segments import segment_log_softmax, segment_logsumexp, segment_softmax
 from ._softmax import log_softmax, logsumexp, softmax
 from ._top_k import softmax_top_k
@@ -29,6 +30,7 @@ __all__ = [
     "log_prob",
     "log_softmax",
     "logsumexp",
+    "sample",
     "segment_log_softmax",
     "segment_logsumexp",
     "segment_softmax",

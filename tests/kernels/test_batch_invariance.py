@@ -77,3 +77,24 @@ def test_so_is_the_log_probability_of_a_draw(runner):
     np.testing.assert_array_equal(
         log_p, [*runner.call("log_prob", x[:1], indices[:1], **options), 0, np.nan]
     )
+
+
+@each_target
+@pytest.mark.parametrize("length", [exhaustive(90), exhaustive(1500)])
+def test_a_row_whose_filters_are_off_has_the_bits_of_a_call_with_none(runner, length):
+    x, uniform = logits((3, length)), np.array([0.3, 0.6, 0.9])
+    filters = {"top_k": np.array([[0], [5], [0]]), "top_p": np.float32([[1], [0.8], [1]])}
+    options = {"temperature": 0.7, "batch_invariant": True}
+    results = {}
+    for name, given in (("none", options), ("some", options | filters)):
+        drawn = runner.call("sample", x, uniform, return_log_prob=True, **given)
+        results[name] = (
+            *drawn,
+            runner.call("log_softmax", x, **given),
+            runner.call("softmax", x, **given),
+        )
+    for without, beside_filters in zip(*results.values(), strict=True):
+        np.testing.assert_array_equal(without[::2], beside_filters[::2])
+    indices, log_p, of_all, _ = results["some"]
+    np.testing.assert_array_equal(log_p, of_all[np.arange(3), indices])
+    assert np.isfinite(of_all[1]).sum() <= 5

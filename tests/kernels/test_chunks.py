@@ -125,11 +125,17 @@ def test_probabilities_as_targets_in_split_rows():
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("shape", [(7, 20), (2, 150)])
-def test_searches(shape):
+def test_selections(shape):
     x = logits(shape)
-    for search in (
+    for select in (
         partial(ns.softmax, top_k=3),
         partial(ns.sample, uniform=np.linspace(0.1, 0.9, len(x)), return_log_prob=True),
         partial(ns.softmax_top_k, k=3),
     ):
-        np.testing.assert_allclose(search(x, device="cuda"), search(x, device="cpu"), rtol=2e-5)
+        np.testing.assert_allclose(select(x, device="cuda"), select(x, device="cpu"), rtol=2e-5)
+
+
+@pytest.mark.parametrize("length", [exhaustive(n) for n in (8, 30, 60, 100)])
+def test_a_soft_capped_threshold_is_applied_where_it_was_found(length):
+    kept = ns.softmax(3 * logits((8, length)), softcap=30.0, top_k=1, device="cuda")
+    np.testing.assert_array_equal(kept.max(1), 1)

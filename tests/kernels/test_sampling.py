@@ -9,8 +9,8 @@ from ..tiers import case, exhaustive
 from .test_values import INF, NAN, f32
 
 Z = f32(np.log([0.1, 0.4, 0.2, 0.3]))
-SEARCHING = [each for each in TARGETS if each.name not in ("strided", "cooperative")]
-pytestmark = pytest.mark.parametrize("target", SEARCHING, ids=lambda target: target.name)
+SELECTING = [each for each in TARGETS if each.name not in ("strided", "cooperative")]
+pytestmark = pytest.mark.parametrize("target", SELECTING, ids=lambda target: target.name)
 
 
 def check_filtered(target, name, x, **options):
@@ -27,7 +27,7 @@ def check_sample(target, x, uniform, **options):
 
 @pytest.fixture
 def length(target, longest):
-    """A row that several warps share, if the kernel has them. Each sweep is slow to simulate."""
+    """A row that several warps share, if the kernel has them."""
     if not SIMULATED:
         return longest(20004) if target.name != "block" else 20004
     return {"warp": 203, "auto": 44}.get(target.name, 1100)

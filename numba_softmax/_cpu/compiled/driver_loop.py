@@ -45,7 +45,7 @@ def driver_loop(workspace: Workspace, first: int, end: int) -> None:
                 push(workspace, n, header.parts)
         elif mode == APPLY:
             copy_state(workspace, panel, to_stack=True)
-        elif header.searches:  # That is a part of `finalize`.
+        elif header.selects:  # That is a part of `finalize`.
             load_tile(workspace, 0)
             is_loaded = True
         elif header.reduces and header.is_ignored:

@@ -15,6 +15,7 @@ from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from ..._operations.interface import Function
+from ..._support.integers import ceil_div
 from ..workspace import FIELD_LENGTH, HEADER_BYTES, OPERAND_BYTES, Header, Loop, Operand
 from .jit import jit
 
@@ -122,36 +123,32 @@ def max_in_any_order(typing: Context, so_far: Type, x: Type, lowest: Type) -> Ty
     return so_far(so_far, so_far, so_far), generate
 
 
-def _merger(of_floats: Function, of_integers: Function) -> Function:
-    """Return `merge(state, terms)`, for tuples of any numbers. The result has the state's types."""
+@intrinsic
+def add_terms(typing: Context, sums: Type, terms: Type) -> Typed:
+    """As `add_in_any_order`, for tuples of any numbers. The result has the types of `sums`."""
 
-    def merge(typing: Context, state: Type, terms: Type) -> Typed:
-        def generate(
-            context: BaseContext, builder: IRBuilder, _: Signature, values: Values
-        ) -> Value:
-            merged = []
-            for k, number in enumerate(state):
-                so_far, term = (builder.extract_value(each, k) for each in values)
-                of_two = of_floats if isinstance(number, types.Float) else of_integers
-                merged.append(
-                    of_two(builder, so_far, context.cast(builder, term, terms[k], number))
-                )
-            return context.make_tuple(builder, state, merged)
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+        added = []
+        for k, number in enumerate(sums):
+            so_far, term = (builder.extract_value(each, k) for each in values)
+            term = context.cast(builder, term, terms[k], number)
+            if isinstance(number, types.Float):
+                added.append(builder.fadd(so_far, term, flags=("reassoc", "nsz")))
+            else:
+                added.append(builder.add(so_far, term))
+        return context.make_tuple(builder, sums, added)
 
-        return state(state, terms), generate
-
-    return intrinsic(merge)
+    return sums(sums, terms), generate
 
 
-# A loop over either vectorises. The terms of a maximum must not be NaN.
-add_terms = _merger(
-    lambda builder, a, b: builder.fadd(a, b, flags=("reassoc", "nsz")),
-    lambda builder, a, b: builder.add(a, b),
-)
-max_of_terms = _merger(
-    lambda builder, a, b: _llvm_intrinsic(builder, "maxnum", [a, b], "nnan", "nsz"),
-    lambda builder, a, b: builder.select(builder.icmp_signed(">", a, b), a, b),
-)
+def stack_memory(size: int) -> Function:
+    """Return the function that gives the address of `size` bytes in its caller's stack frame."""
+
+    def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+        memory = cgutils.alloca_once(builder, _INT64, size=ceil_div(size, 8))
+        return builder.ptrtoint(memory, _INT64)
+
+    return intrinsic(lambda typing: (types.int64(), generate))
 
 
 @intrinsic

@@ -18,7 +18,7 @@ from .elementary import cpu_math
 from .intrinsics import fields_loader, fields_storer, header_at, max_in_any_order, operands_field
 from .jit import jit
 from .loops import Numbers, for_each_element, like_stats_of, sum_of_elements
-from .sweeps import picks_writer, row_searcher
+from .team import row_selector
 from .views import Tile, element_reader, entry_reader, row_options_reader, view_reader, view_writer
 
 Nothing = tuple[()]  # A loop's tuple that its body has no use for.
@@ -32,8 +32,8 @@ def steps_for(unit: Steps) -> Function:
     stack = unit.fields.stack
     state_size = len(op.reduction.identity)
     prepare = _preparer(unit, op.prepare) if op.prepare else _SKIP
-    reduce = _reducer(unit, op.reduction)
-    combine = _combiner(unit, op.reduction)
+    reduce = _SKIP if op.selection else _reducer(unit, op.reduction)
+    combine = _SKIP if op.selection else _combiner(unit, op.reduction)
     finalize = _finalizer(unit, op)
     store = _storer(unit, op, op.output) if op.output else _SKIP
 
@@ -192,13 +192,14 @@ def _combiner(unit: Steps, reduction: Reduction) -> Function:
 
 
 def _finalizer(unit: Steps, op: RowOp) -> Function:
-    """The step turns the states at the bottom of the stack, or a search, into stats and outputs."""
-    row_stats = row_searcher(unit, op) if op.search else _state_finalizer(unit, op)
+    """The step turns the states at the bottom of the stack, or a selection, into the outputs."""
+    math = cpu_math(unit.acc_dtype)
+    row_stats = row_selector(unit, op, math) if op.selection else _state_finalizer(unit, op)
     read_options = row_options_reader(unit)
     read_target = _target_reader(unit, op.prepare_target) if op.prepare_target else _SKIP
-    store = fields_storer(unit.acc_dtype)
+    store = _SKIP if op.selection else fields_storer(unit.acc_dtype)
     stats_field = unit.fields.stats
-    write_outputs = picks_writer(unit, op) if unit.operation.picks else _outputs_writer(unit, op)
+    write_outputs = _SKIP if unit.operation.picks else _outputs_writer(unit, op)
 
     def finalize_rows(tile: Tile) -> None:
         for r in range(tile.rows):

@@ -1,43 +1,49 @@
-"""Storing the `k` results that a search picks from a row. The row's first thread does it."""
-
-from typing import Any
+"""Loading single logits by their indices, and storing the `k` results picked from a row."""
 
 import numpy as np
 
-from ..._operations.interface import Function, Real, RowStats
+from ..._operations.interface import Function, Real
 from ..._plan.config import KernelConfig, Params
-from ..arch import device, writer
+from ..._support.dtypes import DTYPES
+from ..arch import device, reader, writer
 from ..operation import operation_for
+from .element_options import entries_reader
 from .view import RowView, element_addresser
 
 
-def picker(config: KernelConfig) -> Function:
-    """Return the `pick` of a `Sweeper`. The logit has to wait for the row stats."""
-    address = element_addresser(config, config.operation.operands.index("picked_indices"))
-    write = writer("global", "int64", 1, "int64", config.capability)
+def logit_loader(config: KernelConfig) -> Function:
+    """Return `load(params, view, index, is_on)`, which gives NaN unless it is on."""
+    address = element_addresser(config, 0)
+    read = reader("global", config.dtypes[0], 1, config.acc_dtype, np.nan)
+    prepare = operation_for(config).prepare
+    if prepare is None:
+        return device(lambda params, view, i, is_on: read(address(params, view, i, 0), is_on)[0])
+    prepare_function = prepare.function
+    read_entries = entries_reader(config, prepare, 1)
+    nan = DTYPES[config.acc_dtype].type(np.nan)
 
     @device
-    def pick(data: Any, place: int, logit: Real, index: int) -> None:
-        view = data.view
-        if (view.thread == 0) & (view.begin == 0):
-            data.picked[place] = logit
-            write(address(data.params, view, place, 0), True, (np.int64(index),))
+    def load(params: Params, view: RowView, index: int, is_on: bool) -> Real:
+        x = read(address(params, view, index, 0), is_on)[0]
+        entry = read_entries(params, view, index, 0, is_on)[0]
+        logit = prepare_function(x, True, entry, view.options)[0]
+        return logit if is_on else nan
 
-    return pick
+    return load
 
 
-def picks_storer(config: KernelConfig) -> Function:
-    """Return `store(params, view, stats, picked)`."""
-    out_index = config.operation.out_index
-    result = operation_for(config).row_outputs["out"]
-    address = element_addresser(config, out_index)
-    write = writer("global", config.dtypes[out_index], 1, config.acc_dtype, config.capability)
+def pick_storer(config: KernelConfig) -> Function:
+    """Return `store(params, view, place, value, index)`."""
+    operands = config.operation.operands
+    out = config.operation.out_index
+    value_address = element_addresser(config, out)
+    index_address = element_addresser(config, operands.index("picked_indices"))
+    write_value = writer("global", config.dtypes[out], 1, config.acc_dtype, config.capability)
+    write_index = writer("global", "int64", 1, "int64", config.capability)
 
     @device
-    def store(params: Params, view: RowView, stats: RowStats, picked: Any) -> None:
-        if (view.thread == 0) & (view.begin == 0):
-            for place in range(int(view.options.k)):
-                value = result(stats, (picked[place],), view.options)
-                write(address(params, view, place, 0), True, (value,))
+    def store(params: Params, view: RowView, place: int, value: Real, index: int) -> None:
+        write_value(value_address(params, view, place, 0), True, (value,))
+        write_index(index_address(params, view, place, 0), True, (np.int64(index),))
 
     return store

@@ -55,7 +55,7 @@ def row_viewer(config: KernelConfig) -> Function:
     leading = config.operation.leading_operand
     itemsize = SIZES[config.dtypes[leading]]
     in_warp = config.scope == "warp"
-    has_parts = config.scope in ("cluster", "grid")
+    has_parts = config.scope in ("cluster", "grid") or config.storage == "summaries"
     is_columns = config.is_columns
     has_head_and_tail = config.head_tail_size > 0
     is_causal = config.operation.fusion.causal

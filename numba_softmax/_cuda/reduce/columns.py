@@ -144,6 +144,8 @@ def _reducer(config: KernelConfig) -> Function:
                 params, strip, position_address(0), fold.step, 0, strip.width, fold.lanes_log2
             )
         if in_cluster:
+            if stores_elements:  # Whole columns' states will overwrite what the gather has read.
+                cuda.syncthreads()
             if cuda.threadIdx.x == 0:
                 mbarrier_expect(shared_base(), fold.parts * strip.width * size)
             mbarrier_wait(shared_base(), 0)
@@ -174,7 +176,7 @@ def _gatherer(
     """
     reduction = operation_for(config).reduction
     size = state_bytes(reduction.identity)
-    combine_run = _run_combiner(reduction, space)
+    combine_states = _states_combiner(reduction, space)
     combine_with_partner = partner_combiner(reduction)
     column_view = element_viewer(config.of_single_elements)
     add_ends = _ends_adder(config) if with_ends else call_each([])
@@ -199,7 +201,7 @@ def _gatherer(
             is_on = place < assume_int32(end)
             view = column_view(params, strip, place, 0, is_on)
             start = place * size + lane * pitch
-            state = combine_run(
+            state = combine_states(
                 address, start, count * pitch if is_on else 0, lanes * pitch, view.options
             )
             if with_ends and is_on & (lane == 0) & (cuda.blockIdx.y == 0):
@@ -217,7 +219,7 @@ def _gatherer(
 
 
 @cache
-def _run_combiner(reduction: Reduction, space: str) -> Function:
+def _states_combiner(reduction: Reduction, space: str) -> Function:
     """Return the function that combines the states at `address` plus `range(start, stop, step)`."""
     combine = reduction.combine
     as_state = cast_like(reduction.identity)
@@ -228,7 +230,7 @@ def _run_combiner(reduction: Reduction, space: str) -> Function:
         return read_state(address + assume_int32(offset), assume_int32(offset) < assume_int32(stop))
 
     @device
-    def combine_run(address: int, start: int, stop: int, step: int, row: OptionValues) -> State:
+    def combine_states(address: int, start: int, stop: int, step: int, row: OptionValues) -> State:
         state = read(address, start, stop)
         offset = assume_int32(start + step)
         while offset < assume_int32(stop):  # Three more at a time, so that their latencies overlap.
@@ -240,7 +242,7 @@ def _run_combiner(reduction: Reduction, space: str) -> Function:
             offset = assume_int32(offset + 3 * step)
         return state
 
-    return combine_run
+    return combine_states
 
 
 def _slots_writer(config: KernelConfig) -> Function:

@@ -42,7 +42,7 @@ def run(call: HostCall, slots: Slots, choice: Choice) -> None:
     if choice:  # A kernel's limits are those of the whole call, however that is cut.
         _plan(call, slots.gpu, choice)
     run_chunk = partial(_run_chunk, slots, choice)
-    if _is_left_to_the_cpu(call):
+    if is_left_to_the_cpu(call):
         return run_on_cpu(call)
     if call.operation.has_segments:
         with uninterrupted():
@@ -62,7 +62,7 @@ def run(call: HostCall, slots: Slots, choice: Choice) -> None:
 def explain(call: HostCall, gpu: Gpu, choice: Choice) -> tuple[Plan, Gpu | None]:
     """Return the plan of the first chunk, and the GPU if there is no other chunk."""
     whole = _plan(call, gpu, choice)
-    if 0 not in call.shape and _is_left_to_the_cpu(call):
+    if 0 not in call.shape and is_left_to_the_cpu(call):
         return Plan("cpu", "chunks for the GPU would cut its rows or groups"), None
     if 0 in call.shape or call.operation.has_segments or (chunks := chunks_of(call)).total == 1:
         return whole, gpu
@@ -74,11 +74,20 @@ def explain(call: HostCall, gpu: Gpu, choice: Choice) -> tuple[Plan, Gpu | None]
     return dataclasses.replace(plan, reason=reason), None
 
 
-def _is_left_to_the_cpu(call: HostCall) -> bool:
-    """Chunks would cut ragged groups, and a search would send a cut row again for every sweep."""
-    if call.operation.has_segments:
+def is_left_to_the_cpu(call: HostCall) -> bool:
+    """Chunks would cut ragged groups, and a selection goes back to places all over its row."""
+    operation = call.operation
+    if operation.has_segments:
         return sum(array.nbytes for array in call.arrays) > table.CHUNK_BYTES
-    return call.operation.searches and chunks_of(call).splits_rows
+    if operation.fusion.has("threshold") and operation.fusion.has("softcap"):
+        # A threshold must be applied where it was found, since the two devices' tanh differ. So
+        # both steps go by `x` alone, and allow for the widest options.
+        x, (axis,) = call.arrays[0], call.axes
+        strides = (abs(stride) for stride, size in zip(x.strides, x.shape, strict=True) if size > 1)
+        has_columns = any(stride < abs(x.strides[axis]) for stride in strides)
+        elements = (x.shape[axis] + 8) * (table.MIN_CHUNK_COLUMNS if has_columns else 1)
+        return elements * (x.itemsize + 10) > table.CHUNK_BYTES
+    return operation.selects and chunks_of(call).splits_rows
 
 
 def _plan(call: HostCall, gpu: Gpu, choice: Choice) -> Plan:

@@ -8,6 +8,7 @@ from llvmlite.ir import IRBuilder, Value
 from numba import types
 
 from ...._operations.interface import Function, Math
+from ...._plan.config import WARP, Capability
 from ...._support import exp64
 from .emit import F32, I32, I64, primitive, ptx
 from .jit import device
@@ -36,18 +37,34 @@ def assume_int32(builder: IRBuilder, number: Value) -> Value:
     return builder.sext(builder.trunc(number, I32), I64)
 
 
-def opaque(dtype: str) -> Function:
-    """Return the identity function, in a form that the compiler cannot move out of a loop.
+@primitive(types.uint32, types.float32)
+def ordered_bits(builder: IRBuilder, x: Value) -> Value:
+    """Return bits that sort as the floats do. The zeros are equal, and NaN is above all."""
+    bits = builder.bitcast(
+        ptx(builder, "add.rn.f32 $0, $1, 0f00000000;", x, gives=F32, pure=True), I32
+    )
+    return builder.xor(bits, builder.or_(builder.ashr(bits, I32(31)), I32(-(2**31))))
 
-    So neither can it move what is computed from the result, and run out of registers for that.
-    """
-    number = getattr(types, dtype)
 
-    @primitive(number, number)
-    def same(builder: IRBuilder, value: Value) -> Value:
-        return ptx(builder, f"mov.b{number.bitwidth} $0, $1;", value, gives=value.type)
+def lanes_max(lanes: int, capability: Capability) -> Function:
+    """Return the all-reduce of a uint32's maximum, over each `lanes` neighbours in a whole warp."""
 
-    return same
+    @primitive(types.uint32, types.uint32)
+    def all_reduce(builder: IRBuilder, value: Value) -> Value:
+        if lanes == WARP and capability >= (8, 0):
+            text = "redux.sync.max.u32 $0, $1, -1;"
+            return convergent(ptx(builder, text, value, gives=I32))
+        for step in range(lanes.bit_length() - 1):
+            text = f"shfl.sync.bfly.b32 $0, $1, {1 << step}, 31, -1;"
+            other = convergent(ptx(builder, text, value, gives=I32))
+            value = builder.select(builder.icmp_unsigned(">", other, value), other, value)
+        return value
+
+    def convergent(call: Value) -> Value:
+        call.attributes.add("convergent")
+        return call
+
+    return all_reduce
 
 
 @primitive(types.float32, types.float32)

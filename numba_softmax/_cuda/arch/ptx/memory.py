@@ -99,6 +99,13 @@ def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capab
     return write
 
 
+@primitive(types.int32, types.int64, types.int32)
+def shared_add(builder: IRBuilder, address: Value, number: Value) -> Value:
+    """Add to an int32 in shared memory atomically, and return its old value."""
+    text = "atom.shared.add.s32 $0, [$1], $2;"
+    return ptx(builder, text, builder.trunc(address, I32), number, gives=I32)
+
+
 @cache
 def copier(to_space: str, from_space: str, size: int, capability: Capability) -> Function:
     """Return `copy(to, source, predicate)`. A copy to shared memory needs `wait_for_copies`."""

@@ -1,6 +1,6 @@
 """A twin in plain Python of everything in `ptx`, for Numba's CUDA simulator."""
 
-from .arithmetic import MATH, assume_int32, opaque, udivmod, umulhi
+from .arithmetic import MATH, assume_int32, lanes_max, ordered_bits, udivmod, umulhi
 from .jit import by_element_type, by_number_type, cuda, device, limit_unroll, no_unroll
 from .memory import (
     copier,
@@ -8,6 +8,7 @@ from .memory import (
     prefetch,
     reader,
     remote_state_writer,
+    shared_add,
     shared_base,
     state_reader,
     state_writer,
@@ -43,17 +44,19 @@ __all__ = [
     "device",
     "fence_mbarrier_init",
     "grid_sync",
+    "lanes_max",
     "limit_unroll",
     "mbarrier_expect",
     "mbarrier_init",
     "mbarrier_wait",
     "no_unroll",
-    "opaque",
+    "ordered_bits",
     "pdl_sync",
     "prefetch",
     "reader",
     "records",
     "remote_state_writer",
+    "shared_add",
     "shared_base",
     "state_reader",
     "state_writer",

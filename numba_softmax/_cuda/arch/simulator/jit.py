@@ -55,6 +55,9 @@ class SimulatedCuda:
     def syncthreads(self) -> None:
         current.block.syncthreads()
 
+    def syncthreads_count(self, condition: bool) -> int:
+        return current.block.count(current.index.x, condition)
+
     def shfl_xor_sync(self, mask: int, value: object, lane_mask: int) -> object:
         return current.shuffle_xor(value, lane_mask)
 

@@ -81,10 +81,18 @@ class Block:
         # All ones reads as NaN, which shows up any use of memory that nothing wrote.
         self.shared = np.full(shared_bytes, 0xFF, np.uint8)
         self.mbarriers: dict[int, Mbarrier] = {}
+        self._votes: dict[int, bool] = {}
         self._shuffles: dict[tuple[int, int], SimpleQueue[object]] = {}
 
     def syncthreads(self) -> None:
         self._barrier.wait()
+
+    def count(self, thread: int, condition: bool) -> int:
+        self._votes[thread] = bool(condition)
+        self.syncthreads()
+        count = sum(self._votes.values())
+        self.syncthreads()
+        return count
 
     def shuffle_xor(self, thread: int, value: object, lane_mask: int) -> object:
         self._queue(thread, thread ^ lane_mask).put(value)

@@ -1,5 +1,7 @@
 """Twins of `ptx.memory`. Each access is checked for bounds and alignment."""
 
+import threading
+
 import numpy as np
 
 from ...._operations.interface import Function, Real, State
@@ -7,6 +9,8 @@ from ...._plan.config import Capability, state_bytes
 from ...._support.dtypes import DTYPES, SIZES
 from .machine import current
 from .tuples import cast_like
+
+_one_atomic_at_a_time = threading.Lock()
 
 
 def shared_base() -> int:
@@ -44,6 +48,14 @@ def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capab
             data.view(DTYPES[dtype])[:] = np.array(values, acc_dtype)
 
     return write
+
+
+def shared_add(address: int, number: int) -> np.int32:
+    with _one_atomic_at_a_time:
+        data = current.memory.view("shared", address, 4).view(np.int32)
+        old = data[0]
+        data[0] = old + number
+    return old
 
 
 def copier(to_space: str, from_space: str, size: int, capability: Capability) -> Function:
