@@ -10,7 +10,7 @@ import numba_softmax as ns
 from numba_softmax._runtime.dispatch import call
 
 from ..reference import FLOATS, assert_right, exact, logits
-from ..targets import HAS_GPU
+from ..targets import HAS_GPU, TARGETS
 from ..tiers import exhaustive
 from .test_values import INF, NAN, f32
 
@@ -60,13 +60,17 @@ def test_an_index_that_a_gpu_cannot_check_spoils_its_row(target, monkeypatch):
         assert np.isnan(result).tolist() == [True, True, True, False]
 
 
+# The strided kernel loads neighbouring rows together, so it cannot leave one out.
+one_row_at_a_time = pytest.mark.parametrize(
+    "target", [each for each in TARGETS if each.name != "strided"], ids=lambda target: target.name
+)
+
+
 @pytest.fixture
 def unreadable_middle_row(target, longest):
     """Three rows, of which the second is on pages that kill the process if they are read."""
     if HAS_GPU and target.name != "cpu":
         pytest.skip("a GPU gets a copy of the whole array")
-    if target.name == "strided":
-        pytest.skip("the strided kernel loads neighbouring rows together")
     length = 4099 if target.name == "cpu" else longest(4099) - 1
     pitch = 5 * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, 3 * pitch), np.float32).reshape(3, -1)
@@ -76,6 +80,7 @@ def unreadable_middle_row(target, longest):
     return x, readable
 
 
+@one_row_at_a_time
 def test_an_ignored_row_is_not_read(target, unreadable_middle_row):
     x, readable = unreadable_middle_row
     indices = np.array([7, 3, 0])
@@ -87,6 +92,7 @@ def test_an_ignored_row_is_not_read(target, unreadable_middle_row):
     assert_right(loss, "cross_entropy", readable, indices, ignore_index=3)
 
 
+@one_row_at_a_time
 @pytest.mark.parametrize("name", ["log_prob_backward", exhaustive("cross_entropy_backward")])
 def test_nor_is_it_in_the_backward_pass(target, unreadable_middle_row, name):
     x, readable = unreadable_middle_row
