@@ -14,12 +14,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from ._arrays.adapters import own_device
 from ._arrays.views import unmasked
 from ._operations.fused import FusedOperation
+from ._operations.fusion import split
 from ._operations.modes import Mode
+from ._options.ranges import number
+from ._options.table import Options, check_type
+from ._options.values import in_range
 from ._plan.table import DASK_FAN_IN
-from ._problem.option_values import logit_options
-from ._problem.options import Options, check_type, split
 from ._problem.request import Axis, make_request
-from ._problem.scalars import number
 from ._problem.shapes import reduced_axes
 from ._runtime import sharded
 from ._runtime.dispatch import call
@@ -86,9 +87,9 @@ def _call(
     request = make_request(name, axis, dtype)
     check_type("x", array.dtype.name)
     axes = reduced_axes(request.axis, array.ndim)
+    options = {}
     if temperature is not None:
-        temperature = number("temperature", temperature)
-    options = logit_options(temperature=temperature)
+        options["temperature"] = in_range("temperature", number("temperature", temperature))
     result_dtype = request.dtype or request.operation.result_dtype([array.dtype.name])
     tasks = _Tasks(name, axes, options, result_dtype)
 

@@ -1,10 +1,10 @@
 """Plans for GPUs that need not be here."""
 
 from numba_softmax._operations.fused import FusedOperation
+from numba_softmax._operations.fusion import split
 from numba_softmax._plan import plan_for
 from numba_softmax._plan.gpus import GPUS
 from numba_softmax._problem.layout import dense_spec
-from numba_softmax._problem.options import split
 from numba_softmax._problem.request import make_request
 from numba_softmax._problem.shapes import layout_for, operand_specs
 

@@ -53,7 +53,7 @@ def threads(monkeypatch):
 
     def use(count):
         monkeypatch.setattr(thread_pool, "available", lambda: count)
-        monkeypatch.setattr(on_host, "_prepared", Memo(on_host.Prepared, 64))
+        monkeypatch.setattr(on_host, "_prepared", Memo(on_host.PreparedHostCall, 64))
 
     monkeypatch.setattr(table, "CPU_MIN_PARALLEL", 1)
     monkeypatch.setattr(table, "CPU_BATCH", 1)
@@ -151,10 +151,10 @@ def test_elementary_functions(real, allowed):
 
 
 @pytest.mark.parametrize("along", [True, False])
-def test_the_steps_are_vectorised_and_call_no_library(along):
+def test_the_tile_maths_is_vectorised_and_calls_no_library(along):
     fusion = Fusion(("softcap",), ("where",))
     module = compiled.to_module(
-        workspace.Steps(FusedOperation("log_softmax", fusion), "float32", along)
+        workspace.TileMaths(FusedOperation("log_softmax", fusion), "float32", along)
     )
     called = [function.name for function in module.functions if function.is_declaration]
     assert all(name.startswith("llvm.") for name in called)

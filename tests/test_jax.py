@@ -97,13 +97,57 @@ def test_a_traced_scale():
 
 
 @pytest.mark.exhaustive
-def test_other_derivatives_are_refused():
-    x = jnp.zeros(5)
-    for twice in (jax.hessian(nj.softmax), jax.jacrev(jax.jacrev(nj.softmax))):
-        with pytest.raises(TypeError, match="first derivatives in reverse mode only"):
-            twice(x)
-    with pytest.raises(TypeError, match="forward-mode"):
-        jax.jvp(nj.softmax, (x,), (x,))
+@pytest.mark.parametrize("name", ["softmax", "logsumexp"])
+def test_transforms_in_any_order(name):
+    x = jnp.asarray(logits((2, 5)))
+
+    def in_a_scan(f):
+        return lambda x: jax.lax.scan(lambda total, row: (total + f(row), 0), 0 * f(x[0]), x)[0]
+
+    transforms = [
+        jax.hessian,
+        lambda f: jax.jacrev(jax.jacrev(f)),
+        lambda f: jax.jacfwd(jax.jacfwd(f)),
+        lambda f: jax.jacrev(jax.jacfwd(jax.vmap(f))),
+        lambda f: jax.jacrev(jax.vmap(jax.jacrev(jax.checkpoint(f)))),
+        lambda f: jax.hessian(in_a_scan(f)),
+        lambda f: lambda x: jax.linearize(f, x)[1](x),
+    ]
+    for transform in transforms:
+        assert_close(
+            *(transform(partial(getattr(module, name), axis=-1))(x) for module in (nj, jax.nn))
+        )
+
+
+@pytest.mark.exhaustive
+def test_a_first_gradient_is_one_kernel_even_under_vmap():
+    gradient = jax.grad(lambda x: jax.vmap(nj.softmax)(x)[0, 0])
+    program = jax.jit(gradient).lower(jnp.zeros((2, 5))).as_text()
+    assert program.count("xla_buffer_python") == 2
+    assert "stablehlo.multiply" not in program
+
+
+@pytest.mark.parametrize("x64", [False, exhaustive(True)])
+def test_indices_under_jit_and_vmap(x64):
+    x, uniform = logits((2, 3, 70)), np.float32([[0.1, 0.5, 0.9], [0.3, 0.2, 0.7]])
+    settings = {"top_p": 0.9, "return_log_prob": True}
+    with jax.enable_x64(x64):
+        draw = jax.jit(jax.vmap(lambda x, u: nj.sample(x, u, **settings)))
+        ours = *draw(x, uniform), *jax.jit(jax.vmap(lambda x: nj.softmax_top_k(x, 4)))(x)
+        assert ours[0].dtype == ours[3].dtype == jnp.asarray(0).dtype
+    expected = *ns.sample(x, uniform, **settings), *ns.softmax_top_k(x, 4)
+    for each, wanted in zip(ours, expected, strict=True):
+        assert_close(each, wanted)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("batch_invariant", [False, True])
+def test_a_draw_is_a_constant_and_its_settings_may_be_traced(batch_invariant):
+    x = logits((3, 70))
+    draw = partial(nj.sample, return_log_prob=True, batch_invariant=batch_invariant)
+    indices, _ = jax.jit(lambda u, t, k: draw(x, u, temperature=t, top_k=k))(0.5, 0.7, 5)
+    assert np.array_equal(indices, ns.sample(x, 0.5, temperature=0.7, top_k=5))
+    assert not jax.grad(lambda x: draw(x, 0.5)[1].sum())(x).any()
 
 
 @pytest.mark.exhaustive

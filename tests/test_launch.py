@@ -165,7 +165,7 @@ def test_each_call_brings_its_own_values_to_one_prepared_kernel(driver):
         assert result is out
         assert made.params.addresses == addresses(x, out, bias)
         assert (made.params.scalars, made.stream) == ((scale, 3.0), 7)
-        assert (made.params.valid_length, made.params.valid_length_steps) == (59, (1,))
+        assert (made.params.valid_length, made.params.valid_length_growths) == (59, (1,))
     assert len(driver.configs) == 1
 
 

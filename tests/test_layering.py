@@ -10,8 +10,8 @@ import numba_softmax
 
 ROOT = Path(numba_softmax.__file__).parent
 # Each layer may import from itself and from those before it.
-LAYERS = ["_support", "_operations", "_problem", "_plan", "_cpu", "_cuda", "_arrays", "_runtime"]
-LAYERS += ["_autodiff", "_inspect", "_api", "_cli"]
+LAYERS = ["_support", "_options", "_operations", "_problem", "_plan", "_cpu", "_cuda", "_arrays"]
+LAYERS += ["_runtime", "_autodiff", "_inspect", "_api", "_cli"]
 CUDA_LAYERS = ["arch", "io", "reduce", "kernels"]
 
 

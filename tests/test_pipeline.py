@@ -17,7 +17,7 @@ from numba_softmax._operations.fusion import Fusion
 from numba_softmax._plan import table
 from numba_softmax._problem.layout import dense_spec
 from numba_softmax._runtime.staging import chunks
-from numba_softmax._runtime.staging.host_call import HostCall
+from numba_softmax._runtime.staging.bound_operation import BoundOperation
 
 from .reference import FLOATS, assert_right, logits
 from .targets import needs_gpu
@@ -37,7 +37,7 @@ def test_chunks_fit_in_a_slot_and_cover_the_array(data):
     bias = dense_spec(
         tuple(data.draw(st.sampled_from([1, n])) for n in shape), "int64"
     ).placeholder()
-    call = HostCall(
+    call = BoundOperation(
         FusedOperation("softmax", Fusion((), ("bias",))),
         (x, x, np.broadcast_to(bias, shape)),
         axes,

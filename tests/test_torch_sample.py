@@ -73,3 +73,12 @@ def test_an_exported_program_takes_any_batch(device):
     torch.export.save(program, file := io.BytesIO())
     file.seek(0)
     assert_as_the_main_function(torch.export.load(file).module(), *inputs(device, 9))
+
+
+def test_under_vmap_and_into_a_tensor(device):
+    x, uniform, _ = inputs(device, 6)
+    expected = ns.sample(x, uniform, out=torch.empty(6, dtype=torch.int64, device=device))
+    assert torch.equal(
+        torch.func.vmap(nt.sample)(x.view(2, 3, -1), uniform.view(2, 3)).flatten(), expected
+    )
+    assert torch.equal(torch.func.vmap(nt.sample)(x, uniform), expected)

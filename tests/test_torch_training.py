@@ -290,10 +290,18 @@ def test_ragged_groups(name, columns):
     ours = getattr(nt, f"segment_{name}")(x, offsets, temperature=0.5)
     plain = partial(torch.logsumexp, keepdim=True) if name == "logsumexp" else getattr(torch, name)
     assert_same_with_gradients(ours, torch.cat([plain(2 * each, 0) for each in x.split(sizes)]), x)
-    with pytest.raises(TypeError, match="only first gradients"):
-        torch.autograd.grad(
-            getattr(nt, f"segment_{name}")(x, offsets, temperature=0.5).sum(), x, create_graph=True
-        )
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+@pytest.mark.parametrize("shape", [(), (2,), (4, 1)])
+def test_all_derivatives_of_ragged_groups(name, shape):
+    def function(x, temperature):
+        offsets = torch.tensor([0, 3, 3, 4, 7])
+        result = getattr(nt, f"segment_{name}")(x, offsets, temperature=temperature.exp())
+        return result.masked_fill(result.isinf(), 0)
+
+    assert_all_derivatives(function, leaf(7, 2), leaf(*shape))
 
 
 @pytest.mark.exhaustive

@@ -3,9 +3,8 @@
 from numpy.typing import DTypeLike
 
 from .._problem.request import Axis, KernelArgument
-from .._problem.scalars import number
-from .._runtime.dispatch import call
 from .._support.dtypes import Array
+from .caller import ArrayCaller
 
 
 def softmax_backward(
@@ -27,17 +26,9 @@ def softmax_backward(
     >>> ns.softmax_backward([1.0, 0.0], y=[0.5, 0.5]).tolist()
     [0.25, -0.25]
     """
-    options = {} if scale is None else {"scale": number("scale", scale)}
-    return call(
-        "softmax_backward",
-        (dy, y, out),
-        axis,
-        options,
-        dtype=dtype,
-        kernel=kernel,
-        device=device,
-        stream=stream,
-    )[0]
+    on = ArrayCaller(dy, axis, dtype, out, kernel, device, stream)
+    on.inputs = dy, y
+    return on.run("softmax_backward", on.options(scale=scale))[0]
 
 
 def log_softmax_backward(
@@ -59,14 +50,6 @@ def log_softmax_backward(
     >>> ns.log_softmax_backward([1.0, 0.0], y=np.log([0.5, 0.5])).round(3).tolist()
     [0.5, -0.5]
     """
-    options = {} if scale is None else {"scale": number("scale", scale)}
-    return call(
-        "log_softmax_backward",
-        (dy, y, out),
-        axis,
-        options,
-        dtype=dtype,
-        kernel=kernel,
-        device=device,
-        stream=stream,
-    )[0]
+    on = ArrayCaller(dy, axis, dtype, out, kernel, device, stream)
+    on.inputs = dy, y
+    return on.run("log_softmax_backward", on.options(scale=scale))[0]

@@ -1,16 +1,11 @@
 """The Kullback-Leibler and Jensen-Shannon divergences between two softmaxes."""
 
-import numbers
-
-import numpy as np
 from numpy.typing import DTypeLike
 
-from .._operations.divergences import NORMALISERS
-from .._problem.option_values import logit_options, mixture_options
-from .._problem.options import Options
-from .._problem.request import Axis, KernelArgument, asked_for
-from .._runtime.dispatch import call
+from .._problem import functions
+from .._problem.request import Axis, KernelArgument
 from .._support.dtypes import Array
+from .caller import ArrayCaller
 
 
 def kl_divergence(
@@ -35,17 +30,9 @@ def kl_divergence(
     >>> print(ns.kl_divergence([0.0, -np.inf], [0.0, 0.0]).round(3))
     0.693
     """
-    options = _options(y, where, temperature)
-    return call(
-        "kl_divergence",
-        (x, out),
-        axis,
-        options,
-        dtype=dtype,
-        kernel=kernel,
-        device=device,
-        stream=stream,
-    )[0]
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    options = on.logit_options(where=where, temperature=temperature)
+    return functions.kl_divergence(on, options, y)
 
 
 def js_divergence(
@@ -70,39 +57,6 @@ def js_divergence(
     >>> print(ns.js_divergence([0.0, -np.inf], [-np.inf, 0.0]).round(3))
     0.693
     """
-    shares = mixture_options(beta)
-    options = _options(y, where, temperature)
-    is_float64 = asked_for(dtype, out) == "float64"
-    _, *normalisers = call(
-        "kl_divergence",
-        (x, None),
-        axis,
-        options,
-        dtype="float64" if is_float64 else None,  # Both steps must work in the same type.
-        kernel=kernel,
-        device=device,
-        stream=stream,
-        keepdims=True,
-        row_outputs=NORMALISERS,
-        is_first_step=True,
-    )
-    options |= shares | dict(zip(NORMALISERS, normalisers, strict=True))
-    return call(
-        "js_divergence",
-        (x, out),
-        axis,
-        options,
-        dtype=dtype,
-        kernel=kernel,
-        device=device,
-        stream=stream,
-    )[0]
-
-
-def _options(y: Array, where: Array | None, temperature: Array | float | None) -> Options:
-    """The mask of an `np.ma` array `y` hides, as that of `x` does."""
-    options = logit_options(where=where, temperature=temperature)
-    if np.ma.isMaskedArray(y):
-        options["y_mask"] = np.ma.getmaskarray(y)
-        y = y.data
-    return options | {"y": np.asarray(y) if isinstance(y, numbers.Real) else y}
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    options = on.logit_options(where=where, temperature=temperature)
+    return functions.js_divergence(on, options, y, beta)

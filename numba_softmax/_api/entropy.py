@@ -1,14 +1,11 @@
 """A row's entropy, and the log-probability of one of its elements."""
 
-from functools import partial
-
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import check_one_axis, logit_options, target_options
-from .._problem.request import Axis, KernelArgument, asked_for
-from .._problem.scalars import flag
-from .._runtime.dispatch import call
+from .._problem import functions
+from .._problem.request import Axis, KernelArgument
 from .._support.dtypes import Array
+from .caller import ArrayCaller
 
 
 def entropy(
@@ -34,12 +31,11 @@ def entropy(
     >>> print(ns.entropy([0.0, 0.0]).round(3))
     0.693
     """
-    options = logit_options(
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
-    return call(
-        "entropy", (x, out), axis, options, dtype=dtype, kernel=kernel, device=device, stream=stream
-    )[0]
+    return on.run("entropy", options)[0]
 
 
 def log_prob(
@@ -75,27 +71,8 @@ def log_prob(
     >>> ns.log_prob(np.zeros((2, 4)), [3, 0]).round(3).tolist()
     [-1.386, -1.386]
     """
-    options = logit_options(
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
-    options |= target_options("indices", indices, ignore_index)
-    check_one_axis(axis)
-    run = partial(
-        call,
-        "log_prob",
-        axis=axis,
-        options=options,
-        dtype=dtype,
-        kernel=kernel,
-        device=device,
-        stream=stream,
-    )
-    if not flag("return_entropy", return_entropy):
-        return run((x, out))[0]
-    if not batch_invariant:
-        return tuple(run((x, out), row_outputs=("entropy",)))
-
-    # The entropy's sums round differently from those of `log_softmax`, so read the row again. Only
-    # the last read may write `out`, which could overlap `x`.
-    _, row_entropy = run((x, None), row_outputs=("entropy",), dtype=asked_for(dtype, out))
-    return run((x, out))[0], row_entropy
+    return functions.log_prob(on, options, indices, ignore_index, return_entropy)

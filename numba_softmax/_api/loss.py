@@ -1,21 +1,11 @@
 """Cross entropy."""
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from .._arrays.adapters import holds_floats
-from .._problem.option_values import (
-    check_no_ignore_index,
-    check_one_axis,
-    check_reduction,
-    checked_scalar,
-    logit_options,
-    loss_options,
-    target_options,
-)
+from .._problem import functions
 from .._problem.request import KernelArgument
-from .._runtime.dispatch import call
 from .._support.dtypes import Array
+from .caller import ArrayCaller
 
 
 def cross_entropy(
@@ -58,26 +48,10 @@ def cross_entropy(
     >>> print(ns.cross_entropy(np.zeros((2, 4)), [3, -100]).round(3))
     1.386
     """
-    options = logit_options(
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
-    is_soft = holds_floats("targets", targets)
-    if is_soft:
-        check_no_ignore_index(int(checked_scalar("ignore_index", ignore_index)))
-        options["probabilities"] = np.asarray(targets) if isinstance(targets, float) else targets
-    else:
-        options |= target_options("targets", targets, ignore_index)
-    options |= loss_options(weight, label_smoothing, z_loss)
-    check_reduction(reduction)
-    check_one_axis(axis)
-    return call(
-        "soft_cross_entropy" if is_soft else "cross_entropy",
-        (x, out),
-        axis,
-        options,
-        dtype=dtype,
-        kernel=kernel,
-        device=device,
-        stream=stream,
-        reduction=reduction,
-    )[0]
+    return functions.cross_entropy(
+        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction
+    )

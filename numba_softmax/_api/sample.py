@@ -1,20 +1,11 @@
 """From logits to a token, or to the few most likely."""
 
-from functools import partial
-
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import (
-    check_one_axis,
-    draw_options,
-    filter_options,
-    logit_options,
-    top_k_options,
-)
+from .._problem import functions
 from .._problem.request import KernelArgument
-from .._problem.scalars import flag
-from .._runtime.dispatch import call
 from .._support.dtypes import Array
+from .caller import ArrayCaller
 
 
 def sample(
@@ -57,30 +48,12 @@ def sample(
     >>> ns.sample(np.zeros((2, 4)), uniform=[0.1, 0.6]).tolist()
     [0, 2]
     """
-    check_one_axis(axis)
-    options = logit_options(
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    options = on.logit_options(
         softcap=softcap, bias=bias, where=where, batch_invariant=batch_invariant
     )
-    filters = filter_options(top_k, top_p, min_p)
-    options |= draw_options(uniform, temperature)
-    run = partial(call, axis=axis, dtype=dtype, kernel=kernel, device=device, stream=stream)
-    if not flag("return_log_prob", return_log_prob):
-        return run("sample", (x, out), options=options | filters)[0]
-    if not batch_invariant:
-        return tuple(run("sample", (x, out), options=options | filters, row_outputs=("log_prob",)))
-
-    # The runs' sums round differently from those of `log_softmax`, so read the row again.
-    kept = ("threshold",) * bool(filters)
-    indices, *of_filters = run(
-        "sample", (x, None), options=options | filters, row_outputs=kept, is_first_step=True
-    )
-    del options["uniform"]
-    options |= {
-        "targets": indices,
-        "ignore_index": -1.0,
-        **dict(zip(kept, of_filters, strict=True)),
-    }
-    return tuple(run("drawn_log_prob", (x, out), options=options, row_outputs=("log_prob",)))
+    filters = on.options(top_k=top_k, top_p=top_p, min_p=min_p)
+    return functions.sample(on, options, filters, uniform, temperature, return_log_prob)
 
 
 def softmax_top_k(
@@ -122,19 +95,6 @@ def softmax_top_k(
     >>> weights.tolist(), experts.tolist()
     ([0.5, 0.5], [1, 3])
     """
-    check_one_axis(axis)
-    options = logit_options(scale, softcap, bias, where, causal, temperature, sinks)
-    options |= top_k_options(k, renormalize, log)
-    values, indices = call(
-        "softmax_top_k",
-        (x, out),
-        axis,
-        options,
-        dtype=dtype,
-        kernel=kernel,
-        device=device,
-        stream=stream,
-        keepdims=True,
-        row_outputs=("picked_indices",),
-    )
-    return values, indices
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    options = on.logit_options(scale, softcap, bias, where, causal, temperature, sinks)
+    return functions.softmax_top_k(on, options, k, renormalize, log)

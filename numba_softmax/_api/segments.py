@@ -2,10 +2,10 @@
 
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import check_one_axis, logit_options, offset_options
+from .._problem import functions
 from .._problem.request import KernelArgument
-from .._runtime.dispatch import call
 from .._support.dtypes import Array
+from .caller import ArrayCaller
 
 
 def segment_softmax(
@@ -35,7 +35,8 @@ def segment_softmax(
     >>> ns.segment_softmax([0.0, 0.0, 7.0], offsets=[0, 2, 3]).tolist()
     [0.5, 0.5, 1.0]
     """
-    return _in_groups("softmax", x, offsets, axis, temperature, dtype, out, kernel, device, stream)
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    return functions.in_segments(on, "softmax", on.logit_options(temperature=temperature), offsets)
 
 
 def segment_log_softmax(
@@ -55,8 +56,9 @@ def segment_log_softmax(
     >>> ns.segment_log_softmax([0.0, 0.0], offsets=[0, 2]).round(3).tolist()
     [-0.693, -0.693]
     """
-    return _in_groups(
-        "log_softmax", x, offsets, axis, temperature, dtype, out, kernel, device, stream
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    return functions.in_segments(
+        on, "log_softmax", on.logit_options(temperature=temperature), offsets
     )
 
 
@@ -79,33 +81,7 @@ def segment_logsumexp(
     >>> ns.segment_logsumexp([7.0], offsets=[0, 0, 1]).tolist()
     [-inf, 7.0]
     """
-    return _in_groups(
-        "logsumexp", x, offsets, axis, temperature, dtype, out, kernel, device, stream
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    return functions.in_segments(
+        on, "logsumexp", on.logit_options(temperature=temperature), offsets
     )
-
-
-def _in_groups(
-    name: str,
-    x: Array,
-    offsets: Array,
-    axis: int,
-    temperature: Array | float | None,
-    dtype: DTypeLike | None,
-    out: Array | None,
-    kernel: KernelArgument,
-    device: str | None,
-    stream: object,
-) -> Array:
-    check_one_axis(axis)
-    options = logit_options(temperature=temperature) | offset_options(offsets)
-    return call(
-        name,
-        (x, out),
-        axis,
-        options,
-        dtype=dtype,
-        kernel=kernel,
-        device=device,
-        stream=stream,
-        keepdims=True,
-    )[0]

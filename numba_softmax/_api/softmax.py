@@ -1,15 +1,13 @@
 """softmax, log_softmax and logsumexp."""
 
-from collections.abc import Callable
-from functools import partial
-
 from numpy.typing import DTypeLike
 
-from .._problem.option_values import blend_options, filter_options, logit_options, operand
-from .._problem.options import Options
-from .._problem.request import Axis, KernelArgument, asked_for
-from .._runtime.dispatch import call, call_plain
+from .._options.table import Options
+from .._problem import functions
+from .._problem.request import Axis, KernelArgument
+from .._runtime.dispatch import call_plain
 from .._support.dtypes import Array
+from .caller import ArrayCaller
 
 
 def softmax(
@@ -78,14 +76,18 @@ def softmax(
         and not blends
     ):
         return call_plain("softmax", x, axis)
-    options = logit_options(
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    options = on.logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
-    blend = blend_options(alpha, beta, out) if blends else {}
-    run = partial(call, axis=axis, kernel=kernel, device=device, stream=stream)
+    blend = on.options(alpha=alpha, beta=beta) if blends else {}
+    if "beta" in blend:
+        if out is None:
+            raise ValueError(f"beta is {blend['beta']}, which adds to out, but out is None")
+        blend["previous"] = out
     if not (top_k is top_p is min_p is None):
-        options |= _threshold(run, x, options, asked_for(dtype, out), top_k, top_p, min_p)
-    return run("softmax", (x, out), options=options | blend, dtype=dtype)[0]
+        options |= _threshold(on, options, top_k=top_k, top_p=top_p, min_p=min_p)
+    return on.run("softmax", options | blend)[0]
 
 
 def log_softmax(
@@ -114,13 +116,13 @@ def log_softmax(
     >>> ns.log_softmax([0.0, 0.0]).round(3).tolist()
     [-0.693, -0.693]
     """
-    options = logit_options(
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    options = on.logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
-    run = partial(call, axis=axis, kernel=kernel, device=device, stream=stream)
     if not (top_k is top_p is min_p is None):
-        options |= _threshold(run, x, options, asked_for(dtype, out), top_k, top_p, min_p)
-    return run("log_softmax", (x, out), options=options, dtype=dtype)[0]
+        options |= _threshold(on, options, top_k=top_k, top_p=top_p, min_p=min_p)
+    return on.run("log_softmax", options)[0]
 
 
 def logsumexp(
@@ -153,44 +155,18 @@ def logsumexp(
     >>> print(ns.logsumexp([1000.0, 1000.0]).round(3))
     1000.693
     """
-    options = logit_options(
+    on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
+    options = on.logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
-    if b is not None:
-        options["b"] = operand("b", b)
-    results = call(
-        "logsumexp",
-        (x, out),
-        axis,
-        options,
-        dtype=dtype,
-        kernel=kernel,
-        device=device,
-        stream=stream,
-        keepdims=bool(keepdims),
-        row_outputs=("sign",) if return_sign else (),
-    )
-    return tuple(results) if return_sign else results[0]
+    return functions.logsumexp(on, options, b, keepdims, return_sign)
 
 
-def _threshold(
-    run: Callable[..., list[Array]],
-    x: Array,
-    options: Options,
-    dtype: str | None,
-    *settings: Array | float | None,
-) -> Options:
+def _threshold(on: ArrayCaller, options: Options, **settings: Array | float | None) -> Options:
     """Return the option that drops what `top_k`, `top_p` and `min_p` do."""
     if "sinks" in options:
         raise ValueError("sinks cannot be combined with top_k, top_p or min_p")
-    if not (filters := filter_options(*settings)):
+    if not (filters := on.options(**settings)):
         return {}
-    _, threshold = run(
-        "threshold",
-        (x, None),
-        options=options | filters,
-        dtype=dtype,  # Both steps must work in the same type.
-        row_outputs=("threshold",),
-        is_first_step=True,
-    )
+    _, threshold = on.run_first("threshold", options | filters, row_outputs=("threshold",))
     return {"threshold": threshold}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._options.table import matched_axes
 from .._problem.request import Axis
 from .._problem.shapes import reduced_axes
 from .._support.dtypes import Array
@@ -32,11 +33,10 @@ def check_labels(operands: Mapping[str, Array], axis: Axis | list[int]) -> None:
     reduced = reduced_axes(tuple(axis) if isinstance(axis, list) else axis, rank)
     earlier: dict[int, list[tuple[str, Labels]]] = {}  # For each axis of the input.
     for name, of_operand in labelled.items():
-        for place, labels in zip(
-            _places(name, rank, reduced)[::-1], of_operand[::-1], strict=False
-        ):
-            if name == "temperature" and place in reduced:
-                continue  # It has one value there, or one for each ragged group.
+        places = matched_axes(name, rank, reduced)
+        for place, labels in zip(places[::-1], of_operand[::-1], strict=False):
+            if name in ("temperature", "offsets") and place in reduced:
+                continue  # Their values there are for segments, and not for elements.
             for other in earlier.setdefault(place, []):
                 _check_pair(name, labels, *other)
             earlier[place].append((name, labels))
@@ -53,21 +53,8 @@ def labels_of(array: Array) -> list[Labels]:
     return []
 
 
-def _places(name: str, rank: int, reduced: tuple[int, ...]) -> list[int]:
-    """Return the input's axes that an operand's are matched with, counting from the last."""
-    if name == "offsets":
-        return []
-    if name == "weight":
-        return list(reduced)
-    if name in ("targets", "indices", "uniform"):
-        return [axis for axis in range(rank) if axis not in reduced]
-    return list(range(rank))
-
-
 def _check_pair(name: str, labels: Labels, other_name: str, other: Labels) -> None:
-    if (
-        labels.size != other.size or labels.size == 1
-    ):  # One is broadcast, or the shapes are refused.
+    if labels.size != other.size or labels.size == 1:  # One is broadcast, or will be refused.
         return
     if None not in (labels.dimension, other.dimension) and labels.dimension != other.dimension:
         difference = f"dimension {labels.dimension!r} where {other_name} has {other.dimension!r}"

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .._options.table import check_type
 from .._problem.layout import VECTOR_BYTES, ArraySpec
-from .._problem.options import check_type
 from .._support.dtypes import DTYPES, SIZES, name_of
 from .library import LEGACY_STREAM, Description, Library
 
@@ -23,7 +23,8 @@ class Torch(Library):
 
     def to_numpy(self, name: str, array: Tensor) -> NDArray[Any]:
         _check(name, array)
-        check_type(name, name_of(array.dtype))
+        if (dtype := name_of(array.dtype)) not in DTYPES:  # NumPy may have no such type.
+            check_type(name, dtype)
         if not array.is_cpu:
             raise TypeError(f"{name} is on the device {array.device}, and not a CPU or a CUDA GPU")
         if array.dtype == torch.bfloat16:

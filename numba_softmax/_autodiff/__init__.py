@@ -1,6 +1,6 @@
 """Derivatives and batching, written once for PyTorch and JAX.
 
-`calls.py` has the terms. A gradient normally comes from the kernels (`kernel_gradients.py`). Where
-it has to be differentiated again, or is one that no kernel gives, it is composed from the library's
-own operations (`composed/`), as are all forward-mode derivatives.
+`records.py` has one record for each operation that has derivatives, and `calls.py` the terms. A
+first gradient normally comes from a backward kernel (`derivatives.py`). Every other derivative
+is composed from the library's own operations (`composed/`), so that it can be transformed again.
 """

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._problem.options import option
+from .._options.table import option
 from .._problem.shapes import reduced_axes
 from .._support.dtypes import FLOATS, Array, name_of
 from .calls import Backend, Call
@@ -15,7 +15,8 @@ def run_batched(
     xp = backend.xp
     names = ("input",) * call.input_count(arrays) + call.array_names
     operands = list(zip(names, arrays, is_batched, strict=True))
-    if any(name in ("weight", "offsets") and batched for name, _, batched in operands):
+    shapes = {name: option(name).shape for name in call.array_names} | {"input": "like x"}
+    if any(shapes[name] in ("classes", "offsets") and batched for name, _, batched in operands):
         # The kernels take these along the reduced axis alone, so each member is a call.
         members = [
             backend.run(call, [array[i] if batched else array for _, array, batched in operands])
@@ -23,24 +24,35 @@ def run_batched(
         ]
         return [xp.stack(outputs) for outputs in zip(*members, strict=True)]
 
-    rank = arrays[0].ndim - is_batched[0]
+    x_shape = arrays[0].shape[is_batched[0] :]
+    rank = len(x_shape)
+    reduced = reduced_axes(call.axis, rank)
     with_batch = []
     for name, array, batched in operands:
-        if name in ("input", "targets") or option(name).is_like_x:
+        if shapes[name] == "rows" and array.ndim == batched and name != "targets":
+            # One number serves all of a member's rows.
+            rows = [n for axis, n in enumerate(x_shape) if axis not in reduced]
+            array = xp.broadcast_to(array.reshape((-1, *[1] * len(rows))), (size, *rows))
+        elif shapes[name] in ("like x", "rows"):
             array = array if batched else xp.broadcast_to(array, (size, *array.shape))
         elif array.ndim - batched > rank:  # It would be matched with the batch axis.
             raise ValueError(f"{name} has {array.ndim - batched} axes, but x has only {rank}")
         elif batched:  # An option broadcasts from the last axis on.
             array = array.reshape((size, *[1] * (rank + 1 - array.ndim), *array.shape[1:]))
         with_batch.append(array)
-    call = call._replace(axis=tuple(1 + axis for axis in reduced_axes(call.axis, rank)))
+    call = call._replace(axis=tuple(1 + axis for axis in reduced))
     if call.reduction == "none":
         return list(backend.run(call, with_batch))
-    return _losses(backend, call, with_batch)
+    return loss_from_rows(backend, call, with_batch, batch_axes=1)
 
 
-def _losses(backend: Backend, call: Call, arrays: Sequence[Array]) -> list[Array]:
-    """Reduce each member's rows on its own, in a way that outer transforms can differentiate."""
+def loss_from_rows(
+    backend: Backend, call: Call, arrays: Sequence[Array], batch_axes: int
+) -> list[Array]:
+    """Return a summed or averaged loss, for which the library itself adds up the rows' losses.
+
+    The first `batch_axes` are kept. Outer transforms can differentiate and shard the sum.
+    """
     x_dtype = arrays[0].dtype
     acc_dtype = backend.acc_dtype(x_dtype, x_dtype if call.dtype is None else call.dtype)
     dtype = call.dtype
@@ -53,8 +65,10 @@ def _losses(backend: Backend, call: Call, arrays: Sequence[Array]) -> list[Array
     )
     losses, *row_outputs, weights = backend.run(of_rows, arrays)[: len(of_rows.output_names)]
     # A member may be a single row. PyTorch's `sum(())` would add up the batch, so add an axis.
-    axes = tuple(range(1, losses.ndim + 1))
+    axes = tuple(range(batch_axes, losses.ndim + 1))
     loss = losses[..., None].sum(axes)
     divisor = weights[..., None].sum(axes)
-    loss = backend.astype(loss / divisor if call.reduction == "mean" else loss, dtype)
+    loss = backend.astype(
+        loss / backend.constant(divisor) if call.reduction == "mean" else loss, dtype
+    )
     return [loss, *row_outputs, divisor][: len(call.output_names)]

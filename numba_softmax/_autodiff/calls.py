@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
-from .._problem.options import Options, split
+from .._operations.fusion import Fusion, split
+from .._options.table import Options, any_hides
 from .._problem.request import Request, make_request
 from .._support.dtypes import Array
 
@@ -25,28 +26,39 @@ class Call(NamedTuple):
     reduction: str = "none"
     group: str = ""  # The name of the PyTorch process group whose ranks share the classes, if any.
 
+    @property
+    def option_names(self) -> tuple[str, ...]:
+        return (*[name for name, _ in self.scalars], *self.array_names)
+
     def has(self, option: str) -> bool:
         return option in self.array_names or option in dict(self.scalars)
 
+    def without(self, *options: str) -> "Call":
+        scalars = tuple(pair for pair in self.scalars if pair[0] not in options)
+        array_names = tuple(name for name in self.array_names if name not in options)
+        return self._replace(scalars=scalars, array_names=array_names)
+
     @property
     def hides(self) -> bool:
-        return any(map(self.has, ("bias", "where", "causal", "sinks")))
+        return any_hides(self.option_names)
+
+    @property
+    def fusion(self) -> Fusion:
+        return split(dict(self.scalars) | dict.fromkeys(self.array_names), self.row_outputs)[0]
 
     def request(self, device: str | None) -> tuple[Request, list[float]]:
         """Return the checked request, and the scalars to launch it with."""
-        options = dict(self.scalars) | dict.fromkeys(self.array_names)
-        fusion, _, scalars = split(options, self.row_outputs)
         request = make_request(
             self.name,
             self.axis,
             self.dtype,
             device=device,
             keepdims=self.keepdims,
-            fusion=fusion,
+            fusion=self.fusion,
             reduction=self.reduction,
-            picks=int(options.get("k") or 0),
+            picks=int(dict(self.scalars).get("k", 0)),
         )
-        return request, scalars
+        return request, split(dict(self.scalars))[2]
 
     def input_count(self, arrays: Sequence[Array]) -> int:
         return len(arrays) - len(self.array_names)
@@ -55,13 +67,6 @@ class Call(NamedTuple):
     def output_names(self) -> tuple[str, ...]:
         has_divisor = self.reduction == "mean" and bool(self.row_outputs)
         return ("result", *self.row_outputs) + ("divisor",) * has_divisor
-
-    @property
-    def upstream_names(self) -> tuple[str, ...]:
-        """The first outputs have derivatives. These are the names of the gradients in them."""
-        if self.name == "entropy":
-            return ("entropy_upstream",)
-        return ("upstream", "entropy_upstream") if "entropy" in self.row_outputs else ("upstream",)
 
 
 class Backend(Protocol):
@@ -78,6 +83,15 @@ class Backend(Protocol):
     def astype(self, array: Array, dtype: DType) -> Array: ...
 
     def arange(self, count: int, like: Array) -> Array: ...
+
+    def sum(self, array: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+        """Add up along some axes in the accumulator type, keep them, and round to `dtype`."""
+
+    def gather(self, array: Array, indices: Array, axis: int, length: int) -> Array:
+        """`take_along_axis`, of `array` broadcast to the indices' shape with `length` on `axis`."""
+
+    def scatter_add(self, values: Array, indices: Array, axis: int, length: int) -> Array:
+        """Return the transpose of `gather`, before any broadcast is undone."""
 
     def constant(self, array: Array) -> Array:
         """Return the array with no derivatives."""
@@ -118,7 +132,28 @@ def row_shape(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
+def with_length(shape: Sequence[int], axis: int, length: int) -> tuple[int, ...]:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
 def summed_axes(shape: Sequence[int], operand_shape: Sequence[int]) -> tuple[int, ...]:
     """Return the axes of `shape` that an operand was broadcast along."""
     padded = (1,) * (len(shape) - len(operand_shape)) + tuple(operand_shape)
     return tuple(axis for axis, size in enumerate(padded) if size == 1)
+
+
+def unbroadcast(backend: Backend, gradient: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    """Return a gradient summed to the shape, and rounded to the type, of a broadcast operand."""
+    if tuple(gradient.shape) == tuple(shape) and gradient.dtype == dtype:
+        return gradient
+    return backend.sum(gradient, summed_axes(gradient.shape, shape), dtype).reshape(shape)
+
+
+def with_derivatives_of(backend: Backend, value: Array, close_value: Array) -> Array:
+    """Return the bits of `value`, with the derivatives of `close_value`.
+
+    Subtracting 0 keeps every bit, even of -0. At -inf the difference would be NaN.
+    """
+    zero = backend.constant(close_value) - close_value
+    is_finite = backend.xp.isfinite(close_value)
+    return backend.xp.where(is_finite, backend.constant(value) - zero, close_value)

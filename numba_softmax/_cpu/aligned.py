@@ -6,7 +6,7 @@ from .pool_memory import SPACING
 
 
 class AlignedMemory:
-    """It starts on a cache line, and no other memory shares the lines at its start."""
+    """A buffer that starts on a cache line, so that no other memory shares its first line."""
 
     def __init__(self, size: int) -> None:
         memory = np.empty(size + SPACING, np.uint8)

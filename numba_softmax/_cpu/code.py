@@ -10,7 +10,7 @@ from .._support import disk_cache, forks
 from .._support.compiling import compiling
 from .._support.interrupts import uninterrupted
 from .machine import ENTRY_POINT, processor, target_machine
-from .workspace import Steps, Unit
+from .workspace import TileMaths, Unit
 
 _loading = forks.lock()
 _engines: dict[Unit, llvm.ExecutionEngine] = {}  # Each owns the memory that its code is in.
@@ -37,7 +37,7 @@ def address_of(unit: Unit) -> int:
 
     with _loading:
         if unit not in _engines:
-            if isinstance(unit, Steps) and not unit.operation.is_in_package:
+            if isinstance(unit, TileMaths) and not unit.operation.is_in_package:
                 code = build()
             else:
                 code = disk_cache.cached(_fingerprint() + repr(unit).encode(), build)

@@ -1,28 +1,28 @@
-"""Making the description of a call that starts each of its workspaces."""
+"""Making a call's description: the records at the start of each thread's workspace."""
 
 import struct
 from functools import cache
 from itertools import chain
 from typing import NamedTuple, SupportsInt
 
+from .._options.table import is_per_element
 from .._problem.layout import Layout
-from .._problem.options import option
 from .._support.dtypes import SIZES
 from .._support.integers import round_up
 from . import workspace
 from .code import address_of
 from .pool_memory import SPACING
 from .tiling import CpuTiling, LoopNest
-from .workspace import CACHE_LINE, Converter, Header, Loop, Operand, Steps
+from .workspace import CACHE_LINE, Converter, Header, Loop, Operand, TileMaths
 
 
-class Description(NamedTuple):
+class WorkspaceSetup(NamedTuple):
     constants: bytes  # The header after `part_states`, the operands' records, the loop tables.
     workspace_bytes: int
 
 
 class _OperandKind(NamedTuple):
-    """What an operand's record has that no shape changes."""
+    """The fields of an operand's record that do not depend on any shape."""
 
     role: int
     is_array: bool
@@ -34,11 +34,11 @@ class _OperandKind(NamedTuple):
 
 def describe(
     layout: Layout, tiling: CpuTiling, swapped: tuple[bool, ...], *, in_place: bool
-) -> Description:
+) -> WorkspaceSetup:
     operation = layout.operation
     acc_dtype = layout.acc_dtype
-    steps = Steps(operation, acc_dtype, tiling.along)
-    kinds = _operand_kinds(steps, layout.dtypes, swapped, in_place)
+    maths = TileMaths(operation, acc_dtype, tiling.along)
+    kinds = _operand_kinds(maths, layout.dtypes, swapped, in_place)
     count = len(kinds)
     no_strides = (0,) * (count - len(layout.dtypes))  # For the scalars and the prepared buffers.
     panel_loops = _loop_table(tiling.panels, no_strides)
@@ -48,7 +48,7 @@ def describe(
     given = tile_loop + 8 * len(tile_loops)
     size = given + 8 * (count + 1)  # The row's length is given even if it is no operand.
 
-    rows = tiling.panels.step
+    rows = tiling.panels.block_length
     row_strides = tiling.panels.blocked_dimension.strides + no_strides
     element_strides = tiling.tiles.blocked_dimension.strides + no_strides
     operands = []
@@ -62,9 +62,11 @@ def describe(
         operands.append(
             Operand(role, is_array, convert, itemsize, is_direct, row_stride, element_stride, used)
         )
-        used += round_up(rows * (tiling.tiles.step if per_element else 1) * itemsize, CACHE_LINE)
+        used += round_up(
+            rows * (tiling.tiles.block_length if per_element else 1) * itemsize, CACHE_LINE
+        )
 
-    stack = steps.fields.stack
+    stack = maths.fields.stack
     state_size = operation.sizes.state
     header = Header(
         mode=0,
@@ -74,7 +76,7 @@ def describe(
         panel_loop=panel_loop,
         tile_loop=tile_loop,
         fields=used,
-        steps=address_of(steps),
+        tile_maths=address_of(maths),
         copy=address_of(Converter(acc_dtype, acc_dtype)) if tiling.parts > 1 else 0,
         acc_itemsize=SIZES[acc_dtype],
         state_size=state_size,
@@ -83,9 +85,9 @@ def describe(
         reduces=operation.reduces,
         selects=operation.selects,
         stores=not operation.per_row or operation.picks,
-        k=steps.names.index("k") if operation.picks else 0,
-        targets=steps.names.index("targets") if operation.fusion.has("targets") else 0,
-        ignore_index=steps.names.index("ignore_index") if operation.skips_ignored_rows else 0,
+        k=maths.names.index("k") if operation.picks else 0,
+        targets=maths.names.index("targets") if operation.fusion.has("targets") else 0,
+        ignore_index=maths.names.index("ignore_index") if operation.skips_ignored_rows else 0,
         reads_target=operation.reads_target,
         length=layout.length,
         panels=tiling.panels.iterations,
@@ -94,30 +96,30 @@ def describe(
         parts=tiling.parts,
         part_tiles=tiling.part_tiles,
         first_valid_length=layout.valid_length,
-        valid_length_step=tiling.panels.blocked_dimension.valid_length_step,
+        valid_length_growth=tiling.panels.blocked_dimension.valid_length_growth,
     )
     numbers = (*header[2:], *chain(*operands), *panel_loops, *tile_loops)
     stack_depth = tiling.tiles.iterations.bit_length() + 1
     field_bytes = (stack + state_size * stack_depth) * workspace.FIELD_LENGTH * SIZES[acc_dtype]
     constants = struct.pack(f"{len(numbers)}q", *numbers)
-    return Description(constants, round_up(used + field_bytes, SPACING))
+    return WorkspaceSetup(constants, round_up(used + field_bytes, SPACING))
 
 
 @cache
 def _operand_kinds(
-    steps: Steps, dtypes: tuple[str, ...], swapped: tuple[bool, ...], in_place: bool
+    maths: TileMaths, dtypes: tuple[str, ...], swapped: tuple[bool, ...], in_place: bool
 ) -> tuple[_OperandKind, ...]:
-    if (outputs := len(steps.operation.row_outputs)) > workspace.MAX_ROW_OUTPUTS:
+    if (outputs := len(maths.operation.row_outputs)) > workspace.MAX_ROW_OUTPUTS:
         raise ValueError(
-            f"the operation {steps.operation.name!r} has {outputs} row outputs or fields of its "
+            f"the operation {maths.operation.name!r} has {outputs} row outputs or fields of its "
             f"state, but the CPU path takes at most {workspace.MAX_ROW_OUTPUTS}"
         )
     kinds = []
-    for k, name in enumerate(steps.names):
-        role = int(_role(steps, k))
+    for k, name in enumerate(maths.names):
+        role = int(_role(maths, k))
         is_array = k < len(dtypes)
         dtype = ">" * swapped[k] + dtypes[k] if is_array else "float64"
-        view_dtype = steps.dtype_of(name)
+        view_dtype = maths.dtype_of(name)
         is_input = role in (workspace.ROW_INPUT, workspace.ELEMENT_INPUT)
         converter = Converter(dtype, view_dtype) if is_input else Converter(view_dtype, dtype)
         # A loop that reads and writes the same memory would fall back to one element at a time.
@@ -128,16 +130,16 @@ def _operand_kinds(
     return tuple(kinds)
 
 
-def _role(steps: Steps, k: int) -> SupportsInt:
-    operation = steps.operation
-    name = steps.names[k]
+def _role(maths: TileMaths, k: int) -> SupportsInt:
+    operation = maths.operation
+    name = maths.names[k]
     if name in operation.row_outputs:
         return workspace.ELEMENT_OUTPUT if operation.picks else workspace.ROW_OUTPUT
     if name == "out":
         return workspace.ELEMENT_OUTPUT
-    if name in steps.prepared:
+    if name in maths.prepared:
         return workspace.PREPARED
-    per_element = k < len(operation.inputs) or option(name).per_element
+    per_element = k < len(operation.inputs) or is_per_element(name)
     return workspace.ELEMENT_INPUT if per_element else workspace.ROW_INPUT
 
 
@@ -146,11 +148,11 @@ def _loop_table(nest: LoopNest, no_strides: tuple[int, ...]) -> list[int]:
     for n, (dimension, count) in enumerate(zip(nest.dimensions, nest.counts, strict=True)):
         table += Loop(
             iterations=count,
-            step=nest.step if n == nest.blocked else 1,
+            block_length=nest.block_length if n == nest.blocked else 1,
             size=dimension.size,
             is_blocked=n == nest.blocked,
             is_last=n == len(nest.dimensions) - 1,
-            valid_length_step=dimension.valid_length_step,
+            valid_length_growth=dimension.valid_length_growth,
         )
         table += dimension.strides + no_strides
     return table

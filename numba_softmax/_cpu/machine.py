@@ -9,7 +9,7 @@ ENTRY_POINT = "numba_softmax_unit"  # The one symbol in a unit's object file.
 
 @cache
 def processor() -> tuple[str, str]:
-    """Return its name and its features."""
+    """Return the host processor's name and features, as LLVM spells them."""
     features = llvm.get_host_cpu_features()
     # For Intel's AVX-512, LLVM would use only half of each vector, which takes a third longer.
     full_vectors = ",-prefer-256-bit" if features.get("avx512f") else ""

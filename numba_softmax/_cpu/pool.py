@@ -1,9 +1,9 @@
 """Threads that share a call's tasks, and never need the GIL.
 
 Waking a Python thread takes longer than the softmax of a megabyte, and threads wake one at a time.
-So these are the system's own, and run only compiled code. Numba's thread pools will not do: one
-aborts when two threads call it, one when the process forks, and the third has to be installed
-separately.
+So the pool's threads are the system's own, and run only compiled code. Numba's thread pools will
+not do: one aborts when two threads call it, one when the process forks, and the third has to be
+installed separately.
 
 The caller is thread 0. It gives each thread a queue of neighbouring batches of tasks, so a thread
 meets the same memory in call after call, and it wakes the first few threads, which wake the rest.
@@ -47,23 +47,23 @@ _pack_job = struct.Struct(f"{len(Job._fields)}q").pack
 _starting = forks.lock()
 
 
-class Pool:
+class ThreadPool:
     def __init__(self, size: int) -> None:
         self.lead = function_of(POOL_LEADER)
         self.workspaces = AlignedMemory(0)
         self.started = 1  # Threads, with the caller.
 
-        # This is never freed, since the threads outlast the interpreter.
+        # The pool's memory is never freed, since the threads outlast the interpreter.
         memory = _allocate_zeros(FIRST_WORKER + (size + 1) * SPACING, 1)
         self.address = round_up(memory, SPACING)
         functions = _acquire_lock, _release_lock, _yield_core
         _write(self.address, PoolHeader(*(ctypes.cast(f, c_void_p).value or 0 for f in functions)))
         for thread in range(size):
             lock = _new_lock()
-            _acquire_lock(lock, 1)  # So that the next to ask for it sleeps.
+            _acquire_lock(lock, 1)  # Held from the start, so that a thread can sleep on the lock.
             _write(self._worker_address(thread), Worker(self.address, thread, lock))
 
-    def run(
+    def run_job(
         self,
         unit: int,
         workspace: int,
@@ -79,7 +79,8 @@ class Pool:
         threads = min(threads, len(tasks))
         if self.started < threads:
             self._start(threads)
-        workspaces = self.workspaces  # The local name keeps them alive if a rival grows them.
+        # The local name keeps this memory alive if another caller replaces `self.workspaces`.
+        workspaces = self.workspaces
         if workspaces.size < (size := (threads - 1) * workspace_bytes + description_bytes):
             workspaces = AlignedMemory(size)
             if workspace_bytes <= table.CPU_KEPT_WORKSPACE_BYTES:
@@ -99,7 +100,10 @@ class Pool:
 
     @uninterrupted()
     def _start(self, threads: int) -> None:
-        """A thread that the system refuses just leaves its queue to the rest."""
+        """Grow the pool to `threads` threads.
+
+        If the system refuses to start a thread, the others empty its queue.
+        """
         serve = address_of(POOL_WORKER)
         with _starting:
             first = self.started
@@ -115,4 +119,6 @@ def _write(address: int, record: tuple[int, ...]) -> None:
     (ctypes.c_int64 * len(record)).from_address(address)[:] = list(record)
 
 
-pool_of_size = forks.cache(Pool)  # A forked child has none of the threads, so it makes its own.
+pool_of_size = forks.cache(
+    ThreadPool
+)  # A forked child has none of the threads, so it makes its own.

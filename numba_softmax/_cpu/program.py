@@ -41,7 +41,7 @@ class Program:
         self.tasks = self.panels * tiling.parts
         self.stores = not operation.per_row
         state_bytes = operation.sizes.state * SIZES[layout.acc_dtype]  # 0 if the state is given.
-        self.part_state_bytes = state_bytes * tiling.panels.step if tiling.parts > 1 else 0
+        self.part_state_bytes = state_bytes * tiling.panels.block_length if tiling.parts > 1 else 0
 
         self.constants, workspace_bytes = describe(layout, tiling, swapped, in_place=in_place)
         self.classes = layout.length  # The last scalar, for the operations that have it.
@@ -49,11 +49,11 @@ class Program:
         self.format = f"2q{len(self.constants)}s{len(layout.dtypes)}q{scalars}d"
         self.runner = TaskRunner(DRIVER_LOOP, workspace_bytes, tiling.sharing)
 
-    def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[float]) -> None:
+    def compute(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[float]) -> None:
         """Compute the outputs among `arrays`, which are the layout's operands, from the others."""
         # The driver loop finds each array's data through its `id`.
         given = (self.constants, *map(id, arrays), *scalars, self.classes)
-        run_tasks = self.runner.run
+        run_tasks = self.runner.run_tasks
         if not self.part_state_bytes:
             run_tasks(struct.pack(self.format, workspace.FULL, 0, *given), self.tasks)
             return

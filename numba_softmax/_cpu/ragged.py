@@ -1,4 +1,4 @@
-"""Cutting a call on ragged groups into tasks. `RaggedHeader` says what a task is."""
+"""Cutting a call on segments into tasks. `RaggedHeader` says what a task is."""
 
 import math
 import struct
@@ -19,7 +19,7 @@ from .workspace import Ragged, RaggedHeader, Vectors
 
 
 class RaggedProgram:
-    """As `Program`."""
+    """A call on segments, with all but its arrays and scalars worked out."""
 
     def __init__(self, layout: Layout, swapped: tuple[bool, ...], max_threads: int) -> None:
         operation = layout.operation
@@ -57,17 +57,17 @@ class RaggedProgram:
         workspace_bytes = round_up(self.header.fields + unit.field_bytes, SPACING)
         self.runner = TaskRunner(unit, workspace_bytes, sharing)
 
-    def run(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[float]) -> None:
+    def compute(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[float]) -> None:
         addresses = [array.ctypes.data for array in arrays]
         description = struct.pack(self.format, *self.header, *addresses, *scalars, *self.dimensions)
-        self.runner.run(description, self.tasks)
+        self.runner.run_tasks(description, self.tasks)
 
 
 def _vectors_for(layout: Layout) -> Vectors:
-    """Vectors lie whichever way the elements are contiguous.
+    """Return the direction in which the elements are contiguous, and so can be vectorised.
 
-    To go across, the rows must also have the same options. So a temperature for each of them, like
-    an array with gaps, leaves the loops to take one element at a time.
+    For vectors across the rows, all rows must also have the same options. So a temperature for each
+    row, like an array with gaps, leaves the loops to take one element at a time.
     """
     operation = layout.operation
     operands = {k for k, name in enumerate(operation.operands) if name != "offsets"}

@@ -17,7 +17,7 @@ _NO_MEMORY = AlignedMemory(0)
 
 
 class _OwnWorkspace(threading.local):
-    """Each caller keeps its own from call to call, unless it is large."""
+    """The workspace that each calling thread keeps from call to call, unless it is large."""
 
     memory = _NO_MEMORY
 
@@ -34,11 +34,12 @@ class TaskRunner:
         self.workspace_bytes = workspace_bytes
         self.sharing = sharing
 
-    def run(self, description: bytes, tasks: int) -> None:
+    def run_tasks(self, description: bytes, tasks: int) -> None:
         """Do the tasks from 0 to `tasks`. Each thread's workspace starts with `description`."""
         pool_size, threads, batch, job_tasks = self.sharing
         size = self.workspace_bytes
-        # It is taken away while in use, since a signal handler or a finalizer may call us too.
+        # Take the workspace out of `_own` while it is in use, since a signal handler or a finalizer
+        # may call this package on the same thread.
         kept = _own.memory
         _own.memory = _NO_MEMORY
         memory = kept if kept.size >= size else AlignedMemory(size)
@@ -50,5 +51,5 @@ class TaskRunner:
             else:
                 job = range(first, end, batch)
                 pool = pool_of_size(pool_size)
-                pool.run(self.address, memory.address, len(description), size, threads, job)
+                pool.run_job(self.address, memory.address, len(description), size, threads, job)
         _own.memory = memory if size <= table.CPU_KEPT_WORKSPACE_BYTES else kept

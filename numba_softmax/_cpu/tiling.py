@@ -9,14 +9,14 @@ from .._support.integers import ceil_div
 
 
 class LoopNest(NamedTuple):
-    """Dimensions, of which one is taken `step` indices at a time and the others one at a time."""
+    """Nested loops. One dimension advances `block_length` indices at a time, the others one."""
 
     dimensions: tuple[Dimension, ...]
-    blocked: int  # Which one.
+    blocked: int  # The index of the dimension that advances in blocks.
     blocked_dimension: Dimension
-    step: int
-    counts: list[int]  # Each dimension's iterations,
-    iterations: int  # and their product.
+    block_length: int
+    counts: list[int]  # Each dimension's iterations.
+    iterations: int  # The product of `counts`.
 
 
 class Sharing(NamedTuple):
@@ -24,8 +24,8 @@ class Sharing(NamedTuple):
 
     pool_size: int
     threads: int
-    batch: int  # Tasks that a thread claims at a time,
-    job_tasks: int  # and that the threads do before Python has a turn.
+    batch: int  # Tasks that a thread claims at a time.
+    job_tasks: int  # Tasks that the threads do before Python has a turn.
 
 
 class CpuTiling(NamedTuple):
@@ -59,11 +59,11 @@ def cpu_tiling(layout: Layout, max_threads: int) -> CpuTiling:
     task_elements = min(max(even_share, table.CPU_BATCH), table.CPU_MAX_TASK)
 
     # Columns side by side share pages, and it is slow for two threads to touch a new page at once.
-    tile_elements = tile.length * (rows if tile.is_columns else panels.step)
+    tile_elements = tile.length * (rows if tile.is_columns else panels.block_length)
     max_parts = max(table.CPU_MAX_PARTS // panels.iterations, 1)
     part_tiles = max(task_elements // tile_elements, ceil_div(tiles.iterations, max_parts))
     part_tiles = min(1 << (part_tiles - 1).bit_length(), tiles.iterations)
-    part_elements = part_tiles * tile.length * panels.step
+    part_elements = part_tiles * tile.length * panels.block_length
     return CpuTiling(
         tile.along,
         panels,
@@ -85,7 +85,7 @@ def sharing_of(task_elements: int, threads: int, max_threads: int) -> Sharing:
 
 
 def _tile_shape(layout: Layout, across: Dimension, along_row: Dimension) -> _TileShape:
-    """Vectors lie along the rows, unless those are columns, or too short to fill many."""
+    """Return a tile's shape. Vectors lie along the rows, unless the rows are columns or short."""
     operation = layout.operation
     vector = table.CPU_VECTOR_SIZE
     length = max(along_row.size, 1)
@@ -102,7 +102,7 @@ def _tile_shape(layout: Layout, across: Dimension, along_row: Dimension) -> _Til
         tile_length = min(length, table.CPU_COLUMN_RUN)
         tile_rows = table.CPU_MAX_COLUMNS
     elif layout.is_columns and not ignores_layout:
-        # There are too few to fill a vector, but they share cache lines.
+        # There are too few columns to fill a vector, but they share cache lines.
         tile_length = min(length, table.CPU_TILE_ELEMENTS // min(across.size, vector))
         tile_rows = vector
     else:
@@ -113,12 +113,14 @@ def _tile_shape(layout: Layout, across: Dimension, along_row: Dimension) -> _Til
 
 
 def _dimension_to_block(dimensions: tuple[Dimension, ...]) -> int:
-    """Return the innermost that fills a vector, or else the longest."""
+    """Return the index of the innermost dimension that fills a vector, or else of the longest."""
     sizes = [min(dimension.size, table.CPU_VECTOR_SIZE) for dimension in dimensions]
     return sizes.index(max(sizes))
 
 
-def _loop_nest(dimensions: tuple[Dimension, ...], blocked: int, step: int) -> LoopNest:
+def _loop_nest(dimensions: tuple[Dimension, ...], blocked: int, block_length: int) -> LoopNest:
     counts = [dimension.size for dimension in dimensions]
-    counts[blocked] = max(ceil_div(counts[blocked], step), 1)
-    return LoopNest(dimensions, blocked, dimensions[blocked], step, counts, math.prod(counts))
+    counts[blocked] = max(ceil_div(counts[blocked], block_length), 1)
+    return LoopNest(
+        dimensions, blocked, dimensions[blocked], block_length, counts, math.prod(counts)
+    )

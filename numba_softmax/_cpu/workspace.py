@@ -6,18 +6,19 @@ is compiled only for what it depends on:
 
 - the *driver loop* finds each panel's tiles in the operands, and is the same for every call;
 - a *converter* copies a tile between an operand and a buffer, and depends on their two types;
-- the *steps* do an operation's maths. They see each operand through a *view* that is contiguous and
-  of the accumulator type: the buffer, or the operand itself if it is like that already;
-- a *ragged* unit takes the place of all three in a call on ragged groups, which has no tiles;
+- the *tile maths* applies an operation to a tile, one *phase* at a time. It sees each operand
+  through a *view* that is contiguous and of the accumulator type: the buffer, or the operand itself
+  if that needs no conversion;
+- a *ragged* unit takes the place of all three in a call on segments, which has no tiles;
 - the pool's *leader* and *worker* share a call's tasks among threads.
 
 A *task* is a panel, or a part of one. A *batch* is the tasks that a thread claims at once, and a
-*job* is all those that one call from Python does.
+*job* is all the tasks that one call from Python does.
 
 A workspace starts with the call's *description*: a `Header`, an `Operand` for each, two tables of
-`Loop`, and the arrays and scalars that were given. After that come a buffer for each operand, and
-the *field arrays*. Those hold the tuples that each row has, such as its state, with one array for
-each field, so that loops over the rows vectorise.
+`Loop`, and the arrays and scalars that were given. A buffer for each operand follows, and then
+the *field arrays*. The field arrays hold the tuples that each row has, such as its state, with one
+array for each field, so that loops over the rows vectorise.
 """
 
 from itertools import accumulate
@@ -26,22 +27,22 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .._operations.fused import FusedOperation
+from .._options.table import is_in_float64
 from .._plan.table import CPU_MAX_COLUMNS
-from .._problem.options import option
 from .._support.dtypes import SIZES
 
-MAX_ROW_OUTPUTS = 20  # Each nests one more function, and the compiler recurses through them.
+MAX_ROW_OUTPUTS = 20  # Each output nests one more function, and the compiler recurses through them.
 
 CACHE_LINE = 64
-# Elements in a field array. It is padded, or all of them would share the same cache sets.
+# Elements in a field array. Without the padding, all field arrays would share the same cache sets.
 FIELD_LENGTH = CPU_MAX_COLUMNS + CACHE_LINE // 4
 
-# These constants are NumPy's integers, because Numba compiles a function again for each of
-# Python's that is passed to it.
+# The roles and phases are NumPy integers, because Numba compiles a function again for each Python
+# integer constant that is passed to it.
 
 # An operand's role: read or written, with a value for each row or for each element, or neither.
 ROW_INPUT, ROW_OUTPUT, ELEMENT_INPUT, ELEMENT_OUTPUT, PREPARED = np.arange(5)
-PREPARE, REDUCE, COMBINE, FINALIZE, STORE = np.arange(5)  # The steps.
+PREPARE, REDUCE, COMBINE, FINALIZE, STORE = np.arange(5)  # The phases of the tile maths.
 # What the driver loop does. A panel that threads share in parts takes the last three in turn.
 FULL, PARTIAL, MERGE, APPLY = range(4)
 
@@ -50,67 +51,68 @@ class Header(NamedTuple):
     """Every field of a record is an int64. Offsets count bytes from the workspace's start."""
 
     mode: int
-    part_states: int  # Their address.
-    operands: int
+    part_states: int  # The address of the parts' states, where threads share a panel.
+    operands: int  # The number of `Operand` records.
     given: int  # The offset of the call's arrays and scalars, 8 bytes for each.
-    panel_loop: int  # The offsets of two tables of `Loop`,
-    tile_loop: int
-    fields: int  # and of the field arrays.
-    steps: int  # The address of that unit,
-    copy: int  # and of the converter from the accumulator type to itself.
+    panel_loop: int  # The offset of the table of `Loop` that finds a panel.
+    tile_loop: int  # The offset of the table of `Loop` that finds a tile in a panel.
+    fields: int  # The offset of the field arrays.
+    tile_maths: int  # The address of the `TileMaths` unit.
+    copy: int  # The address of the converter from the accumulator type to itself.
     acc_itemsize: int
     state_size: int
     stack: int  # The first field array of a stack of states.
     along: int  # Whether the inner loop runs along a row, and not across the rows.
-    reduces: int  # Not if the state is given.
+    reduces: int  # Whether rows are reduced. They are not if the state is given.
     selects: int
     stores: int  # Whether there is a result for each element, or for each that is picked.
-    k: int  # That operand's number if the operation picks elements, or else 0.
-    targets: int  # That operand's number,
-    ignore_index: int  # and this one's if ignored rows need not be read, or else 0.
-    reads_target: int  # Whether the steps need the element at each row's target.
+    k: int  # The number of the operand `k` if the operation picks elements, or else 0.
+    targets: int  # The number of the operand `targets`, or 0 if there is none.
+    # The number of the operand `ignore_index` if ignored rows need not be read, or else 0.
+    ignore_index: int
+    reads_target: int  # Whether the tile maths needs the element at each row's target.
     length: int
     panels: int
     max_rows: int  # In a panel.
     tiles: int  # For each panel.
     parts: int  # Tasks that share a panel.
     part_tiles: int
-    first_valid_length: int  # In a causal call: that of the first row,
-    valid_length_step: int  # and how it grows from row to row of a panel.
+    first_valid_length: int  # The first row's valid length, in a causal call.
+    valid_length_growth: int  # How much the valid length grows from row to row of a panel.
     # These change as the driver loop goes.
     rows: int = 0  # In the current panel.
-    valid_length: int = 0  # Of its first row.
-    is_ignored: int = 0  # Whether all its rows are. Then no element of it is read.
+    valid_length: int = 0  # Of the current panel's first row.
+    is_ignored: int = 0  # Whether all the panel's rows are ignored, so that no element is read.
     elements: int = 0  # Of each row, in the current tile.
-    begin: int = 0  # The first one's index in its row.
+    begin: int = 0  # The index in its row of the tile's first element.
     level: int = 0  # The top of the stack.
 
 
 class Operand(NamedTuple):
     role: int
     is_array: int
-    converter: int  # That unit's address.
-    itemsize: int  # In its view.
-    is_direct: int  # Whether it is its own view, and needs no buffer.
+    converter: int  # The address of the operand's `Converter` unit.
+    itemsize: int  # Of an element in the operand's view.
+    is_direct: int  # Whether the operand is its own view, and needs no buffer.
     row_stride: int  # In bytes.
     element_stride: int
-    buffer: int  # Its offset.
+    buffer: int  # The offset of the operand's buffer.
     # These change as the driver loop goes.
     panel_address: int = 0
     tile_address: int = 0
     view_address: int = 0
-    view_pitch: int = 0  # Its stride in the outer loop.
+    view_pitch: int = 0  # The view's stride in the outer loop.
 
 
 class Loop(NamedTuple):
     """One dimension of a loop nest, innermost first. A stride for each operand follows it."""
 
     iterations: int
-    step: int  # Indices in each of those.
+    block_length: int  # Indices in each iteration.
     size: int
     is_blocked: int  # Whether this is the one dimension that lies within a tile.
     is_last: int
-    valid_length_step: int
+    valid_length_growth: int
 
 
 HEADER_BYTES = 8 * len(Header._fields)
@@ -156,8 +158,8 @@ class Fields(NamedTuple):
     stack: int
 
 
-class Steps(NamedTuple):
-    """`steps(workspace, which)`"""
+class TileMaths(NamedTuple):
+    """`tile_maths(workspace, phase)`"""
 
     operation: FusedOperation
     acc_dtype: str
@@ -191,7 +193,7 @@ class Steps(NamedTuple):
         """Return the type in an operand's view."""
         if self.operation.holds_indices(name):
             return "int64"
-        return "float64" if name == "classes" or option(name).in_float64 else self.acc_dtype
+        return "float64" if name == "classes" or is_in_float64(name) else self.acc_dtype
 
 
 # Which way a ragged call's elements are contiguous: along a row, or across the rows.
@@ -199,12 +201,12 @@ Vectors = Literal["along", "across", "neither"]
 
 
 class RaggedFields(NamedTuple):
-    """As `Fields`."""
+    """The first field array of each of a row's tuples, in a call on segments."""
 
     max: int
     sums: int
-    state: int  # Of the segment so far,
-    run_state: int  # and of the current run.
+    state: int  # The state of the segment so far.
+    run_state: int  # The state of the current run of pieces.
     stats: int
     end: int
 
@@ -212,18 +214,19 @@ class RaggedFields(NamedTuple):
 class RaggedHeader(NamedTuple):
     """The start of a ragged call's description.
 
-    After it come each operand's address, the scalars, and the dimensions: first the ragged one, and
-    then the kept ones. Each of those is its size, and then its stride in each operand.
+    After the header come each operand's address, the scalars, and the dimensions: first the ragged
+    one, and then the kept ones. A dimension is its size, followed by its stride in each operand.
 
-    A row's *work* is its elements, plus its segments if each has one result. That is cut into equal
-    *stretches*. A task takes the segments that start in one stretch, in a run of neighbouring rows.
+    A row's *work* is its elements, plus its segments if each has one result. The work is cut into
+    equal *stretches*. A task takes the segments that start in one stretch, in a run of neighbouring
+    rows.
     """
 
     segments: int
     stretch_work: int
     stretches: int
-    task_rows: int  # Along the innermost kept dimension,
-    row_runs: int  # which they cut into this many runs.
+    task_rows: int  # A task's neighbouring rows, along the innermost kept dimension.
+    row_runs: int  # The runs of `task_rows` rows in the innermost kept dimension.
     kept_dimensions: int
     fields: int  # The offset of the field arrays, which only vectors across the rows need.
 
@@ -252,4 +255,4 @@ class Ragged(NamedTuple):
         return f"{self.operation} of {self.dtypes[0]}"
 
 
-Unit = Routine | Converter | Steps | Ragged
+Unit = Routine | Converter | TileMaths | Ragged

@@ -22,8 +22,7 @@ class FusedOperation:
     mode: Mode = "full"
 
     def __str__(self) -> str:
-        fusion = self.fusion
-        options = ", ".join((*fusion.scalars, *fusion.arrays, *fusion.flags))
+        options = ", ".join(self.fusion.names)
         return f"{self.name} with {options}" if options else self.name
 
     @cache  # noqa: B019  Kernels share the compiled functions, for as long as the process lasts.
@@ -71,6 +70,12 @@ class FusedOperation:
         return self.row_op(_DRY_RUN_MATH).output is None
 
     @property
+    def output_fields(self) -> tuple[str, ...]:
+        """Those of `entry` that an element's result is computed from."""
+        output = self.row_op(_DRY_RUN_MATH).output
+        return output.fields if output else ()
+
+    @property
     def row_outputs(self) -> tuple[str, ...]:
         """All the outputs with one value for each row."""
         return ("out",) * self.per_row + self.extra_outputs
@@ -92,7 +97,7 @@ class FusedOperation:
     @property
     def picks(self) -> bool:
         """Whether each row output has `k` values for a row."""
-        return self.fusion.has("picked_indices")
+        return "picked_indices" in self.fusion.row_outputs
 
     def holds_indices(self, output: str) -> bool:
         """Whether an output is of int64, and not of floats."""

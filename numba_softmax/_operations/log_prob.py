@@ -16,7 +16,7 @@ from .entropy import EntropyStats, entropy
 from .fusion import Fusion
 from .interface import Element, ElementFunction, Math, OptionValues, Real, RowOp, State
 from .logarithms import MaxAndOthers, max_and_others
-from .logits import logit_slope, prepare_any_logit, prepare_logit, temperature_divider
+from .logits import gradient_puller, prepare_any_logit, prepare_logit, temperature_divider
 from .reductions import no_reduction
 from .targets import counted_stat, target_checker
 
@@ -32,7 +32,7 @@ def log_prob(math: Math, fusion: Fusion) -> RowOp:
     if_counted = target_checker(math)
     with_entropy = entropy(math, fusion)
     of_entropy = with_entropy.row_outputs["out"]
-    rows = with_entropy if fusion.has("entropy") else _without_entropy(math, fusion)
+    rows = with_entropy if "entropy" in fusion.row_outputs else _without_entropy(math, fusion)
     hides = fusion.hides
     zero = math.real(0)
     one = math.real(1)
@@ -95,7 +95,7 @@ def log_prob_backward(math: Math, fusion: Fusion) -> RowOp:
     divide_by_temperature = temperature_divider(math, fusion)
     prepare = prepare_any_logit(math, fusion)
     to_logit = prepare.function
-    slope = logit_slope(math, fusion)
+    pull = gradient_puller(math, fusion)
     has_targets = fusion.has("targets")
     has_log_prob = fusion.has("upstream")
     has_entropy = fusion.has("entropy_upstream")
@@ -125,7 +125,7 @@ def log_prob_backward(math: Math, fusion: Fusion) -> RowOp:
         is_dropped |= (stats.of_log_prob == zero) & (stats.of_entropy == zero)
         if has_targets:
             is_dropped |= row.targets == row.ignore_index
-        return zero if is_dropped else gradient * slope(element[0], row)
+        return zero if is_dropped else pull(gradient, element[0], row)
 
     fields = prepare.fields + ("is_target",) * has_log_prob
     return RowOp(no_reduction(math), math.jit(finalize), ElementFunction(math.jit(output), fields))

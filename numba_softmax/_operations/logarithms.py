@@ -173,7 +173,7 @@ def _weighted_logsumexp(math: Math, fusion: Fusion) -> RowOp:
     divide_by_temperature = temperature_divider(math, fusion)
     sink_minus_max = sink_offset(math, fusion)
     has_sinks = fusion.has("sinks")
-    returns_sign = fusion.has("sign")
+    returns_sign = "sign" in fusion.row_outputs
     zero = math.real(0)
     one = math.real(1)
     neg_inf = math.real(-np.inf)

@@ -8,15 +8,13 @@ from functools import cache
 
 import numpy as np
 
+from .._options.table import is_per_element
 from .fusion import Fusion
 from .interface import Element, ElementFunction, Function, Math, OptionValues, Real
 
 # A mask may be written as the lowest finite logit, and two gaps that large overflow a sum whose
 # mean is finite. So sums of gaps are held times this.
 GAP_SCALE = 2.0**-32
-# The options that `prepare` reads.
-_PREPARE_ROW_FIELDS = ("scale", "softcap", "threshold")
-_PREPARE_ENTRY_FIELDS = ("bias", "where", "mask", "y_mask", "b")
 
 
 @cache  # Operations then share the compiled function.
@@ -79,8 +77,7 @@ def prepare_logit(math: Math, fusion: Fusion) -> ElementFunction | None:
 
     A hidden element's logit is -inf. If the input is the logits already, there is no `prepare`.
     """
-    given = fusion._replace(row_outputs=())  # A selection has a threshold among those.
-    if fusion.causal or given.among(*_PREPARE_ROW_FIELDS, *_PREPARE_ENTRY_FIELDS):
+    if fusion.acting_as("linear", "nonlinear", "logit"):
         return _prepare(math, fusion, with_class_weight=False)
     return None
 
@@ -106,7 +103,7 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
     has_mask = fusion.has("mask")
     has_y_mask = fusion.has("y_mask")
     has_b = fusion.has("b")
-    has_threshold = "threshold" in fusion.arrays
+    has_threshold = fusion.has("threshold")
     has_weight = with_class_weight and fusion.has("weight")
     is_causal = fusion.causal
     zero = math.real(0)
@@ -142,7 +139,7 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
             return (logit if logit >= row.threshold else row.threshold - row.threshold + neg_inf,)
         return (logit,)
 
-    fields = fusion.among(*_PREPARE_ENTRY_FIELDS)
+    fields = tuple(filter(is_per_element, fusion.acting_as("linear", "nonlinear", "logit")))
     fields += ("is_valid",) * is_causal + ("weight",) * has_weight
     return ElementFunction(math.jit(prepare), fields)
 
@@ -182,35 +179,34 @@ def _weight_moderator(math: Math, fusion: Fusion) -> Function:
 def chain_rule(math: Math, fusion: Fusion) -> ElementFunction:
     """Return `to_input_gradient(gradient in a logit, entry, row)`.
 
-    The slope of a soft cap depends on the input of the forward pass, which is `entry.logits`.
+    The slope of a nonlinear option depends on the input of the forward pass, `entry.logits`.
     """
+    pull = gradient_puller(math, fusion)
+    needs_input = bool(fusion.acting_as("nonlinear"))
+    zero = math.real(0)
+
+    def to_input_gradient(gradient: Real, entry: OptionValues, row: OptionValues) -> Real:
+        return pull(gradient, entry.logits if needs_input else zero, row)
+
+    return ElementFunction(math.jit(to_input_gradient), ("logits",) * needs_input)
+
+
+def gradient_puller(math: Math, fusion: Fusion) -> Function:
+    """Return `pull(gradient in a logit, x, row)`, which gives the gradient in the input `x`."""
     divide_by_temperature = temperature_divider(math, fusion)
     softcap_slope = _softcap_slope(math, fusion)
     has_scale = fusion.has("scale")
     has_softcap = fusion.has("softcap")
 
-    def to_input_gradient(gradient: Real, entry: OptionValues, row: OptionValues) -> Real:
+    def pull(gradient: Real, x: Real, row: OptionValues) -> Real:
         gradient = divide_by_temperature(gradient, row)
         if has_scale:
             gradient *= row.scale
         if has_softcap:
-            gradient *= softcap_slope(entry.logits, row)
+            gradient *= softcap_slope(x, row)
         return gradient
 
-    return ElementFunction(math.jit(to_input_gradient), ("logits",) * has_softcap)
-
-
-def logit_slope(math: Math, fusion: Fusion) -> Function:
-    """Return `slope(x, row)`, the derivative of the tempered logit, for a call with no `scale`."""
-    divide_by_temperature = temperature_divider(math, fusion)
-    softcap_slope = _softcap_slope(math, fusion)
-    has_softcap = fusion.has("softcap")
-    one = math.real(1)
-
-    def slope(x: Real, row: OptionValues) -> Real:
-        return divide_by_temperature(softcap_slope(x, row) if has_softcap else one, row)
-
-    return math.jit(slope)
+    return math.jit(pull)
 
 
 def _softcap_slope(math: Math, fusion: Fusion) -> Function:

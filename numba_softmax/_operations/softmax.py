@@ -137,9 +137,7 @@ def logsumexp_backward(math: Math, fusion: Fusion) -> RowOp:
 
 def logsumexp_bias_gradient(math: Math, fusion: Fusion) -> RowOp:
     """The bias is added after the scale and the cap, so its gradient does not pass through them."""
-    temperature = fusion.among("temperature")
-    is_array = "temperature" in fusion.arrays
-    chain = chain_rule(math, Fusion(arrays=temperature) if is_array else Fusion(temperature))
+    chain = chain_rule(math, fusion.without(*fusion.acting_as("linear", "nonlinear")))
     return _upstream_times_softmax(math, fusion, chain)
 
 

@@ -8,7 +8,8 @@ from .ragged import ragged_plan
 
 __all__ = ["Choice", "Gpu", "Plan", "choice_for", "plan_for"]
 
-Choice = str | Tiling | None  # What a caller has settled: a kernel's name, all of it, or nothing.
+# What a caller has fixed in advance: a kernel's name, a whole tiling, or nothing.
+Choice = str | Tiling | None
 
 
 def plan_for(layout: Layout, gpu: Gpu, choice: Choice = None) -> Plan:

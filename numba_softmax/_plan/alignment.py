@@ -33,12 +33,12 @@ def align_by_address(
 ) -> Alignment:
     itemsizes = [SIZES[name] for name in layout.dtypes]
     leading = layout.operation.leading_operand
-    # Vectors lie along the first of these dimensions.
+    # Vectors lie along `inner`.
     inner, *outer = layout.kept + layout.reduced if as_columns else layout.reduced + layout.kept
     is_contiguous = inner.strides[leading] == itemsizes[leading]
     widest = min(VECTOR_BYTES // max(layout.itemsizes), max_vector_size) if is_contiguous else 1
     if not as_columns and scattered_option(layout) is not None:
-        widest = 1  # Then a warp's loads of it touch the fewest cache lines.
+        widest = 1  # Without vectors, a warp's loads of that option touch the fewest cache lines.
     # A row along one dimension may start anywhere: its head and tail are accessed by elements.
     may_start_anywhere = (
         not as_columns
@@ -85,8 +85,8 @@ def scattered_option(layout: Layout) -> int | None:
 def align_by_index(layout: Layout) -> Alignment:
     """Return vectors that start at index 0 and divide the row, whatever its address.
 
-    They are as wide for halves as for float32, so that operations which store float32 and those
-    which store nothing add up a row alike. An operand that is not aligned goes by elements.
+    A vector has as many halves as it would have float32 elements, so a row is added up in the same
+    order whether the operation stores float32 or nothing. An unaligned operand goes by elements.
     """
     vector_size = math.gcd(layout.length, VECTOR_BYTES // SIZES[layout.acc_dtype])
 
@@ -108,7 +108,7 @@ def align_by_index(layout: Layout) -> Alignment:
 def interleaved_rows(layout: Layout) -> int:
     """Return the fewest rows that together are contiguous, or 0 if an operand is not contiguous.
 
-    That is 1 for plain rows, and `inner` for the middle axis of `(outer, length, inner)`.
+    The count is 1 for plain rows, and `inner` for the middle axis of `(outer, length, inner)`.
     """
     inner = layout.kept[:1] if layout.is_columns else ()
     elements = 1
@@ -123,7 +123,7 @@ def interleaved_rows(layout: Layout) -> int:
 def align_fold(layout: Layout, max_vector_size: int) -> Alignment:
     """Return the vectors for a block's columns, which in a dense slab may run on from row to row.
 
-    `has_head_and_tail` then says that they do.
+    In the result, `has_head_and_tail` says whether the vectors cross from one row to the next.
     """
     within_rows = align(layout, as_columns=True, max_vector_size=max_vector_size)
     leading = layout.operation.leading_operand
@@ -132,8 +132,8 @@ def align_fold(layout: Layout, max_vector_size: int) -> Alignment:
 
     def is_dense(operand: int) -> bool:
         itemsize = SIZES[layout.dtypes[operand]]
-        steps = across.strides[operand], along.strides[operand]
-        return layout.is_per_element(operand) and steps == (itemsize, across.size * itemsize)
+        strides = across.strides[operand], along.strides[operand]
+        return layout.is_per_element(operand) and strides == (itemsize, across.size * itemsize)
 
     def access(operand: int) -> Access:
         if not is_dense(operand):

@@ -1,4 +1,4 @@
-"""Every sensible way to tile a layout: what `bench.tune` times, and the rules were picked from."""
+"""Every sensible tiling of a layout. `bench.tune` times these, and the rules pick among them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -47,14 +47,14 @@ def alternatives(layout: Layout, gpu: Gpu) -> list[Plan]:
         tilings += (_in_folds if layout.is_columns else _in_blocks)(TilingCosts(layout, gpu))
     plans: dict[object, Plan] = {}
     for tiling in tilings:
-        with suppress(ValueError):  # It breaks one of the GPU's limits.
+        with suppress(ValueError):  # Skip a tiling that breaks one of the GPU's limits.
             plan = plan_of(layout, gpu, tiling)
             plans.setdefault((plan.launches, plan.params), plan)
     return list(plans.values())
 
 
 def _ways_to_cut(layout: Layout, gpu: Gpu) -> Iterator[TilingCosts]:
-    """Rows have one. Columns have one for each size of vector and number of threads across."""
+    """Yield costs: once for rows, and for columns once per vector size and threads across."""
     if not layout.is_columns:
         yield TilingCosts(layout, gpu)
         return
@@ -152,7 +152,7 @@ def _in_fold(gpu: Gpu, fold: Fold, parts: int, sync: Sync) -> Iterator[Tiling]:
 
 
 def _splits(costs: TilingCosts, groups: int) -> list[tuple[int, Sync]]:
-    """Return into how many parts a row may be cut, each with how those wait for each other."""
+    """Return the ways to split a row: a number of parts, and how their blocks synchronise."""
     in_grid = sorted(
         {int(costs.gpu.sm_count * each / groups) for each in GRID_BLOCKS_PER_SM} - {0, 1}
     )

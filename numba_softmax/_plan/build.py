@@ -54,10 +54,11 @@ class Tiling(NamedTuple):
     storage: Storage
     threads_per_row: int  # In one block.
     vectors: int  # In a fragment.
-    threads_across: int = 0  # On neighbouring columns; 0 puts the vectors along the rows.
+    threads_across: int = 0  # Threads on neighbouring columns; 0 puts the vectors along the rows.
     parts: int = 1
     sync: Sync = "cluster"
-    block_size: int = table.WARP_BLOCK_SIZE  # Where a group fits in a warp; 0 gives each a block.
+    # The block's size where a group fits in a warp; 0 gives each group a block of its own.
+    block_size: int = table.WARP_BLOCK_SIZE
     staging_bytes: int = 0  # Shared memory for a tile, or for as much of a row as stays there.
     max_vector_size: int = VECTOR_BYTES
     registers: int = table.DEFAULT_REGISTERS
@@ -101,7 +102,10 @@ def part_length_of(length: int, parts: int, vector_length: int) -> int:
 
 
 def vectors_in(part_length: int, vector_length: int, alignment: Alignment, *, in_warp: bool) -> int:
-    """Return the vectors that a group needs room for. A block starts at a cache line's start."""
+    """Return the vectors that a group needs room for.
+
+    A block counts vectors from the start of a cache line, so an unaligned row needs spare ones.
+    """
     skipped = VECTORS_PER_CACHE_LINE - 1 if alignment.has_head_and_tail and not in_warp else 0
     return max(part_length // vector_length, 1) + skipped
 
@@ -166,7 +170,7 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     params = config.example_params._replace(
         kept=FastDivShape.of(kept),
         reduced=FastDivShape.of(layout.reduced),
-        valid_length_steps=tuple(each.valid_length_step for each in kept if is_causal),
+        valid_length_growths=tuple(each.valid_length_growth for each in kept if is_causal),
         valid_length=layout.valid_length,
         rows=groups * rows_per_group,
         inner_rows=inner.size,
@@ -217,7 +221,10 @@ def can_stage(layout: Layout, accesses: tuple[Access, ...], vector_size: int) ->
 
 
 def _in_order_of_scattered_option(layout: Layout) -> Layout:
-    """Rows that share that option's cache lines get neighbouring numbers, and so run together."""
+    """Return the layout with its kept dimensions in the order of the scattered option's strides.
+
+    Rows that share the option's cache lines get neighbouring numbers, and so run together.
+    """
     operand = scattered_option(layout)
     if operand is None:
         return layout
@@ -226,9 +233,10 @@ def _in_order_of_scattered_option(layout: Layout) -> Layout:
 
 
 def _with_rank_of_attention(layout: Layout, gpu: Gpu) -> Layout:
-    """A causal call with a mask keeps a batch of 1 as a dimension, to share other batches' kernel.
+    """Return the layout with a batch dimension of 1 added, for a causal call with a mask.
 
-    Each dimension costs every thread a division, so a call with many rows drops that one as usual.
+    The extra dimension lets a batch of 1 share the kernel of larger batches. Each dimension costs
+    every thread a division, so a call with many rows gets no extra one.
     """
     fusion = layout.operation.fusion
     has_many_rows = layout.rows > table.SOME_ATTENTION_ROWS_PER_SM * gpu.sm_count

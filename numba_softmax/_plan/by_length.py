@@ -1,6 +1,6 @@
 """The tiling of a batch-invariant call.
 
-Only the row's length and the size of its elements decide it, and so the order of the row's sums.
+Only the row's length and the size of its elements decide the tiling, and with it the order of sums.
 Nothing here may look at the number of rows, or at whether anything is stored.
 """
 

@@ -14,17 +14,17 @@ from .costs import TilingCosts
 from .fold_rules import in_fold
 
 
-def for_columns(rows: TilingCosts) -> Tiling:
-    return _in_warp(rows) or in_fold(rows)
+def for_columns(costs: TilingCosts) -> Tiling:
+    return _in_warp(costs) or in_fold(costs)
 
 
-def _by_width(rows: TilingCosts, widths: table.Widths) -> list[TilingCosts]:
+def _by_width(costs: TilingCosts, widths: table.Widths) -> list[TilingCosts]:
     """Return the costs of the widest group that leaves few lanes idle, and of its halves."""
     narrowest, widest = widths
-    one_thread = replace(rows, threads_across=1, max_vector_size=table.MAX_COLUMN_VECTOR_SIZE)
-    vector_bytes = one_thread.vector_size * rows.itemsize
-    needed = ceil_div(rows.layout.kept[0].size, one_thread.vector_size)
-    untrimmed = table.READ_ONLY_UNTRIMMED_WIDTH if rows.per_row else table.UNTRIMMED_WIDTH
+    one_thread = replace(costs, threads_across=1, max_vector_size=table.MAX_COLUMN_VECTOR_SIZE)
+    vector_bytes = one_thread.vector_size * costs.itemsize
+    needed = ceil_div(costs.layout.kept[0].size, one_thread.vector_size)
+    untrimmed = table.READ_ONLY_UNTRIMMED_WIDTH if costs.per_row else table.UNTRIMMED_WIDTH
 
     def is_too_wide(across: int) -> bool:
         is_padded = round_up(needed, across) > table.MAX_COLUMN_PADDING * needed
@@ -38,21 +38,24 @@ def _by_width(rows: TilingCosts, widths: table.Widths) -> list[TilingCosts]:
     return [replace(one_thread, threads_across=across) for across in acrosses]
 
 
-def _in_warp(rows: TilingCosts) -> Tiling | None:
-    """Take the fewest lanes along a column that keep the fragment small, or else that hold it."""
+def _in_warp(costs: TilingCosts) -> Tiling | None:
+    """Return a tiling with whole columns in a warp's registers, or None if they are too long.
+
+    A column gets the fewest lanes that keep the fragment small, or else the fewest that hold it.
+    """
     choices = _by_width(
-        rows, table.WARP_WIDTHS if rows.per_row or rows.is_modest else table.LARGE_WARP_WIDTHS
+        costs, table.WARP_WIDTHS if costs.per_row or costs.is_modest else table.LARGE_WARP_WIDTHS
     )
     widest = choices[0]
     full = widest.fragment_vectors()
-    registers = table.SMALL_COLUMN_WARP_REGISTERS if rows.is_small else table.COLUMN_WARP_REGISTERS
-    small = min(registers // (widest.vector_size * rows.element_registers), full)
+    registers = table.SMALL_COLUMN_WARP_REGISTERS if costs.is_small else table.COLUMN_WARP_REGISTERS
+    small = min(registers // (widest.vector_size * costs.element_registers), full)
     is_scalar = widest.vector_size == 1
     block_size = table.SCALAR_COLUMN_WARP_BLOCK_SIZE if is_scalar else table.WARP_BLOCK_SIZE
-    for max_vectors in (full,) if rows.per_row else (small, full):
+    for max_vectors in (full,) if costs.per_row else (small, full):
         for lanes in (1, 2, 4, 8, 16, 32):
             across = min(WARP // lanes, widest.threads_across)
-            enough = [n for n in table.COLUMN_WARP_VECTORS if n * lanes >= rows.layout.length]
+            enough = [n for n in table.COLUMN_WARP_VECTORS if n * lanes >= costs.layout.length]
             if enough and enough[0] <= max_vectors and across >= choices[-1].threads_across:
                 return replace(widest, threads_across=across).in_warps(lanes, enough[0], block_size)
     return None

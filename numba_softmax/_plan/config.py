@@ -18,8 +18,8 @@ from .._support.integers import round_up
 WARP = 32
 VECTORS_PER_CACHE_LINE = CACHE_LINE_BYTES // VECTOR_BYTES
 SHARED_HEADER = 128  # Bytes at the start of shared memory, for a cluster's mbarriers.
-# Reduction buffers that a plan sets aside after that: enough for any number of block reductions, or
-# for one cluster reduction, of the operation's state.
+# The reduction buffers that follow the header in shared memory. Two are enough for any number of
+# block reductions, or for one cluster reduction, of the operation's state.
 REDUCTION_BUFFERS = 2
 _STATE_DTYPES = ("float32", "float64", "int32", "uint32", "int64")
 
@@ -29,16 +29,17 @@ Capability = tuple[int, int]
 # selection keeps only "summaries" of a row.
 Storage = Literal["registers", "shared", "partly_shared", "streamed", "tile", "summaries"]
 Scope = Literal["warp", "block", "cluster", "grid"]  # The size of a group.
-WhichLaunch = Literal["only", "first", "merge", "second", "third"]  # Blocks meet between launches.
+# A launch's place in its plan. Blocks can pass states to each other from one launch to the next.
+WhichLaunch = Literal["only", "first", "merge", "second", "third"]
 # How a block's threads lie over columns: see `_cuda/kernels/strided.py`.
 FoldKind = Literal["flat", "strips"]
-END_ELEMENTS = 16  # The most at either end of a slab that are in no whole vector.
+END_ELEMENTS = 16  # The most elements at either end of a slab that are in no whole vector.
 # How a vector of an operand is accessed: whole, as two aligned vectors around it, or by elements.
 Access = Literal["vector", "shifted", "scalar"]
 
 
 class KernelConfig(NamedTuple):
-    """Every constant of one compiled kernel. It holds no array shape, so that many share it."""
+    """Every constant of one compiled kernel. No shape is among them, so many shapes share it."""
 
     operation: FusedOperation
     dtypes: tuple[str, ...]  # Of each operand.
@@ -81,12 +82,15 @@ class KernelConfig(NamedTuple):
 
     @property
     def reduces(self) -> bool:
-        """Whether this launch reads the row to reduce it. Otherwise it is given the states."""
+        """Whether this launch reduces the row, as opposed to being given the row's states."""
         return self.which_launch != "second" and self.operation.reduces
 
     @property
     def skips_ignored_rows(self) -> bool:
-        """A tile, or a vector across columns, is read for all its rows, whichever are ignored."""
+        """Whether the kernel skips the loads of a row whose target is ignored.
+
+        A tile, a fold or a vector across columns cannot skip them: each load serves several rows.
+        """
         shares_loads = self.storage == "tile" or self.columns_per_thread > 1 or bool(self.fold)
         return self.operation.skips_ignored_rows and not shares_loads
 
@@ -111,17 +115,17 @@ class KernelConfig(NamedTuple):
 
     @property
     def body(self) -> range:
-        """Where the vectors are in a fragment."""
+        """The indices in a fragment of the elements that are moved in whole vectors."""
         return range(self.body_size)
 
     @property
     def head_and_tail(self) -> range:
-        """Where the single elements are."""
+        """The indices in a fragment of the single elements from the row's head and tail."""
         return range(self.body_size, self.body_size + self.head_tail_size)
 
     @property
     def fragment_shape(self) -> tuple[int, int, int]:
-        """The numbers in an element, the columns, and the body followed by the head and tail."""
+        """A fragment's sizes: numbers in an element, columns, and elements along one row."""
         return self.operation.sizes.element, self.columns_per_thread, self.head_and_tail.stop
 
     @property
@@ -147,7 +151,7 @@ class KernelConfig(NamedTuple):
             addresses=zeros,
             kept=FastDivShape.of([Dimension(1, zeros)] * self.kept_rank),
             reduced=FastDivShape.of([Dimension(1, zeros)] * self.reduced_rank),
-            valid_length_steps=(0,) * self.kept_rank * self.operation.fusion.causal,
+            valid_length_growths=(0,) * self.kept_rank * self.operation.fusion.causal,
             fold=FoldParams._make(np.zeros(len(FoldParams._fields), np.int32)) if self.fold else (),
         )
 
@@ -181,20 +185,25 @@ class FastDivShape(NamedTuple):
 
 
 class FoldParams(NamedTuple):
-    """Each has 32 bits in the kernel. A *reciprocal* is as `small_divmod` takes it."""
+    """The strided kernel's own parameters, each an int32 in the kernel.
+
+    A *reciprocal* comes from `small_reciprocal`, and lets `small_divmod` divide by multiplying.
+    """
 
     strip_width: int  # In columns. A flat fold has one strip, of all the columns.
-    step: int  # The indices along a column from one of a thread's vectors to the next.
+    vector_spacing: int  # The indices along a column from one of a thread's vectors to the next.
     part_length: int
-    threads: int  # Those that load. The rest only fill the last warp.
+    threads: int  # The threads that load. The block's others only fill its last warp.
     threads_across: int
     across_reciprocal: int
     width_reciprocal: int  # Of the slab's width.
     parts: int
-    lanes_log2: int  # Of the lanes that gather one column's states from the threads,
-    part_lanes_log2: int  # and from the parts.
-    merged_columns: int  # Those whose parts one block merges for all the others, or 0.
-    merge_lanes_log2: int
+    lanes_log2: int  # Of the lanes that gather one column's states from the block's threads.
+    part_lanes_log2: int  # Of the lanes that gather one column's states from the parts.
+    # The columns whose parts' states each block merges on behalf of the other blocks, or 0 if every
+    # block gathers all the states itself.
+    merged_columns: int
+    merge_lanes_log2: int  # Of the lanes that take one column in a merge.
     blocks_offset: int  # Where the states from a cluster's blocks arrive in shared memory.
 
 
@@ -211,17 +220,17 @@ class Params(NamedTuple):
     scratch: int  # The address of a grid's reduction buffer.
     scalars: tuple[float, ...]
     addresses: tuple[int, ...]  # Of each operand.
-    kept: FastDivShape  # Its innermost size is padded, so that every group has all its columns.
+    kept: FastDivShape  # The innermost size is padded, so that every group has all its columns.
     reduced: FastDivShape
-    valid_length_steps: tuple[int, ...]  # For each kept dimension, in a causal call.
-    valid_length: int = 0  # That of the first row, in a causal call.
-    rows: int = 0  # With the padding.
-    inner_rows: int = 0  # The innermost kept size, without it.
+    valid_length_growths: tuple[int, ...]  # For each kept dimension, in a causal call.
+    valid_length: int = 0  # The first row's valid length, in a causal call.
+    rows: int = 0  # Including the padding in `kept`.
+    inner_rows: int = 0  # The innermost kept size, without padding.
     length: int = 0  # Of a row.
     parts: int = 0
     part_length: int = 0
     fragments: int = 0  # How many a thread takes in turn, to get through its block's part.
-    staged_fragments: int = 0  # How many of those stay in shared memory.
+    staged_fragments: int = 0  # How many of a thread's fragments stay in shared memory.
     tile_rows: int = 0
     bins: int = 0  # In a selection's histogram.
     segments: int = 0  # In each row of a ragged call.

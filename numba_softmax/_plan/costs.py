@@ -1,4 +1,4 @@
-"""What the heuristics weigh: the threads, registers and bytes that a layout takes, cut some way."""
+"""What the heuristics weigh: the threads, registers and bytes that a tiling of a layout takes."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -149,7 +149,7 @@ class TilingCosts:
         return self.in_blocks("registers", block_size, vectors, parts=parts, sync=sync)
 
     def in_one_block(self, max_block_size: int, *, halved: bool = False) -> Tiling | None:
-        """Return the same for a single block, if it is no larger than this."""
+        """Return a tiling with the row in one block's registers, or None if it does not fit."""
         vectors = self.fragment_vectors(halved=halved)
         fits = self.threads(vectors) <= min(max_block_size, self.max_threads(vectors))
         return self.in_registers(vectors) if fits else None

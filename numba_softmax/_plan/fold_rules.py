@@ -1,7 +1,8 @@
 """The rules that pick a tiling for columns that take a block or more.
 
-They go in the same order as for rows, with one more choice: the fold. A wide strip coalesces well,
-and a narrow one fits on the chip, so at each level the widest that fits is taken.
+As for rows, the rules try registers, then shared memory, then streaming. They also choose a fold.
+A wide strip coalesces well, and a narrow one fits on the chip, so each level takes the widest that
+fits.
 """
 
 from collections.abc import Iterator
@@ -24,29 +25,35 @@ from .costs import TilingCosts
 from .folds import MAX_PART_LENGTH, Fold, Slabs
 
 
-def in_fold(rows: TilingCosts) -> Tiling:
-    packed = Slabs(rows.layout)
-    widened = Slabs(rows.layout, table.MAX_COLUMN_VECTOR_SIZE)
-    is_latency_bound = rows.is_small or (rows.is_modest and rows.itemsize < 8 and not rows.per_row)
-    if tiling := _in_registers(rows, widened) if is_latency_bound else _in_one_block(rows, widened):
+def in_fold(costs: TilingCosts) -> Tiling:
+    packed = Slabs(costs.layout)
+    widened = Slabs(costs.layout, table.MAX_COLUMN_VECTOR_SIZE)
+    is_latency_bound = costs.is_small or (
+        costs.is_modest and costs.itemsize < 8 and not costs.per_row
+    )
+    if (
+        tiling := _in_registers(costs, widened)
+        if is_latency_bound
+        else _in_one_block(costs, widened)
+    ):
         return tiling
     # A modest array is still in the L2 cache for a second read.
-    if rows.layout.operation.reduces and stages(packed) and not rows.is_modest:
-        tiling = _staged(rows, packed) or _partly_staged(rows, packed)
+    if costs.layout.operation.reduces and stages(packed) and not costs.is_modest:
+        tiling = _staged(costs, packed) or _partly_staged(costs, packed)
         if tiling:
             return tiling
-    return _streamed(rows, widened)
+    return _streamed(costs, widened)
 
 
 def _folds(
-    rows: TilingCosts, slabs: Slabs, widths: table.Widths, block_size: int
+    costs: TilingCosts, slabs: Slabs, widths: table.Widths, block_size: int
 ) -> Iterator[Fold]:
-    """Yield folds from the widest strips to the narrowest. A slab that is no wider lies flat."""
+    """Yield folds from the widest strips to the narrowest. A narrow slab's flat fold is first."""
     narrowest, widest = widths
-    vector_bytes = slabs.vector_size * rows.itemsize
-    sizes = (block_size, 2 * block_size) if slabs.width * rows.itemsize <= widest else ()
+    vector_bytes = slabs.vector_size * costs.itemsize
+    sizes = (block_size, 2 * block_size) if slabs.width * costs.itemsize <= widest else ()
     flat = next(filter(None, map(slabs.flat, sizes)), None)
-    if flat and _fits(rows.gpu, flat):
+    if flat and _fits(costs.gpu, flat):
         yield flat
     across = min(widest // vector_bytes, table.MAX_FOLD_ACROSS)
     least = max(
@@ -54,28 +61,31 @@ def _folds(
     )
     while across >= least:
         fold = slabs.strips(block_size, across) or slabs.strips(2 * block_size, across)
-        if fold and _fits(rows.gpu, fold) and not (flat and fold.strip_width == slabs.width):
+        if fold and _fits(costs.gpu, fold) and not (flat and fold.strip_width == slabs.width):
             yield fold
         across //= 2
 
 
-def _in_registers(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
-    """A small array waits on latency. So lone blocks are best, if they fill the GPU."""
+def _in_registers(costs: TilingCosts, slabs: Slabs) -> Tiling | None:
+    """Return a tiling that keeps a small array's strips in registers, or None if none fits.
+
+    Latency counts most in a small array, so single blocks beat clusters if they fill the GPU.
+    """
     vectors = fragment_vectors(slabs)
-    sizes = rows.cluster_sizes if rows.layout.operation.reduces else [1]
+    sizes = costs.cluster_sizes if costs.layout.operation.reduces else [1]
     fitting = [
         (fold, parts)
         for block_size in table.FOLD_BLOCK_SIZES
-        for fold in _folds(rows, slabs, table.REGISTER_WIDTHS, block_size)
+        for fold in _folds(costs, slabs, table.REGISTER_WIDTHS, block_size)
         for parts in sizes
         if fold.vectors_per_thread(parts) <= vectors
         and (parts == 1 or fold.block_size <= table.FOLD_BLOCK_SIZES[-1])
-        and _fits(rows.gpu, fold, parts)
+        and _fits(costs.gpu, fold, parts)
     ]
 
     def merit(choice: tuple[Fold, int]) -> tuple[object, ...]:
         fold, parts = choice
-        blocks = min(fold.groups * parts, table.MIN_FOLD_BLOCKS_PER_SM * rows.gpu.sm_count)
+        blocks = min(fold.groups * parts, table.MIN_FOLD_BLOCKS_PER_SM * costs.gpu.sm_count)
         return blocks, parts == 1, parts <= table.MAX_SMALL_CLUSTER_SIZE
 
     if not fitting:
@@ -84,41 +94,50 @@ def _in_registers(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
     return fold_tiling(fold, "registers", vectors, parts)
 
 
-def _in_one_block(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
-    """In a large array, registers serve only columns so short that a block holds a wide strip."""
+def _in_one_block(costs: TilingCosts, slabs: Slabs) -> Tiling | None:
+    """Return a tiling with a wide strip in one block's registers, or None if it does not fit.
+
+    In a large array, longer columns are not kept in registers.
+    """
     whole = fragment_vectors(slabs)
-    for fold in _folds(rows, slabs, table.LONE_FOLD_WIDTHS, table.FOLD_BLOCK_SIZES[0]):
+    for fold in _folds(costs, slabs, table.LONE_FOLD_WIDTHS, table.FOLD_BLOCK_SIZES[0]):
         for vectors in (max(whole // 2, 1), whole):
             if fold.vectors_per_thread() <= vectors:
                 return fold_tiling(fold, "registers", vectors)
     return None
 
 
-def _staged(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
-    """Take the smallest cluster whose blocks stay small, or else the largest if two fit an SM."""
+def _staged(costs: TilingCosts, slabs: Slabs) -> Tiling | None:
+    """Return the first tiling from `table.STAGED_FOLDS` that stages whole strips, or None.
+
+    A strip gets the smallest cluster whose blocks fit in shared memory and fill the GPU.
+    """
     vectors = fragment_vectors(slabs, is_staged=True)
     for block_size, most_fragments, widths, most_parts in table.STAGED_FOLDS[slabs.has_ends]:
-        for fold in _folds(rows, slabs, widths, block_size):
-            for parts in (size for size in rows.cluster_sizes if size <= most_parts):
+        for fold in _folds(costs, slabs, widths, block_size):
+            for parts in (size for size in costs.cluster_sizes if size <= most_parts):
                 fragments = ceil_div(fold.vectors_per_thread(parts), vectors)
-                room = staging_room(rows.gpu, fold, table.STAGED_BLOCKS_PER_SM, parts)
+                room = staging_room(costs.gpu, fold, table.STAGED_BLOCKS_PER_SM, parts)
                 fits = (
                     fragments <= most_fragments and fragments * fold.fragment_bytes(vectors) <= room
                 )
                 if (
                     fits
-                    and fold.groups * parts >= table.MIN_STAGED_BLOCKS_PER_SM * rows.gpu.sm_count
+                    and fold.groups * parts >= table.MIN_STAGED_BLOCKS_PER_SM * costs.gpu.sm_count
                 ):
                     return fold_tiling(fold, "shared", vectors, parts)
     return None
 
 
-def _partly_staged(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
-    """In the largest clusters if they hold much of a strip, or else all over the GPU at once."""
-    gpu = rows.gpu
+def _partly_staged(costs: TilingCosts, slabs: Slabs) -> Tiling | None:
+    """Return a tiling that stages some of each strip and streams the rest, or None.
+
+    A strip takes the largest cluster if that stages enough of it, and else a cooperative grid.
+    """
+    gpu = costs.gpu
     vectors = fragment_vectors(slabs, is_staged=True)
     parts = gpu.max_cluster_size
-    for fold in _folds(rows, slabs, table.PARTLY_STAGED_WIDTHS, table.ONLINE_BLOCK_SIZE):
+    for fold in _folds(costs, slabs, table.PARTLY_STAGED_WIDTHS, table.ONLINE_BLOCK_SIZE):
         needed = fold.vectors_per_thread(parts) * fold.fragment_bytes(1)
         for blocks_per_sm in (2, 1):
             room = staging_room(gpu, fold, blocks_per_sm, parts)
@@ -126,9 +145,9 @@ def _partly_staged(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
             if fills_gpu and room > 0 and room >= table.MIN_FOLD_STAGED_SHARE * needed:
                 return fold_tiling(fold, "partly_shared", vectors, parts, staging_bytes=room)
 
-    if rows.bytes_per_sm <= table.CACHED_BYTES or not gpu.has_cooperative_launch:
+    if costs.bytes_per_sm <= table.CACHED_BYTES or not gpu.has_cooperative_launch:
         return None
-    fold = _widest(rows, slabs, table.ONLINE_BLOCK_SIZE)
+    fold = _widest(costs, slabs, table.ONLINE_BLOCK_SIZE)
     parts = gpu.sm_count // fold.groups
     if parts < 2 or fold.groups * parts < table.MIN_WAVE_SHARE * gpu.sm_count:
         return None
@@ -137,38 +156,38 @@ def _partly_staged(rows: TilingCosts, slabs: Slabs) -> Tiling | None:
     return tiling if room > 0 else None
 
 
-def _streamed(rows: TilingCosts, slabs: Slabs) -> Tiling:
+def _streamed(costs: TilingCosts, slabs: Slabs) -> Tiling:
     """Cut the strips into as many parts as fill the GPU once, each of a few fragments at least."""
-    gpu = rows.gpu
+    gpu = costs.gpu
     vectors = fragment_vectors(slabs, is_streamed=True)
     small, large = table.FOLD_BLOCK_SIZES
-    fold = _widest(rows, slabs, large)
+    fold = _widest(costs, slabs, large)
     if (
         fold.vectors_per_thread() < table.MIN_FOLD_FRAGMENTS * vectors
         or fold.groups >= gpu.sm_count
     ):
-        fold = _widest(rows, slabs, small)
-    threads = table.STREAMED_THREADS_PER_SM[rows.bytes_per_sm > table.CACHED_BYTES] * gpu.sm_count
+        fold = _widest(costs, slabs, small)
+    threads = table.STREAMED_THREADS_PER_SM[costs.bytes_per_sm > table.CACHED_BYTES] * gpu.sm_count
     blocks = max(threads // fold.block_size // gpu.sm_count, 1) * gpu.sm_count
     parts = blocks // fold.groups
     parts += fold.groups * parts < table.MIN_WAVE_SHARE * blocks
     parts = max(
         min(parts, fold.vectors_per_thread() // vectors),
-        ceil_div(rows.layout.length, MAX_PART_LENGTH // 2),
+        ceil_div(costs.layout.length, MAX_PART_LENGTH // 2),
         1,
     )
     in_cluster = parts <= min(gpu.max_cluster_size, table.MAX_SMALL_CLUSTER_SIZE)
-    in_cluster &= rows.layout.operation.reduces and _fits(gpu, fold, parts)
+    in_cluster &= costs.layout.operation.reduces and _fits(gpu, fold, parts)
     return fold_tiling(fold, "streamed", vectors, parts, "cluster" if in_cluster else "launches")
 
 
-def _widest(rows: TilingCosts, slabs: Slabs, block_size: int) -> Fold:
+def _widest(costs: TilingCosts, slabs: Slabs, block_size: int) -> Fold:
     """Return the flat fold if there is one, since it has no edges, and else wide strips."""
     while True:  # A large state may leave room only for a smaller block.
         folds = (slabs.flat(block_size), slabs.flat(MAX_THREADS_PER_BLOCK))
-        fitting = (fold for fold in folds if fold and _fits(rows.gpu, fold))
+        fitting = (fold for fold in folds if fold and _fits(costs.gpu, fold))
         if fold := next(
-            chain(fitting, _folds(rows, slabs, table.STREAMED_WIDTHS, block_size)), None
+            chain(fitting, _folds(costs, slabs, table.STREAMED_WIDTHS, block_size)), None
         ):
             return fold
         if (block_size := block_size // 2) < WARP:
@@ -199,7 +218,7 @@ def fragment_vectors(slabs: Slabs, *, is_staged: bool = False, is_streamed: bool
 
 
 def _registers(slabs: Slabs, vectors: int) -> int:
-    """Each slot has its part of the fragment, and a state."""
+    """Return the register limit for a fragment of `vectors`, plus a state for each slot."""
     layout = slabs.layout
     numbers = vectors * layout.operation.sizes.element + layout.operation.sizes.state
     used = slabs.vector_size * numbers * SIZES[layout.acc_dtype] // 4

@@ -1,7 +1,7 @@
 """From a tiling of columns that take a block or more, to the launches of the strided kernel.
 
 A *slab* is the columns that lie side by side in memory, with all their length, and a *strip* the
-ones that a block takes. `_cuda/kernels/strided.py` has the picture.
+columns that a block takes. `_cuda/kernels/strided.py` has the picture.
 """
 
 import math
@@ -106,13 +106,15 @@ class Fold:
         return min((self.threads_across - 1) * slabs.vector_size + slabs.grain, slabs.width)
 
     @property
-    def step(self) -> int:
+    def vector_spacing(self) -> int:
+        """The indices along a column from one of a thread's vectors to the next."""
         if self.kind == "flat":
             return self.threads_across * self.slabs.vector_size // self.slabs.width
         return self.threads_along
 
     @property
     def groups(self) -> int:
+        """The number of strips in the array, each of which has one group of threads."""
         slabs = self.slabs
         return ceil_div(slabs.width, self.strip_width) * (slabs.layout.rows // slabs.width)
 
@@ -122,12 +124,13 @@ class Fold:
         return slot_bytes(layout.operation, layout.acc_dtype, 1)
 
     def vectors_per_thread(self, parts: int = 1) -> int:
-        return ceil_div(max(ceil_div(self.slabs.layout.length, self.step), 1), parts)
+        return ceil_div(max(ceil_div(self.slabs.layout.length, self.vector_spacing), 1), parts)
 
     def blocks_offset(self) -> int:
         """Return the bytes for the states of the slab's ends, and of the threads' slots."""
         return round_up(
-            (2 * END_ELEMENTS + self.step * self.strip_width) * self.state_bytes, VECTOR_BYTES
+            (2 * END_ELEMENTS + self.vector_spacing * self.strip_width) * self.state_bytes,
+            VECTOR_BYTES,
         )
 
     def reduction_bytes(self, cluster_size: int = 1) -> int:
@@ -154,7 +157,7 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         tiling.parts if tiling.sync == "cluster" else ceil_div(fold.vectors_per_thread(), vectors)
     )
     fragments = ceil_div(vectors, config.vectors)
-    if fragments * config.vectors * fold.step >= MAX_PART_LENGTH:
+    if fragments * config.vectors * fold.vector_spacing >= MAX_PART_LENGTH:
         raise ValueError("a block takes fewer than 2**31 elements of a column")
     staged_fragments = fragments if config.storage == "shared" else 0
     if config.storage == "partly_shared":
@@ -170,9 +173,10 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     )
     check_limits(layout, gpu, tiling.sync, launch, fragments)
     launches = launches_of(launch, tiling.sync)
-    # Every block would gather all the parts' states of every column, unless they share that out.
+    # By default, every block gathers all the parts' states of every column. With `merged_columns`,
+    # the blocks divide that work among them.
     strip_width = fold.strip_width
-    lanes = _lanes(fold.block_size // strip_width, fold.step)
+    lanes = _lanes(fold.block_size // strip_width, fold.vector_spacing)
     part_lanes = _lanes(fold.block_size // strip_width, parts)
     merge_lanes = _lanes(WARP, parts)
     merged_columns = 0
@@ -185,14 +189,14 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
             merge = Launch(_merge_config(config), grid, table.MERGE_BLOCK_SIZE, 0, pdl)
             launches = (launches[0], merge, *launches[1:] * (not layout.operation.per_row))
 
-    # The kernel numbers strips where the others number rows.
+    # The strided kernel numbers strips where the other kernels number rows.
     inner, *outer = layout.kept
     kept = [inner._replace(size=ceil_div(inner.size, strip_width)), *outer]
     is_causal = layout.operation.fusion.causal
     params = config.example_params._replace(
         kept=FastDivShape.of(kept),
         reduced=FastDivShape.of(layout.reduced),
-        valid_length_steps=tuple(each.valid_length_step for each in kept if is_causal),
+        valid_length_growths=tuple(each.valid_length_growth for each in kept if is_causal),
         valid_length=layout.valid_length,
         inner_rows=inner.size,
         length=layout.length,
@@ -201,8 +205,8 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         region_bytes=reduction_bytes // REDUCTION_BUFFERS,
         fold=FoldParams(
             strip_width,
-            fold.step,
-            part_length=vectors * fold.step,
+            fold.vector_spacing,
+            part_length=vectors * fold.vector_spacing,
             threads=fold.threads_across * fold.threads_along,
             threads_across=fold.threads_across,
             across_reciprocal=small_reciprocal(fold.threads_across),
@@ -221,7 +225,10 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
 
 
 def _check_fold(fold: Fold) -> None:
-    """In an array that starts elsewhere, a user's plan may meet other vectors than its own."""
+    """Raise a ValueError unless each slot of a thread's vectors stays in one column.
+
+    A user's plan may be given an array with another alignment, and so another vector size.
+    """
     slabs = fold.slabs
     size = slabs.vector_size
     if fold.kind == "flat":
@@ -265,6 +272,6 @@ def _merge_config(config: KernelConfig) -> KernelConfig:
 
 
 def _lanes(most: int, states: int) -> int:
-    """Return how many lanes gather a column's states. Each takes four before a shuffle pays."""
+    """Return how many lanes gather a column's states. A shuffle pays from four states a lane."""
     lanes = max(min(most, WARP, 2 * ceil_div(states, 4) - 1), 1)
     return 1 << (lanes.bit_length() - 1)

@@ -21,25 +21,25 @@ from .selection import for_selection, selection_plan
 
 # The documented limits of a forced kernel.
 MAX_WARP_LENGTH = 1024
-MAX_BLOCK_REGISTERS = 32768  # For the row.
+MAX_BLOCK_REGISTERS = 32768  # The registers of a block that may hold the row.
 
 
 def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
     """Return the best tiling, or the best for `kernel`."""
-    rows = TilingCosts(layout, gpu)
+    costs = TilingCosts(layout, gpu)
     if layout.operation.selects:
-        return for_selection(rows, kernel)
+        return for_selection(costs, kernel)
     if layout.length == 0:
-        return rows.in_warps(1, 1, table.WARP_BLOCK_SIZE)
+        return costs.in_warps(1, 1, table.WARP_BLOCK_SIZE)
     if kernel is not None:
-        return _forced(rows, kernel)
+        return _forced(costs, kernel)
     if layout.operation.fusion.batch_invariant:
-        tiling = by_length(rows)
+        tiling = by_length(costs)
     else:
-        tiling = in_general_kernel(rows) or _fastest(rows)
+        tiling = in_general_kernel(costs) or _fastest(costs)
     if tiling.parts > 1 and not (layout.operation.reduces or tiling.fold):
-        # The blocks have nothing to tell each other, so only the second of two launches is left.
-        return in_two_launches(rows)
+        # With nothing to reduce, the blocks need no sync. The plan keeps only the second launch.
+        return in_two_launches(costs)
     return tiling
 
 
@@ -50,10 +50,10 @@ def plan_of(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     return (fold_plan if tiling.fold else build)(layout, gpu, tiling)
 
 
-def _fastest(rows: TilingCosts) -> Tiling:
-    if rows.layout.is_columns:
-        return in_tile(rows) or for_columns(rows)
-    return in_tile(rows) or in_warp(rows) or on_chip(rows) or off_chip(rows)
+def _fastest(costs: TilingCosts) -> Tiling:
+    if costs.layout.is_columns:
+        return in_tile(costs) or for_columns(costs)
+    return in_tile(costs) or in_warp(costs) or on_chip(costs) or off_chip(costs)
 
 
 def _forced(costs: TilingCosts, kernel: str) -> Tiling:

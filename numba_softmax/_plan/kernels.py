@@ -1,4 +1,4 @@
-"""Which kernel a config runs. Compiling, a plan's name and its source all ask here."""
+"""Which kernel a config runs: the one source for compiling, a plan's name and its shown code."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,8 @@ from .config import KernelConfig
 
 class Kernel(NamedTuple):
     name: str  # What a plan reports, and `kernel=` takes.
-    module: str  # Its file, in `_cuda/kernels/`,
-    factory: str  # and the function there that makes it from a config.
+    module: str  # The kernel's file in `_cuda/kernels/`.
+    factory: str  # The function in that file that makes the kernel from a config.
 
 
 _OF_ROWS = {

@@ -28,7 +28,10 @@ def _has_many_rows(costs: TilingCosts) -> bool:
 
 
 def _streamed_vectors(costs: TilingCosts) -> int:
-    """The large fragment of float64 that is only read does not pay in a streamed row."""
+    """Return the vectors in a streamed row's fragment.
+
+    Read-only float64 gets half its usual large fragment, which does not pay when it is streamed.
+    """
     is_large = costs.per_row and costs.itemsize == 8
     return costs.fragment_vectors(halved=is_large)
 
@@ -49,7 +52,10 @@ def online(costs: TilingCosts) -> Tiling:
 
 
 def _streamed_in_cluster(costs: TilingCosts) -> Tiling | None:
-    """Only a few rows are under way at a time, so much of each second read hits the L2 cache."""
+    """Return a tiling that streams each row through the largest cluster, or None.
+
+    Only a few rows are under way at a time, so much of each second read hits the L2 cache.
+    """
     parts = costs.gpu.max_cluster_size
     vectors = costs.fragment_vectors()
     block_size = min(table.ONLINE_BLOCK_SIZE, costs.max_threads(vectors))
@@ -63,7 +69,7 @@ def _streamed_in_cluster(costs: TilingCosts) -> Tiling | None:
 
 
 def over_grid(costs: TilingCosts) -> Tiling:
-    """Few rows, each spread over as many blocks as fill the GPU."""
+    """Return a tiling that spreads each of a few rows over as many blocks as fill the GPU."""
     return in_grid_registers(costs) or _partly_staged_in_grid(costs) or in_two_launches(costs)
 
 
@@ -107,7 +113,11 @@ def _partly_staged_in_grid(costs: TilingCosts) -> Tiling | None:
 
 
 def in_two_launches(costs: TilingCosts) -> Tiling:
-    """With nothing kept on the chip, two launches beat a sync, and their blocks need not fit."""
+    """Return a tiling that streams a row's parts twice: to reduce them, and to store results.
+
+    With nothing kept on the chip, two launches beat a grid-wide sync, and their blocks need not all
+    be resident at once.
+    """
     vectors = _streamed_vectors(costs)
     block_size = table.TWO_LAUNCH_BLOCK_SIZE
     wave = resident_blocks(costs.gpu, block_size, costs.registers(vectors))

@@ -1,4 +1,4 @@
-"""The plan for ragged groups: see `_cuda/kernels/ragged.py`. It never looks at the offsets."""
+"""The plan for segments, made without reading their offsets. See `_cuda/kernels/ragged.py`."""
 
 from .._problem.layout import VECTOR_BYTES, Layout
 from .._support.dtypes import SIZES
@@ -68,7 +68,7 @@ def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
 
 
 def _rows_side_by_side(layout: Layout) -> int:
-    """Return how many a warp takes: neighbouring columns, or rows too short for all its lanes."""
+    """Return the rows that a warp takes: neighbouring columns, or rows too short to fill it."""
     if layout.is_columns:
         wanted = layout.kept[0].size
     else:
@@ -77,7 +77,7 @@ def _rows_side_by_side(layout: Layout) -> int:
 
 
 def _config(layout: Layout, gpu: Gpu) -> KernelConfig:
-    """Return the first launch's. A segment starts anywhere, so a vector has one element."""
+    """Return the first launch's config. A segment starts anywhere, so a vector has one element."""
     threads_across = _rows_side_by_side(layout)
 
     def access(operand: int) -> Access:

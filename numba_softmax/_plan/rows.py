@@ -11,7 +11,10 @@ from .costs import TilingCosts
 
 
 def in_tile(costs: TilingCosts) -> Tiling | None:
-    """Short rows, or a few interleaved columns, that cannot be cut into whole 16-byte vectors."""
+    """Return a tiling that moves whole tiles through shared memory, or None.
+
+    Tiles serve short rows, or a few interleaved columns, that cannot be cut into 16-byte vectors.
+    """
     layout = costs.layout
     most = (
         table.MAX_SMALL_INTERLEAVED_ELEMENTS if costs.is_small else table.MAX_INTERLEAVED_ELEMENTS
@@ -23,7 +26,7 @@ def in_tile(costs: TilingCosts) -> Tiling | None:
     block_size, tile_bytes = table.MODEST_TILE if costs.is_modest else table.TILES[costs.itemsize]
     if layout.is_columns and costs.per_row:
         block_size, tile_bytes = table.READ_ONLY_COLUMN_TILE
-    tile_bytes = 0 if costs.is_small else tile_bytes  # Then each thread has just one row.
+    tile_bytes = 0 if costs.is_small else tile_bytes  # With 0 bytes, each group takes just one row.
     for threads, elements in table.COLUMN_TILE_SPLITS if layout.is_columns else table.TILE_SPLITS:
         fits = elements * costs.element_registers <= table.MAX_TILE_FRAGMENT_REGISTERS
         if threads * elements >= layout.length and fits:
@@ -34,7 +37,11 @@ def in_tile(costs: TilingCosts) -> Tiling | None:
 
 
 def _tile_pays(costs: TilingCosts) -> bool:
-    """It mends partial stores above all. For loads, the L1 cache does much the same."""
+    """Whether a tile beats direct access.
+
+    A tile mostly gains by turning partial stores into whole vectors. For loads, the L1 cache does
+    much the same.
+    """
     layout = costs.layout
     alignment = align(layout, as_columns=layout.is_columns)
     fills_vector = alignment.vector_size * max(layout.itemsizes) == VECTOR_BYTES
@@ -54,9 +61,10 @@ def _tile_pays(costs: TilingCosts) -> bool:
 
 
 def in_general_kernel(costs: TilingCosts) -> Tiling | None:
-    """A few short rows wait on latency alone. So they share a few kernels, to spare compiles.
+    """Return a tiling that many shapes share, if the rows are few and short, or else None.
 
-    The length of attention's rows keeps changing, so more of those count as few.
+    Latency alone decides the time of such a call, so sharing a few kernels spares compiles. The
+    length of attention's rows keeps changing, so attention counts more rows as few.
     """
     layout = costs.layout
     if layout.is_columns and layout.length > 1:  # Rows of 1 count as columns too.
@@ -64,7 +72,8 @@ def in_general_kernel(costs: TilingCosts) -> Tiling | None:
     rows_per_sm = layout.rows / costs.gpu.sm_count
     is_attention = layout.operation.fusion.causal or layout.operation.fusion.has("scale")
     if rows_per_sm <= (table.FEW_ATTENTION_ROWS_PER_SM if is_attention else table.FEW_ROWS_PER_SM):
-        by_elements = replace(costs, max_vector_size=1)  # One kernel then serves every alignment.
+        # Without vectors, one kernel serves every alignment.
+        by_elements = replace(costs, max_vector_size=1)
         scalars = min(table.FEW_ROWS_SCALARS, by_elements.fragment_vectors())
         if layout.length <= WARP * scalars:
             return by_elements.in_warps(WARP, scalars, table.WARP_BLOCK_SIZE)
@@ -97,7 +106,7 @@ def in_warp(costs: TilingCosts, min_threads: int = 1) -> Tiling | None:
 
 
 def on_chip(costs: TilingCosts) -> Tiling | None:
-    """In one block's registers, or in a cluster's registers or shared memory."""
+    """Return a tiling in a block's registers or a cluster's registers or shared memory, or None."""
     if costs.per_row and not costs.is_modest:
         tiling = costs.in_one_block(table.MAX_READ_ONLY_BLOCK_SIZE)
         if tiling and _is_plain_loss_of_halves(costs):
@@ -121,7 +130,10 @@ def _is_plain_loss_of_halves(costs: TilingCosts) -> bool:
 
 
 def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
-    """Split over as many blocks as keep each small. A GPU without clusters gets one block."""
+    """Return a tiling over the fewest blocks that keep each small, or None if none fits.
+
+    A GPU without clusters gets one block.
+    """
     sizes = [size for size in costs.cluster_sizes if size >= min_size]
     if costs.is_small:
         return _in_small_cluster(costs, sizes)

@@ -13,11 +13,11 @@ from .build import Gpu, Launch, Plan, Sync, Tiling, check_limits
 from .config import SHARED_HEADER, WARP, FastDivShape, KernelConfig
 from .costs import TilingCosts
 
-MAX_STATE_NUMBERS = 6  # That the block all-reduces.
+MAX_STATE_NUMBERS = 6  # The most numbers in a state that the block all-reduces.
 
 
 def for_selection(costs: TilingCosts, kernel: str | None) -> Tiling:
-    """A row that the named kernel cannot keep in registers is summarised."""
+    """Return a selection's tiling. A row that `kernel` cannot keep in registers is summarised."""
     layout = costs.layout
     if kernel in ("strided", "cooperative"):
         raise ValueError("a selection runs in a warp, a block or a cluster, or online")
@@ -55,9 +55,10 @@ def _is_short(layout: Layout) -> bool:
 
 
 def _may_have_top_p_alone(layout: Layout) -> bool:
-    """With no top-k before it, top-p may keep thousands. One block would be slow to find those.
+    """Whether top-p may run with no top-k before it, in a call that is not batch-invariant.
 
-    A batch-invariant call takes the same kernel whatever its filters are.
+    Top-p alone may keep thousands of elements, which one block would be slow to find. A
+    batch-invariant call takes the same kernel whatever its filters are.
     """
     fusion = layout.operation.fusion
     return fusion.has("top_p") and not ("top_k" in fusion.scalars or fusion.batch_invariant)
@@ -69,7 +70,11 @@ def _summarised(block_size: int, *, in_one_launch: bool) -> Tiling:
 
 
 def _in_warp(costs: TilingCosts) -> Tiling:
-    """Each step ends in shuffles, so many rows get few lanes each. Few rows get a whole warp."""
+    """Return the tiling of a short row's selection within a warp.
+
+    Each pass over the row ends in shuffles, so many rows get few lanes each. Few rows each get a
+    whole warp.
+    """
     layout = costs.layout
     rows_per_sm = layout.rows / costs.gpu.sm_count
     if layout.operation.fusion.batch_invariant:
@@ -85,7 +90,7 @@ def _in_warp(costs: TilingCosts) -> Tiling:
 
 
 def _elements(costs: TilingCosts, lanes: int) -> int:
-    """Return how many each lane holds. It is a power of two, so that lengths share kernels."""
+    """Return the elements that each lane holds: a power of two, so that lengths share kernels."""
     needed = max(ceil_div(costs.layout.length, lanes), costs.vector_size)
     return 1 << (needed - 1).bit_length()
 
@@ -95,7 +100,8 @@ def _in_lanes(costs: TilingCosts, lanes: int) -> Tiling:
     tiling = costs.in_warps(lanes, vectors, table.WARP_BLOCK_SIZE)
     if costs.layout.operation.picks:
         return tiling
-    return tiling._replace(registers=costs.registers(2 * vectors))  # It keeps the weights too.
+    # The sampler keeps each logit's weight too.
+    return tiling._replace(registers=costs.registers(2 * vectors))
 
 
 def _in_registers(costs: TilingCosts, kernel: str | None) -> Tiling | None:
@@ -136,7 +142,8 @@ def selection_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         threads = runs * config.lanes_per_row
         size = min(table.SUMMARIES_BLOCK_SIZE, round_up(threads, WARP))
         first = config._replace(which_launch="first")
-        second = config._replace(which_launch="second", head_tail_size=0)  # It loads no vectors.
+        # The second launch loads no vectors.
+        second = config._replace(which_launch="second", head_tail_size=0)
         summarise = Launch(first, (layout.rows, ceil_div(threads, size)), size, 0, pdl)
         launches = summarise, select._replace(config=second)
         reader = f"{summarise.grid[1]} blocks"
@@ -145,7 +152,7 @@ def selection_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     params = config.example_params._replace(
         kept=FastDivShape.of(layout.kept),
         reduced=FastDivShape.of(layout.reduced),
-        valid_length_steps=tuple(each.valid_length_step for each in layout.kept if is_causal),
+        valid_length_growths=tuple(each.valid_length_growth for each in layout.kept if is_causal),
         valid_length=layout.valid_length,
         rows=layout.rows,
         length=layout.length,

@@ -26,14 +26,15 @@ MIN_VECTORS_FOR_HEAD = 4
 # An array with at most this many bytes for each SM is done in one wave, so latency counts: it gets
 # twice the threads, with half the fragment.
 SMALL_BYTES = 32 * KIB
-# Up to this many, it is done in a few waves, and gains from staying in registers.
+# Up to this many bytes for each SM, an array takes a few waves, and gains from registers.
 MODEST_BYTES = 128 * KIB
 # Shared memory that is left for the reduction buffers, beside a staged row.
 REDUCTION_BYTES = 12 * KIB
 # A block reads its row only once it knows that the target is not ignored. So it prefetches the
 # target of the row this far ahead.
 TARGET_PREFETCH_ROWS = 4096
-# The rest of that wait is hidden by more blocks on each SM, where a kernel fits in these registers.
+# The register limit of a plain loss of halves. The low limit puts more blocks on each SM, which
+# hides what remains of the wait for the target.
 PLAIN_LOSS_REGISTERS = 40
 
 # ---- The warp kernel
@@ -48,18 +49,22 @@ WARP_BLOCK_SIZE = 128
 ONE_VECTOR_BLOCK_SIZE = 256  # Where a thread holds just one vector's bytes.
 LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a block to itself.
 MAX_LONE_LANE_BYTES = 64  # In a row that one lane reads alone.
-FORCED_WARP_VECTORS = 4  # In longer rows, which only `kernel="warp"` gives it, a multiple of this.
+# `kernel="warp"` can force a row too long for ROW_SPLITS on a warp. The vectors in a fragment are
+# rounded up to a multiple of this.
+FORCED_WARP_VECTORS = 4
 
 # With at most this many rows for each SM, two for each of its schedulers, every row gets a whole
-# warp. The idle lanes then keep no other row waiting.
+# warp. With so few rows, idle lanes keep no other row waiting.
 FEW_ROWS_PER_SM = 8
-FEW_ROWS_SCALARS = 4  # Elements for each lane, up to which such a row does without vectors.
-# With `scale` or `causal`, that holds for as many rows as an SM has warps.
+# When rows are few, a row is moved element by element, if no lane gets more elements than this.
+FEW_ROWS_SCALARS = 4
+# Attention, which is a call with `scale` or `causal`, has this limit in place of FEW_ROWS_PER_SM:
+# as many rows as an SM has warps.
 FEW_ATTENTION_ROWS_PER_SM = 64
-# Up to here such calls still share kernels. A batch of 1 stays a dimension, and a row gets at least
-# these lanes, by whether it has a head and a tail.
+# Up to this many rows for each SM, attention's calls still share kernels: a batch of 1 stays a
+# dimension, and a row gets at least ATTENTION_LANES lanes.
 SOME_ATTENTION_ROWS_PER_SM = 288
-ATTENTION_LANES = {False: 8, True: 16}
+ATTENTION_LANES = {False: 8, True: 16}  # By whether a row has a head and a tail.
 
 # ---- The tile kernel
 
@@ -72,55 +77,60 @@ TILES = {2: (64, 8 * KIB), 4: (128, 4 * KIB), 8: (64, 4 * KIB)}
 MODEST_TILE = (128, 4 * KIB)
 READ_ONLY_COLUMN_TILE = (128, 8 * KIB)
 MAX_TILE_FRAGMENT_REGISTERS = 32
-MAX_INTERLEAVED_ELEMENTS = 4096  # In the rows that have to share a tile.
-MAX_SMALL_INTERLEAVED_ELEMENTS = 1024
+MAX_INTERLEAVED_ELEMENTS = 4096  # In all the interleaved rows that have to share a tile.
+MAX_SMALL_INTERLEAVED_ELEMENTS = 1024  # The same limit for a small array.
 MAX_TILE_LENGTH_WITH_VECTORS = {2: 48, 4: 64, 8: 0}  # Of rows that could have a head and a tail.
 MAX_UNTILED_READ_BYTES = 32  # In a row of a modest array, where nothing is stored.
 
 # ---- The block and cluster kernels, with the row in registers
 
-# The largest block that holds a row alone: where a cluster could take it,
+# The largest block that holds a row alone, where a cluster could take the row instead.
 MAX_BLOCK_SIZE = {2: 512, 4: 256, 8: 512}
-MAX_LONE_BLOCK_SIZE = 512  # where there are none, or the array is small, or modest and only read,
-MAX_READ_ONLY_BLOCK_SIZE = 128  # and where it is large and only read. Streaming costs no more.
+# The same limit on a GPU without clusters, for a small array, or for a modest one that is only
+# read.
+MAX_LONE_BLOCK_SIZE = 512
+# The same limit for a large array that is only read, where streaming costs no more.
+MAX_READ_ONLY_BLOCK_SIZE = 128
 CLUSTER_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)
-CLUSTER_BLOCK_SIZE = {2: 256, 4: 128, 8: 256}  # The aim.
+CLUSTER_BLOCK_SIZE = {2: 256, 4: 128, 8: 256}  # The size that a cluster's blocks aim for.
 MAX_CLUSTER_BLOCK_SIZE = 416
-# For a small array. Only a few of the largest clusters find an SM for each of their blocks.
+# Limits for a small array. Only a few of the largest clusters find an SM for each of their blocks.
 MAX_SMALL_BLOCK_SIZE = 640
 MAX_SMALL_CLUSTER_SIZE = 8
-MAX_LARGEST_CLUSTERS = 7
+MAX_LARGEST_CLUSTERS = 7  # The most rows that may each exceed MAX_SMALL_CLUSTER_SIZE.
 
 # ---- The same kernels, with the row staged in shared memory
 
-# In a large array, halves are better off packed there than widened in registers. So is float64, of
-# which a thread's registers hold too few to pay for its share of the reduction.
+# A large array with elements of these sizes is staged even if it fits in registers. Halves stay
+# packed in shared memory, but are widened in registers. Of float64, a thread's registers hold too
+# few elements to pay for its share of the reduction.
 STAGED_ITEMSIZES = (2, 8)
-STAGED_BYTES = 32 * KIB  # The aim for each block,
-STAGED_SLACK = 1.05  # which may be passed by this factor before the cluster grows,
+STAGED_BYTES = 32 * KIB  # The bytes that each block aims to stage.
+STAGED_SLACK = 1.05  # The cluster grows once a part exceeds this factor times STAGED_BYTES.
 STAGED_BLOCK_SIZE = 128
-LARGE_STAGED_FACTOR = 1.5  # and by this before the block does.
+LARGE_STAGED_FACTOR = 1.5  # A part above this factor times STAGED_BYTES gets the large block.
 LARGE_STAGED_BLOCK_SIZE = 256
 MAX_STAGED_VECTORS = 4
 STAGED_BLOCKS_PER_SM = 2
-# A cluster stages what it can of a longer row, if that is over this share of it.
+# A cluster partly stages a longer row, if its shared memory holds more than this share of the row.
 MIN_CLUSTER_STAGED_SHARE = 0.3
 
 # ---- The online kernel
 
 ONLINE_BLOCK_SIZE = 512
-ONLINE_ROWS_PER_SM = 4  # With fewer, rows are split over several blocks,
-READ_ONLY_ROWS_PER_SM = 1.5  # or with fewer than this where nothing is stored.
-FEW_READ_ONLY_BLOCK_SIZE = 256  # Between those two counts.
-# Above both: pairs of the most threads that it would take to hold the whole row, and a block's
-# size. The first that fits is taken.
+ONLINE_ROWS_PER_SM = 4  # With fewer rows for each SM, a row is split over several blocks.
+READ_ONLY_ROWS_PER_SM = 1.5  # The same threshold where no element is stored.
+# For a read-only call whose rows for each SM lie between the two thresholds.
+FEW_READ_ONLY_BLOCK_SIZE = 256
+# For a read-only call with more rows: pairs of the most threads that it would take to hold the
+# whole row, and a block's size. The first that fits is taken.
 READ_ONLY_BLOCK_SIZES = ((512, 64), (2048, 128), (inf, 256))
-# Split rows are streamed through the largest clusters if those make this many blocks for each SM,
-# with this many fragments for each thread.
+# Split rows are streamed through the largest clusters, if that gives at least this many blocks for
+# each SM and MIN_CLUSTER_FRAGMENTS fragments for each thread.
 STREAMED_CLUSTER_BLOCKS_PER_SM = 2.5
 MIN_CLUSTER_FRAGMENTS = 4
-LARGE_STATE = 6  # Fields. Running states of this size spill from the default registers,
-LARGE_STATE_REGISTERS = 80  # but not from these.
+LARGE_STATE = 6  # A running state with this many fields spills from the default registers.
+LARGE_STATE_REGISTERS = 80  # The register limit at which a large state does not spill.
 FIRST_RUN = 16  # Fragments, or pieces of a segment, in the first of the runs that are combined.
 
 # ---- The cooperative kernel
@@ -128,10 +138,8 @@ FIRST_RUN = 16  # Fragments, or pieces of a segment, in the first of the runs th
 GRID_BLOCKS_PER_SM = (1, 2)  # To try in turn, for rows in registers.
 MIN_GRID_BLOCK_SIZE = 128
 MIN_WAVE_SHARE = 0.85  # Of the GPU, that a single wave of blocks must fill.
-# The share of a block's shared memory that stages its part, and the least share of the part that
-# this must hold.
-GRID_STAGING_SHARE = 0.75
-MIN_GRID_STAGED_SHARE = 0.1
+GRID_STAGING_SHARE = 0.75  # The share of a block's shared memory that stages its part.
+MIN_GRID_STAGED_SHARE = 0.1  # The least share of a part that makes staging worth it.
 GRID_STAGED_REGISTERS = 128
 TWO_LAUNCH_BLOCK_SIZE = 256
 TWO_LAUNCH_BLOCKS_PER_SM = 2
@@ -139,17 +147,20 @@ TWO_LAUNCH_WAVES = 4  # Where one wave would leave too much of the GPU idle.
 
 # ---- Selection, from `benchmarks/test_selection.py`
 
-RUN_LANES = (8, 4)  # That summarise a run: by elements or in float64, and otherwise.
+RUN_LANES = (8, 4)  # The lanes that summarise one run: 8 without vectors or in float64, else 4.
 SUMMARIES_BLOCK_SIZE = 256
-SELECTION_BLOCK_SIZES = ((2, 512), (inf, 256))  # Up to so many rows for each SM, the largest block.
-SELECTION_ELEMENTS = 32  # A shorter row has a thread for this many, and needs only one launch.
-ROUTER_ELEMENTS = 16  # The aims for a lane's float32 logits.
-SAMPLER_ELEMENTS = 32
-SHORT_SELECTION_THREADS_PER_SM = 512  # With more, a short row gets fewer lanes.
+# Pairs of the most rows for each SM and the largest block. The first that fits is taken.
+SELECTION_BLOCK_SIZES = ((2, 512), (inf, 256))
+# Elements for each thread. A row that one block covers at this rate needs only one launch.
+SELECTION_ELEMENTS = 32
+ROUTER_ELEMENTS = 16  # The float32 logits that a lane aims to hold when it picks the top k.
+SAMPLER_ELEMENTS = 32  # The same aim when it filters or samples.
+SHORT_SELECTION_THREADS_PER_SM = 512  # With more threads for each SM, a short row gets fewer lanes.
 INVARIANT_ROWS_PER_SM = 64  # What a batch-invariant call on short rows is tiled for.
 MAX_SAMPLER_BLOCK_SIZE = 512
 SAMPLER_REGISTERS = 128
-MAX_SAMPLER_BLOCKS_PER_SM = 1.5  # Rows that take more to stay in clusters are summarised.
+# Rows are summarised if their clusters would need more blocks for each SM than this.
+MAX_SAMPLER_BLOCKS_PER_SM = 1.5
 
 # ---- The ragged kernel, from `benchmarks/test_ragged.py`
 
@@ -161,26 +172,26 @@ MAX_SPAN_PER_LANE = 64
 RAGGED_FRAGMENT_REGISTERS = 16
 RAGGED_REGISTERS = 64
 TINY_SEGMENT = 8  # Up to this size, each lane along the axis takes a segment of its own.
-SHORT_SEGMENTS_PER_WARP = 8  # Side by side,
-SHORT_SEGMENT_ELEMENTS = 8  # with this many elements for each lane.
+SHORT_SEGMENTS_PER_WARP = 8  # Short segments that a warp takes side by side.
+SHORT_SEGMENT_ELEMENTS = 8  # The most elements of a short segment for each lane.
 
 # ---- Columns in a warp
 # "Scalar" ones allow no vectors. Widths are the narrowest and the widest, in bytes.
 
-# Each column of a vector has its own state, and more of those would crowd out the fragment.
+# Each column of a vector has its own state, and more states would crowd out the fragment.
 MAX_COLUMN_VECTOR_SIZE = 4
-COLUMN_REGISTERS = 8  # For those states, and for strides.
+COLUMN_REGISTERS = 8  # Set aside for the columns' states, and for strides.
 SCALAR_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 8}  # In a fragment. Each has an address of its own.
-# A group is halved while the width that whole groups pad the array to is over this factor times
-# its own, but not below these bytes.
+# The array's width is padded to whole groups. A group is halved while the padded width exceeds this
+# factor times the true width, but only down to UNTRIMMED_WIDTH bytes.
 MAX_COLUMN_PADDING = 1.25
 UNTRIMMED_WIDTH = 128
 READ_ONLY_UNTRIMMED_WIDTH = 32
 WARP_WIDTHS = (64, 512)
 LARGE_WARP_WIDTHS = (128, 512)  # For a large array's stores.
 COLUMN_WARP_VECTORS = (2, 4, 6, 8, 16, 32)
-COLUMN_WARP_REGISTERS = 16  # The aim for a fragment that is stored,
-SMALL_COLUMN_WARP_REGISTERS = 8  # and in a small array.
+COLUMN_WARP_REGISTERS = 16  # The registers that a fragment aims for, if it is stored.
+SMALL_COLUMN_WARP_REGISTERS = 8  # The same aim in a small array.
 SCALAR_COLUMN_WARP_BLOCK_SIZE = 256
 
 # ---- The strided kernel
@@ -190,11 +201,11 @@ MAX_FOLD_VECTORS = 16
 FOLD_REGISTER_LIMITS = ((40, 64), (48, 80), (88, 128), (inf, 255))  # With the slots' states.
 FOLD_BLOCK_SIZES = (128, 256)
 MIN_FOLD_SHARE = 0.75  # Of a block, that a flat fold must fill to be aligned to cache lines.
-MAX_FOLD_ACROSS = 64  # Vectors in a strip,
-MIN_ACROSS_WITH_EDGES = 8  # and the fewest if one more is loaded for its edges.
-REGISTER_WIDTHS = (64, 128)  # Of strips in registers: in a small array,
-LONE_FOLD_WIDTHS = (128, 256)  # and in a large one.
-MIN_FOLD_BLOCKS_PER_SM = 0.9  # With fewer, a small array's strips are split over clusters.
+MAX_FOLD_ACROSS = 64  # The most vectors across a strip.
+MIN_ACROSS_WITH_EDGES = 8  # The fewest, where a strip loads an extra vector for its edges.
+REGISTER_WIDTHS = (64, 128)  # Of strips that stay in registers, in a small array.
+LONE_FOLD_WIDTHS = (128, 256)  # Of strips that stay in registers, in a large array.
+MIN_FOLD_BLOCKS_PER_SM = 0.9  # With fewer blocks, a small array's strips are split over clusters.
 # Ways to stage a strip, to try in turn, by whether it has edges: a block's size, the most fragments
 # for each thread, the strips' widths, and the largest cluster.
 STAGED_FOLDS = {
@@ -202,15 +213,18 @@ STAGED_FOLDS = {
     True: ((128, 5, (512, 512), 4), (128, 8, (512, 512), 16), (256, 6, (256, 512), 16)),
 }
 MIN_STAGED_BLOCKS_PER_SM = 2
-# Longer strips are partly staged in the largest clusters, if those hold this share and are many.
+# Longer strips are partly staged in the largest clusters, if a cluster holds MIN_FOLD_STAGED_SHARE
+# of its strip and each SM gets MIN_PARTLY_STAGED_BLOCKS_PER_SM blocks.
 PARTLY_STAGED_WIDTHS = (128, 512)
 MIN_FOLD_STAGED_SHARE = 0.45
 MIN_PARTLY_STAGED_BLOCKS_PER_SM = 8
-CACHED_BYTES = 256 * KIB  # For each SM. Up to here, the L2 cache serves a second read.
+CACHED_BYTES = 256 * KIB  # Up to this many bytes for each SM, the L2 cache serves a second read.
 STREAMED_WIDTHS = (256, 256)
-STREAMED_THREADS_PER_SM = (512, 1024)  # Up to that size, and above it.
+STREAMED_THREADS_PER_SM = (512, 1024)  # For an array up to CACHED_BYTES, and for a larger one.
 MIN_FOLD_FRAGMENTS = 2  # With fewer for each thread, a streamed strip gets the smaller block.
-MAX_GATHERED_PARTS = 12  # For each lane. The states of more are first merged, once for all blocks.
+# The most parts whose states one lane gathers. With more parts, the states are merged first, once
+# for all blocks.
+MAX_GATHERED_PARTS = 12
 MERGE_BLOCK_SIZE = 256
 
 # ---- PyTorch's own operators, from `benchmarks/test_calls.py` on an H100
@@ -226,31 +240,33 @@ MIN_LENGTH_TO_OVERRIDE = 2**17
 # many tokens, an H100 spends longer on the products than on that traffic.
 MIN_LINEAR_CHUNK_TOKENS = 512
 MAX_LINEAR_CHUNK_TOKENS = 2048  # 0.6 GiB of bfloat16 logits at 152 thousand classes.
-MIN_LINEAR_CHUNKS = 4  # Between those two sizes.
+MIN_LINEAR_CHUNKS = 4  # The number of chunks to aim for, within the two limits on their tokens.
 WIDENED_CLASSES = 1024  # Rows of a half weight at a time, where a product cannot give float32.
 
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
 
-# From here up, heavy arithmetic pays for the trip: see `benchmarks/test_host.py`.
-MIN_HOST_BYTES_FOR_GPU = 4 * MIB  # For each of the CPU's threads.
-FEW_HOST_THREADS = 4
+# From this many bytes for each of the CPU's threads, heavy arithmetic pays for the trip to the GPU:
+# see `benchmarks/test_host.py`.
+MIN_HOST_BYTES_FOR_GPU = 4 * MIB
+FEW_HOST_THREADS = 4  # With more CPU threads, only top-p still gains from the trip.
 PREPARED_HOST_CALLS = 8192  # Combinations of shapes and options that are remembered.
 STAGING_SLOTS = 16
 CHUNK_BYTES = 16 * MIB  # For a chunk's operands together, pinned and again on the GPU.
 MIN_CHUNK_BYTES = 4 * MIB  # A smaller chunk gains less from a slot of its own than it costs.
-MIN_CHUNK_COLUMNS = 128  # Side by side, or copying the chunk is slow,
-SPLIT_CHUNK_COLUMNS = 1024  # and this many if it cannot have their whole length anyway.
-CHUNK_MULTIPLE = 16  # Of a chunk's sides, which keeps the kernels' vectors whole.
+# The fewest columns side by side in a chunk. A narrower one is slow to copy.
+MIN_CHUNK_COLUMNS = 128
+SPLIT_CHUNK_COLUMNS = 1024  # The columns in a chunk that cannot have their whole length anyway.
+CHUNK_MULTIPLE = 16  # A chunk's sides are multiples of this, to keep the kernels' vectors whole.
 DASK_FAN_IN = 32  # States along one axis that a task merges.
 
-# ---- The CPU, with AVX-512: tiles on 16 Xeon and 2 EPYC cores, and threads on the latter alone
+# ---- The CPU, with AVX-512: tiles tuned on 16 Xeon and 2 EPYC cores, threads on the EPYC only
 
-CPU_VECTOR_SIZE = 16  # Elements in the widest one. A shorter inner loop is not vectorised.
+CPU_VECTOR_SIZE = 16  # Elements in the widest vector. A shorter inner loop is not vectorised.
 CPU_SHORT_ROW = 32  # Shorter rows are vectorised across, with a row in each lane.
 CPU_MAX_RANKING_WORK = 8192  # Up to this `k` times the row's length, top-k picks one by one.
 CPU_MAX_BISECTED_LENGTH = 16384  # Filters bisect a row up to this long.
-CPU_TILE_ELEMENTS = 4096  # So that a tile stays in the L1 cache,
-CPU_MAX_SHORT_ROWS = 1024  # and its rows' states with it.
+CPU_TILE_ELEMENTS = 4096  # Few enough for a tile to stay in the L1 cache.
+CPU_MAX_SHORT_ROWS = 1024  # In a tile: few enough for the rows' states to stay in the L1 cache too.
 CPU_MAX_COLUMNS = 4096  # In a tile.
 # The longest running sums, in a column and along a row. Longer ones lose accuracy.
 CPU_COLUMN_RUN = 32
@@ -261,8 +277,9 @@ CPU_SMALL_ROWS = 256
 CPU_SMALL_ELEMENTS = 4096
 CPU_MIN_PARALLEL = 2**15  # Elements. A smaller array is left to the caller's thread.
 CPU_BATCH = 2**13  # Elements that a thread claims at a time, and the fewest worth a thread.
-CPU_MAX_TASK = 2**22  # Elements. A longer panel is cut into parts,
-CPU_TASKS_PER_THREAD = 2  # and so is one that would leave fewer tasks than this.
+CPU_MAX_TASK = 2**22  # The most elements in a task. A longer panel is cut into parts.
+# Panels are also cut into parts if a thread would get fewer tasks than this.
+CPU_TASKS_PER_THREAD = 2
 CPU_RAGGED_TASK = 2**15  # Elements, in whole segments.
 CPU_RAGGED_ACROSS = 4  # Fewer ragged rows side by side are quicker one at a time.
 CPU_JOB = 2**25  # Elements for each thread between two chances to notice Ctrl-C.

@@ -5,31 +5,20 @@ Those on a GPU are not checked, since that would wait for it. The kernels spoil 
 
 import numpy as np
 
+from .._options.table import Options, option
+from .._options.values import in_range
 from .._support.dtypes import Array
-from .options import Options
 from .request import Request
-from .scalars import below_one, not_negative, positive, share
 from .shapes import reduced_axes
-
-_RANGES = {
-    "temperature": positive,
-    "top_p": share,
-    "min_p": share,
-    "uniform": below_one,
-    "label_smoothing": share,
-    "z_loss": not_negative,
-}
 
 
 def check_host_values(request: Request, options: Options, shape: tuple[int, ...]) -> None:
     """Check what the arrays among a host call's options hold. `shape` is the input's."""
     operation = request.operation
     for name in operation.fusion.arrays:
-        if (check := _RANGES.get(name)) and (values := options[name]).size:
-            if name == "temperature" and operation.holds_indices("out"):
-                check = not_negative  # A draw may be greedy.
-            check(name, float(np.min(values)))
-            check(name, float(np.max(values)))
+        if option(name).check and (values := options[name]).size:
+            for extreme in (np.min(values), np.max(values)):
+                in_range(name, float(extreme), draws=operation.holds_indices("out"))
     if "offsets" in options:
         _check_offsets(options["offsets"], shape[reduced_axes(request.axis, len(shape))[0]])
     if operation.reads_target:

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._operations.fused import FusedOperation
+from .._options import table
 from .._support.dtypes import DTYPES, SIZES
-from .options import option
 
 VECTOR_BYTES = 16  # The widest access a GPU thread can make.
 CACHE_LINE_BYTES = 128
@@ -64,7 +64,7 @@ class ArraySpec(NamedTuple):
 class Dimension(NamedTuple):
     size: int
     strides: tuple[int, ...]  # In bytes, for each operand.
-    valid_length_step: int = 0  # How much a row's valid length grows with each index.
+    valid_length_growth: int = 0  # How much a row's valid length grows with each index.
 
 
 class Layout(NamedTuple):
@@ -124,7 +124,8 @@ class Layout(NamedTuple):
 
 def is_per_element(operation: FusedOperation, operand: int) -> bool:
     """Whether an operand has a value for each element, and not one for each row."""
-    return operand <= operation.leading_operand or option(operation.operands[operand]).per_element
+    name = operation.operands[operand]
+    return operand <= operation.leading_operand or table.is_per_element(name)
 
 
 def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Sequence[int]) -> Layout:
@@ -167,7 +168,7 @@ def _continues(inner: Dimension, outer: Dimension) -> bool:
     """Whether one step along `outer` is the same as going past the end of `inner`."""
     return (
         outer.strides == tuple(stride * inner.size for stride in inner.strides)
-        and outer.valid_length_step == inner.valid_length_step * inner.size
+        and outer.valid_length_growth == inner.valid_length_growth * inner.size
     )
 
 

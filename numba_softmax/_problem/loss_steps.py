@@ -4,9 +4,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from .._operations.fusion import Fusion
+from .._options.table import check_type
 from .._support.dtypes import accumulator_type, result_type
 from .layout import ArraySpec
-from .options import check_type
 from .request import Request, make_request
 from .shapes import OperandSpecs, operand_specs, with_equal_ranks
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._operations.selection.team import MAX_LENGTH
+from .._options.table import check_type, is_per_element, option
 from .._support.dtypes import accumulator_type
 from .layout import ArraySpec, Layout, dense_spec, layout_of
-from .options import check_type, option
 from .request import Axis, Request
 
 LIKE_THE_RESULT = ("sign", "entropy", "log_prob")  # Row outputs for the user, in the call's type.
@@ -112,7 +112,7 @@ def with_equal_ranks(
         *(_broadcast_option(request, name, spec, shape, axes, segments) for name, spec in options),
         *(_with_axes(spec, axes, len(shape)) for spec in specs.extra_outputs),
     ]
-    if "targets" in fusion.scalars and len(shape) > 1:  # One number serves only one row.
+    if "targets" in fusion.scalars and len(shape) > 1:
         _broadcast_option(request, "targets", dense_spec((), "int64"), shape, axes)
     return operands, axes
 
@@ -208,22 +208,23 @@ def _broadcast_option(
             f"targets must hold integers, or be probabilities of x's shape {shape}; "
             f"it holds {spec.dtype} and has shape {spec.shape}"
         )
-    if option(name).is_like_x and spec.shape != shape:
+    rule = option(name).shape
+    if rule == "like x" and spec.shape != shape:
         raise refusal("have that too")
     kept_axes = [axis for axis in range(len(shape)) if axis not in axes]
-    if name in ("targets", "uniform", "threshold"):
+    if rule == "rows" and (spec.shape or name == "targets"):  # One target serves only one row.
         row_shape = tuple(shape[axis] for axis in kept_axes)
         if spec.shape != row_shape:
             raise refusal(f"have shape {row_shape}, without the classes' axis")
         return _with_axes(spec, axes, len(shape))
-    if name == "offsets":
+    if rule == "offsets":
         return _with_axes(spec, kept_axes, len(shape))
-    if name == "weight":
+    if rule == "classes":
         if spec.shape != tuple(shape[axis] for axis in axes):
             raise refusal(f"have one value for each class along axis {axes[0]}")
         return _with_axes(spec, kept_axes, len(shape))
 
-    per_element = option(name).per_element
+    per_element = is_per_element(name)
     full = tuple(
         size if per_element or a in kept_axes else segments for a, size in enumerate(shape)
     )

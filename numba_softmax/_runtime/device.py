@@ -34,7 +34,8 @@ def run(
     address, description, memory = library.describe(names[0], x, stream)
     addresses = [address]
     descriptions: Descriptions = (description,)
-    borrowed = [] if orders_memory else [(library, memory)]  # Their libraries do not know `stream`.
+    # Memory whose library does not know that `stream` uses it, and must be told.
+    borrowed = [] if orders_memory else [(library, memory)]
     out_library = library
     for array in given[1:]:
         name = names[len(addresses)]
@@ -66,7 +67,8 @@ def run(
         addresses.append(address)
     scratch = 0
     if scratch_bytes := prepared.scratch_bytes:
-        # Freed on return, but an allocator reuses it only for later work on the same stream.
+        # The scratch memory is freed on return, which is safe: an allocator reuses it only for
+        # later work on the same stream.
         _memory, scratch = library.scratch(x, scratch_bytes, stream, is_own_stream)
     if prepared.start:
         prepared.start(addresses, scratch, scalars, stream)
@@ -96,7 +98,7 @@ def run_plain(name: str, axis: int, library: Library, x: Array) -> list[Array]:
 def _prepare_plain(
     name: str, axis: int, description: Description
 ) -> tuple[Request, Start | None, ArraySpec, bool]:
-    """The `Start` is None if the call takes more than an allocation and a launch."""
+    """Return what `run_plain` needs. The `Start` is None if the call has to go through `run`."""
     request = make_request(name, axis)
     prepared = prepare(request, (description, None), False)
     start = None if prepared.scratch_bytes else prepared.start

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._arrays.adapters import gpu_library
-from .._operations.fusion import PLAIN
+from .._operations.fusion import PLAIN, split
 from .._operations.modes import Mode
 from .._operations.registry import OPERATIONS
-from .._problem.option_values import operand
-from .._problem.options import Options, split
+from .._options.table import Options
+from .._options.values import checked_value
 from .._problem.request import GivenPlan, KernelArgument, device_of, make_request, stream_handle
 from .._support.dtypes import Array
 from . import device as on_device
@@ -38,11 +38,11 @@ def call(
     arrays: tuple[Array, ...],
     axis: object,
     options: Options,
-    *,
     dtype: DTypeLike | None = None,
     kernel: KernelArgument | Question = None,
     device: str | None = None,
     stream: object = None,
+    *,
     keepdims: bool = False,
     row_outputs: tuple[str, ...] = (),
     mode: Mode = "full",
@@ -53,18 +53,17 @@ def call(
 
     Args:
         arrays: The inputs, and then `out` or None.
-        options: As `_problem/option_values.py` makes them.
+        options: As a `Caller` collects them.
         reduction: Of a loss over its rows: see `_problem/loss_steps.py`.
         is_first_step: Whether the outputs are for another call, and so must stay on a GPU.
 
     The other arguments are as the user gave them, and are checked here.
     """
-    if "torch._dynamo" in sys.modules and _is_traced():  # It must not follow the call any further.
-        keywords = {"dtype": dtype, "kernel": kernel, "device": device, "stream": stream}
-        keywords |= {"keepdims": keepdims, "row_outputs": row_outputs, "mode": mode}
+    if "torch._dynamo" in sys.modules and _is_traced():  # Dynamo must not trace the rest.
+        keywords = {"keepdims": keepdims, "row_outputs": row_outputs, "mode": mode}
         keywords |= {"reduction": reduction, "is_first_step": is_first_step}
         untraced = sys.modules["torch"].compiler.disable(call)
-        return untraced(name, arrays, axis, options, **keywords)
+        return untraced(name, arrays, axis, options, dtype, kernel, device, stream, **keywords)
     x = arrays[0]
     is_plain = (
         arrays[1] is dtype is kernel is stream is None
@@ -81,7 +80,7 @@ def call(
             return on_device.run_plain(name, axis, library, x)  # type: ignore[arg-type]
     elif np.ma.isMaskedArray(x) and OPERATIONS[name].inputs == ("x",):
         arrays = (x.data, *arrays[1:])
-        options = {**options, "mask": operand("mask", x.mask)}
+        options = {**options, "mask": checked_value("mask", x.mask)}
 
     fusion = PLAIN
     scalars: Sequence[float] = ()

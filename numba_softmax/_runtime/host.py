@@ -25,7 +25,7 @@ from .._support.interrupts import uninterrupted
 from .._support.memo import Memo
 from . import simulator
 from .staging import pipeline
-from .staging.host_call import HostCall
+from .staging.bound_operation import BoundOperation
 
 if TYPE_CHECKING:
     from .._cpu.program import Program
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 Descriptions = tuple[HostDescription | None, ...]
 
 
-class Prepared:
+class PreparedHostCall:
     """What is worked out once for a request and its arrays' shapes, strides and types."""
 
     def __init__(self, request: Request, descriptions: Descriptions) -> None:
@@ -43,7 +43,8 @@ class Prepared:
         self.choice = choice_for(request.kernel, layout)
         self.out_index = len(specs.inputs)
         self.writes_nothing = specs.writes_nothing
-        self.size = layout.rows * layout.length * layout.itemsizes[0]  # The first input's.
+        # In bytes, of the first input.
+        self.size = layout.rows * layout.length * layout.itemsizes[0]
         swapped = [each is not None and not each[2].isnative for each in descriptions]
         self._swapped = (*swapped, *[False] * len(specs.extra_outputs))
         self._programs: dict[tuple[bool, int], Program | RaggedProgram] = {}
@@ -56,7 +57,7 @@ class Prepared:
         return program
 
 
-_prepared = Memo(Prepared, table.PREPARED_HOST_CALLS)
+_prepared = Memo(PreparedHostCall, table.PREPARED_HOST_CALLS)
 
 
 def run(
@@ -94,7 +95,7 @@ def run_plain(request: Request, x: NDArray[Any]) -> list[Array]:
     if prepared.writes_nothing or _destination(request, prepared, None) != "cpu":
         return run(request, (x, None), (), None)
     result = prepared.specs.result.array()
-    prepared.cpu_program(False).run((x, result), ())
+    prepared.cpu_program(False).compute((x, result), ())
     return [scalar_if_no_axes(result)]
 
 
@@ -122,15 +123,18 @@ def _run_numpy(
 
     if prepared.writes_nothing:
         pass
-    elif destination == "cpu" or not prepared.size:  # Then there is nothing to launch a kernel on.
-        prepared.cpu_program(in_place).run(arrays, scalars)
+    # An empty input leaves nothing to launch a kernel on.
+    elif destination == "cpu" or not prepared.size:
+        prepared.cpu_program(in_place).compute(arrays, scalars)
     elif destination == "simulator":
-        simulator.run(HostCall.of(request, specs, arrays, scalars), prepared.choice)
+        simulator.simulate(BoundOperation.of(request, specs, arrays, scalars), prepared.choice)
     else:
         slots = _gpu_slots().current()
         if stream is not None:
             slots.wait_for(stream)
-        pipeline.run(HostCall.of(request, specs, arrays, scalars), slots, prepared.choice)
+        pipeline.run_through_slots(
+            BoundOperation.of(request, specs, arrays, scalars), slots, prepared.choice
+        )
     return outputs
 
 
@@ -146,22 +150,22 @@ def _run_loss(
 
 
 def explain(request: Request, specs: OperandSpecs, stream: int | None) -> tuple[Plan, Gpu | None]:
-    """Return the plan, and the GPU if that takes the whole call at once."""
+    """Return the plan, and the GPU if the whole call goes there in one piece."""
     given = (*specs.inputs, specs.result, *specs.options, *specs.extra_outputs)
     arrays = [spec.placeholder(VECTOR_BYTES + spec.misalignment) for spec in given]
     prepared = _prepared[request, describe(arrays[: len(request.names)])]
     destination = _destination(request, prepared, stream)
     if destination == "cpu":
         return Plan("cpu", _why_the_cpu(request, prepared)), None
-    call = HostCall.of(request, specs, arrays, ())
+    bound = BoundOperation.of(request, specs, arrays, ())
     if destination == "simulator":
-        return simulator.explain(call, prepared.choice)
-    return pipeline.explain(call, _gpu_slots().current().gpu, prepared.choice)
+        return simulator.explain(bound, prepared.choice)
+    return pipeline.explain(bound, _gpu_slots().current().gpu, prepared.choice)
 
 
 @cache
 def _name_of(dtype: np.dtype[Any]) -> str:
-    return dtype.name  # NumPy takes microseconds to put it together.
+    return dtype.name  # NumPy takes microseconds to build the name.
 
 
 def _specs(descriptions: Descriptions) -> tuple[ArraySpec | None, ...]:
@@ -185,7 +189,7 @@ def _cpu() -> ModuleType:
 
 
 def _destination(
-    request: Request, prepared: Prepared, stream: int | None
+    request: Request, prepared: PreparedHostCall, stream: int | None
 ) -> Literal["cpu", "cuda", "simulator"]:
     if request.device == "cpu":
         if stream is not None:
@@ -197,17 +201,21 @@ def _destination(
         asked = spelled(request.kernel) if request.kernel else 'device="cuda"'
         presence.require(asked, "leave that out, or ")
     elif stream is None and not _pays_for_the_trip(request, prepared):
-        return "cpu"  # Without so much as starting CUDA.
+        return "cpu"  # Decided without starting CUDA.
     return "cpu" if presence.obstacle() else "cuda"
 
 
-def _pays_for_the_trip(request: Request, prepared: Prepared) -> bool:
-    """The copies to a GPU and back take as long as most operations do on the CPU."""
+def _pays_for_the_trip(request: Request, prepared: PreparedHostCall) -> bool:
+    """Whether a call on host arrays should go to the GPU by default.
+
+    Few should: the copies to a GPU and back take as long as most operations do on the CPU.
+    """
     operation = request.operation
     if operation.fusion.batch_invariant:  # A large batch must run where a small one does.
         return False
     if operation.selects and operation.fusion.has("softcap"):
-        return False  # Softmax applies a filter's threshold on the CPU, whose tanh has other bits.
+        # Softmax will apply the filter's threshold on the CPU, whose tanh rounds differently.
+        return False
     thread_count = threads.available()
     is_heavy = operation.selects or operation.name == "js_divergence"
     # With more threads the trip gets little faster, so only top-p still gains from it.
@@ -215,7 +223,7 @@ def _pays_for_the_trip(request: Request, prepared: Prepared) -> bool:
     return gains and prepared.size >= table.MIN_HOST_BYTES_FOR_GPU * thread_count
 
 
-def _why_the_cpu(request: Request, prepared: Prepared) -> str:
+def _why_the_cpu(request: Request, prepared: PreparedHostCall) -> str:
     if request.device:
         return 'device="cpu" asks for it'
     if _pays_for_the_trip(request, prepared):

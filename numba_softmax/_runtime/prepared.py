@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from .._arrays.library import Description
 from .._cuda.presence import SIMULATED
+from .._options.table import check_type
 from .._plan import Gpu, choice_for
 from .._problem.layout import ArraySpec
 from .._problem.loss_steps import LossSteps, loss_steps
-from .._problem.options import check_type
 from .._problem.request import Request
 from .._problem.shapes import OperandSpecs, layout_for, operand_specs
 from .._support.dtypes import SIZES, name_of
@@ -39,7 +39,7 @@ class Prepared(NamedTuple):
 @lru_cache(4096)
 @uninterrupted()
 def prepare(request: Request, descriptions: Descriptions, c_order: bool, /) -> Prepared:
-    """Check the operands, plan, and load the kernels. With `c_order`, a new result is in that.
+    """Check the operands, plan, and load the kernels. `c_order` puts a new result in C order.
 
     There are no keywords or defaults, since the cache would keep each spelling of a call apart.
     """
@@ -124,7 +124,7 @@ def _load(request: Request, operands: OperandSpecs, device: int) -> tuple[Start 
 
 
 def _prepare_loss(steps: LossSteps, device: int) -> Prepared:
-    """The rows' losses and weights pass from one step to the next in the scratch memory."""
+    """Prepare a reduced loss's two steps, which pass the rows' losses and weights in scratch."""
     start_rows, rows_scratch = _load(*steps.rows, device)
     start_total, total_scratch = _load(*steps.total, device)
     rows = steps.rows.specs

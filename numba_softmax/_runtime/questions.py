@@ -1,7 +1,7 @@
 """Asking a public function how it would run.
 
 `explain` calls the function with a `Question` as its `kernel`. So the function checks and collects
-its arguments as it always does, and where it would run, it plans.
+its arguments as it always does, but makes a plan at the point where it would run.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Answer(NamedTuple):
 
     @property
     def launched(self) -> Layout:
-        """What the kernel sees. A host array reaches it packed, and perhaps in chunks."""
+        """The layout that the kernel sees: a host array's is packed, and perhaps one chunk's."""
         return self.plan.layout or self.layout
 
 

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from .._operations.modes import Mode, state_names
-from .._problem.options import Options, option
+from .._options.table import Options, is_per_element
 from .._support.dtypes import Array
 
 Stack = Callable[[Sequence[Array]], Array]  # The array library's `stack`.
@@ -72,7 +72,7 @@ def merge(compute: Compute, states: Array, options: Options, stack: Stack = np.s
     """
     # No element is read, but the state may depend on which options the call has.
     of_rows = {
-        name: 0.0 if option(name).per_element else value
+        name: 0.0 if is_per_element(name) else value
         for name, value in options.items()
         if name != "causal"
     }

@@ -13,27 +13,27 @@ from .._plan.build import Launch
 from .._problem.layout import ArraySpec, Layout, dense_spec
 from .._support.interrupts import uninterrupted
 from .staging import pipeline
+from .staging.bound_operation import BoundOperation
 from .staging.chunks import chunks_of, staging_slot_bytes
-from .staging.host_call import HostCall
 from .staging.packing import Packing
 
 # Each simulated thread is a Python thread, so plan for a tiny GPU.
 GPU = Gpu("CUDA simulator", (9, 0), sm_count=2, shared_bytes=227 * 1024, max_cluster_size=3)
 
 
-def run(call: HostCall, choice: Choice) -> None:
-    if _needs_staging(call):
-        pipeline.run(call, SimulatedSlots(), choice)
+def simulate(bound: BoundOperation, choice: Choice) -> None:
+    if _needs_staging(bound):
+        pipeline.run_through_slots(bound, SimulatedSlots(), choice)
     else:
-        addresses = [array.ctypes.data for array in call.arrays]
-        extents = [range(*byte_bounds(array)) for array in call.arrays]
-        _launch(call.layout(), choice, addresses, call.scalars, extents)
+        addresses = [array.ctypes.data for array in bound.arrays]
+        extents = [range(*byte_bounds(array)) for array in bound.arrays]
+        _launch(bound.layout(), choice, addresses, bound.scalars, extents)
 
 
-def explain(call: HostCall, choice: Choice) -> tuple[Plan, Gpu | None]:
-    if 0 not in call.shape and _needs_staging(call):
-        return pipeline.explain(call, GPU, choice)
-    return plan_for(call.layout(), GPU, choice), GPU
+def explain(bound: BoundOperation, choice: Choice) -> tuple[Plan, Gpu | None]:
+    if 0 not in bound.shape and _needs_staging(bound):
+        return pipeline.explain(bound, GPU, choice)
+    return plan_for(bound.layout(), GPU, choice), GPU
 
 
 def starter(layout: Layout, choice: Choice, specs: Sequence[ArraySpec]) -> Callable[..., None]:
@@ -54,7 +54,7 @@ class SimulatedSlot:
     def __init__(self) -> None:
         self.memory = dense_spec((staging_slot_bytes(),), "uint8").on_a_cache_line()
 
-    def run(self, packing: Packing, choice: Choice, chunk: HostCall) -> None:
+    def compute_chunk(self, packing: Packing, choice: Choice, chunk: BoundOperation) -> None:
         start = self.memory.ctypes.data
         addresses = [start + offset for offset in packing.offsets]
         extent = range(start, start + packing.output_bytes.stop)
@@ -69,10 +69,13 @@ class SimulatedSlots:
         return nullcontext(SimulatedSlot())
 
 
-def _needs_staging(call: HostCall) -> bool:
-    """If not, the kernels see the arrays' own strides and alignment, as they do on a GPU."""
-    is_plain = all(array.dtype.isnative and array.flags.aligned for array in call.arrays)
-    return not is_plain or chunks_of(call).total > 1 or pipeline.is_left_to_the_cpu(call)
+def _needs_staging(bound: BoundOperation) -> bool:
+    """Whether the call has to go through staging slots.
+
+    Without staging, the kernels see the arrays' own strides and alignment, as they do on a GPU.
+    """
+    is_plain = all(array.dtype.isnative and array.flags.aligned for array in bound.arrays)
+    return not is_plain or chunks_of(bound).total > 1 or pipeline.is_left_to_the_cpu(bound)
 
 
 def _launch(
@@ -83,7 +86,7 @@ def _launch(
     extents: Sequence[range],
 ) -> None:
     plan = plan_for(layout, GPU, choice)
-    with uninterrupted():  # These import Numba, which is slow to load.
+    with uninterrupted():  # These modules import Numba, which is slow to load.
         from .._cuda.arch.simulator import machine
         from .._cuda.kernels import kernel_for
 

@@ -1,16 +1,87 @@
-"""Keeping track of the mesh axes that arrays vary over, inside `jax.shard_map`.
+"""Calls on arrays that are sharded over a mesh. Each device works on its own rows.
 
-JAX adds up a gradient over the devices where an operand was marked as varying, and its own
-operations mark theirs. A callback does not, and its results claim to be the same on every device.
+| The mesh's axes are | Who cuts the arrays up |
+|---|---|
+| manual, inside `jax.shard_map` | the user. `varying_like` keeps track of the axes. |
+| automatic: the sharding is known only to XLA | XLA, by the rule in `_partitioned.py` |
+| explicit: an array's type has its sharding | XLA too, after `run_with_automatic_axes` |
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import jax
+from jax.sharding import PartitionSpec
+
+from .._autodiff.calls import Call
+from .._options.table import matched_axes
+from .._problem.shapes import reduced_axes
+from ._buffers import output_types
+
+Arrays = Sequence[jax.Array]
+RowAxes = list[list[int | None]]  # For each axis of some arrays, the input's axis that it follows.
+
+
+def may_be_partitioned() -> bool:
+    return jax.device_count() > 1 and not jax.sharding.get_abstract_mesh().manual_axes
+
+
+def explicit_axes(arrays: Arrays) -> bool:
+    """Whether any array's type says that it is sharded."""
+    return any(any(jax.typeof(array).sharding.spec) for array in arrays)
+
+
+def row_axes(call: Call, arrays: Arrays) -> tuple[RowAxes, RowAxes]:
+    """Return the axes of the operands and of the outputs that can be sharded like the input's.
+
+    A reduced axis cannot, nor one that is broadcast. Those are None.
+    """
+    shape = arrays[0].shape
+    reduced = reduced_axes(call.axis, len(shape))
+    kept = [axis for axis in range(len(shape)) if axis not in reduced]
+
+    def following(own_shape: Sequence[int], axes: Sequence[int]) -> list[int | None]:
+        pairs = zip(own_shape, axes[len(axes) - len(own_shape) :], strict=True)
+        return [axis if axis in kept and size == shape[axis] else None for size, axis in pairs]
+
+    outputs = output_types(call, arrays)  # This checks the operands' shapes too.
+    names = ("x",) * call.input_count(arrays) + call.array_names
+    of_operands = [
+        following(array.shape, matched_axes(name, len(shape), reduced))
+        for name, array in zip(names, arrays, strict=True)
+    ]
+    every_axis = range(len(shape))
+    return of_operands, [
+        following(y.shape, every_axis if y.ndim == len(shape) else kept) for y in outputs
+    ]
+
+
+def specs_like(
+    specs: Sequence[PartitionSpec], their_axes: RowAxes, wanted_axes: RowAxes
+) -> list[PartitionSpec]:
+    """Return specs that shard each axis of rows as the first of `specs` that shards it does."""
+    mesh_axes: dict[int | None, Any] = {}
+    for spec, axes in zip(specs, their_axes, strict=True):
+        for axis, names in zip(axes, spec, strict=False):
+            if names and axis is not None and names not in mesh_axes.values():
+                mesh_axes.setdefault(axis, names)
+    return [PartitionSpec(*map(mesh_axes.get, axes)) for axes in wanted_axes]
+
+
+def run_with_automatic_axes(run: Callable[[Arrays], Arrays], call: Call, arrays: Arrays) -> Any:
+    """Hand explicitly sharded arrays to `run` as XLA's own, and shard its outputs like them."""
+    shardings = [jax.typeof(array).sharding for array in arrays]
+    mesh = next(each.mesh for each in shardings if any(each.spec))
+    specs = specs_like([each.spec for each in shardings], *row_axes(call, arrays))
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.sharding.auto_axes(run, out_sharding=specs)(arrays)
 
 
 def varying_like(arrays: Sequence[jax.Array], operands: Sequence[jax.Array]) -> list[jax.Array]:
-    """Mark the arrays as varying over every mesh axis that any of the operands varies over."""
+    """Mark the arrays as varying over every manual axis that any of the operands varies over.
+
+    JAX adds up a gradient over the devices where an operand was marked as varying.
+    """
     axes = frozenset[Hashable]().union(*map(_varying_axes, operands))
     return [_varying_over(array, tuple(axes - _varying_axes(array))) for array in arrays]
 

@@ -1,108 +1,134 @@
-"""The rules for `jax.grad` and `jax.vmap`, around the callback that runs the kernels."""
+"""A call as a JAX primitive, with its rules for derivatives and for `jax.vmap`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import NoReturn
+from functools import cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
 from jax.typing import DTypeLike
 
-from .._autodiff.batching import run_batched
-from .._autodiff.calls import Arrays, Call
-from .._autodiff.composed import composed_gradients
-from .._autodiff.kernel_gradients import kernel_gradients
-from .._autodiff.saved import FROM_KERNELS, Saved, save, with_outputs_to_save
+from .._autodiff.batching import loss_from_rows, run_batched
+from .._autodiff.calls import Arrays, Call, with_length
+from .._autodiff.records import derivatives_of, save, upstream_names, with_outputs_to_save
+from .._autodiff.saved import Saved
 from .._support.dtypes import accumulator_type
-from ._callback import run_in_callback
-from ._meshes import varying_like
+from ._buffers import callback_for, output_types, run_through
+from ._linear_maps import LinearMap
+from ._meshes import explicit_axes, may_be_partitioned, run_with_automatic_axes, varying_like
 
 Outputs = list[jax.Array]
 
 
 @partial(jax.jit, static_argnums=0)
-def run(call: Call, arrays: Sequence[jax.Array]) -> Outputs:
-    """Return a call's outputs. Gradients flow only from those in `call.upstream_names`."""
-    names = ("x", *call.array_names)
-
-    @jax.custom_vjp
-    def differentiable(*arrays: jax.Array) -> Outputs:
-        return _batchable(call, arrays)
-
-    def forward(*primals: CustomVJPPrimal) -> tuple[Outputs, "_Residuals"]:
-        arrays = [primal.value for primal in primals]
-        wanted = tuple(name for name, each in zip(names, primals, strict=True) if each.perturbed)
-        saving = with_outputs_to_save(call)
-        outputs = _batchable(saving, arrays)
-        saved = save(saving, arrays, outputs, wanted)
-        residuals = _Residuals(saved.arrays, saving, tuple(saved.types.items()), wanted)
-        return outputs[: len(call.output_names)], residuals
-
-    def backward(residuals: _Residuals, of_outputs: Outputs) -> tuple[jax.Array | None, ...]:
-        wanted = residuals.wanted
-        pairs = zip(call.upstream_names, of_outputs, strict=False)
-        upstreams = {name: each for name, each in pairs if not isinstance(each, SymbolicZero)}
-        if not upstreams:
-            return (None,) * len(names)
-        saved = Saved(residuals.call, dict(residuals.types), residuals.arrays)
-        rule = kernel_gradients if FROM_KERNELS.issuperset(wanted) else composed_gradients
-        gradients = rule(_JAX, saved, upstreams, wanted)
-        return tuple(gradients[name] if name in wanted else None for name in names)
-
-    differentiable.defvjp(forward, backward, symbolic_zeros=True)
-    return differentiable(*varying_like(arrays, arrays))
+def _run(call: Call, arrays: Sequence[jax.Array]) -> Outputs:
+    if call.reduction != "none" and may_be_partitioned():  # The devices add up their rows' losses.
+        return loss_from_rows(JAX, call, arrays, batch_axes=0)
+    if explicit_axes(arrays):
+        return run_with_automatic_axes(partial(_run, call), call, arrays)
+    return _primitive(may_be_partitioned()).bind(*varying_like(arrays, arrays), call=call)
 
 
-@partial(
-    jax.tree_util.register_dataclass,
-    data_fields=["arrays"],
-    meta_fields=["call", "types", "wanted"],
-)
-@dataclass
-class _Residuals:
-    arrays: Arrays
-    call: Call
-    types: tuple[tuple[str, tuple[tuple[int, ...], DTypeLike]], ...]
-    wanted: tuple[str, ...]
+@cache
+def _primitive(is_partitioned: bool) -> Primitive:
+    primitive = Primitive("numba_softmax")
+    primitive.multiple_results = True
+    primitive.def_impl(lambda *arrays, call: jax.jit(partial(primitive.bind, call=call))(*arrays))
+    primitive.def_abstract_eval(_output_types)
+    ad.primitive_jvps[primitive] = _with_tangents
+    batching.primitive_batchers[primitive] = _batched
+    if is_partitioned:
+        from ._partitioned import register_lowering  # It rests on JAX's internals.
+
+        register_lowering(primitive)
+    else:
+        mlir.register_lowering(primitive, mlir.lower_fun(_in_callback))
+    return primitive
 
 
-def _batchable(call: Call, arrays: Sequence[jax.Array]) -> Outputs:
-    @jax.custom_batching.custom_vmap
-    def kernels(*arrays: jax.Array) -> Outputs:
-        return run_in_callback(call, arrays)
-
-    @kernels.def_vmap
-    def batched(
-        size: int, is_batched: list[bool], *arrays: jax.Array
-    ) -> tuple[Outputs, list[bool]]:
-        outputs = run_batched(_JAX, call, arrays, is_batched, size)
-        return outputs, [True] * len(outputs)
-
-    once_differentiable = jax.custom_jvp(kernels)
-    once_differentiable.defjvp(_refuse_derivative)
-    return once_differentiable(*arrays)
+def _output_types(x: Any, *others: Any, call: Call) -> list[Any]:
+    """The outputs vary over the manual axes that `x` does, and have no explicit sharding."""
+    unsharded = {"sharding": x.sharding.update(spec=PartitionSpec()), "weak_type": False}
+    types = output_types(call, (x, *others))
+    return [x.update(shape=each.shape, dtype=each.dtype, **unsharded) for each in types]
 
 
-def _refuse_derivative(*_: object) -> NoReturn:
-    raise TypeError(
-        "numba_softmax.jax has first derivatives in reverse mode only; "
-        "use jax.nn's function where you differentiate twice"
-    )
+def _in_callback(*arrays: jax.Array, call: Call) -> Outputs:
+    return run_through(partial(buffer_callback, callback_for(call, arrays)), call, arrays)
+
+
+def _with_tangents(
+    arrays: Sequence[jax.Array], tangents: Sequence[jax.Array], *, call: Call
+) -> tuple[Outputs, Outputs]:
+    """The tangents are a linear map of the operands', whose transpose runs the backward kernels."""
+    record = derivatives_of(call)
+    pairs = zip(("x", *call.array_names), tangents, strict=True)
+    moving = {name: each for name, each in pairs if type(each) is not ad.Zero}
+    wanted = tuple(moving)
+    saving = with_outputs_to_save(call)
+    outputs = _run(saving, arrays)
+    _, types, residuals = save(saving, arrays, outputs, wanted)
+    names = upstream_names(call)
+
+    def push(residuals: Arrays, tangents: Sequence[jax.Array]) -> Outputs:
+        by_name = dict(zip(wanted, tangents, strict=True))
+        return record.tangents(JAX, Saved(saving, types, residuals), by_name, call.dtype)
+
+    def pull(residuals: Arrays, of_outputs: Sequence[jax.Array | None], is_final: bool) -> Outputs:
+        pairs = zip(names, of_outputs, strict=True)
+        upstreams = {name: each for name, each in pairs if each is not None}
+        saved = Saved(saving, types, residuals)
+        gradients = record.gradients(JAX, saved, upstreams, wanted, is_final=is_final)
+        return [
+            gradients[name] if name in gradients else jnp.zeros(*types[name]) for name in wanted
+        ]
+
+    transpose = LinearMap(partial(pull, is_final=True), partial(pull, is_final=False))
+    outputs = outputs[: len(call.output_names)]
+    like, others = outputs[: len(names)], outputs[len(names) :]
+    of_first = LinearMap(push, push, transpose).apply(residuals, [*moving.values()], like)
+    return outputs, of_first + [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in others]
+
+
+def _batched(
+    arrays: Sequence[jax.Array], axes: Sequence[int | None], *, call: Call
+) -> tuple[Outputs, list[int]]:
+    pairs = list(zip(arrays, axes, strict=True))
+    size = next(array.shape[axis] for array, axis in pairs if axis is not None)
+    batch_first = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+    outputs = run_batched(JAX, call, batch_first, [axis is not None for axis in axes], size)
+    return outputs, [0] * len(outputs)
 
 
 class _Jax:
     """The `Backend` of the rules in `_autodiff`."""
 
     xp = jnp
-    run = staticmethod(_batchable)
+    run = staticmethod(_run)
 
     def astype(self, array: jax.Array, dtype: DTypeLike) -> jax.Array:
         return array.astype(dtype)
 
     def arange(self, count: int, like: jax.Array) -> jax.Array:
         return jnp.arange(count)
+
+    def sum(self, array: jax.Array, axes: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+        return array.sum(axes, self.acc_dtype(array.dtype), keepdims=True).astype(dtype)
+
+    def gather(self, array: jax.Array, indices: jax.Array, axis: int, length: int) -> jax.Array:
+        array = jnp.broadcast_to(array, with_length(indices.shape, axis, length))
+        return jnp.take_along_axis(array, indices, axis, mode="promise_in_bounds")
+
+    def scatter_add(
+        self, values: jax.Array, indices: jax.Array, axis: int, length: int
+    ) -> jax.Array:
+        shape = with_length(values.shape, axis, length)
+        (zeros,) = varying_like([jnp.zeros(shape, values.dtype)], [values, indices])
+        return jax.vjp(lambda array: self.gather(array, indices, axis, length), zeros)[1](values)[0]
 
     def constant(self, array: jax.Array) -> jax.Array:
         return jax.lax.stop_gradient(array)
@@ -112,4 +138,4 @@ class _Jax:
         return jax.dtypes.canonicalize_dtype(name)
 
 
-_JAX = _Jax()
+JAX = _Jax()

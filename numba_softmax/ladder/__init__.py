@@ -22,7 +22,7 @@ from .._arrays.adapters import as_numpy, gpu_library
 from .._arrays.library import Library
 from .._arrays.views import unmasked
 from .._cuda import presence
-from .._problem.options import check_type
+from .._options.table import check_type
 from .._support.dtypes import Array, name_of
 from .._support.integers import ceil_div
 

@@ -12,7 +12,7 @@ from .._api import softmax as _api
 from .._arrays.adapters import as_numpy, has_adapter, own_device
 from .._arrays.labels import check_labels
 from .._arrays.views import scalar_if_no_axes
-from .._problem.options import check_type
+from .._options.table import check_type
 from .._problem.request import Axis
 from .._support.dtypes import Array
 from . import _in_numpy

@@ -11,10 +11,9 @@ from ._entropy import entropy, log_prob
 from ._linear import linear_cross_entropy, linear_log_prob
 from ._loss import CrossEntropyLoss, cross_entropy
 from ._override import disable, enable
-from ._sample import sample
+from ._sample import sample, softmax_top_k
 from ._segments import segment_log_softmax, segment_logsumexp, segment_softmax
 from ._softmax import log_softmax, logsumexp, softmax
-from ._top_k import softmax_top_k
 
 __all__ = [
     "CrossEntropyLoss",

@@ -23,20 +23,18 @@ from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd import forward_ad
 
 from .._autodiff.batching import run_batched
-from .._autodiff.calls import Call
-from .._autodiff.composed import composed_gradients, output_tangents
-from .._autodiff.kernel_gradients import backward_call, backward_operands, kernel_gradients
-from .._autodiff.saved import (
-    DIFFERENTIABLE,
-    FROM_KERNELS,
-    FROM_RESULT,
-    Saved,
+from .._autodiff.calls import Call, with_length
+from .._autodiff.records import (
     check_differentiable,
+    derivatives_of,
     save,
     types_of,
+    upstream_names,
     what_to_keep,
     with_outputs_to_save,
 )
+from .._autodiff.saved import Saved
+from .._options.table import option
 from ._direct import acc_dtype, run_directly
 from ._operator import call_of, operator, run_as_operator, too_old_to_transform
 
@@ -53,7 +51,7 @@ def run(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
             raise TypeError("a call with a group has no forward mode, and none of torch.func")
         if not _needs_derivative_rules():
             return _run_operator(call, tensors)
-        if torch.compiler.is_compiling():  # It would trace `forward` alone, and lose the rules.
+        if torch.compiler.is_compiling():  # Dynamo would trace `forward` alone, without rules.
             if not _CAN_BREAK_GRAPH:
                 return [too_old_to_transform(torch.empty(()))]
             return torch.compiler.disable(_run_transformed)(call, tensors)
@@ -109,6 +107,20 @@ class _Torch:
     def arange(self, count: int, like: Tensor) -> Tensor:
         return torch.arange(count, device=like.device)
 
+    def sum(self, array: Tensor, axes: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        if _is_final(array):
+            return run(Call("sum", axes, dtype, keepdims=True), [array])[0]
+        wide = array.to(acc_dtype(array.dtype))
+        return (wide.sum(axes, keepdim=True) if axes else wide).to(dtype)
+
+    def gather(self, array: Tensor, indices: Tensor, axis: int, length: int) -> Tensor:
+        return array.expand(with_length(indices.shape, axis, length)).gather(axis, indices)
+
+    def scatter_add(self, values: Tensor, indices: Tensor, axis: int, length: int) -> Tensor:
+        zeros = values.new_zeros(with_length(values.shape, axis, length))
+        add = zeros.scatter_add_ if _is_final(values) else zeros.scatter_add  # `vmap` needs a copy.
+        return add(axis, indices, values)
+
     def constant(self, array: Tensor) -> Tensor:
         return array.detach()
 
@@ -119,7 +131,7 @@ class _TorchOperator(_Torch):
     run = staticmethod(_run_operator)
 
 
-_TORCH = _Torch()
+TORCH = _Torch()
 
 
 def _wanted(call: Call, needs_gradient: tuple[bool, ...]) -> tuple[str, ...]:
@@ -135,7 +147,7 @@ def _stash(ctx: Context, saved: Saved, wanted: tuple[str, ...], outputs: Sequenc
 
 
 def _mark_row_outputs(ctx: Context, call: Call, outputs: Sequence[Tensor]) -> None:
-    ctx.mark_non_differentiable(*outputs[len(call.upstream_names) :])
+    ctx.mark_non_differentiable(*outputs[len(upstream_names(call)) :])
     ctx.set_materialize_grads(False)
 
 
@@ -154,17 +166,16 @@ def _gradients(
 ) -> list[Tensor | None]:
     """Return a gradient, or None, for each of the call's tensors."""
     call = saved.call
-    pairs = zip(call.upstream_names, of_outputs, strict=False)
+    pairs = zip(upstream_names(call), of_outputs, strict=False)
     upstreams = {name: upstream for name, upstream in pairs if upstream is not None}
     if not upstreams:
         return [None] * (1 + len(call.array_names))
-    has_kernels = all(map(_is_final, upstreams.values())) and FROM_KERNELS.issuperset(wanted)
-    rule = kernel_gradients if has_kernels else composed_gradients
-    gradients = rule(_TORCH, saved, upstreams, wanted)
-    return [gradients[name] if name in wanted else None for name in ("x", *call.array_names)]
+    is_final = all(map(_is_final, upstreams.values()))
+    gradients = derivatives_of(call).gradients(TORCH, saved, upstreams, wanted, is_final=is_final)
+    return [gradients.get(name) if name in wanted else None for name in ("x", *call.array_names)]
 
 
-class _Steps(NamedTuple):
+class _Passes(NamedTuple):
     """What `_Eager` does for a call, worked out once."""
 
     forward: Call
@@ -177,29 +188,30 @@ class _Steps(NamedTuple):
 
 
 @lru_cache(1024)
-def _steps(call: Call, needs_gradient: tuple[bool, ...], x_dtype: torch.dtype) -> _Steps:
+def _passes(call: Call, needs_gradient: tuple[bool, ...], x_dtype: torch.dtype) -> _Passes:
     forward = with_outputs_to_save(call)
     wanted = _wanted(call, needs_gradient)
     kept = what_to_keep(forward, wanted)
-    # The upstream gradient of a value for each row would have to be reshaped.
-    if wanted != ("x",) or (call.name not in FROM_RESULT and call.reduction == "none"):
-        return _Steps(forward, wanted, kept)
-    backward = backward_call(forward, "x", x_dtype)
-    places = map(["upstream", *kept].index, backward_operands(forward, backward))
-    return _Steps(forward, wanted, kept, backward, itemgetter(*places))
+    record = derivatives_of(call)
+    needs_reshape = not record.from_result and call.reduction == "none"  # The upstream gradient.
+    if wanted != ("x",) or "x" not in record.backward or needs_reshape:
+        return _Passes(forward, wanted, kept)
+    backward, names = record.backward_call(forward, "x", x_dtype)
+    places = map(["upstream", *kept].index, names)
+    return _Passes(forward, wanted, kept, backward, itemgetter(*places))
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc]
-    """A `forward` that takes `ctx` is much the quicker kind, but `torch.func` refuses it."""
+    """Plain reverse mode. Its `forward` takes `ctx`, which is quick, but `torch.func` refuses."""
 
     @staticmethod
     def forward(ctx: Context, call: Call, *tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
         x = tensors[0]
-        ctx.steps = steps = _steps(call, ctx.needs_input_grad[1:], x.dtype)
-        outputs = run_directly(steps.forward, tensors)
+        ctx.passes = passes = _passes(call, ctx.needs_input_grad[1:], x.dtype)
+        outputs = run_directly(passes.forward, tensors)
         both = (*tensors, *outputs)
-        ctx.save_for_backward(*[both[place] for place in steps.kept.values()])
-        ctx.types = types_of(call, tensors, steps.wanted)
+        ctx.save_for_backward(*[both[place] for place in passes.kept.values()])
+        ctx.types = types_of(call, tensors, passes.wanted)
         if not call.row_outputs:
             return outputs[0]
         _mark_row_outputs(ctx, call, outputs)
@@ -207,7 +219,7 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Context, upstream: Tensor, *others: Tensor | None) -> Gradients:
-        forward, wanted, kept, backward, pick = ctx.steps
+        forward, wanted, kept, backward, pick = ctx.passes
         if backward and _is_final(upstream) and is_eager((upstream,)):
             (gradient,) = run_directly(backward, pick((upstream, *ctx.saved_tensors)))
             return None, gradient, *[None] * len(forward.array_names)
@@ -231,10 +243,11 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
         ctx.dtype = output[0].dtype
         ctx.output_count = len(output)
         wanted = _wanted(call, ctx.needs_input_grad[1:])
-        # Any operand may turn out to have a tangent.
-        saved = save(
-            call, tensors, output, (*wanted, *DIFFERENTIABLE.intersection(call.array_names))
-        )
+        if not upstream_names(call):  # An operation with no derivatives is here only for `vmap`.
+            ctx.mark_non_differentiable(*output)
+            return
+        may_have_tangents = [name for name in call.array_names if option(name).has_gradient]
+        saved = save(call, tensors, output, (*wanted, *may_have_tangents))
         _stash(ctx, saved, wanted, output)
         ctx.save_for_forward(*saved.arrays.values())
         ctx.set_materialize_grads(False)
@@ -253,14 +266,15 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
         with forward_ad._set_fwd_grad_enabled(True):
             arrays = saved.arrays.items()
             primals = {name: forward_ad.unpack_dual(each).primal for name, each in arrays}
-            of_outputs = output_tangents(_TORCH, saved._replace(arrays=primals), given, ctx.dtype)
+            record = derivatives_of(saved.call)
+            of_outputs = record.tangents(TORCH, saved._replace(arrays=primals), given, ctx.dtype)
         return *of_outputs, *[None] * (ctx.output_count - len(of_outputs))
 
     @staticmethod
     def vmap(
         info: Any, dims: tuple[int | None, ...], call: Call, *tensors: Tensor
     ) -> tuple[tuple[Tensor, ...], int]:
-        outputs = _run_batched(_TORCH, call, tensors, dims[1:], info.batch_size)
+        outputs = _run_batched(TORCH, call, tensors, dims[1:], info.batch_size)
         return tuple(outputs[: len(call.output_names)]), 0
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ._arguments import check_tensor
+from ._caller import check_tensor
 from ._loss import cross_entropy
 
 

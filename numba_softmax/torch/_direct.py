@@ -13,8 +13,8 @@ from torch import Tensor
 
 from .._arrays.torch import LIBRARY
 from .._autodiff.calls import Arrays, Call
+from .._options.table import Options
 from .._problem.layout import VECTOR_BYTES
-from .._problem.options import Options
 from .._runtime import dispatch
 from .._runtime.prepared import Prepared, prepare
 from .._support.dtypes import accumulator_type, name_of

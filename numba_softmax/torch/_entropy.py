@@ -4,10 +4,8 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from .._problem.option_values import check_one_axis
-from ._arguments import Dim, check_tensor, is_set, logit_options, make_call, target_tensor
-from ._autograd import run
-from ._ranks import in_own_classes, name_of_group
+from .._problem import functions
+from ._caller import Dim, TensorCaller
 
 
 def entropy(
@@ -25,11 +23,11 @@ def entropy(
     >>> x = torch.randn(4, 10, requires_grad=True)
     >>> nt.entropy(x).mean().backward()
     """
-    check_tensor("x", x)
-    options = logit_options(
+    on = TensorCaller(x, dim, dtype)
+    options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
-    return run(*make_call("entropy", x, dim, options, dtype))[0]
+    return on.run("entropy", options)[0]
 
 
 def log_prob(
@@ -54,24 +52,9 @@ def log_prob(
     >>> x = torch.randn(4, 10, requires_grad=True)
     >>> log_probs, entropy = nt.log_prob(x, torch.arange(4), return_entropy=True)
     """
-    check_one_axis(dim, "dim")
-    check_tensor("x", x)
-    options = logit_options(
+    on = TensorCaller(x, dim, dtype, "x", (group, first_class))
+    options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
-    options |= {"targets": target_tensor("indices", indices, x), "ignore_index": ignore_index}
-    if group is not None or first_class is not None:
-        options = in_own_classes(options, group, first_class, x.size(dim))
-    call, tensors = make_call("log_prob", x, dim, options, dtype)
-    call = call._replace(group=name_of_group(group))
-    if not is_set("return_entropy", return_entropy):
-        return run(call, tensors)[0]
-
-    log_p, row_entropy = run(call._replace(row_outputs=("entropy",)), tensors)[:2]
-    if batch_invariant:
-        # The entropy's sums round differently from those of `log_softmax`. So the value comes from
-        # a second call, while the derivatives still come from the first. Subtracting 0 keeps every
-        # bit, even of -0, but at -inf the difference would be NaN.
-        value = run(call, [tensor.detach() for tensor in tensors])[0]
-        log_p = torch.where(log_p.isfinite(), value - (log_p.detach() - log_p), log_p)
-    return log_p, row_entropy
+    indices = on.as_targets("indices", indices)
+    return functions.log_prob(on, options, indices, ignore_index, return_entropy)

@@ -1,20 +1,20 @@
 """A model's output layer together with its loss, without ever holding all the logits."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from .._problem.option_values import check_reduction
-from .._problem.options import Options
-from ._arguments import check_tensor, is_set, logit_options, loss_options, make_call, target_tensor
+from .._options.table import Options
+from .._problem import functions
 from ._autograd import is_transformed
+from ._caller import TensorCaller, check_tensor
 from ._direct import acc_dtype
 from ._linear_chunks import Layer
 from ._linear_operator import run_linear
-from ._ranks import in_own_classes, name_of_group
 
 
 def linear_cross_entropy(
@@ -44,13 +44,12 @@ def linear_cross_entropy(
     >>> hidden, head = torch.randn(4, 16), torch.nn.Linear(16, 100)
     >>> nt.linear_cross_entropy(hidden, head.weight, torch.arange(4)).backward()
     """
-    check_reduction(reduction)
-    layer = _checked_layer(input, linear_weight, linear_bias)
-    target = target_tensor("target", target, input)
-    target = _by_token("target", target, input, linear_weight, may_be_soft=True)
-    name, options = loss_options(target, weight, ignore_index, label_smoothing, z_loss)
-    options |= _logit_options(input, softcap, temperature, batch_invariant)
-    (loss,) = _run(name, layer, options, dtype, group, first_class, reduction=reduction)
+    on = _LayerCaller(input, linear_weight, linear_bias, dtype, group, first_class)
+    options = on.token_options(softcap, temperature, batch_invariant)
+    targets = on.by_token("target", target, may_be_soft=True)
+    loss = functions.cross_entropy(
+        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction
+    )
     return loss.reshape(input.shape[:-1]) if reduction == "none" else loss
 
 
@@ -76,15 +75,13 @@ def linear_log_prob(
     >>> hidden, head = torch.randn(4, 16), torch.nn.Linear(16, 100)
     >>> nt.linear_log_prob(hidden, head.weight, torch.arange(4)).sum().backward()
     """
-    layer = _checked_layer(input, linear_weight, linear_bias)
-    indices = target_tensor("indices", indices, input)
-    indices = _by_token("indices", indices, input, linear_weight, may_be_soft=False)
-    options = _logit_options(input, softcap, temperature, batch_invariant)
-    options |= {"targets": indices, "ignore_index": ignore_index}
-    row_outputs = ("entropy",) if is_set("return_entropy", return_entropy) else ()
-    results = _run("log_prob", layer, options, dtype, group, first_class, row_outputs=row_outputs)
-    shaped = tuple(result.reshape(input.shape[:-1]) for result in results)
-    return shaped if return_entropy else shaped[0]
+    on = _LayerCaller(input, linear_weight, linear_bias, dtype, group, first_class)
+    options = on.token_options(softcap, temperature, batch_invariant)
+    indices = on.by_token("indices", indices, may_be_soft=False)
+    results = functions.log_prob(on, options, indices, ignore_index, return_entropy)
+    if return_entropy:
+        return results[0].reshape(input.shape[:-1]), results[1].reshape(input.shape[:-1])
+    return results.reshape(input.shape[:-1])
 
 
 def _checked_layer(input: Tensor, weight: Tensor, bias: Tensor | None) -> Layer:
@@ -122,49 +119,59 @@ def _token_count(input: Tensor) -> int:
     return math.prod(input.shape[:-1])
 
 
-def _by_token(
-    name: str, target: Tensor, input: Tensor, weight: Tensor, may_be_soft: bool
-) -> Tensor:
-    classes = weight.shape[:1] if may_be_soft and target.is_floating_point() else ()
-    if target.shape != (*input.shape[:-1], *classes):
-        raise ValueError(
-            f"{name} has shape {tuple(target.shape)}, but input has shape {tuple(input.shape)}, "
-            f"so it must have shape {(*input.shape[:-1], *classes)}"
+class _LayerCaller(TensorCaller):
+    """Runs an operation on the logits of an output layer, with one axis of tokens."""
+
+    def __init__(
+        self,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        dtype: torch.dtype | None,
+        group: ProcessGroup | None,
+        first_class: int | None,
+    ) -> None:
+        self.layer = _checked_layer(input, weight, bias)
+        self.input_shape = tuple(input.shape)
+        if is_transformed():
+            raise TypeError("the linear functions have no forward mode, and none of torch.func")
+        if not (dtype is None or (isinstance(dtype, torch.dtype) and dtype.is_floating_point)):
+            raise TypeError(f"dtype must be one of PyTorch's float types; got {dtype!r}")
+        tokens = self.layer.input
+        super().__init__(
+            tokens, -1, dtype or acc_dtype(tokens.dtype), "input", (group, first_class)
         )
-    return target.reshape(_token_count(input), *classes)
 
+    def class_count(self) -> int:
+        return self.layer.weight.shape[0]
 
-def _logit_options(
-    input: Tensor, softcap: float | None, temperature: Tensor | float | None, batch_invariant: bool
-) -> Options:
-    if isinstance(temperature, Tensor) and temperature.ndim:
-        shape = (*input.shape[:-1], 1)
-        sizes = zip(temperature.shape, shape[-temperature.ndim :], strict=True)
-        if temperature.ndim > len(shape) or any(size not in (1, full) for size, full in sizes):
+    def by_token(self, name: str, target: Tensor, may_be_soft: bool) -> Tensor:
+        target = self.as_targets(name, target)
+        classes = (self.class_count(),) if may_be_soft and target.is_floating_point() else ()
+        shape = (*self.input_shape[:-1], *classes)
+        if target.shape != shape:
             raise ValueError(
-                f"temperature has shape {tuple(temperature.shape)}, but must broadcast to {shape}"
+                f"{name} has shape {tuple(target.shape)}, but input has shape {self.input_shape}, "
+                f"so it must have shape {shape}"
             )
-        temperature = temperature.expand(shape).reshape(_token_count(input), 1)
-    return logit_options(softcap=softcap, temperature=temperature, batch_invariant=batch_invariant)
+        return target.reshape(self.x.shape[0], *classes)
 
+    def token_options(
+        self, softcap: float | None, temperature: Tensor | float | None, batch_invariant: bool
+    ) -> Options:
+        if isinstance(temperature, Tensor) and temperature.ndim:
+            shape = (*self.input_shape[:-1], 1)
+            sizes = zip(temperature.shape, shape[-temperature.ndim :], strict=True)
+            if temperature.ndim > len(shape) or any(size not in (1, full) for size, full in sizes):
+                raise ValueError(
+                    f"temperature has shape {tuple(temperature.shape)}, "
+                    f"but must broadcast to {shape}"
+                )
+            temperature = temperature.expand(shape).reshape(self.x.shape[0], 1)
+        return self.options(
+            softcap=softcap, temperature=temperature, batch_invariant=batch_invariant
+        )
 
-def _run(
-    name: str,
-    layer: Layer,
-    options: Options,
-    dtype: torch.dtype | None,
-    group: ProcessGroup | None,
-    first_class: int | None,
-    **fields: Any,
-) -> list[Tensor]:
-    """`fields` are those of the `Call`."""
-    input, weight, _ = layer
-    if is_transformed():
-        raise TypeError("the linear functions have no forward mode, and none of torch.func")
-    if not (dtype is None or (isinstance(dtype, torch.dtype) and dtype.is_floating_point)):
-        raise TypeError(f"dtype must be one of PyTorch's float types; got {dtype!r}")
-    if group is not None or first_class is not None:
-        options = in_own_classes(options, group, first_class, weight.shape[0])
-    call, (_, *tensors) = make_call(name, input, -1, options, dtype or acc_dtype(input.dtype))
-    call = call._replace(group=name_of_group(group), **fields)
-    return run_linear(call, layer, tensors)
+    def run(self, operation: str, options: Options, *args: Any, **fields: Any) -> Sequence[Tensor]:
+        call, (_, *tensors) = self.call(operation, options, *args, **fields)
+        return run_linear(call, self.layer, tensors)

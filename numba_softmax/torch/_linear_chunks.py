@@ -14,8 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._autodiff.calls import Arrays, Call
-from .._autodiff.kernel_gradients import backward_call, backward_operands
-from .._autodiff.saved import with_outputs_to_save
+from .._autodiff.records import derivatives_of, upstream_names, with_outputs_to_save
 from .._plan import table
 from .._support.integers import ceil_div
 from ._direct import acc_dtype, run_checked
@@ -65,7 +64,9 @@ def run_in_chunks(
     """
     logits_dtype = torch.promote_types(layer.input.dtype, call.dtype)
     call = call_of_rows(call, layer)
-    backward = backward_call(call, "x", layer.input.dtype, (), call.upstream_names)
+    backward, names = derivatives_of(call).backward_call(
+        call, "x", layer.input.dtype, (), upstream_names(call)
+    )
     arrays = arrays | dict(zip(call.output_names, rows, strict=True))
     for tokens, logits in _logits_by_chunk(layer, logits_dtype):
         # Every array has the tokens along its first axis, but numbers and the classes' weights.
@@ -77,7 +78,7 @@ def run_in_chunks(
         if fills_rows:
             rows[:, tokens] = _rows_of(call, [of_chunk[name] for name in ("x", *call.array_names)])
         if gradients:
-            operands = [of_chunk[name] for name in backward_operands(call, backward)]
+            operands = [of_chunk[name] for name in names]
             out = logits if logits.dtype == layer.input.dtype else None
             _pass_on(run_checked(backward, operands, out)[0], layer, tokens, gradients)
     if call.group and "input" in gradients:

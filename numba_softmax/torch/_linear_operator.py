@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._autodiff.calls import Call
+from .._autodiff.records import upstream_names
 from ._autograd import Context, no_gradients
 from ._direct import total_of_rows
 from ._linear_chunks import Layer, call_of_rows, new_gradients, new_rows, run_in_chunks
@@ -28,7 +29,7 @@ def run_linear(call: Call, layer: Layer, options: Sequence[Tensor]) -> list[Tens
     is_early = is_early and torch.is_grad_enabled()
     wanted = [is_early and each is not None and each.requires_grad for each in layer]
     outputs = _forward(*layer, list(options), wanted, *arguments_of(call))
-    return outputs[: len(call.upstream_names)]
+    return outputs[: len(upstream_names(call))]
 
 
 @torch.library.custom_op(
@@ -53,7 +54,7 @@ def _forward(
 
     divisor = rows.new_ones(())
     if call.reduction == "none":
-        results = [row.to(call.dtype, copy=True) for row in rows[: len(call.upstream_names), :, 0]]
+        results = [row.to(call.dtype, copy=True) for row in rows[: len(upstream_names(call)), :, 0]]
     else:
         named = dict(zip(of_rows.output_names, rows, strict=True))
         loss, divisor = total_of_rows(call.reduction, named, call.dtype)
@@ -73,7 +74,7 @@ def _forward_without_values(
     call = call_of(*arguments)
     layer = Layer(input, weight, bias)
     shape = input.shape[:1] if call.reduction == "none" else ()
-    results = [input.new_empty(shape, dtype=call.dtype) for _ in call.upstream_names]
+    results = [input.new_empty(shape, dtype=call.dtype) for _ in upstream_names(call)]
     rows = new_rows(call_of_rows(call, layer), layer)
     return [*results, rows.new_empty(()), rows, *new_gradients(layer, wanted).values()]
 
@@ -96,7 +97,7 @@ def _late_gradients(
     call = call_of(*arguments)
     layer = Layer(input, weight, bias)
     gradients = new_gradients(layer, wanted)
-    arrays = dict(zip(call.array_names + call.upstream_names, options + upstreams, strict=True))
+    arrays = dict(zip(call.array_names + upstream_names(call), options + upstreams, strict=True))
     run_in_chunks(call, layer, arrays, rows, gradients, fills_rows=False)
     return list(gradients.values())
 
@@ -120,7 +121,7 @@ def _keep(ctx: Context, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> No
         if option.requires_grad:
             name = "target" if name == "probabilities" else name
             raise TypeError(f"{name} requires a gradient, which the linear functions cannot give")
-    for_backward = output[len(call.upstream_names) :]
+    for_backward = output[len(upstream_names(call)) :]
     ctx.mark_non_differentiable(*for_backward)
     ctx.set_materialize_grads(False)
     ctx.save_for_backward(input, weight, bias, *options, *for_backward)
@@ -136,7 +137,7 @@ def _backward(ctx: Context, of_outputs: Sequence[Tensor | None]) -> tuple[Any, .
     wanted = list(ctx.needs_input_grad[:3])
 
     upstreams = []
-    for upstream in of_outputs[: len(call.upstream_names)]:
+    for upstream in of_outputs[: len(upstream_names(call))]:
         if upstream is None:
             upstreams.append(rows.new_zeros(()))
         elif call.reduction == "none":

@@ -4,10 +4,8 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
-from .._problem.option_values import check_one_axis, check_reduction
-from ._arguments import check_tensor, logit_options, loss_options, make_call, target_tensor
-from ._autograd import run
-from ._ranks import in_own_classes, name_of_group
+from .._problem import functions
+from ._caller import TensorCaller
 
 
 def cross_entropy(
@@ -41,20 +39,15 @@ def cross_entropy(
     >>> x = torch.randn(4, 10, requires_grad=True)
     >>> nt.cross_entropy(x, torch.arange(4), z_loss=1e-4).backward()
     """
-    check_reduction(reduction)
-    check_one_axis(dim, "dim")
-    check_tensor("input", input)
-    target = target_tensor("target", target, input)
-    name, options = loss_options(target, weight, ignore_index, label_smoothing, z_loss)
-    options |= logit_options(
+    on = TensorCaller(input, dim, dtype, "input", (group, first_class))
+    on.axis = 0 if dim == 1 and input.ndim < 2 else dim
+    options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
-    dim = 0 if dim == 1 and input.ndim < 2 else dim
-    if group is None and first_class is None:
-        return run(*make_call(name, input, dim, options, dtype, reduction))[0]
-    options = in_own_classes(options, group, first_class, input.size(dim))
-    call, tensors = make_call(name, input, dim, options, dtype, reduction)
-    return run(call._replace(group=name_of_group(group)), tensors)[0]
+    targets = on.as_targets("target", target)
+    return functions.cross_entropy(
+        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction
+    )
 
 
 class CrossEntropyLoss(torch.nn.CrossEntropyLoss):  # type: ignore[misc]

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from .._autodiff.calls import Call
 from .._operations.fused import fused_operation
-from .._operations.fusion import FLAGS
-from .._problem.option_values import checked_scalar
+from .._options.ranges import number
+from .._options.table import option
+from .._options.values import in_range
 from .._problem.request import float_type
 from .._problem.shapes import LIKE_THE_RESULT, reduced_axes
 from ._direct import acc_dtype, result_dtype, run_checked
@@ -63,7 +64,9 @@ def call_of(
         name.partition(".")[0],
         tuple(dims),
         dtype,
-        scalars=tuple((option, True if option in FLAGS else value) for option, value in pairs),
+        scalars=tuple(
+            (key, True if option(key).shape == "flag" else value) for key, value in pairs
+        ),
         array_names=tuple(tensor_names.split()),
         keepdims=keepdim,
         row_outputs=tuple(row_outputs.split()),
@@ -75,8 +78,9 @@ def call_of(
 def _empty_result(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     """The operator allocates its result itself, so that its strides are those it has promised."""
     x = tensors[call.input_count(tensors) - 1]
-    dtype = result_dtype(call, tensors)
-    if not fused_operation(call.name).per_row:
+    operation = fused_operation(call.name)
+    dtype = torch.int64 if operation.holds_indices("out") else result_dtype(call, tensors)
+    if not operation.per_row:
         return torch.empty_like(x, dtype=dtype)
     return x.new_empty(
         _row_output_shape(call, tensors) if call.reduction == "none" else (), dtype=dtype
@@ -106,12 +110,13 @@ def operator(tensors: list[Tensor], *arguments: Any) -> list[Tensor]:
 
 
 def checked(call: Call) -> Call:
-    """A call cannot check its type and its numbers while it is traced."""
+    """Check the type and the numbers of a call, which could not be done while it was traced."""
     if call.dtype is not None:
         float_type(call.dtype)
     for name, value in call.scalars:
-        if name in ("scale", "softcap", "temperature", "label_smoothing", "z_loss"):
-            checked_scalar(name, value)
+        if option(name).shape == "number":
+            number(name, value)
+        in_range(name, value, draws=fused_operation(call.name).holds_indices("out"))
     return call
 
 
@@ -120,9 +125,10 @@ def _outputs_without_values(tensors: list[Tensor], *arguments: Any) -> list[Tens
     call = call_of(*arguments)
     result = _empty_result(call, tensors)
     inputs = tensors[: call.input_count(tensors)]
-    dtype = acc_dtype(result.dtype, *(each.dtype for each in inputs))
+    asked = result_dtype(call, tensors)
+    dtype = acc_dtype(asked, *(each.dtype for each in inputs))
     outputs = [result]
-    dtypes = dict.fromkeys(LIKE_THE_RESULT, result.dtype) | {"picked_indices": torch.int64}
+    dtypes = dict.fromkeys(LIKE_THE_RESULT, asked) | {"picked_indices": torch.int64}
     for name in call.output_names[1:]:
         is_total = name == "divisor" and call.reduction != "none"
         shape = () if is_total else _row_output_shape(call, tensors)

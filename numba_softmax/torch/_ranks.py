@@ -17,8 +17,7 @@ from torch.distributed import ProcessGroup
 
 from .._autodiff.calls import Call
 from .._operations.modes import Mode
-from .._problem.option_values import checked_scalar
-from .._problem.options import Options, check_type
+from .._options.table import Options, check_type
 from .._problem.shapes import LIKE_THE_RESULT, reduced_axes
 from .._runtime import dispatch, sharded
 from .._support.dtypes import name_of
@@ -39,17 +38,14 @@ def in_own_classes(
         raise TypeError(f"first_class must be an integer; got {first_class!r}")
     first_class = int(first_class)
 
-    own = options | {"first_class": first_class}
+    own = options | {"first_class": float(first_class)}
     if "targets" in options:
         check_type("targets", name_of(options["targets"].dtype))
         own["targets"] = options["targets"].long() - first_class
-        ignore_index = options["ignore_index"]
-        if type(ignore_index) is not int:
-            ignore_index = int(checked_scalar("ignore_index", ignore_index))
-        own["ignore_index"] = ignore_index - first_class
+        own["ignore_index"] = options["ignore_index"] - first_class
     if isinstance(weight := options.get("weight"), Tensor) and weight.numel() > classes:
         own["weight"] = weight[first_class : first_class + classes]
-        own["all_weights"] = weight.numel()  # Only the exchange can tell if that is right.
+        own["all_weights"] = float(weight.numel())  # Only the exchange can tell if that is right.
     return own
 
 
@@ -128,7 +124,7 @@ class RankShards:
         return rows.masked_fill_(is_wrong, torch.nan)
 
     def _runs_are_wrong(self) -> Tensor:
-        """Whether they leave a gap or overlap. As ever, only the host can raise an error."""
+        """Whether they leave a gap or overlap. Only the host can raise an error."""
         # Sorted by first + end, an empty run comes before the one that starts where it does.
         firsts, ends = self.runs[self.runs.sum(1).argsort()].unbind(1)
         is_wrong = (firsts[0] != 0) | (firsts[1:] != ends[:-1]).any()

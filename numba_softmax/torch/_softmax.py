@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ._arguments import Dim, logit_options, make_call
-from ._autograd import run
+from .._problem import functions
+from ._caller import Dim, TensorCaller
 
 
 def softmax(
@@ -26,10 +26,11 @@ def softmax(
     >>> x = torch.randn(4, 10, requires_grad=True)
     >>> nt.softmax(x, -1, temperature=0.7)[0, 0].backward()
     """
-    options = logit_options(
+    on = TensorCaller(input, dim, dtype, "input")
+    options = on.logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
-    return run(*make_call("softmax", input, dim, options, dtype))[0]
+    return on.run("softmax", options)[0]
 
 
 def log_softmax(
@@ -51,10 +52,11 @@ def log_softmax(
     >>> x = torch.randn(4, 10, requires_grad=True)
     >>> nt.log_softmax(x, -1)[0, 0].backward()
     """
-    options = logit_options(
+    on = TensorCaller(input, dim, dtype, "input")
+    options = on.logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
-    return run(*make_call("log_softmax", input, dim, options, dtype))[0]
+    return on.run("log_softmax", options)[0]
 
 
 def logsumexp(
@@ -79,14 +81,10 @@ def logsumexp(
     >>> x = torch.randn(4, 10, requires_grad=True)
     >>> nt.logsumexp(x, -1).sum().backward()
     """
-    options = logit_options(
-        scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
-    )
-    if b is not None:
-        options["b"] = b
     if isinstance(input, Tensor) and isinstance(b, Tensor):
         input = input.expand(torch.broadcast_shapes(input.shape, b.shape))
-    call, tensors = make_call("logsumexp", input, dim, options, dtype)
-    row_outputs = ("sign",) if return_sign else ()
-    outputs = run(call._replace(keepdims=bool(keepdim), row_outputs=row_outputs), tensors)
-    return (outputs[0], outputs[1]) if return_sign else outputs[0]
+    on = TensorCaller(input, dim, dtype, "input")
+    options = on.logit_options(
+        scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
+    )
+    return functions.logsumexp(on, options, b, keepdim, return_sign)

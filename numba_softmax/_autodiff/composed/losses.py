@@ -7,8 +7,9 @@ from collections.abc import Collection
 from math import inf
 
 from ..._support.dtypes import Array
-from ..calls import Arrays, row_shape, run
-from .context import Context, Logits
+from ..calls import Arrays, row_shape
+from .context import Context
+from .logits import Logits
 
 
 class Slopes:
@@ -33,7 +34,7 @@ class Slopes:
         return {name: self.context.times(upstream, self.slopes[name]) for name in names}
 
 
-class _Distribution:
+class Distribution:
     """The softmax of "x" or "y". In an ignored row it is that of zeros, and nothing is visible."""
 
     def __init__(self, context: Context, side: str = "x") -> None:
@@ -49,13 +50,10 @@ class _Distribution:
         self.log_p = self.of_logits("log_softmax")
         self.p = context.exp(self.log_p)
         self.visible = visible & (self.log_p != -inf) if saved.call.hides else visible
-        self.logits = Logits(context, self.visible, side)
+        self.logits = Logits(context, self.visible, side, has_level=saved.call.has("z_loss"))
 
     def of_logits(self, name: str) -> Array:
-        context = self.context
-        options = context.saved.options("softcap", "temperature", "where")
-        rest = {"dtype": context.acc_dtype, "keepdims": True}
-        return run(context.backend, name, (self.x,), context.axes, options, **rest)[0]
+        return self.context.of_logits(name, self.x)[0]
 
     def slope_of_mean(self, logarithms: Array) -> Array:
         """Return the slope of `sum(p * logarithms)` in the logits, with `logarithms` held fixed."""
@@ -63,29 +61,29 @@ class _Distribution:
         return times(self.p, logarithms - self.context.sum(times(self.p, logarithms)))
 
 
-def entropy(context: Context) -> Slopes:
-    softmax = _Distribution(context)
-    return Slopes(context, softmax.logits, {"z": -softmax.slope_of_mean(softmax.log_p)})
+def entropy(context: Context) -> list[Slopes]:
+    softmax = Distribution(context)
+    return [Slopes(context, softmax.logits, {"z": -softmax.slope_of_mean(softmax.log_p)})]
 
 
-def log_prob(context: Context) -> Slopes:
-    softmax = _Distribution(context)
+def log_prob(context: Context) -> list[Slopes]:
+    softmax = Distribution(context)
     is_target = _is_target(context)
     # A row's slopes sum to 0, which gives the target's even where its p rounds to 1.
     others = context.xp.where(is_target, 0, -softmax.p)
     slope = context.xp.where(is_target, -context.sum(others), others)
-    return Slopes(context, softmax.logits, {"z": slope})
+    return [Slopes(context, softmax.logits, {"z": slope})]
 
 
-def cross_entropy(context: Context) -> Slopes:
+def cross_entropy(context: Context) -> list[Slopes]:
     """The terms are those of `_operations/loss.py` and `soft_loss.py`."""
     xp = context.xp
     call = context.saved.call
-    softmax = _Distribution(context)
+    softmax = Distribution(context)
     visible = softmax.visible
     is_soft = call.has("probabilities")
     smoothing = context.option("label_smoothing", 0.0)
-    weight = _along_classes(context, context.option("weight")) if call.has("weight") else 1.0
+    weight = context.along_rows(context.option("weight")) if call.has("weight") else 1.0
 
     classes = context.sum(context.widened(visible))
     if is_soft:
@@ -108,25 +106,26 @@ def cross_entropy(context: Context) -> Slopes:
     if call.reduction == "mean":
         divisor = xp.where(visible, context.option("divisor"), 1)  # It is 0 if all are ignored.
         slopes = {name: slope / divisor for name, slope in slopes.items()}
-    return Slopes(context, softmax.logits, slopes)
+    return [Slopes(context, softmax.logits, slopes)]
 
 
-def divergence(context: Context) -> tuple[Slopes, Slopes]:
-    xp = context.xp
-    x = _Distribution(context, "x")
-    y = _Distribution(context, "y")
-    if context.saved.call.name == "kl_divergence":
-        in_x = x.slope_of_mean(x.log_p - y.log_p)
-        in_y = y.p - x.p
-        y.logits = Logits(context, x.visible | y.visible, "y")  # P may be where Q is not.
-    else:
-        x_share = context.option("x_share")
-        y_share = context.option("y_share")
-        mixture = x_share * x.p + y_share * y.p
-        log_mixture = xp.log(xp.where(mixture > 0, mixture, 1))
-        in_x = x_share * x.slope_of_mean(x.log_p - log_mixture)
-        in_y = y_share * y.slope_of_mean(y.log_p - log_mixture)
-    return Slopes(context, x.logits, {"z": in_x}), Slopes(context, y.logits, {"z": in_y})
+def kl_divergence(context: Context) -> list[Slopes]:
+    x, y = Distribution(context, "x"), Distribution(context, "y")
+    y_logits = Logits(context, x.visible | y.visible, "y")  # P may have mass where Q has none.
+    return [
+        Slopes(context, x.logits, {"z": x.slope_of_mean(x.log_p - y.log_p)}),
+        Slopes(context, y_logits, {"z": y.p - x.p}),
+    ]
+
+
+def js_divergence(context: Context) -> list[Slopes]:
+    sides = [(Distribution(context, side), context.option(f"{side}_share")) for side in "xy"]
+    mixture = sum(share * side.p for side, share in sides)
+    log_mixture = context.xp.log(context.xp.where(mixture > 0, mixture, 1))
+    return [
+        Slopes(context, side.logits, {"z": share * side.slope_of_mean(side.log_p - log_mixture)})
+        for side, share in sides
+    ]
 
 
 def _targets(context: Context) -> Array:
@@ -139,8 +138,4 @@ def _targets(context: Context) -> Array:
 def _is_target(context: Context) -> Array:
     targets = _targets(context)
     classes = context.backend.arange(context.shape[context.axes[0]], targets)
-    return _along_classes(context, classes) == targets
-
-
-def _along_classes(context: Context, array: Array) -> Array:
-    return array.reshape([-1 if axis in context.axes else 1 for axis in range(len(context.shape))])
+    return context.along_rows(classes) == targets

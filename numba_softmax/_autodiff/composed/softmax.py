@@ -4,11 +4,20 @@ from collections.abc import Collection
 from math import inf
 
 from ..._support.dtypes import Array
-from ..calls import Arrays, row_shape
-from .context import Context, Logits
+from ..calls import Arrays
+from .context import Context
+from .logits import Logits, Rule
 
 
-class Softmax:
+def softmax(context: Context) -> list[Rule]:
+    return [_Softmax(context)]
+
+
+def logsumexp(context: Context) -> list[Rule]:
+    return [_LogSumExp(context)]
+
+
+class _Softmax:
     """softmax and log_softmax."""
 
     def __init__(self, context: Context) -> None:
@@ -19,8 +28,9 @@ class Softmax:
         self.p = context.exp(y) if self.is_log else y
         hidden = -inf if self.is_log else 0
         # The masks are not kept: in a call that can hide, the result shows what was hidden.
-        self.logits = Logits(context, (y != hidden) | (not saved.call.hides))
-        if saved.call.has("sinks"):  # The kernel's value is accurate, and this has the derivatives.
+        visible = (y != hidden) | (not saved.call.hides)
+        self.logits = Logits(context, visible, has_level=saved.call.has("sinks"))
+        if saved.call.has("sinks"):  # The kernel's value is accurate; `rest` has the derivatives.
             rest = 1 - context.sum(self.p)
             value = context.widened(saved.per_row(saved.arrays["sink_probability"]))
             self.sink_p = value + (rest - context.backend.constant(rest))
@@ -43,21 +53,24 @@ class Softmax:
         return gradients
 
 
-class LogSumExp:
+class _LogSumExp:
     def __init__(self, context: Context) -> None:
         xp = context.xp
         self.context = context
-        self.logits = Logits(context, context.visible())
-        log_abs, sign = context.of_logits(
-            "logsumexp", "sinks", "b", keepdims=True, row_outputs=("sign",)
-        )
+        self.logits = Logits(context, context.visible(), has_level=True)
+        x = context.saved.arrays["x"]
+        if context.is_ragged:  # The ragged kernels have no row outputs, and no weights.
+            log_abs = context.spread(context.of_logits("logsumexp", x)[0])
+            sign = context.widened(log_abs != -inf)
+        else:
+            log_abs, sign = context.of_logits("logsumexp", x, "sinks", row_outputs=("sign",))[:2]
         sign = context.backend.constant(sign)  # 0 for a sum of nothing, which has no derivatives.
         log_abs = xp.where(sign == 0, 0, log_abs)
         gap = xp.where(self.logits.is_counted & (sign != 0), self.logits.z - log_abs, -inf)
         b = context.option("b", 1.0)
         if context.saved.call.has("b"):  # A zero hides, even a NaN or a term that would overflow.
             is_hidden = (b == 0) & ~xp.isfinite(xp.exp(context.backend.constant(gap)))
-            self.logits = Logits(context, self.logits.visible & ~is_hidden)
+            self.logits = Logits(context, self.logits.visible & ~is_hidden, has_level=True)
             gap = xp.where(is_hidden | (gap == -inf), -inf, self.logits.z - log_abs)
         self.slopes = {"b": sign * context.exp(gap)}
         self.slopes["z"] = b * self.slopes["b"]
@@ -68,11 +81,11 @@ class LogSumExp:
         change = self.context.times(self.slopes["z"], tangents["z"])
         if "b" in tangents:
             change = change + self.slopes["b"] * tangents["b"]
-        change = self.context.sum(change)
+        change = self.context.total(change)
         if "sinks" in tangents:
             change = change + self.slopes["sinks"] * tangents["sinks"]
         return change if self.context.saved.call.keepdims else self.context.without_axes(change)
 
     def pull(self, upstream: Array, wanted: Collection[str]) -> Arrays:
-        upstream = upstream.reshape(row_shape(self.context.shape, self.context.axes))
+        upstream = self.context.spread(self.context.saved.per_row(upstream))
         return {name: self.context.times(upstream, slope) for name, slope in self.slopes.items()}

@@ -12,7 +12,7 @@ from ..workspace import (
     Converter,
     Ragged,
     Routine,
-    Steps,
+    TileMaths,
     Unit,
 )
 from .converters import converter_for
@@ -20,7 +20,7 @@ from .driver_loop import driver_loop
 from .jit import jit
 from .pool_threads import lead, serve
 from .ragged import ragged_for
-from .steps import steps_for
+from .tile_maths import tile_maths_for
 
 _ROUTINES: dict[Routine, Function] = {
     DRIVER_LOOP: driver_loop,
@@ -36,8 +36,8 @@ def to_object(unit: Unit) -> bytes:
 def to_module(unit: Unit) -> llvm.ModuleRef:
     """Return the unit in LLVM's form, without the helpers that have been inlined into it."""
     match unit:
-        case Steps():
-            function = steps_for(unit)
+        case TileMaths():
+            function = tile_maths_for(unit)
         case Ragged():
             function = ragged_for(unit)
         case Converter():

@@ -29,7 +29,7 @@ def converter_for(unit: Converter) -> Function:
             here = source + n * source_pitch
             there = target + n * target_pitch
             if source_stride == source_size and target_stride == target_size:
-                for i in range(inner):  # Strides that are known make vector instructions.
+                for i in range(inner):  # Constant strides let LLVM vectorise this loop.
                     write(there, i, read(here, i))
             elif source_stride == 0 and target_stride == target_size and inner > 0:
                 value = read(here, 0)

@@ -1,4 +1,4 @@
-"""Taking panels of rows through the steps, a tile at a time, whatever the operation and types."""
+"""Taking panels through the tile maths, a tile at a time, whatever the operation and types."""
 
 from functools import partial
 
@@ -22,14 +22,16 @@ from ..workspace import (
 from .intrinsics import call_c, header_at, loader, loop_at, operand_in
 from .jit import jit
 
-Workspace = int  # Its address.
+WorkspaceAddress = int
 load_int64 = loader("int64")
 load_float64 = loader("float64")
-DATA_POINTER = object.__basicsize__  # Its offset in a NumPy array, which NumPy's C API fixes.
-subroutine = partial(jit, forceinline=False)  # Called from several places, and for a whole tile.
+# The offset of the data pointer in a NumPy array object, which NumPy's C API fixes.
+DATA_POINTER = object.__basicsize__
+# Inlining is not forced: a subroutine is called from several places, and works on a whole tile.
+subroutine = partial(jit, forceinline=False)
 
 
-def driver_loop(workspace: Workspace, first: int, end: int) -> None:
+def driver_loop(workspace: WorkspaceAddress, first: int, end: int) -> None:
     """Do some tasks. Each is a panel, or a part of one, whose state goes to `part_states`."""
     header = header_at(workspace)
     mode = header.mode
@@ -45,21 +47,21 @@ def driver_loop(workspace: Workspace, first: int, end: int) -> None:
                 push(workspace, n, header.parts)
         elif mode == APPLY:
             copy_state(workspace, panel, to_stack=True)
-        elif header.selects:  # That is a part of `finalize`.
+        elif header.selects:  # A selection reduces its row in the FINALIZE phase.
             load_tile(workspace, 0)
             is_loaded = True
         elif header.reduces and header.is_ignored:
-            header.elements = 0  # This gives the state of an empty row.
-            run_step(workspace, REDUCE)
+            header.elements = 0  # Reducing no elements gives the state of an empty row.
+            run_phase(workspace, REDUCE)
         elif header.reduces:
             for n, tile in enumerate(tiles):
                 load_tile(workspace, tile)
-                run_step(workspace, REDUCE)
+                run_phase(workspace, REDUCE)
                 push(workspace, n, len(tiles))
             is_loaded = len(tiles) == 1
         header.level = 0
 
-        if mode in (PARTIAL, MERGE):  # The merged state replaces that of the first part.
+        if mode in (PARTIAL, MERGE):  # A merged state replaces the first part's state.
             copy_state(workspace, task, to_stack=False)
         if mode != PARTIAL:
             finalize(workspace, stores_row_outputs=part == 0 and mode != APPLY)
@@ -67,12 +69,12 @@ def driver_loop(workspace: Workspace, first: int, end: int) -> None:
             for tile in tiles:
                 if not is_loaded:
                     load_tile(workspace, tile)
-                run_step(workspace, STORE)
+                run_phase(workspace, STORE)
                 convert(workspace, ELEMENT_OUTPUT)
 
 
 @subroutine
-def load_panel(workspace: Workspace, panel: int) -> None:
+def load_panel(workspace: WorkspaceAddress, panel: int) -> None:
     """Find a panel in every operand, and put its rows' options in the views."""
     header = header_at(workspace)
     for k in range(header.operands):
@@ -98,7 +100,7 @@ def load_panel(workspace: Workspace, panel: int) -> None:
 
 
 @subroutine
-def load_tile(workspace: Workspace, tile: int) -> None:
+def load_tile(workspace: WorkspaceAddress, tile: int) -> None:
     """Put one of the panel's tiles in the views, and prepare its elements."""
     header = header_at(workspace)
     for k in range(header.operands):
@@ -108,38 +110,38 @@ def load_tile(workspace: Workspace, tile: int) -> None:
     header.begin = begin
     header.elements = elements
     convert(workspace, ELEMENT_INPUT)
-    run_step(workspace, PREPARE)
+    run_phase(workspace, PREPARE)
 
 
 @subroutine
-def push(workspace: Workspace, n: int, count: int) -> None:
+def push(workspace: WorkspaceAddress, n: int, count: int) -> None:
     """Keep state `n` of `count`, which is at the top of the stack.
 
     States combine in pairs, as the digits of a binary counter carry, so rounding errors grow only
-    with the logarithm of a row's length. After the last, the one at the bottom is of them all.
+    with the logarithm of a row's length. After the last push, the bottom state covers them all.
     """
     header = header_at(workspace)
     is_last = n == count - 1
     while header.level and (n & 1 or is_last):
         header.level -= 1
-        run_step(workspace, COMBINE)
+        run_phase(workspace, COMBINE)
         n >>= 1
     header.level += 1
 
 
 @subroutine
-def finalize(workspace: Workspace, stores_row_outputs: bool) -> None:
+def finalize(workspace: WorkspaceAddress, stores_row_outputs: bool) -> None:
     header = header_at(workspace)
     for k in range(header.operands):
         if header.reads_target and operand_in(workspace, k).role == ELEMENT_INPUT:
             gather_targets(workspace, k)
-    run_step(workspace, FINALIZE)
+    run_phase(workspace, FINALIZE)
     if stores_row_outputs:
         convert(workspace, ROW_OUTPUT)
 
 
 @subroutine
-def gather_targets(workspace: Workspace, k: int) -> None:
+def gather_targets(workspace: WorkspaceAddress, k: int) -> None:
     """Fill an operand's view with the element at each row's target."""
     header = header_at(workspace)
     operand = operand_in(workspace, k)
@@ -156,11 +158,11 @@ def gather_targets(workspace: Workspace, k: int) -> None:
 
 
 @subroutine
-def convert(workspace: Workspace, role: int) -> None:
-    """Copy the operands that have a role into their views, or outputs out of theirs.
+def convert(workspace: WorkspaceAddress, role: int) -> None:
+    """Copy the operands with this `role`: inputs into their views, or outputs out of theirs.
 
-    It also sets the view of every other per-row, or per-element, operand, so that the steps can
-    write their outputs.
+    A per-row role also sets the view of every other per-row operand, and likewise a per-element
+    role, so that the tile maths can write its outputs.
     """
     header = header_at(workspace)
     per_row = role <= ROW_OUTPUT
@@ -178,7 +180,7 @@ def convert(workspace: Workspace, role: int) -> None:
         inner, stride = elements if is_along else rows
         memory = operand.tile_address, pitch, stride
         buffer = workspace + operand.buffer, inner * operand.itemsize, operand.itemsize
-        # The steps discard what they compute for an ignored row, so its buffer may hold anything.
+        # The tile maths discards an ignored row's results, so the buffer may hold anything.
         is_skipped = operand.role == ELEMENT_INPUT and header.is_ignored != 0
         is_direct = operand.is_direct != 0 and not is_skipped
         operand.view_address, operand.view_pitch, _ = memory if is_direct else buffer
@@ -189,7 +191,7 @@ def convert(workspace: Workspace, role: int) -> None:
 
 
 @subroutine
-def copy_state(workspace: Workspace, task: int, to_stack: bool) -> None:
+def copy_state(workspace: WorkspaceAddress, task: int, to_stack: bool) -> None:
     """Copy a panel's states between a task's place in `part_states` and the top of the stack."""
     header = header_at(workspace)
     itemsize = header.acc_itemsize
@@ -203,7 +205,7 @@ def copy_state(workspace: Workspace, task: int, to_stack: bool) -> None:
 
 
 @subroutine
-def advance(workspace: Workspace, table: int, index: int) -> tuple[int, int, int]:
+def advance(workspace: WorkspaceAddress, table: int, index: int) -> tuple[int, int, int]:
     """Move each operand's `tile_address` on to one iteration of the loop nest in `table`.
 
     Return the first index and the length of its block, and how much the valid length has grown.
@@ -215,11 +217,11 @@ def advance(workspace: Workspace, table: int, index: int) -> tuple[int, int, int
         loop = loop_at(address)
         strides = address + LOOP_BYTES
         index, position = divmod(index, loop.iterations)
-        position *= loop.step
+        position *= loop.block_length
         if loop.is_blocked:
             begin = position
-            length = min(loop.step, loop.size - begin)
-        growth += position * loop.valid_length_step
+            length = min(loop.block_length, loop.size - begin)
+        growth += position * loop.valid_length_growth
         for k in range(operands):
             operand_in(workspace, k).tile_address += position * load_int64(strides, k)
         if loop.is_last:
@@ -228,5 +230,5 @@ def advance(workspace: Workspace, table: int, index: int) -> tuple[int, int, int
 
 
 @jit
-def run_step(workspace: Workspace, which: int) -> None:
-    call_c(header_at(workspace).steps, (workspace, which))
+def run_phase(workspace: WorkspaceAddress, phase: int) -> None:
+    call_c(header_at(workspace).tile_maths, (workspace, phase))

@@ -24,7 +24,8 @@ _P1, _P2, _P3, _P4, _P5 = map(F32, (0.6931469, 0.24022238, 0.05550893, 0.0096716
 @fused
 def _exp32(x: np.float32) -> np.float32:
     """Return `e**x`, as `2**n * 2**f`. Adding `_ROUNDER` leaves a biased `n` in the low bits."""
-    x = F32(-88) if x < F32(-88) else x  # These two make 2**n zero and infinity, and let NaN by.
+    # Clamping makes 2**n zero or infinity at the two ends, and lets NaN through.
+    x = F32(-88) if x < F32(-88) else x
     x = F32(89) if x > F32(89) else x
     rounded = multiply_add(x, _LOG2_E, _ROUNDER)
     f = multiply_add(x, _LOG2_E, _ROUNDER - rounded)
@@ -84,7 +85,7 @@ def _hyperbolic_tangent(real: Callable[[float], Real], exp: Function, terms: int
     def tanh(x: Real) -> Real:
         size = abs(x)
         decay = exp(-size)
-        # The two are equal, but near 0 the second would cancel.
+        # Both branches equal 1 - decay**2, but near 0 the plain subtraction would cancel.
         gap = two * decay * size * sinh_over_x(size * size) if size < one else one - decay * decay
         value = gap / (two - gap)
         return -value if x < 0 else value

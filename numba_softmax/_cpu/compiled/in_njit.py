@@ -1,4 +1,4 @@
-"""The three functions as Numba compiles them into a user's own code: on one thread, row by row."""
+"""The public functions that `njit` code can call, compiled for one thread, row by row."""
 
 from functools import cache
 from typing import Any
@@ -70,7 +70,7 @@ def implementation(name: str, dtype: str, rank: int) -> Function:
 def _row_function(name: str, dtype: str, *, is_contiguous: bool) -> Function:
     """Return `do_row(x, its stride, y, its stride, length)`, for two addresses.
 
-    It stores a result for each element in `y`, or else returns the row's one result.
+    `do_row` stores a result for each element in `y`, or else returns the row's one result.
     """
     op = fused_operation(name).row_op(cpu_math(dtype))
     finalize = op.finalize
@@ -96,7 +96,7 @@ def _row_function(name: str, dtype: str, *, is_contiguous: bool) -> Function:
                     store(y, i, value)
                 else:
                     store(y + i * y_stride, 0, value)
-            return state[0]  # Nothing uses it.
+            return state[0]  # Unused, but both branches must return the same type.
         return result(stats, None, ())
 
     return jit(do_row)

@@ -20,14 +20,14 @@ from ..workspace import FIELD_LENGTH, HEADER_BYTES, OPERAND_BYTES, Header, Loop,
 from .jit import jit
 
 Typed = tuple[Signature, Function]  # What an intrinsic's typer returns: a signature and its code.
-Values = Sequence[Value]  # Its arguments.
+Values = Sequence[Value]  # The arguments that an intrinsic's code is given.
 _INT64 = ir.IntType(64)
 _POINTER = ir.IntType(8).as_pointer()
 
 
 @cache
 def loader(dtype: str, swapped: bool = False) -> Function:
-    """Return `load(address, i)`, which gives element `i` from there. It may be misaligned."""
+    """Return `load(address, i)`, which reads element `i` from an address of any alignment."""
     number = getattr(types, dtype)
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
@@ -56,7 +56,7 @@ def storer(dtype: str, swapped: bool = False) -> Function:
 def fields_loader(acc_dtype: str) -> Function:
     """Return `load(like, fields, first, row)`, which gives a row's tuple, of the type of `like`.
 
-    It is in the field arrays at the address `fields`, from number `first` on.
+    The tuple is in the field arrays at the address `fields`, from array number `first` on.
     """
     real = getattr(types, acc_dtype)
 
@@ -109,7 +109,8 @@ def _adder(*flags: str) -> Function:
 
 
 add_each = _adder()  # Adds two tuples, field by field.
-add_in_any_order = _adder("reassoc", "nsz")  # The same, but a loop may keep a sum for each lane.
+# As `add_each`, but a vectorised loop may keep a sum for each lane.
+add_in_any_order = _adder("reassoc", "nsz")
 
 
 @intrinsic

@@ -1,7 +1,7 @@
 """Compiling a unit's many small functions quickly.
 
 By default Numba optimises every function and generates its machine code, and then does both again
-in each caller. Here it only translates them to LLVM's form. The whole unit is optimised once.
+in each caller. Here Numba only translates each to LLVM's form, and the unit is optimised once.
 """
 
 from typing import Any
@@ -35,11 +35,12 @@ _PASSES = (
 def jit(function: Function, **options: object) -> Any:
     """Compile a function that only compiled code may call.
 
-    Dividing by zero gives infinity in it, as on the GPU. It allocates nothing, so it does without
-    reference counts.
+    Division by zero gives infinity, as on the GPU. The function must allocate nothing, since it is
+    compiled without reference counts.
     """
     lean = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    # Unless it is set, `fastmath` is inherited from the first caller, which may be a user's.
+    # `fastmath` is set here, or Numba would inherit it from the first caller, which may be a
+    # user's.
     options = {"forceinline": True, "fastmath": False, **lean, **options}
     return numba.njit(error_model="numpy", pipeline_class=_Translator, **options)(function)
 
@@ -48,8 +49,8 @@ class _Translator(CompilerBase):  # type: ignore[misc]
     def define_pipelines(self) -> list[PassManager]:
         state = self.state
         state.library = _Translation(state.targetctx.codegen(), state.func_id.func_qualname)
-        # With no machine code there is no entry point, but Numba files the function under one.
-        # Any built-in method of an object of its own will do.
+        # With no machine code there is no entry point, but Numba needs one as the function's key.
+        # Any built-in method of an object that is unique to the function will do.
         state.targetctx.get_executable = lambda library, *_: library.__sizeof__
         pipeline = PassManager("numba_softmax")
         for each in _PASSES:
@@ -81,7 +82,7 @@ class _Translation(JITCodeLibrary):  # type: ignore[misc]
         libraries = [self]
         module = self.module.clone()
         for caller in libraries:  # The list grows as the loop goes.
-            for callee in getattr(caller, "callees", ()):  # Numba's own are linked already.
+            for callee in getattr(caller, "callees", ()):  # Numba's libraries are linked already.
                 if callee not in libraries:
                     libraries.append(callee)
                     is_ours = isinstance(callee, _Translation)
@@ -90,9 +91,9 @@ class _Translation(JITCodeLibrary):  # type: ignore[misc]
         return module
 
     def _get_module_for_linking(self) -> ModuleRef:
-        """Numba asks for this when an ordinary `njit` function is the caller."""
+        """Return the module that Numba links into an ordinary `njit` caller."""
         module = self.linked_module()
         for function in module.functions:
             if not function.is_declaration:
-                function.linkage = "linkonce_odr"  # Another callee may bring it too.
+                function.linkage = "linkonce_odr"  # Another callee may define the same function.
         return module

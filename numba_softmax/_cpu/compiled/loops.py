@@ -6,7 +6,7 @@
 from ..._operations.interface import Function, Real, RowStats, Sums
 from ..._plan.table import CPU_ROW_RUN
 from ..._support.dtypes import DTYPES
-from ..workspace import CACHE_LINE, Ragged, Steps
+from ..workspace import CACHE_LINE, Ragged, TileMaths
 from .intrinsics import (
     add_in_any_order,
     fields_loader,
@@ -21,13 +21,15 @@ from .views import Tile, row_options_reader
 Numbers = tuple[Real, ...]
 
 
-def like_stats_of(unit: Steps | Ragged) -> RowStats:
-    """Return row stats of zeros, which show their type to whatever loads some."""
+def like_stats_of(unit: TileMaths | Ragged) -> RowStats:
+    """Return row stats of zeros: the `like` argument that tells a loader which type to return."""
     sizes = unit.operation.sizes
     return tuple.__new__(sizes.stats_class, (DTYPES[unit.acc_dtype].type(0),) * sizes.stats)
 
 
-def for_each_element(unit: Steps, body: Function, *, reads: int = 0, updates: int = 0) -> Function:
+def for_each_element(
+    unit: TileMaths, body: Function, *, reads: int = 0, updates: int = 0
+) -> Function:
     """Return `loop(tile, like_constant, like_running)`, which runs `body` on every element.
 
     Each row has a constant tuple, from field array `reads` on, and a running one, from `updates`
@@ -58,7 +60,9 @@ def for_each_element(unit: Steps, body: Function, *, reads: int = 0, updates: in
     return jit(along if unit.along else across)
 
 
-def sum_of_elements(unit: Steps, terms: Function, zeros: Sums, like_maxima: Numbers) -> Function:
+def sum_of_elements(
+    unit: TileMaths, terms: Function, zeros: Sums, like_maxima: Numbers
+) -> Function:
     """Return `loop(tile)`, which adds `terms(maxima, tile, r, i, row)` to each row's sums."""
     read_options = row_options_reader(unit)
     load = fields_loader(unit.acc_dtype)
@@ -97,7 +101,7 @@ def sum_of_elements(unit: Steps, terms: Function, zeros: Sums, like_maxima: Numb
 
 @jit
 def _prefetch_next_tile(tile: Tile, outer: int, first: int, end: int) -> None:
-    """Fetch the same stretch of the next tile, for memory is idle while exponentials are taken."""
+    """Prefetch the same stretch of the next tile, since memory is idle during the exponentials."""
     header = header_at(tile.header)
     first_input = operand_in(tile.header, 0)
     row_stride = first_input.row_stride
@@ -105,6 +109,6 @@ def _prefetch_next_tile(tile: Tile, outer: int, first: int, end: int) -> None:
     to_next_tile = tile.rows * row_stride if header.tiles == 1 else tile.elements * element_stride
     pitch = row_stride if header.along else element_stride
     stride = element_stride if header.along else row_stride
-    if 0 < stride <= 8:  # The first input is contiguous: no element is wider than that.
+    if 0 < stride <= 8:  # Elements have at most 8 bytes, so a larger stride means gaps.
         for offset in range(first * stride, end * stride, CACHE_LINE):
             prefetch(first_input.tile_address + to_next_tile + outer * pitch + offset)

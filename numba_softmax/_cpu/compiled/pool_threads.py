@@ -18,7 +18,7 @@ from . import atomics
 from .intrinsics import call_c, loader, record_viewer, storer
 from .jit import jit
 
-Pool = int  # Its address.
+PoolAddress = int
 job_at = record_viewer(Job._fields)
 header_at = record_viewer(PoolHeader._fields)
 worker_at = record_viewer(Worker._fields)
@@ -34,7 +34,7 @@ HALF = 32  # The bits in each half of a `queue`.
 LOW_HALF = 2**HALF - 1
 
 
-def lead(pool: Pool, job_address: int) -> None:
+def lead(pool: PoolAddress, job_address: int) -> None:
     """Get a job done. The caller runs this, as thread 0."""
     if atomics.exchange(pool + IS_BUSY, 1):  # Another caller has the pool, so work alone.
         job = job_at(job_address)
@@ -43,7 +43,7 @@ def lead(pool: Pool, job_address: int) -> None:
     fill_queues(pool, job_address)
     leader = np.int64(0)
     work(pool, leader)
-    wait_for_signal(pool, leader)  # Whoever finishes the last batch sends it, exactly once.
+    wait_for_signal(pool, leader)  # The thread that finishes the last batch signals once.
     atomics.exchange(pool + IS_BUSY, 0)
 
 
@@ -56,7 +56,7 @@ def serve(own_address: int) -> None:
 
 
 @jit
-def fill_queues(pool: Pool, job_address: int) -> None:
+def fill_queues(pool: PoolAddress, job_address: int) -> None:
     job = job_at(job_address)
     header = header_at(pool)
     header.job = job_address
@@ -75,7 +75,7 @@ def fill_queues(pool: Pool, job_address: int) -> None:
 
 
 @jit
-def work(pool: Pool, thread: int) -> None:
+def work(pool: PoolAddress, thread: int) -> None:
     """Wake this thread's children. Then empty its own queue, and every other."""
     threads = atomics.load(pool + THREADS)
     first_child = CPU_WAKE_FAN_OUT * thread + 1
@@ -98,8 +98,11 @@ def work(pool: Pool, thread: int) -> None:
 
 
 @jit
-def run_batch(pool: Pool, thread: int, batch: int) -> None:
-    """Only a thread that has claimed a batch may read the job, which until then could end."""
+def run_batch(pool: PoolAddress, thread: int, batch: int) -> None:
+    """Do a batch that this thread has claimed.
+
+    The job may be read only after a claim, because with no batch outstanding the job could end.
+    """
     header = header_at(pool)
     job = job_at(header.job)
     worker = worker_at(worker_address(pool, thread))
@@ -112,14 +115,14 @@ def run_batch(pool: Pool, thread: int, batch: int) -> None:
 
 
 @jit
-def signal(pool: Pool, thread: int) -> None:
+def signal(pool: PoolAddress, thread: int) -> None:
     worker = worker_address(pool, thread)
     if atomics.exchange(worker + SIGNAL, SIGNALLED) == ASLEEP:
         call_c(header_at(pool).release_lock, (worker_at(worker).lock,))
 
 
 @jit
-def wait_for_signal(pool: Pool, thread: int) -> None:
+def wait_for_signal(pool: PoolAddress, thread: int) -> None:
     """Poll for a while, giving the core to any other thread that has work. Then sleep."""
     header = header_at(pool)
     worker = worker_address(pool, thread)
@@ -140,7 +143,7 @@ def workspace_of(job: Job, thread: int) -> int:
 
 
 @jit
-def worker_address(pool: Pool, thread: int) -> int:
+def worker_address(pool: PoolAddress, thread: int) -> int:
     return pool + FIRST_WORKER + thread * SPACING
 
 

@@ -1,9 +1,8 @@
-"""The unit for ragged groups. It finishes a segment in all of a task's rows before the next."""
+"""The unit for segments, which finishes a segment in all of a task's rows before the next."""
 
 import numpy as np
 
 from ..._operations.interface import Function, OptionValues, RowOp
-from ..._problem.options import row_fields
 from ..workspace import Ragged
 from .elementary import cpu_math
 from .jit import jit
@@ -28,7 +27,7 @@ def ragged_for(unit: Ragged) -> Function:
     read_rows = rows_reader(unit)
     pick_row = row_picker(unit)
     read_offset = offset_reader(unit)
-    read_options = record_reader(unit, row_fields(unit.operation.fusion))
+    read_options = record_reader(unit, unit.operation.fusion.row_fields)
     per_segment = op.output is None  # Whether each segment has one result, even if it is empty.
 
     @jit
@@ -56,7 +55,7 @@ def ragged_for(unit: Ragged) -> Function:
             while segment < end_segment:
                 begin = read_offset(panel, segment)
                 end = read_offset(panel, segment + 1)
-                if begin == end and not per_segment:  # Skip all the empty ones at this offset.
+                if begin == end and not per_segment:  # Skip all empty segments at this offset.
                     segment = first_segment_from(begin + 1, panel, segment, end_segment) - 1
                     end = read_offset(panel, segment + 1)
                 if is_across:
@@ -71,7 +70,7 @@ def ragged_for(unit: Ragged) -> Function:
 
 
 def _segment_of_a_row(unit: Ragged, op: RowOp) -> Function:
-    """For panels that have only row 0."""
+    """Return `do_segment` for a panel of a single row."""
     finalize = op.finalize
     per_element = op.output is not None
     result = op.output.function if op.output else op.row_outputs["out"]

@@ -3,7 +3,7 @@
 In a graph's scores of shape (edges, heads), each head is a row. Every inner loop here runs across
 the rows, so a vector holds one element of each, and even a segment of one edge fills it.
 
-What each row has so far is in the field arrays. The first argument of `load` only shows a type.
+Each row's running state is in the field arrays. The first argument of `load` only shows a type.
 """
 
 from ..._operations.interface import Function, OptionValues, Reduction, RowOp, State, Summation
@@ -41,7 +41,7 @@ def _reducer(unit: Ragged, reduction: Reduction, read_element: Function) -> Func
 
     def reduce(panel: Panel, begin: int, end: int, options: OptionValues) -> None:
         fields = panel.fields
-        # Most segments end within their first piece, and then there is nothing to combine.
+        # Most segments end within their first piece, which leaves nothing to combine.
         add_up(panel, begin, min(begin + PIECE, end), options)
         for r in range(panel.rows):
             store(state_of_sums(fields, r), fields, state_field, r)

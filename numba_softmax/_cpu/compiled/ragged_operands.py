@@ -20,15 +20,16 @@ from .views import record_of, tuple_of
 load_int64 = loader("int64")
 load_float64 = loader("float64")
 header_at = record_viewer(RaggedHeader._fields)
-ADDRESSES = 8 * len(RaggedHeader._fields)  # Their offset in the description.
+# The offset of the operands' addresses in the description.
+ADDRESSES = 8 * len(RaggedHeader._fields)
 
 
 class Panel(NamedTuple):
-    origins: tuple[int, ...]  # Where it starts in each operand,
-    strides: tuple[int, ...]  # and each operand's stride along a row.
+    origins: tuple[int, ...]  # The panel's first address in each operand.
+    strides: tuple[int, ...]  # Each operand's stride along a row.
     rows: int
-    scalars: int  # The address of the call's scalars,
-    fields: int  # and of the field arrays.
+    scalars: int  # The address of the call's scalars.
+    fields: int  # The address of the field arrays.
 
 
 class Rows(NamedTuple):
@@ -112,7 +113,7 @@ def offset_reader(unit: Ragged) -> Function:
 
 
 def element_reader(unit: Ragged, prepare: ElementFunction | None) -> Function:
-    """This reader also takes the segment's options, for `prepare`."""
+    """Return `read(panel, r, i, options)`. The segment's options are passed on to `prepare`."""
     read_inputs = tuple_of(tuple(_reader(unit, name) for name in unit.operation.inputs))
     if prepare is None:
         return jit(lambda panel, r, i, options: read_inputs(panel, r, i))
@@ -152,9 +153,9 @@ def _reader(unit: Ragged, name: str) -> Function:
 
 
 def _locator(unit: Ragged, k: int) -> Function:
-    """Return the function that finds a number in operand `k`: an address, and elements after it.
+    """Return `locate(panel, r, i)`, which gives an address in operand `k` and an index from it.
 
-    A loop vectorises if only the second of those changes in it.
+    A loop vectorises if the index changes in it and the address does not.
     """
     per_element = is_per_element(unit.operation, k)
     if unit.vectors == "along" and per_element:

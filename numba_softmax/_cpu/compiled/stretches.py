@@ -1,4 +1,4 @@
-"""Reducing a stretch of elements where they lie, with no tile: for ragged groups and for `njit`."""
+"""Reducing a stretch of elements where they lie, with no tile: for segments and for `njit`."""
 
 from typing import Any
 
@@ -34,7 +34,8 @@ def stretch_reducer(reduction: Reduction, read_element: Function) -> Function:
     def reduce(source: Any, begin: int, end: int, row: OptionValues) -> State:
         if end - begin <= CPU_ROW_RUN:
             return reduce_short(source, begin, end, row)
-        # Growing runs keep each chain of `combine` near the square root of their number.
+        # Each run is longer than the last, which keeps every chain of `combine`, and its rounding
+        # error, near the square root of the number of short stretches.
         state = identity
         run = FIRST_RUN
         while begin < end:

@@ -19,7 +19,7 @@ from ..._operations.selection.team import (
     run_length_for,
 )
 from ..._support.dtypes import SIZES
-from ..workspace import Steps
+from ..workspace import TileMaths
 from .intrinsics import add_terms, loader, max_in_any_order, stack_memory, storer
 from .jit import jit
 from .short_selections import shortcuts
@@ -30,7 +30,7 @@ _run_length_for, _bins_for = jit(run_length_for), jit(bins_for)
 _same = jit(lambda value: value)
 
 
-def row_selector(unit: Steps, op: RowOp, math: Math) -> Function:
+def row_selector(unit: TileMaths, op: RowOp, math: Math) -> Function:
     """Return `select_row(tile, r) -> row stats`."""
     assert op.selection is not None
     select = op.selection(_team(unit, op, math))
@@ -47,7 +47,7 @@ def row_selector(unit: Steps, op: RowOp, math: Math) -> Function:
     return jit(select_row)
 
 
-def _team(unit: Steps, op: RowOp, math: Math) -> Team:
+def _team(unit: TileMaths, op: RowOp, math: Math) -> Team:
     read_element = element_reader(unit)
     zero, nan = math.real(0), math.real(np.nan)
 

@@ -8,8 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..._operations.interface import Function
-from ..._problem.options import row_fields
-from ..workspace import Steps
+from ..workspace import TileMaths
 from .intrinsics import loader, storer
 from .jit import jit
 
@@ -24,8 +23,8 @@ class Tile(NamedTuple):
     elements: int
     begin: int  # The first element's index in its row.
     valid_length: int
-    valid_length_step: int
-    header: int  # Its address.
+    valid_length_growth: int
+    header: int  # The header's address.
 
 
 class _Access(NamedTuple):
@@ -37,29 +36,29 @@ class _Access(NamedTuple):
     per_row: bool
 
 
-def view_reader(unit: Steps, name: str, *, per_row: bool = False) -> Function:
+def view_reader(unit: TileMaths, name: str, *, per_row: bool = False) -> Function:
     return _reader(_access(unit, name, per_row=per_row))
 
 
-def view_writer(unit: Steps, name: str, *, per_row: bool = False) -> Function:
+def view_writer(unit: TileMaths, name: str, *, per_row: bool = False) -> Function:
     return _writer(_access(unit, name, per_row=per_row))
 
 
-def element_reader(unit: Steps) -> Function:
+def element_reader(unit: TileMaths) -> Function:
     names = unit.prepared or unit.operation.inputs
     return tuple_of(tuple(view_reader(unit, name) for name in names))
 
 
-def row_options_reader(unit: Steps) -> Function:
-    names = row_fields(unit.operation.fusion)
+def row_options_reader(unit: TileMaths) -> Function:
+    names = unit.operation.fusion.row_fields
     return record_of(names, tuple(view_reader(unit, name, per_row=True) for name in names))
 
 
-def entry_reader(unit: Steps, names: tuple[str, ...]) -> Function:
+def entry_reader(unit: TileMaths, names: tuple[str, ...]) -> Function:
     return record_of(names, tuple(_entry_field(unit, name) for name in names))
 
 
-def _entry_field(unit: Steps, name: str) -> Function:
+def _entry_field(unit: TileMaths, name: str) -> Function:
     if name == "is_valid":
         return _is_valid
     if name == "is_target":
@@ -67,7 +66,7 @@ def _entry_field(unit: Steps, name: str) -> Function:
     return view_reader(unit, name)
 
 
-def _access(unit: Steps, name: str, *, per_row: bool) -> _Access:
+def _access(unit: TileMaths, name: str, *, per_row: bool) -> _Access:
     return _Access(unit.names.index(name), unit.dtype_of(name), unit.along and not per_row, per_row)
 
 
@@ -95,7 +94,7 @@ def _writer(access: _Access) -> Function:
 
 @jit
 def _is_valid(tile: Tile, r: int, i: int) -> bool:
-    return i < tile.valid_length + r * tile.valid_length_step - tile.begin
+    return i < tile.valid_length + r * tile.valid_length_growth - tile.begin
 
 
 @cache

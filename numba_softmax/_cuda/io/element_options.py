@@ -63,7 +63,7 @@ def _index_comparer(config: KernelConfig, name: str) -> Function:
     ) -> bool:
         i, column = udivmod(first + e, columns_per_thread)
         if with_valid_length:
-            other = view.valid_length + column * params.valid_length_steps[0]
+            other = view.valid_length + column * params.valid_length_growths[0]
         else:
             other = int(of_column(view.options, column).targets)
         if may_wrap:

@@ -31,7 +31,7 @@ class FoldView(NamedTuple):
     reach: int  # Its vectors lie less than this far beyond `first_index`.
     own_fragments: int
     column: int  # Slot 0's, within the slab.
-    position: int  # Where slot 0's state goes: the rows of a step lie there one after another.
+    position: int  # Where slot 0's state goes: `vector_spacing` rows lie there, in order.
     owned_begin: int  # The slots that are in the strip start here, which may be below 0,
     owned_end: int  # and end here, which may be past the last.
     thread: int  # These two are 0 in a view that may store row outputs.
@@ -112,7 +112,7 @@ def fold_viewer(config: KernelConfig) -> Function:
             column = strip.first_column + offset
             if has_ends:
                 index, column = (index - 1, column + width) if column < 0 else (index, column)
-                index += fold.step if index * width + column < margin else 0
+                index += fold.vector_spacing if index * width + column < margin else 0
 
         # A vector must end, with its margin, inside the slab.
         overhang = wraps(params, column, vector_size + margin - 1)
@@ -220,11 +220,11 @@ def fold_locator(config: KernelConfig) -> Function:
 
     @device
     def locate(params: Params, view: FoldView, fragment: int, v: int) -> tuple[int, bool, bool]:
-        distance = assume_int32((fragment * vectors + v) * params.fold.step)
+        distance = assume_int32((fragment * vectors + v) * params.fold.vector_spacing)
         index = view.first_index + distance
         in_bounds = distance < view.reach
         if is_causal:
-            valid_length = view.valid_length + last_slot * params.valid_length_steps[0]
+            valid_length = view.valid_length + last_slot * params.valid_length_growths[0]
             return index, in_bounds, in_bounds & (index < valid_length)
         return index, in_bounds, in_bounds
 
@@ -243,7 +243,7 @@ def _column_address(operand: int, params: Params, strip: Strip, column: int) -> 
 
 @device
 def _valid_length(params: Params, strip: Strip, column: int) -> int:
-    return params.valid_length + _offset(params, strip, column, params.valid_length_steps)
+    return params.valid_length + _offset(params, strip, column, params.valid_length_growths)
 
 
 @device

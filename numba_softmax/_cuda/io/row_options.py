@@ -1,8 +1,8 @@
 """Reading the options that have one value for a whole row: an operation's `row`."""
 
 from ..._operations.interface import Function, OptionValues, Real
+from ..._options.table import is_in_float64
 from ..._plan.config import KernelConfig, Params
-from ..._problem.options import option, row_fields
 from ..._support.dtypes import DTYPES
 from ..arch import device, reader, records, unroll
 from .indexing import Origins
@@ -10,7 +10,7 @@ from .indexing import Origins
 
 def row_options_reader(config: KernelConfig) -> Function:
     """Return `read(params, origins, has_row)`, which gives a `row` for each column."""
-    fields = {name: _field_reader(config, name) for name in row_fields(config.operation.fusion)}
+    fields = {name: _field_reader(config, name) for name in config.operation.fusion.row_fields}
     read_columns = records(fields, config.columns_per_thread)
     if config.columns_per_thread > 1:
         return read_columns
@@ -24,7 +24,7 @@ def row_options_reader(config: KernelConfig) -> Function:
 
 def _field_reader(config: KernelConfig, name: str) -> Function:
     operation = config.operation
-    dtype = "float64" if option(name).in_float64 else config.acc_dtype
+    dtype = "float64" if is_in_float64(name) else config.acc_dtype
     if name == "classes":
         return device(lambda params, origins, has_row: params.length)
     if name in operation.fusion.scalars:

@@ -145,7 +145,7 @@ def _target_prefetcher(config: KernelConfig) -> Function:
 @device
 def valid_length_of(params: Params, row: int) -> int:
     """Return how many of a row's elements a causal call sees."""
-    return params.valid_length + offset_of(row, params.kept, params.valid_length_steps)
+    return params.valid_length + offset_of(row, params.kept, params.valid_length_growths)
 
 
 @cache
@@ -173,7 +173,7 @@ def vector_locator(config: KernelConfig) -> Function:
         if starts_early:
             in_bounds &= (v > 0) | (first >= 0)
         if is_causal:
-            valid_length = view.valid_length + last_column * params.valid_length_steps[0]
+            valid_length = view.valid_length + last_column * params.valid_length_growths[0]
             return index, in_bounds, in_bounds & (index < valid_length)
         return index, in_bounds, in_bounds & view.is_read if skips_ignored else in_bounds
 

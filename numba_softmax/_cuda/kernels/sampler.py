@@ -170,7 +170,7 @@ def _drawer(config: KernelConfig) -> Function:
     math, fusion = MATH[config.acc_dtype], config.operation.fusion
     real, log1p = math.real, math.log1p
     elements = config.body_size
-    gives_log_prob = fusion.has("log_prob")
+    gives_log_prob = "log_prob" in fusion.row_outputs
     lowest, zero, one = math.lowest, real(0), real(1)
     add_up = _all_reducer(config, _merging((zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1])))
     find_index = _index_finder(config)

@@ -141,7 +141,13 @@ def _reducer(config: KernelConfig) -> Function:
             if in_cluster:
                 cluster_wait()  # For every block's prologue.
             gather_slots(
-                params, strip, position_address(0), fold.step, 0, strip.width, fold.lanes_log2
+                params,
+                strip,
+                position_address(0),
+                fold.vector_spacing,
+                0,
+                strip.width,
+                fold.lanes_log2,
             )
         if in_cluster:
             if stores_elements:  # Whole columns' states will overwrite what the gather has read.

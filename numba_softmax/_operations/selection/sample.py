@@ -79,7 +79,7 @@ def _sampler(selector: Selector, fusion: Fusion) -> Function:
     real, log1p = math.real, math.log1p
     has_filters = bool(fusion.among("top_k", "top_p", "min_p"))
     has_candidates = bool(fusion.among("top_k", "top_p"))
-    gives_log_prob = fusion.has("log_prob")
+    gives_log_prob = "log_prob" in fusion.row_outputs
     divide_by_temperature = temperature_divider(math, fusion)
     is_greedy = greedy_checker(math, fusion)
     can_draw = draw_checker(math, fusion)

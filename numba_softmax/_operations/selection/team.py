@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._options.ranges import MAX_PICKS
 from ..interface import Function, Math, Real
 
 MAX_LENGTH = 2**31 - 1  # Indices and counts are int32.
-MAX_PICKS = 1024
 RUN = 128  # The elements in the shortest run.
 MAX_RUNS = 2048  # A longer row has longer runs.
 MIN_BINS, MAX_BINS = 32, 4096

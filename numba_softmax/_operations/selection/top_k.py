@@ -21,8 +21,8 @@ from .team import RowData, Team, float64, int32
 def softmax_top_k(math: Math, fusion: Fusion) -> RowOp:
     exp = math.exp
     gives_logarithms = fusion.has("log")
-    if fusion.has("renormalize"):  # The sinks are not among the `k`.
-        fusion = fusion.without("sinks")
+    if fusion.has("renormalize") and fusion.has("sinks"):  # The sinks are not among the `k`.
+        fusion = fusion.without("sinks")._replace(flags=(*fusion.flags, "hides"))
     plain = log_softmax(math, fusion)
     assert plain.output is not None
     log_p = plain.output.function

@@ -8,7 +8,7 @@ from ..._arrays.views import unbroadcast
 from ..._plan import table
 from ..._support import threads
 from ..._support.integers import ceil_div, round_up
-from .host_call import HostCall, Slices
+from .bound_operation import BoundOperation, Slices
 from .parallel import parallel_for
 
 # A slot has this much room beyond a chunk: half for the alignment of its operands, and half for
@@ -21,7 +21,7 @@ def staging_slot_bytes() -> int:
 
 
 class Chunks(NamedTuple):
-    shape: tuple[int, ...]  # Of all but the last along each axis.
+    shape: tuple[int, ...]  # Of every chunk but the last along each axis.
     counts: tuple[int, ...]
     splits_rows: bool
 
@@ -45,16 +45,16 @@ class Chunks(NamedTuple):
         parallel_for(task, self.total, min(threads.available(), table.STAGING_SLOTS))
 
 
-def chunks_of(call: HostCall) -> Chunks:
-    """Keep rows whole if they fit, and copy long runs of memory."""
-    shape = call.shape
-    stored = [unbroadcast(array) for array in call.arrays]
-    strides = call.arrays[call.operation.leading_operand].strides
+def chunks_of(bound: BoundOperation) -> Chunks:
+    """Return chunks that keep rows whole if they fit, and that are long runs of memory."""
+    shape = bound.shape
+    stored = [unbroadcast(array) for array in bound.arrays]
+    strides = bound.arrays[bound.operation.leading_operand].strides
     innermost_first = sorted(
-        range(len(shape)), key=lambda axis: (abs(strides[axis]) or math.inf, axis not in call.axes)
+        range(len(shape)), key=lambda axis: (abs(strides[axis]) or math.inf, axis not in bound.axes)
     )
-    reduced = [axis for axis in innermost_first if axis in call.axes and shape[axis] > 1]
-    kept = [axis for axis in innermost_first if axis not in call.axes]
+    reduced = [axis for axis in innermost_first if axis in bound.axes and shape[axis] > 1]
+    kept = [axis for axis in innermost_first if axis not in bound.axes]
     within_rows = innermost_first[: innermost_first.index(reduced[-1])] if reduced else []
     column_axes = [axis for axis in kept if axis in within_rows]
 
@@ -81,7 +81,7 @@ def chunks_of(call: HostCall) -> Chunks:
 
     chunk = longest_with(table.MIN_CHUNK_COLUMNS)
     if any(chunk[axis] < shape[axis] for axis in reduced):
-        with_room_for_states = SPARE_BYTES // 2 // (8 * max(call.operation.sizes.state, 1))
+        with_room_for_states = SPARE_BYTES // 2 // (8 * max(bound.operation.sizes.state, 1))
         chunk = longest_with(min(table.SPLIT_CHUNK_COLUMNS, with_room_for_states))
     else:
         per_slot = bytes_in(list(shape)) // table.STAGING_SLOTS

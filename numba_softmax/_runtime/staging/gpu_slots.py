@@ -13,24 +13,25 @@ from ..._cuda import driver
 from ..._cuda.driver import checked
 from ..._cuda.launch import launcher_for
 from ..._plan import Choice, table
+from .bound_operation import BoundOperation
 from .chunks import staging_slot_bytes
-from .host_call import HostCall
 from .packing import Packing
 
 
 class GpuSlot:
-    """It lasts as long as the process: pinning memory costs far more than filling it."""
+    """A staging slot. It is never freed, since pinning memory costs far more than filling it."""
 
     def __init__(self, device: int) -> None:
         size = staging_slot_bytes()
         self.device = device
-        self.on_gpu = int(checked(cu.cuMemAlloc(size)))  # First, as the likelier to fail.
+        # GPU memory comes first, as the likelier allocation to fail.
+        self.on_gpu = int(checked(cu.cuMemAlloc(size)))
         self.on_host = int(checked(cu.cuMemHostAlloc(size, 0)))
         self.stream = int(checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         pinned = (ctypes.c_char * size).from_address(self.on_host)
         self.memory = np.frombuffer(memoryview(pinned), np.uint8)
 
-    def run(self, packing: Packing, choice: Choice, chunk: HostCall) -> None:
+    def compute_chunk(self, packing: Packing, choice: Choice, chunk: BoundOperation) -> None:
         launcher = _launcher_for(packing.layout, choice, self.device)
         launcher.valid_length.value = chunk.valid_length
         addresses = [self.on_gpu + offset for offset in packing.offsets]
@@ -43,7 +44,7 @@ class GpuSlot:
             launcher.start(addresses, scratch.address if scratch else 0, chunk.scalars, stream)
             to = self.on_host + outputs.start
             checked(cu.cuMemcpyDtoHAsync(to, self.on_gpu + outputs.start, len(outputs), stream))
-        finally:  # After an error too, or a late download would land in the next chunk.
+        finally:  # Wait after an error too, or a late download would land in the next chunk.
             checked(cu.cuStreamSynchronize(stream))
 
 

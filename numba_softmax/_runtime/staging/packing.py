@@ -1,4 +1,4 @@
-"""Where a chunk's operands go in a staging slot. It is worked out once for all equal chunks."""
+"""Where a chunk's operands go in a staging slot, worked out once for all equal chunks."""
 
 import math
 from functools import lru_cache
@@ -9,16 +9,17 @@ from ..._arrays.views import HostDescription, describe
 from ..._operations.fused import FusedOperation
 from ..._problem.layout import ArraySpec, Layout, dense_spec, layout_of
 from ..._support.integers import round_up
-from .host_call import HostCall
+from .bound_operation import BoundOperation
 
 ALIGNMENT = 256  # Of each operand, as of a GPU's own allocations.
 
 
 class Copy(NamedTuple):
     operand: int
-    selection: tuple[slice | EllipsisType, ...]  # What of it is not broadcast.
-    spec: ArraySpec  # That of the copy,
-    offset: int  # and its place in the slot.
+    # The index that drops the operand's broadcast copies.
+    selection: tuple[slice | EllipsisType, ...]
+    spec: ArraySpec  # Of the copy in the slot.
+    offset: int  # The copy's place in the slot, in bytes.
 
 
 class Packing(NamedTuple):
@@ -26,11 +27,11 @@ class Packing(NamedTuple):
     inputs: list[Copy]
     outputs: list[Copy]
     offsets: list[int]  # In the order of the operands.
-    output_bytes: range  # Those of the inputs come before.
+    output_bytes: range  # Where the outputs lie in the slot. The inputs lie before them.
 
 
-def pack(call: HostCall) -> Packing:
-    return _pack(call.operation, call.axes, describe(call.arrays))
+def pack(bound: BoundOperation) -> Packing:
+    return _pack(bound.operation, bound.axes, describe(bound.arrays))
 
 
 @lru_cache(256)

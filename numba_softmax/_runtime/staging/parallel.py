@@ -11,11 +11,11 @@ from ..._support.interrupts import uninterrupted
 
 
 def parallel_for(task: Callable[[int], object], count: int, threads: int) -> None:
-    """Run `task(0)` to `task(count - 1)` on up to `threads` threads, of which this is one.
+    """Run `task(0)` to `task(count - 1)` on up to `threads` threads, including the caller's.
 
     An error or a signal lets no more tasks start. The error is raised, or the signal's handler is
-    run, once those under way have ended. So no thread touches the caller's arrays afterwards, and
-    a handler that calls this package finds no lock or staging slot taken.
+    run, once the tasks under way have ended. So no thread touches the caller's arrays afterwards,
+    and a handler that calls this package finds no lock or staging slot taken.
     """
     started = ended = 0
     errors: list[BaseException] = []
@@ -37,7 +37,7 @@ def parallel_for(task: Callable[[int], object], count: int, threads: int) -> Non
                 ended += 1
                 progress.notify()
 
-    while started < count:  # The loop goes on after a handler that returns.
+    while started < count:  # Resume the tasks if a signal's handler returns without raising.
         with uninterrupted() as signals:
             with suppress(RuntimeError):  # Once Python starts to shut down, the caller works alone.
                 for _ in range(min(threads, count - started) - 1):

@@ -13,7 +13,7 @@ from ..._operations.interface import (
     Summation,
     Sums,
 )
-from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE, Steps
+from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE, TileMaths
 from .elementary import cpu_math
 from .intrinsics import fields_loader, fields_storer, header_at, max_in_any_order, operands_field
 from .jit import jit
@@ -22,10 +22,10 @@ from .team import row_selector
 from .views import Tile, element_reader, entry_reader, row_options_reader, view_reader, view_writer
 
 Nothing = tuple[()]  # A loop's tuple that its body has no use for.
-_SKIP = jit(lambda *arguments: None)  # Stands in for a step that an operation lacks.
+_SKIP = jit(lambda *arguments: None)  # Stands in for a phase that an operation lacks.
 
 
-def steps_for(unit: Steps) -> Function:
+def tile_maths_for(unit: TileMaths) -> Function:
     op = unit.operation.row_op(cpu_math(unit.acc_dtype))
     view_addresses = operands_field("view_address", len(unit.names))
     view_pitches = operands_field("view_pitch", len(unit.names))
@@ -37,7 +37,7 @@ def steps_for(unit: Steps) -> Function:
     finalize = _finalizer(unit, op)
     store = _storer(unit, op, op.output) if op.output else _SKIP
 
-    def steps(address: int, which: int) -> None:
+    def tile_maths(address: int, phase: int) -> None:
         header = header_at(address)
         tile = Tile(
             view_addresses(address),
@@ -47,26 +47,26 @@ def steps_for(unit: Steps) -> Function:
             header.elements,
             header.begin,
             header.valid_length,
-            header.valid_length_step,
+            header.valid_length_growth,
             address,
         )
         top_of_stack = stack + header.level * state_size
-        if which == PREPARE:
+        if phase == PREPARE:
             prepare(tile, (), ())
-        elif which == REDUCE:
+        elif phase == REDUCE:
             reduce(tile, top_of_stack)
-        elif which == COMBINE:
+        elif phase == COMBINE:
             combine(tile, top_of_stack)
-        elif which == FINALIZE:
+        elif phase == FINALIZE:
             finalize(tile)
         else:
             store(tile)
 
-    return steps
+    return tile_maths
 
 
-def _preparer(unit: Steps, prepare: ElementFunction) -> Function:
-    """The step fills the prepared buffers from the first input."""
+def _preparer(unit: TileMaths, prepare: ElementFunction) -> Function:
+    """Return the PREPARE phase, which fills the prepared buffers from the first input."""
     prepare_function = prepare.function
     read = view_reader(unit, unit.operation.inputs[0])
     read_entry = entry_reader(unit, prepare.fields)
@@ -92,15 +92,15 @@ def _and_write_field(write_earlier: Function, write: Function, k: int) -> Functi
     return jit(write_fields)
 
 
-def _reducer(unit: Steps, reduction: Reduction) -> Function:
-    """The step puts the state of each of the tile's rows at the top of the stack."""
+def _reducer(unit: TileMaths, reduction: Reduction) -> Function:
+    """Return the REDUCE phase, which puts the states of a tile's rows at the top of the stack."""
     method = reduction.thread_reduce
     if isinstance(method, Summation):
         return _summer(unit, reduction, method)
     return _folder(unit, reduction, method) if method else _SKIP
 
 
-def _summer(unit: Steps, reduction: Reduction, summation: Summation) -> Function:
+def _summer(unit: TileMaths, reduction: Reduction, summation: Summation) -> Function:
     has_two_maxima = summation.has_two_maxima
     has_max = reduction.rescale is not None or has_two_maxima
     lowest = reduction.identity[0]
@@ -147,7 +147,7 @@ def _summer(unit: Steps, reduction: Reduction, summation: Summation) -> Function
     return jit(reduce)
 
 
-def _folder(unit: Steps, reduction: Reduction, fold: Fold) -> Function:
+def _folder(unit: TileMaths, reduction: Reduction, fold: Fold) -> Function:
     identity = reduction.identity
     combine = reduction.combine
     to_state = fold.to_state
@@ -173,8 +173,8 @@ def _folder(unit: Steps, reduction: Reduction, fold: Fold) -> Function:
     return jit(reduce)
 
 
-def _combiner(unit: Steps, reduction: Reduction) -> Function:
-    """The step combines the state above the top of the stack into the top."""
+def _combiner(unit: TileMaths, reduction: Reduction) -> Function:
+    """Return the COMBINE phase, which combines the state above the stack's top into the top."""
     identity = reduction.identity
     combine = reduction.combine
     state_size = len(identity)
@@ -191,8 +191,8 @@ def _combiner(unit: Steps, reduction: Reduction) -> Function:
     return jit(combine_states)
 
 
-def _finalizer(unit: Steps, op: RowOp) -> Function:
-    """The step turns the states at the bottom of the stack, or a selection, into the outputs."""
+def _finalizer(unit: TileMaths, op: RowOp) -> Function:
+    """Return the FINALIZE phase: row stats and outputs from the bottom state, or a selection."""
     math = cpu_math(unit.acc_dtype)
     row_stats = row_selector(unit, op, math) if op.selection else _state_finalizer(unit, op)
     read_options = row_options_reader(unit)
@@ -211,7 +211,7 @@ def _finalizer(unit: Steps, op: RowOp) -> Function:
     return jit(finalize_rows)
 
 
-def _state_finalizer(unit: Steps, op: RowOp) -> Function:
+def _state_finalizer(unit: TileMaths, op: RowOp) -> Function:
     identity = op.reduction.identity
     finalize = op.finalize
     read_options = row_options_reader(unit)
@@ -225,7 +225,7 @@ def _state_finalizer(unit: Steps, op: RowOp) -> Function:
     return jit(row_stats)
 
 
-def _outputs_writer(unit: Steps, op: RowOp) -> Function:
+def _outputs_writer(unit: TileMaths, op: RowOp) -> Function:
     write_outputs = _SKIP
     for name in unit.operation.row_outputs:
         write = view_writer(unit, name, per_row=True)
@@ -233,8 +233,11 @@ def _outputs_writer(unit: Steps, op: RowOp) -> Function:
     return write_outputs
 
 
-def _target_reader(unit: Steps, prepare: ElementFunction) -> Function:
-    """The driver loop has made a tile of one element for each row: that at its target."""
+def _target_reader(unit: TileMaths, prepare: ElementFunction) -> Function:
+    """Return the function that reads and prepares the element at a row's target.
+
+    The driver loop has gathered the targets' elements into a tile with one element for each row.
+    """
     prepare_function = prepare.function
     read = view_reader(unit, unit.operation.inputs[0])
     read_entry = entry_reader(unit, prepare.fields)
@@ -255,8 +258,8 @@ def _and_write_output(write_earlier: Function, write: Function, row_output: Func
     return jit(write_outputs)
 
 
-def _storer(unit: Steps, op: RowOp, output: ElementFunction) -> Function:
-    """The step writes the result of each of the tile's elements."""
+def _storer(unit: TileMaths, op: RowOp, output: ElementFunction) -> Function:
+    """Return the STORE phase, which writes the result of each of the tile's elements."""
     like_stats = like_stats_of(unit)
     output_function = output.function
     read_element = element_reader(unit)

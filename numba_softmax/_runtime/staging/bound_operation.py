@@ -1,4 +1,4 @@
-"""A call on host arrays, in a form that can be cut into chunks."""
+"""An operation bound to its host arrays and scalars, in a form that can be cut into chunks."""
 
 import math
 from collections.abc import Sequence
@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._operations.fused import FusedOperation
+from ..._options.table import Options
 from ..._problem.layout import Layout, layout_of, spec_of
-from ..._problem.options import Options
 from ..._problem.request import Request
 from ..._problem.shapes import OperandSpecs, layout_for, with_equal_ranks
 
 Slices = tuple[slice, ...]
 
 
-class HostCall(NamedTuple):
+class BoundOperation(NamedTuple):
     operation: FusedOperation
-    arrays: tuple[NDArray[Any], ...]  # Its operands. Each has the first one's rank.
+    arrays: tuple[NDArray[Any], ...]  # The operands, all with the same rank.
     axes: tuple[int, ...]
     scalars: Sequence[float]
     valid_length: int = 0  # As in a `Layout`.
@@ -31,7 +31,7 @@ class HostCall(NamedTuple):
         specs: OperandSpecs,
         arrays: Sequence[NDArray[Any]],
         scalars: Sequence[float],
-    ) -> "HostCall":
+    ) -> "BoundOperation":
         equal_ranks, axes = with_equal_ranks(request, specs)
         views = tuple(
             array.reshape(spec.shape)
@@ -61,12 +61,12 @@ class HostCall(NamedTuple):
         """The result, and the extra outputs."""
         return tuple(self.arrays[k] for k in self.operation.output_indices)
 
-    def chunk(self, slices: Slices) -> "HostCall":
+    def chunk(self, slices: Slices) -> "BoundOperation":
         valid_length = self.valid_length
         if self.operation.fusion.causal:
             valid_length += slices[-2].start - slices[-1].start
         views = tuple([sliced(array, slices) for array in self.arrays])
-        return HostCall(self.operation, views, self.axes, self.scalars, valid_length)
+        return BoundOperation(self.operation, views, self.axes, self.scalars, valid_length)
 
     def layout(self) -> Layout:
         layout = layout_of(self.operation, [spec_of(array) for array in self.arrays], self.axes)

@@ -7,6 +7,8 @@ from typing import SupportsFloat, SupportsIndex
 
 import numpy as np
 
+MAX_PICKS = 1024  # The largest `k` of `softmax_top_k`.
+
 
 def number(name: str, value: float) -> float:
     """Return a finite real number, or a 0-d array of one, as a float."""
@@ -24,13 +26,13 @@ def number(name: str, value: float) -> float:
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, (numbers.Integral, np.bool_)):
+    if type(value) is not bool and not isinstance(value, (numbers.Integral, np.bool_)):
         raise TypeError(f"{name} must be True or False; got {type(value).__name__}")
     return bool(value)
 
 
 def index(name: str, value: SupportsIndex) -> float:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if type(value) is not int and (isinstance(value, bool) or not hasattr(value, "__index__")):
         raise TypeError(f"{name} must be an integer; got {value!r}")
     return as_float(name, operator.index(value))
 
@@ -63,4 +65,14 @@ def not_negative(name: str, value: float) -> float:
 def positive(name: str, value: float) -> float:
     if not 0 < value < math.inf:
         raise ValueError(f"{name} must be above 0 and finite; got {value}")
+    return value
+
+
+def count_or_zero(name: str, value: float) -> float:
+    return max(value, 0.0)
+
+
+def pick_count(name: str, value: float) -> float:
+    if not 1 <= value <= MAX_PICKS:
+        raise ValueError(f"{name} must be from 1 to {MAX_PICKS}; got {int(value)}")
     return value

@@ -1,0 +1,67 @@
+"""The `Caller` of the package's main functions, which take any library's arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from .._arrays.adapters import holds_floats
+from .._options.table import Options
+from .._problem.caller import Caller
+from .._problem.request import Axis, KernelArgument, asked_for
+from .._runtime.dispatch import call
+from .._support.dtypes import Array
+
+
+class ArrayCaller(Caller):
+    holds_floats = staticmethod(holds_floats)
+
+    def __init__(
+        self,
+        x: Array,
+        axis: Axis,
+        dtype: DTypeLike | None,
+        out: Array | None,
+        kernel: KernelArgument,
+        device: str | None,
+        stream: object,
+    ) -> None:
+        self.inputs: tuple[Array, ...] = (x,)
+        self.axis = axis
+        self.dtype = dtype
+        self.out = out
+        self.placement = kernel, device, stream
+
+    def run(
+        self,
+        operation: str,
+        options: Options,
+        keepdims: bool = False,
+        row_outputs: tuple[str, ...] = (),
+        reduction: str = "none",
+    ) -> Sequence[Array]:
+        kernel, device, stream = self.placement
+        return call(
+            operation,
+            (*self.inputs, self.out),
+            self.axis,
+            options,
+            self.dtype,
+            kernel,
+            device,
+            stream,
+            keepdims=keepdims,
+            row_outputs=row_outputs,
+            reduction=reduction,
+        )
+
+    def run_constant(self, operation: str, options: Options, **fields: Any) -> Sequence[Array]:
+        return self.run(operation, options, **fields)
+
+    def run_aside(self, operation: str, options: Options, **fields: Any) -> Sequence[Array]:
+        arrays = (*self.inputs, None)
+        dtype = asked_for(self.dtype, self.out)  # All the steps must work in one type.
+        return call(operation, arrays, self.axis, options, dtype, *self.placement, **fields)
+
+    def run_first(self, operation: str, options: Options, **fields: Any) -> Sequence[Array]:
+        return self.run_aside(operation, options, is_first_step=True, **fields)

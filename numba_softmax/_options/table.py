@@ -1,0 +1,165 @@
+"""The table of options. Every list of them, and every check of one, is derived from it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import inf
+from typing import Any, Literal, NamedTuple
+
+from .._support.dtypes import FLOATS, INTEGERS
+from .ranges import below_one, count_or_zero, not_negative, pick_count, positive, share
+
+Options = dict[str, Any]
+Shape = Literal[
+    "flag",  # It has no value. The kernel is compiled for it.
+    "number",  # One for the whole call.
+    "per row",  # A number, or an array that broadcasts to the input with one value for a row.
+    "rows",  # The input's shape without the reduced axes.
+    "per element",  # A number, or an array that broadcasts to the input.
+    "like x",  # The input's shape.
+    "classes",  # One value for each position along the reduced axis.
+    "offsets",  # The bounds of the segments along the reduced axis.
+]
+ARRAY_SHAPES = ("like x", "classes", "offsets")  # No number can stand in for these.
+_PER_ELEMENT = ("per element", *ARRAY_SHAPES)
+
+
+class Accepted(NamedTuple):
+    """The element types that an array may have, and how an error message puts that."""
+
+    dtypes: tuple[str, ...]
+    wording: str
+
+
+_WITHOUT_BOOL = INTEGERS[1:]
+_NUMBERS = Accepted(FLOATS + INTEGERS, f"{', '.join(FLOATS)}, integers or booleans")
+_RESULTS = Accepted(FLOATS, f"one of {', '.join(FLOATS)}")
+_BIASES = Accepted(FLOATS + _WITHOUT_BOOL, "real numbers (a boolean mask goes in where)")
+_BOOLEANS = Accepted(("bool",), "booleans (an additive mask goes in bias)")
+_CLASSES = Accepted(_WITHOUT_BOOL, "integers, the index of each row's class")
+_INDICES = Accepted(("int64",), "int64")
+COUNTS = Accepted(_WITHOUT_BOOL, "integers")
+
+
+class Option(NamedTuple):
+    shape: Shape
+    check: Callable[[str, float], float] | None = None  # Its range, from `ranges.py`.
+    off: float | None = None  # The value at which it has no effect, and is left out.
+    accepts: Accepted = _NUMBERS
+    in_float64: bool = False  # Kernels read it as that, which holds any index exactly.
+    masked_as: float | None = None  # What a masked element stands for; None refuses them.
+    hides: bool = False  # It can hide a whole row, which then gives 0 and not NaN.
+    # Its part in making logits, and so how a gradient passes through it. "linear" and "nonlinear"
+    # map the input, ahead of the bias; for the slope of a nonlinear one, the input is saved.
+    # "logit" adds to the logit or hides it. "gap" scales the logit's distance from the maximum.
+    acts_as: Literal["linear", "nonlinear", "logit", "gap"] | None = None
+    has_gradient: bool = False  # If not, asking for the gradient in it is an error.
+
+
+_PER_ROW = Option("per row")
+OPTIONS = {
+    # From the input to the logits.
+    "scale": Option("number", acts_as="linear"),
+    "softcap": Option("number", positive, acts_as="nonlinear"),
+    "bias": Option(
+        "per element",
+        accepts=_BIASES,
+        masked_as=-inf,
+        hides=True,
+        acts_as="logit",
+        has_gradient=True,
+    ),
+    "where": Option("per element", accepts=_BOOLEANS, masked_as=False, hides=True, acts_as="logit"),
+    "mask": Option("per element", hides=True, acts_as="logit"),  # That of an `np.ma` input.
+    "causal": Option("flag", off=False, hides=True, acts_as="logit"),
+    "temperature": Option("per row", positive, acts_as="gap", has_gradient=True),
+    "sinks": Option("per row", masked_as=-inf, hides=True, has_gradient=True),
+    "hides": Option(
+        "flag", off=False, hides=True
+    ),  # Stands in for a hiding option that has been taken away.
+    # How the work is done.
+    "batch_invariant": Option("flag", off=False),
+    "offsets": Option("offsets", accepts=COUNTS),
+    # softmax and logsumexp.
+    "alpha": Option("number", off=1),
+    "beta": Option("number", off=0),
+    "previous": Option("per element"),  # What `out` held, for `beta`.
+    "b": Option("per element", masked_as=0, hides=True, acts_as="logit", has_gradient=True),
+    # Cross entropy.
+    "targets": Option("rows", accepts=_CLASSES, in_float64=True),
+    "indices": Option("rows", accepts=_CLASSES),  # The name of `targets` in `log_prob`'s errors.
+    "ignore_index": Option("number", accepts=COUNTS, in_float64=True),
+    "probabilities": Option("like x", has_gradient=True),  # In place of `targets`.
+    "weight": Option("classes"),
+    "label_smoothing": Option("number", share, off=0),
+    "z_loss": Option("number", not_negative, off=0),
+    # Where the classes of this rank start, and how many weights it was given for all the ranks.
+    "first_class": Option("number", accepts=COUNTS),
+    "all_weights": Option("number", accepts=COUNTS),
+    # Filters, sampling and top-k.
+    "top_k": Option("per row", count_or_zero, off=0, accepts=COUNTS, in_float64=True),
+    "top_p": Option("per row", share, off=1),
+    "min_p": Option("per row", share, off=0),
+    "threshold": Option("rows", acts_as="logit"),  # The lowest logit that the filters keep.
+    "uniform": Option("rows", below_one, in_float64=True),  # In float32 it could round up to 1.
+    "k": Option("number", pick_count, accepts=COUNTS, in_float64=True),
+    "renormalize": Option("number"),  # This and `log` are 1 if they are there.
+    "log": Option("number"),
+    # The divergences.
+    "y": Option("like x", has_gradient=True),
+    "y_mask": Option("per element", hides=True, acts_as="logit"),
+    "x_share": Option("number"),
+    "y_share": Option("number"),
+    # The backward passes.
+    "upstream": _PER_ROW,  # The gradient in a row's result,
+    "entropy_upstream": _PER_ROW,  # and that in its entropy.
+    "logits": Option("per element"),  # The forward pass's input, for a nonlinear option's slope.
+    "hidden": _PER_ROW,  # The value that the forward pass gave to a hidden element.
+    # Row outputs of one step that a later step reads. The operations' files say what each is.
+    **dict.fromkeys(("sink_probability", "row_max", "log_sum", "mean_gap"), _PER_ROW),
+    **dict.fromkeys(("target_gradient", "label_sum", "smoothing_share", "divisor"), _PER_ROW),
+    **dict.fromkeys(("x_max", "x_log_sum", "y_max", "y_log_sum"), _PER_ROW),
+    **dict.fromkeys(("unrounded", "x_part", "y_part"), _PER_ROW),
+}
+
+
+def option(name: str) -> Option:
+    if name in OPTIONS:
+        return OPTIONS[name]
+    if name.startswith("state_"):  # The fields of a state, of which there may be any number.
+        return _PER_ROW
+    raise ValueError(f"there is no option named {name!r}; each needs a row in the table of options")
+
+
+def any_hides(names: Iterable[str]) -> bool:
+    return any(option(name).hides for name in names)
+
+
+def acting_as(names: Iterable[str], *parts: str) -> tuple[str, ...]:
+    """Return the options among `names` that have one of these parts in making logits."""
+    return tuple(name for name in names if option(name).acts_as in parts)
+
+
+# The rest take any operand's name. One that is no option counts as having a number for each row.
+
+
+def is_per_element(name: str) -> bool:
+    """Whether an operation reads it from `entry`, and not from `row`."""
+    return OPTIONS.get(name, _PER_ROW).shape in _PER_ELEMENT
+
+
+def is_in_float64(name: str) -> bool:
+    return OPTIONS.get(name, _PER_ROW).in_float64
+
+
+def matched_axes(name: str, rank: int, reduced: Sequence[int]) -> list[int]:
+    """Return the input's axes that an operand's are matched with, counting from the last."""
+    shape = OPTIONS.get(name, _PER_ROW).shape
+    if shape in ("classes", "offsets"):
+        return list(reduced)
+    return [axis for axis in range(rank) if shape != "rows" or axis not in reduced]
+
+
+def check_type(name: str, dtype: str, *, gives_indices: bool = False) -> None:
+    of_results = _INDICES if gives_indices else _RESULTS
+    accepted = of_results if name == "out" else OPTIONS.get(name, _PER_ROW).accepts
+    if dtype not in accepted.dtypes:
+        raise TypeError(f"{name} must hold {accepted.wording}; it holds {dtype}")

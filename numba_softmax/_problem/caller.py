@@ -1,0 +1,94 @@
+"""A public function's way into one array library: what `functions.py` is written against."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._options.table import OPTIONS, Options
+from .._options.values import checked_value
+from .._support.dtypes import Array
+
+
+class Caller:
+    """Holds a call's input, axis and type, and runs operations on them."""
+
+    axis: Any
+    axis_name = "axis"  # The argument's, for errors.
+
+    def run(
+        self,
+        operation: str,
+        options: Options,
+        keepdims: bool = False,
+        row_outputs: tuple[str, ...] = (),
+        reduction: str = "none",
+    ) -> Sequence[Array]:
+        """Run the step that gives the result."""
+        raise NotImplementedError
+
+    def run_aside(self, operation: str, options: Options, **fields: Any) -> Sequence[Array]:
+        """Run a step whose outputs go to the user as well, but never into `out`."""
+        return self.run(operation, options, **fields)
+
+    def run_constant(self, operation: str, options: Options, **fields: Any) -> Sequence[Array]:
+        """`run` for an operation that has no derivatives, and whose outputs count as constants."""
+        return self.run_first(operation, options, **fields)
+
+    def run_first(self, operation: str, options: Options, **fields: Any) -> Sequence[Array]:
+        """Run a step whose outputs are only constants for the next."""
+        raise NotImplementedError
+
+    def with_derivatives_of(self, value: Array, close_value: Array) -> Array:
+        """Return the bits of `value`, with the derivatives of `close_value` if there are any."""
+        return value
+
+    def holds_floats(self, name: str, array: Array) -> bool:
+        raise NotImplementedError
+
+    def value(self, name: str, value: Any, *, draws: bool = False) -> Array | float:
+        """Check one option, and return it as the dict holds it."""
+        return checked_value(name, value, draws=draws)
+
+    def options(self, **given: Any) -> Options:
+        """Check the options, and return those that are in use."""
+        options = {}
+        for name, value in given.items():
+            if value is None:
+                continue
+            off = OPTIONS[name].off
+            if value is off or (type(value) is float and value == off):
+                continue
+            value = self.value(name, value)
+            if off is None or not (isinstance(value, (bool, float)) and value == off):
+                options[name] = value
+        return options
+
+    def logit_options(
+        self,
+        scale: Any = None,
+        softcap: Any = None,
+        bias: Any = None,
+        where: Any = None,
+        causal: bool = False,
+        temperature: Any = None,
+        sinks: Any = None,
+        batch_invariant: bool = False,
+    ) -> Options:
+        """`options` for those that most functions take. A call with none returns at once."""
+        no_flags = causal is batch_invariant is False
+        if scale is softcap is bias is where is temperature is sinks is None and no_flags:
+            return {}
+        return self.options(
+            scale=scale,
+            softcap=softcap,
+            bias=bias,
+            where=where,
+            causal=causal,
+            temperature=temperature,
+            sinks=sinks,
+            batch_invariant=batch_invariant,
+        )
+
+    def check_one_axis(self) -> None:
+        axis = self.axis
+        if axis is None or isinstance(axis, (tuple, list)):  # PyTorch 2.9 cannot trace a union.
+            raise TypeError(f"{self.axis_name} must be one integer; got {axis!r}")

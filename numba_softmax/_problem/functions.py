@@ -1,0 +1,148 @@
+"""What each public function does with its arguments, written once for NumPy, PyTorch and JAX.
+
+Each takes the library's `Caller`, and the options that make its logits. It adds options of its own,
+and runs one operation or several. `torch.compile` traces this file.
+"""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from .._operations.divergences import NORMALISERS
+from .._options.ranges import flag, number
+from .._options.table import Options, check_type
+from .._support.dtypes import Array
+from .caller import Caller
+
+
+def logsumexp(on: Caller, options: Options, b: Any, keepdims: bool, return_sign: bool) -> Array:
+    if b is not None:
+        options = options | on.options(b=b)
+    row_outputs = ("sign",) if return_sign else ()
+    outputs = on.run("logsumexp", options, keepdims=bool(keepdims), row_outputs=row_outputs)
+    return (outputs[0], outputs[1]) if return_sign else outputs[0]
+
+
+def cross_entropy(on: Caller, options: Options, targets: Array, *settings: Any) -> Array:
+    """`settings` are the other arguments of `loss_step`, in its order."""
+    operation, options, reduction = loss_step(on, options, targets, *settings)
+    return on.run(operation, options, reduction=reduction)[0]
+
+
+def loss_step(
+    on: Caller,
+    options: Options,
+    targets: Array,
+    weight: Array | None,
+    ignore_index: int,
+    label_smoothing: float,
+    z_loss: float,
+    reduction: str,
+) -> tuple[str, Options, str]:
+    """Return the operation that a cross entropy is, all its options, and its reduction."""
+    if not (isinstance(reduction, str) and reduction in ("mean", "sum", "none")):
+        raise ValueError(f'reduction must be "mean", "sum" or "none"; got {reduction!r}')
+    on.check_one_axis()
+    is_soft = on.holds_floats("targets", targets)
+    if not is_soft:
+        labels = _target_options(on, "targets", targets, ignore_index)
+    elif on.value("ignore_index", ignore_index) < 0:  # As in PyTorch, that stands for none.
+        labels = {"probabilities": on.value("probabilities", targets)}
+    else:
+        raise ValueError(f"ignore_index is {ignore_index}, but the targets are probabilities")
+    labels |= on.options(weight=weight, label_smoothing=label_smoothing, z_loss=z_loss)
+    return "soft_cross_entropy" if is_soft else "cross_entropy", options | labels, reduction
+
+
+def log_prob(
+    on: Caller, options: Options, indices: Array, ignore_index: int, return_entropy: bool
+) -> Array:
+    on.check_one_axis()
+    options = options | _target_options(on, "indices", indices, ignore_index)
+    if not flag("return_entropy", return_entropy):
+        return on.run("log_prob", options)[0]
+    if "batch_invariant" not in options:
+        return tuple(on.run("log_prob", options, row_outputs=("entropy",))[:2])
+    # The entropy's sums round differently from those of `log_softmax`, so read the row again. Only
+    # the last read may write `out`, which could overlap `x`.
+    log_p, entropy = on.run_aside("log_prob", options, row_outputs=("entropy",))[:2]
+    return on.with_derivatives_of(on.run("log_prob", options)[0], log_p), entropy
+
+
+def kl_divergence(on: Caller, options: Options, y: Array) -> Array:
+    return on.run("kl_divergence", options | _second_logits(on, y))[0]
+
+
+def js_divergence(on: Caller, options: Options, y: Array, beta: float) -> Array:
+    if not 0 < (x_share := number("beta", beta)) < 1:
+        raise ValueError(f"beta must be between 0 and 1, and neither of them; got {beta}")
+    options = options | _second_logits(on, y)
+    # The second step's derivatives are those of the whole divergence, so the first needs none.
+    outputs = on.run_first("kl_divergence", options, keepdims=True, row_outputs=NORMALISERS)
+    normalisers = dict(zip(NORMALISERS, outputs[1 : 1 + len(NORMALISERS)], strict=True))
+    # Both shares are passed, since a `beta` near 1 may round to 1 in float32.
+    shares = {"x_share": x_share, "y_share": 1 - x_share}
+    return on.run("js_divergence", options | shares | normalisers)[0]
+
+
+def sample(
+    on: Caller,
+    options: Options,
+    filters: Options,
+    uniform: Array | float,
+    temperature: Array | float | None,
+    return_log_prob: bool,
+) -> Array:
+    on.check_one_axis()
+    if uniform is None:
+        raise TypeError("uniform must be a random number in [0, 1) for each row; got None")
+    if temperature is not None:
+        options = options | {"temperature": on.value("temperature", temperature, draws=True)}
+    draw = options | on.options(uniform=uniform) | filters
+    if not flag("return_log_prob", return_log_prob):
+        return on.run_constant("sample", draw)[0]
+    if "batch_invariant" not in options:
+        return tuple(on.run_constant("sample", draw, row_outputs=("log_prob",))[:2])
+
+    # The runs' sums round differently from those of `log_softmax`, so read the row again.
+    outputs = on.run_first("sample", draw, row_outputs=("threshold",) if filters else ())
+    options = options | {"targets": outputs[0], "ignore_index": -1.0}
+    if filters:
+        options["threshold"] = outputs[1]
+    return tuple(on.run_constant("drawn_log_prob", options, row_outputs=("log_prob",))[:2])
+
+
+def softmax_top_k(
+    on: Caller, options: Options, k: int, renormalize: bool, log: bool
+) -> tuple[Array, Array]:
+    on.check_one_axis()
+    options = options | {"k": on.value("k", k)}
+    for name, value in (("renormalize", renormalize), ("log", log)):
+        if flag(name, value):
+            options[name] = 1.0
+    outputs = on.run("softmax_top_k", options, keepdims=True, row_outputs=("picked_indices",))
+    return outputs[0], outputs[1]
+
+
+def in_segments(on: Caller, operation: str, options: Options, offsets: Array) -> Array:
+    on.check_one_axis()
+    if offsets is None or isinstance(offsets, numbers.Number):
+        raise TypeError(f"offsets must be an array of integers; got {offsets!r}")
+    return on.run(operation, options | on.options(offsets=offsets), keepdims=True)[0]
+
+
+def _target_options(on: Caller, argument: str, targets: Array, ignore_index: int) -> Options:
+    """A masked target is ignored."""
+    ignored = on.value("ignore_index", ignore_index)
+    if isinstance(targets, np.ma.MaskedArray):
+        check_type(argument, targets.dtype.name)
+        targets = np.ma.filled(targets.astype(np.int64), int(ignored))
+    return {"targets": on.value(argument, targets), "ignore_index": ignored}
+
+
+def _second_logits(on: Caller, y: Array) -> Options:
+    """The mask of an `np.ma` array `y` hides, as that of `x` does."""
+    if isinstance(y, np.ma.MaskedArray):
+        return {"y_mask": on.value("y_mask", np.ma.getmaskarray(y)), "y": on.value("y", y.data)}
+    return {"y": on.value("y", y)}

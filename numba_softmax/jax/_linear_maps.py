@@ -1,0 +1,89 @@
+"""A linear map with a transpose of its own, under every transform.
+
+JAX gets a gradient by transposing the code that computes tangents. `custom_vjp` would let kernels
+give the gradient, but rules out forward mode. A primitive that names its own transpose allows both.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+Arrays = list[jax.Array]
+Function = Callable[[Any, Sequence[Any]], Arrays]  # Of residuals, and of what it is linear in.
+
+_primitive = Primitive("numba_softmax_linear")
+_primitive.multiple_results = True
+
+
+class LinearMap(NamedTuple):
+    quick: Function  # Computes the values.
+    differentiable: Function  # Gives the same values, in code that has derivatives.
+    transpose: "LinearMap | None" = None  # A cotangent of zeros reaches it as None.
+
+    def apply(self, residuals: Any, vectors: Sequence[Any], like: Arrays) -> Arrays:
+        """Return the map's results, which have the types of `like`."""
+        operands, tree = jax.tree.flatten((residuals, list(vectors), like))
+        return _primitive.bind(*operands, linear_map=self, tree=tree)
+
+    def batched(self, residual_axes: Any) -> "LinearMap":
+        quick, differentiable = (jax.vmap(each, (residual_axes, 0)) for each in self[:2])
+        transpose = self.transpose and self.transpose.batched(residual_axes)
+        return LinearMap(quick, differentiable, transpose)
+
+
+def _values(*operands: jax.Array, linear_map: LinearMap, tree: Any) -> Arrays:
+    return linear_map.quick(*tree.unflatten(operands)[:2])
+
+
+def _with_tangents(
+    operands: Sequence[Any], tangents: Sequence[Any], *, linear_map: LinearMap, tree: Any
+) -> tuple[Arrays, Arrays]:
+    """Only the operands that move are differentiated. Some of the others have no derivative."""
+    moving = {k: each for k, each in enumerate(tangents) if type(each) is not ad.Zero}
+
+    def of_moving(values: dict[int, jax.Array]) -> Arrays:
+        all_values = [values.get(k, operand) for k, operand in enumerate(operands)]
+        return linear_map.differentiable(*tree.unflatten(all_values)[:2])
+
+    return jax.jvp(of_moving, ({k: operands[k] for k in moving},), (moving,))
+
+
+def _transposed(cotangents: Sequence[Any], *operands: Any, linear_map: LinearMap, tree: Any) -> Any:
+    if linear_map.transpose is None:
+        raise TypeError("a gradient of numba_softmax.jax cannot be transposed; use jax.jvp")
+    residuals, vectors, like = tree.unflatten(operands)
+    given = [None if type(each) is ad.Zero else each for each in cotangents]
+    if all(each is None for each in given):
+        return [None] * len(operands)
+    are_unknown = [ad.is_undefined_primal(each) for each in vectors]
+    zeros = [
+        ad.instantiate_zeros(ad.Zero(each.aval)) if is_unknown else each
+        for each, is_unknown in zip(vectors, are_unknown, strict=True)
+    ]
+    pairs = zip(linear_map.transpose.apply(residuals, given, zeros), are_unknown, strict=True)
+    of_vectors = [each if is_unknown else None for each, is_unknown in pairs]
+    return [None] * len(jax.tree.leaves(residuals)) + of_vectors + [None] * len(like)
+
+
+def _batched(
+    operands: Sequence[Any], axes: Sequence[int | None], *, linear_map: LinearMap, tree: Any
+) -> tuple[Arrays, list[int]]:
+    """The residuals keep their batch axes. All else gets the batch as its first axis."""
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    count = len(jax.tree.leaves(tree.unflatten(operands)[0]))
+    batch_first = [batching.bdim_at_front(x, axis, size) for x, axis in pairs[count:]]
+    residuals, vectors, like = tree.unflatten([*operands[:count], *batch_first])
+    results = linear_map.batched(tree.unflatten(axes)[0]).apply(residuals, vectors, like)
+    return results, [0] * len(results)
+
+
+_primitive.def_impl(_values)
+_primitive.def_abstract_eval(lambda *types, linear_map, tree: tree.unflatten(types)[2])
+mlir.register_lowering(_primitive, mlir.lower_fun(_values))
+ad.primitive_jvps[_primitive] = _with_tangents
+ad.primitive_transposes[_primitive] = _transposed
+batching.primitive_batchers[_primitive] = _batched

@@ -1,0 +1,150 @@
+"""From a function's arguments to a `Call`, in code that `torch.compile` can trace."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributed import ProcessGroup
+from torch.fx.experimental.symbolic_shapes import has_static_value
+
+from .._autodiff.calls import Call, with_derivatives_of
+from .._options.table import ARRAY_SHAPES, COUNTS, OPTIONS, Options
+from .._options.values import checked_value
+from .._problem.caller import Caller
+from ._autograd import TORCH, run
+from ._ranks import in_own_classes, name_of_group
+
+Dim = int | Sequence[int] | None
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor; got {type(value).__name__}")
+
+
+class TensorCaller(Caller):
+    axis_name = "dim"
+
+    def __init__(
+        self,
+        x: Tensor,
+        dim: Dim,
+        dtype: torch.dtype | None,
+        name: str = "x",
+        ranks: tuple[ProcessGroup | None, int | None] | None = None,
+    ) -> None:
+        """`name` is the first argument's, and `ranks` the arguments `group` and `first_class`."""
+        if type(x) is not Tensor:
+            check_tensor(name, x)
+        self.x = x
+        self.axis = dim
+        self.dtype = dtype
+        self.ranks = ranks
+
+    def class_count(self) -> int:
+        return self.x.size(self.axis)
+
+    def value(self, name: str, value: Any, *, draws: bool = False) -> Tensor | float:
+        row = OPTIONS[name]
+        if row.shape == "flag" or (row.shape == "number" and row.accepts is COUNTS):
+            return checked_value(name, value)
+        if isinstance(value, Tensor):
+            if row.shape == "number" and value.ndim:
+                raise TypeError(f"{name} must be a number; got a tensor of shape {value.shape}")
+            return value
+        if row.shape in ARRAY_SHAPES:
+            check_tensor(name, value)
+        if not isinstance(value, (float, int, np.generic, Real)):
+            raise TypeError(f"{name} must be a tensor or a number; got {type(value).__name__}")
+        if not torch.compiler.is_compiling() or not isinstance(value, (float, int)):
+            return checked_value(name, value, draws=draws)
+        if has_static_value(value):  # The operator checks its range.
+            return float(value)
+        # As a number it would be compiled in, and again for each new value.
+        dtype = torch.int64 if isinstance(value, int) else torch.float64
+        return self.x.new_ones((), dtype=dtype) * value
+
+    def as_targets(self, name: str, targets: Tensor | int) -> Tensor:
+        if isinstance(targets, int):
+            return torch.full((), targets, device=self.x.device)
+        if not isinstance(targets, Tensor):
+            raise TypeError(f"{name} must be a tensor or a number; got {type(targets).__name__}")
+        return targets
+
+    def holds_floats(self, name: str, array: Tensor) -> bool:
+        return array.is_floating_point()
+
+    def run(
+        self,
+        operation: str,
+        options: Options,
+        keepdims: bool = False,
+        row_outputs: tuple[str, ...] = (),
+        reduction: str = "none",
+    ) -> Sequence[Tensor]:
+        call, tensors = self.call(operation, options, keepdims, row_outputs, reduction)
+        return run(call, tensors)
+
+    def run_first(self, operation: str, options: Options, **fields: Any) -> Sequence[Tensor]:
+        call, tensors = self.call(operation, options, **fields)
+        return run(call, [tensor.detach() for tensor in tensors])
+
+    def with_derivatives_of(self, value: Tensor, close_value: Tensor) -> Tensor:
+        return with_derivatives_of(TORCH, value, close_value)
+
+    def call(
+        self,
+        operation: str,
+        options: Options,
+        keepdims: bool = False,
+        row_outputs: tuple[str, ...] = (),
+        reduction: str = "none",
+    ) -> tuple[Call, list[Tensor]]:
+        x, dim, dtype = self.x, self.axis, self.dtype
+        group = ""
+        if self.ranks and (self.ranks[0] is not None or self.ranks[1] is not None):
+            options = in_own_classes(options, *self.ranks, self.class_count())
+            group = name_of_group(self.ranks[0])
+        tensors = [x]
+        scalars = []
+        names = []
+        for name, value in options.items():
+            if isinstance(value, Tensor):
+                names.append(name)
+                tensors.append(value)
+            else:
+                scalars.append((name, value))
+        if type(dim) is not int:
+            dim = _axes(x, dim)
+        if dtype is None and x.dtype in _HALVES:
+            dtype = _under_autocast(operation, x)
+        call = Call(
+            operation,
+            dim,
+            dtype,
+            tuple(scalars),
+            tuple(names),
+            keepdims,
+            row_outputs,
+            reduction,
+            group,
+        )
+        return call, tensors
+
+
+def _axes(x: Tensor, dim: Dim) -> tuple[int, ...]:
+    if dim is None:
+        return tuple(range(x.ndim))
+    return tuple(dim) if isinstance(dim, (tuple, list)) else (dim,)  # type: ignore[return-value]
+
+
+def _under_autocast(operation: str, x: Tensor) -> torch.dtype | None:
+    """Return float32 for a half wherever PyTorch's own result would be that, and None otherwise."""
+    if x.is_cuda:
+        return torch.float32 if torch.is_autocast_enabled("cuda") else None
+    is_widened = operation.endswith("cross_entropy") and x.is_cpu
+    return torch.float32 if is_widened and torch.is_autocast_enabled("cpu") else None
