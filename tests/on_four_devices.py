@@ -102,3 +102,19 @@ def test_inside_shard_map_a_replicated_operand_gets_every_devices_gradient(name)
 
     for transform in (lambda f: jax.grad(f, (0, 1, 3)), lambda f: jax.jacfwd(f, 3)):
         assert_same(*(jax.jit(transform(f))(*ARRAYS) for f in (mapped, in_turn)))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_forward_mode_and_a_gradient_alone(axis_type):
+    def derivatives(f, x):
+        gradient = jax.grad(lambda x: jnp.sin(f(x, -1)).sum())
+        return jax.jvp(lambda x: f(x, -1), (x,), (x,))[1], *jax.jvp(gradient, (x,), (x,))
+
+    expected = derivatives(jax.nn.logsumexp, jnp.asarray(ARRAYS[0]))
+    assert_same(derivatives(nj.logsumexp, jnp.asarray(ARRAYS[0])), expected)
+    with jax.set_mesh(mesh := mesh_of(axis_type)):
+        x = jax.device_put(ARRAYS[0], NamedSharding(mesh, SPECS[0]))
+        assert_same(derivatives(nj.logsumexp, x), expected)
+        assert_same(jax.grad(lambda x: jnp.sin(nj.logsumexp(x)).sum())(x), expected[1])
+        assert_same(jax.jit(partial(derivatives, nj.logsumexp))(x), expected)

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 import numba_softmax as ns
 from numba_softmax._arrays.library import LEGACY_STREAM
 from numba_softmax._cuda import presence
+from numba_softmax._problem.functions import Groups
 
 from .reference import assert_right
 
@@ -71,12 +72,23 @@ class Target(NamedTuple):
         if self.name == "cpu" or SIMULATED or np.ma.isMaskedArray(inputs[0]):
             return getattr(ns, function)(*inputs, out=out, **options)
         given = (*inputs, out, *options.values())
+        given += tuple(each for a in inputs if isinstance(a, Groups) for each in a)
         mirrors = {id(array): Mirror(array) for array in given if isinstance(array, np.ndarray)}
         options = {name: mirrors.get(id(value), value) for name, value in options.items()}
+        mirrors |= {
+            id(a): Groups(*(mirrors.get(id(each)) for each in a))
+            for a in inputs
+            if isinstance(a, Groups)
+        }
         result = getattr(ns, function)(
             *(mirrors[id(a)] for a in inputs), out=mirrors.get(id(out)), **options
         )
-        return result if out is None else result.copy_back()
+        if out is None:
+            return result
+        written = mirrors[id(out)].copy_back()
+        if isinstance(result, tuple):
+            return tuple(written if each is mirrors[id(out)] else each for each in result)
+        return written
 
     def check(self, function, *inputs, out=None, dtype=None, **options):
         """Make the call, compare it with the reference, and return its result."""

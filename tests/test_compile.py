@@ -110,6 +110,10 @@ TRAINING = {  # Each operation's options and row outputs.
     "cross_entropy": (TARGETS | {"z_loss": 0.1}, ("target_weight", "label_sum")),
     "soft_cross_entropy": ({"probabilities": LIKE_X, "label_smoothing": 0.1}, ("label_sum",)),
     "cross_entropy_backward": (TARGETS | per_row("upstream", "label_sum", "target_gradient"), ()),
+    "cross_entropy_and_gradient": (
+        TARGETS | per_row("logit_at_target", "weight_at_target", "divisor") | {"upstream": 1.0},
+        ("loss", "target_weight"),
+    ),
     "entropy": ({}, ("log_sum",)),
     "log_prob": (TARGETS, ("entropy", "target_gradient")),
     "log_prob_backward": (
@@ -259,8 +263,11 @@ def test_a_typo_in_device_code_is_traced_to_its_line(monkeypatch, module, right,
         exhaustive("softmax_backward", (10**6,)),
     ],
 )
-def test_ragged_groups_stay_in_registers(name, shape):
-    launches = plan(shape, 0, "bfloat16", name, {"offsets": dense_spec((99,), "int64")}).launches
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_ragged_groups_stay_in_registers(name, shape, is_sorted):
+    options = {"offsets": dense_spec((99,), "int64")}
+    options |= {} if is_sorted else {"order": dense_spec(shape[:1], "int64")}
+    launches = plan(shape, 0, "bfloat16", name, options).launches
     assert len(launches) == 3
     for config, *_ in launches:
         ptx = ptx_of(config)

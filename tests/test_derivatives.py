@@ -80,7 +80,7 @@ class Torch:
 
     def gradients(self, function, arrays):
         leaves = [each.clone().requires_grad_() for each in arrays]
-        return torch.autograd.grad(function(*leaves), leaves)
+        return torch.autograd.grad(function(*leaves), leaves, materialize_grads=True)
 
     def composed_gradients(self, function, arrays):
         return torch.func.grad(function, tuple(range(len(arrays))))(*arrays)
@@ -193,6 +193,20 @@ def test_the_libraries_take_the_same_options():
             for module in (ns, nt, nj)
         )
         assert all(main ^ other <= only_of_arrays for other in others), function
+
+
+def test_jax_has_the_main_functions_signatures():
+    only_of_arrays = {"out", "kernel", "device", "stream"}
+    for function in nj.__all__:
+        main, ours = (inspect.signature(getattr(m, function)).parameters for m in (ns, nj))
+        assert all(main[name].default == each.default for name, each in ours.items())
+        assert set(main) - set(ours) <= only_of_arrays | {
+            "alpha",
+            "beta",
+            "top_k",
+            "top_p",
+            "min_p",
+        }
 
 
 def test_an_unknown_option_and_a_missing_record_are_errors():

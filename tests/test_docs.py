@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import scipy.special
 
+from numba_softmax._autodiff.records import RECORDS
 from numba_softmax._operations.registry import OPERATIONS
 
 from .reference import assert_right
@@ -26,7 +27,6 @@ MODULES = {
     "ns": "numba_softmax",
     "nt": "numba_softmax.torch",
     "nd": "numba_softmax.dask",
-    "nj": "numba_softmax.jax",
 }
 
 
@@ -66,6 +66,7 @@ CHECKS = {"README.md": check_readme, "host.md": check_host}
 def test_examples_give_right_results(page, request, capsys):
     known = set(OPERATIONS)
     request.addfinalizer(lambda: [OPERATIONS.pop(name) for name in set(OPERATIONS) - known])
+    request.addfinalizer(lambda: [RECORDS.pop(name) for name in set(RECORDS) - known])
     made = {"__name__": "example"}
     for example in EXAMPLES[page]:
         for optional in re.findall(r"^import (torch|dask|jax)", example, re.MULTILINE):
@@ -84,15 +85,30 @@ def test_the_downstream_projects_commands(number, tmp_path):
     for example in EXAMPLES[page]:
         (tmp_path / example.split()[1]).write_text(example)
     command = re.findall(r"```sh\n(.*)\n```", page.read_text())[number]
+    assert ("2 passed", "test_softmax[(4096, 128)]")[number] in run_pytest(command, tmp_path)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("number", [0, 1])
+def test_the_readmes_test_commands(number, tmp_path):
+    example = EXAMPLES[ROOT / "README.md"][-1]
+    imports = "import numpy as np\nimport numba_softmax as ns\n"
+    (tmp_path / "test_it.py").write_text(imports + example)
+    command = re.findall(r"# (.*pytest.*)", example)[number]
+    assert "1 passed" in run_pytest(command, tmp_path)
+
+
+def run_pytest(command, folder):
+    """Run a page's pytest command in `folder`, and return what it prints."""
     command = command.replace(
         "pytest", f"PYTHONPATH={shlex.quote(str(ROOT))} {shlex.quote(sys.executable)} -m pytest"
     )
     environment = {name: value for name, value in os.environ.items() if "PYTEST" not in name}
     process = subprocess.run(
-        command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
+        command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
     )
     assert process.returncode == 0, process.stdout
-    assert ("2 passed", "test_softmax[(4096, 128)]")[number] in process.stdout
+    return process.stdout
 
 
 @each_page
@@ -112,11 +128,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize(
-    ("prefix", "name"), [("ns", "api"), ("nt", "torch"), ("nd", "host"), ("nj", "jax")]
-)
+@pytest.mark.parametrize(("prefix", "name"), [("ns", "api"), ("nt", "torch"), ("nd", "host")])
 def test_signatures(prefix, name):
-    pytest.importorskip({"nt": "torch", "nd": "dask", "nj": "jax"}.get(prefix, "numpy"))
+    pytest.importorskip({"nt": "torch", "nd": "dask"}.get(prefix, "numpy"))
     module, text = importlib.import_module(MODULES[prefix]), (ROOT / f"docs/{name}.md").read_text()
     for group, arguments in re.findall(r"# (\w+): +(.*)", (ROOT / "docs/api.md").read_text()):
         text = text.replace(group, arguments)

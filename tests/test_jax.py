@@ -204,3 +204,28 @@ def test_gradients_of_entropy_and_of_probabilities_as_targets():
         x, probabilities = logits((3, 5), float), abs(logits((3, 5), float, seed=1))
         check_grads(loss, (x, probabilities, np.float64(0.7)), 1, modes=["rev"])
         check_grads(lambda x: loss(x, probabilities, 0.7), (x,), 1, modes=["rev"])
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["segment_softmax", "segment_logsumexp"])
+def test_unsorted_groups(name):
+    @jax.jit
+    def function(x, temperature):
+        groups = ns.groups_of(jnp.array([2, 0, 2, 1, 0]), 3)
+        return getattr(nj, name)(x, groups, temperature=temperature)
+
+    with jax.enable_x64(True):
+        x, temperature = logits((5,), np.float64), np.array([0.5, 1, 2])
+        expected = getattr(ns, name)(x, ns.groups_of([2, 0, 2, 1, 0]), temperature=temperature)
+        assert_close(function(x, temperature), expected)
+        check_grads(function, (x, temperature), 2)
+        check_grads(lambda x: function(x, temperature), (x,), 1)
+
+
+@pytest.mark.exhaustive
+def test_without_jit_and_with_a_gradient_that_is_transposed():
+    x = jnp.asarray(logits((5,)))
+    with jax.disable_jit():
+        assert_close(*(with_gradient(module.softmax, x) for module in (nj, jax.nn)))
+    pulls = (jax.vjp(module.softmax, x)[1] for module in (nj, jax.nn))
+    assert_close(*(jax.linear_transpose(pull, x)((x,)) for pull in pulls))

@@ -71,11 +71,12 @@ def test_pixels():
     assert_right(made["pixel_loss"], "cross_entropy", maps[:, :, 1:], labels[:, 1:], axis=1)
 
 
-def test_groups_from_ids():
-    made = follow("Groups from")
-    for trip in (0, 1, 3):
-        of_trip = made["trips"] == trip
-        assert_right(made["shares"][of_trip], "softmax", made["utilities"][of_trip])
+def test_a_choice_model_recovers_its_weights():
+    fit = follow("A choice")["fit"]
+    assert fit.success
+    errors = np.sqrt(np.diag(fit.hess_inv))
+    assert (abs(fit.x - [-0.5, -1]) < 3 * errors).all()
+    assert (errors < 0.2).all()
 
 
 @pytest.mark.exhaustive

@@ -67,6 +67,8 @@ def test_one_token_none_and_all_ignored():
         loss = nt.linear_cross_entropy(tokens, weight, torch.full(tokens.shape[:2], -100))
         assert loss.isnan()
         assert not any(each.any() for each in torch.autograd.grad(loss, (x, weight)))
+    with pytest.raises(ValueError, match="weight has shape"):
+        nt.linear_cross_entropy(x, weight, torch.full((2, 7), -100), weight=torch.ones(3))
 
 
 @pytest.mark.exhaustive
@@ -192,3 +194,68 @@ def test_no_derivative_is_silently_lost():
         torch.func.jvp(loss, (x,), (x,))
     with pytest.raises(TypeError, match="no second derivatives"):
         torch.autograd.grad(loss(x), x, create_graph=True)
+
+
+@pytest.mark.parametrize("reduction", ["mean", exhaustive("none")])
+def test_ignored_tokens_go_through_no_product(reduction, monkeypatch):
+    chunks, taken = nt._linear_chunks, []
+    to_logits = chunks._logits
+    monkeypatch.setattr(chunks, "_logits", lambda *a: taken.append(len(a[0])) or to_logits(*a))
+    x, weight, _ = layer()
+    target = torch.where(torch.arange(14).view(2, 7) % 4 == 1, 5, -100)
+    padded = torch.where((target == -100)[..., None], torch.nan, x)
+    ours = nt.linear_cross_entropy(padded, weight, target, reduction=reduction)
+    theirs = F.cross_entropy(F.linear(x, weight).mT, target, reduction=reduction)
+    assert_same_with_gradients(ours, theirs, x, weight)
+
+    assert sum(taken) == 4 * (1 if reduction == "mean" else 2)
+
+
+@pytest.mark.parametrize("name", ["kl_divergence", exhaustive("js_divergence")])
+@pytest.mark.parametrize("learners", ["y", exhaustive("x"), exhaustive("xy")])
+def test_divergences(name, learners):
+    x, y = layer(), (leaf(2, 7, 3), leaf(CLASSES, 3), leaf(CLASSES))
+    x, y = (
+        [t.requires_grad_(side in learners) for t in each]
+        for side, each in zip("xy", (x, y), strict=True)
+    )
+    options = {"softcap": 3.0, "temperature": torch.rand(7, 1).double() + 0.5}
+    options |= {"beta": 0.3} if name == "js_divergence" else {}
+    ours = getattr(nt, f"linear_{name}")(*x[:2], *y[:2], x_bias=x[2], y_bias=y[2], **options)
+    theirs = getattr(nt, name)(F.linear(*x), F.linear(*y), **options)
+    leaves = [each for each in x + y if each.requires_grad]
+    early = torch.autograd.grad(ours.mean(), leaves, retain_graph=True)
+    torch.testing.assert_close(early, torch.autograd.grad(theirs.mean(), leaves, retain_graph=True))
+    assert_same_with_gradients(ours, theirs, *leaves)
+
+
+@pytest.mark.exhaustive
+def test_a_divergence_compiled_with_a_teacher_of_another_type():
+    teacher = [each.detach() for each in layer(torch.bfloat16)[:2]]
+    student = layer(torch.float32)[:2]
+    compiled = torch.compile(nt.linear_js_divergence, fullgraph=True, backend="aot_eager")
+    theirs = nt.js_divergence(F.linear(*(each.float() for each in teacher)), F.linear(*student))
+    assert_same_with_gradients(compiled(*teacher, *student), theirs, *student)
+
+
+def test_layers_that_do_not_match():
+    x, weight, _ = layer()
+    with pytest.raises(ValueError, match="y_weight has 5 classes, but x_weight has 37"):
+        nt.linear_kl_divergence(x, weight, x, weight[:5])
+    with pytest.raises(ValueError, match=r"y_input has shape \(7, 6\)"):
+        nt.linear_kl_divergence(x, weight, x[0], weight)
+    with pytest.raises(ValueError, match=r"y_input must be \(..., hidden\)"):
+        nt.linear_js_divergence(x, weight, x, weight[:, :5])
+
+
+@pytest.mark.exhaustive
+@needs_gpu
+def test_a_graph_takes_every_token_and_gives_the_same_values(device):  # noqa: F811
+    x, weight = (each.detach().cuda() for each in layer(torch.float32)[:2])
+    target = some_indices(2, 7, classes=CLASSES).cuda()
+    x[target == -100] = torch.nan
+    expected = nt.linear_cross_entropy(x, weight, target, reduction="none")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = nt.linear_cross_entropy(x, weight, target, reduction="none")
+    graph.replay()
+    torch.testing.assert_close(captured, expected)

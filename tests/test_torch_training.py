@@ -4,6 +4,8 @@ from functools import partial
 
 import pytest
 
+import numba_softmax as ns
+
 from .targets import needs_gpu
 from .test_torch import F, assert_same_with_gradients, constants, device, leaf, nt, torch  # noqa: F401
 from .test_torch_transforms import assert_all_derivatives
@@ -315,3 +317,22 @@ def test_ragged_groups_compiled_and_batched(device):  # noqa: F811
     for each in (compiled, torch.func.vmap(function, (1, None), 1)):
         assert_same_with_gradients(each(x, offsets), function(x, offsets), x)
     assert nt.segment_logsumexp(x.bfloat16().to("meta"), offsets.to("meta")).dtype == torch.float32
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["softmax", "logsumexp"])
+def test_unsorted_groups(device, name):  # noqa: F811
+    ids, where = torch.tensor([3, 0, 3, 2, 0, 3, 3]), torch.arange(7)[:, None] != 2
+
+    def function(x, temperature):
+        groups = ns.groups_of(ids, 4)
+        result = getattr(nt, f"segment_{name}")(
+            x, groups, temperature=temperature.exp(), where=where
+        )
+        return result.masked_fill(result.isinf(), 0)
+
+    x, temperature = leaf(7, 2), leaf(4, 1)
+    assert_all_derivatives(function, x, temperature)
+    assert torch.autograd.gradcheck(function, (x, temperature.detach()))
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    assert_same_with_gradients(compiled(x, temperature), function(x, temperature), x, temperature)

@@ -26,8 +26,7 @@ def softmax_backward(
     >>> ns.softmax_backward([1.0, 0.0], y=[0.5, 0.5]).tolist()
     [0.25, -0.25]
     """
-    on = ArrayCaller(dy, axis, dtype, out, kernel, device, stream)
-    on.inputs = dy, y
+    on = ArrayCaller(dy, axis, dtype, out, kernel, device, stream, y)
     return on.run("softmax_backward", on.options(scale=scale))[0]
 
 
@@ -50,6 +49,5 @@ def log_softmax_backward(
     >>> ns.log_softmax_backward([1.0, 0.0], y=np.log([0.5, 0.5])).round(3).tolist()
     [0.5, -0.5]
     """
-    on = ArrayCaller(dy, axis, dtype, out, kernel, device, stream)
-    on.inputs = dy, y
+    on = ArrayCaller(dy, axis, dtype, out, kernel, device, stream, y)
     return on.run("log_softmax_backward", on.options(scale=scale))[0]

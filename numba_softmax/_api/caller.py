@@ -8,8 +8,9 @@ from numpy.typing import DTypeLike
 from .._arrays.adapters import holds_floats
 from .._options.table import Options
 from .._problem.caller import Caller
-from .._problem.request import Axis, KernelArgument, asked_for
+from .._problem.request import Axis, KernelArgument, asked_for, device_of
 from .._runtime.dispatch import call
+from .._runtime.questions import Question
 from .._support.dtypes import Array
 
 
@@ -25,8 +26,9 @@ class ArrayCaller(Caller):
         kernel: KernelArgument,
         device: str | None,
         stream: object,
+        *more_inputs: Array,
     ) -> None:
-        self.inputs: tuple[Array, ...] = (x,)
+        self.inputs = (x, *more_inputs)
         self.axis = axis
         self.dtype = dtype
         self.out = out
@@ -65,3 +67,11 @@ class ArrayCaller(Caller):
 
     def run_first(self, operation: str, options: Options, **fields: Any) -> Sequence[Array]:
         return self.run_aside(operation, options, is_first_step=True, **fields)
+
+    def for_side_step(self, inputs: Sequence[Array], axis: Axis, dtype: str) -> "ArrayCaller":
+        """Return the caller of a small step on the same device, which chooses its own kernel."""
+        kernel, device, stream = self.placement
+        forced = kernel.kernel if isinstance(kernel, Question) else kernel
+        question: Any = Question(None, kernel.gpu) if isinstance(kernel, Question) else None
+        device = device or (device_of(forced) if forced else None)
+        return ArrayCaller(inputs[0], axis, dtype, None, question, device, stream, *inputs[1:])

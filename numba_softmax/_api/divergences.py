@@ -13,6 +13,7 @@ def kl_divergence(
     y: Array,
     axis: Axis = -1,
     *,
+    softcap: float | None = None,
     temperature: Array | float | None = None,
     where: Array | None = None,
     dtype: DTypeLike | None = None,
@@ -23,15 +24,15 @@ def kl_divergence(
 ) -> Array:
     """Return `KL(P || Q)` in nats, for `P = softmax(x)` and `Q = softmax(y)`, in one read of each.
 
-    `x` and `y` are logits of one shape, and may differ in type. `temperature` and `where` apply to
-    both. The result is never negative, exactly 0 for equal logits, and `inf` where `y` is `-inf`
-    and `x` is not. For 16-bit floats it is float32 by default. Other arguments are `softmax`'s.
+    `x` and `y` are logits of one shape, and may differ in type. The options apply to both. The
+    result is never negative, exactly 0 for equal logits, and `inf` where `y` is `-inf` and `x` is
+    not. For 16-bit floats it is float32 by default. Other arguments are `softmax`'s.
 
     >>> print(ns.kl_divergence([0.0, -np.inf], [0.0, 0.0]).round(3))
     0.693
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
-    options = on.logit_options(where=where, temperature=temperature)
+    options = on.logit_options(softcap=softcap, where=where, temperature=temperature)
     return functions.kl_divergence(on, options, y)
 
 
@@ -41,6 +42,7 @@ def js_divergence(
     axis: Axis = -1,
     *,
     beta: float = 0.5,
+    softcap: float | None = None,
     temperature: Array | float | None = None,
     where: Array | None = None,
     dtype: DTypeLike | None = None,
@@ -58,5 +60,5 @@ def js_divergence(
     0.693
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
-    options = on.logit_options(where=where, temperature=temperature)
+    options = on.logit_options(softcap=softcap, where=where, temperature=temperature)
     return functions.js_divergence(on, options, y, beta)

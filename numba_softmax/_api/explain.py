@@ -10,6 +10,7 @@ from .._plan import gpus
 from .._problem.request import Axis, KernelArgument
 from .._runtime.questions import Question
 from .._support.dtypes import Array
+from .groups import groups_of
 from .softmax import softmax
 
 GPUS = tuple(gpus.GPUS)
@@ -56,7 +57,7 @@ def explain(
 
 def check_function(function: Any) -> None:
     is_ours = inspect.isfunction(function) and function.__module__.startswith(f"{__package__}.")
-    if not is_ours or function in (explain, has_gpu):
+    if not is_ours or function in (explain, has_gpu, groups_of):
         raise TypeError(
             f"function must be one of numba_softmax's own, such as log_softmax; got {function!r}"
         )

@@ -3,6 +3,7 @@
 from numpy.typing import DTypeLike
 
 from .._problem import functions
+from .._problem.functions import Groups
 from .._problem.request import KernelArgument
 from .._support.dtypes import Array
 from .caller import ArrayCaller
@@ -10,10 +11,11 @@ from .caller import ArrayCaller
 
 def segment_softmax(
     x: Array,
-    offsets: Array,
+    offsets: Array | Groups,
     axis: int = 0,
     *,
     temperature: Array | float | None = None,
+    where: Array | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     kernel: KernelArgument = None,
@@ -26,9 +28,11 @@ def segment_softmax(
         x: Logits. Every index of its other axes has the same groups.
         offsets: Integers along one axis, as a CSR matrix's `indptr`. They start at 0, never fall,
             and end at the length of `axis`. Others are a ValueError on the host. On a GPU they
-            leave the result unspecified, but nothing is accessed out of bounds.
+            leave the result unspecified, but nothing is accessed out of bounds. Or the result of
+            `groups_of`, for elements in any order.
         axis: One axis.
         temperature: As in `softmax`. Along `axis`, an array has one value, or one for each group.
+        where: As in `softmax`. A group that it hides entirely gives zeros.
 
     Other arguments are `softmax`'s, but there is only one kernel, so `kernel` cannot be a name.
 
@@ -36,15 +40,18 @@ def segment_softmax(
     [0.5, 0.5, 1.0]
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
-    return functions.in_segments(on, "softmax", on.logit_options(temperature=temperature), offsets)
+    return functions.in_segments(
+        on, "softmax", on.logit_options(where=where, temperature=temperature), offsets
+    )
 
 
 def segment_log_softmax(
     x: Array,
-    offsets: Array,
+    offsets: Array | Groups,
     axis: int = 0,
     *,
     temperature: Array | float | None = None,
+    where: Array | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     kernel: KernelArgument = None,
@@ -58,16 +65,17 @@ def segment_log_softmax(
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
     return functions.in_segments(
-        on, "log_softmax", on.logit_options(temperature=temperature), offsets
+        on, "log_softmax", on.logit_options(where=where, temperature=temperature), offsets
     )
 
 
 def segment_logsumexp(
     x: Array,
-    offsets: Array,
+    offsets: Array | Groups,
     axis: int = 0,
     *,
     temperature: Array | float | None = None,
+    where: Array | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
     kernel: KernelArgument = None,
@@ -83,5 +91,5 @@ def segment_logsumexp(
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
     return functions.in_segments(
-        on, "logsumexp", on.logit_options(temperature=temperature), offsets
+        on, "logsumexp", on.logit_options(where=where, temperature=temperature), offsets
     )

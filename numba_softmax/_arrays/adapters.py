@@ -27,20 +27,24 @@ def has_adapter(array: Array) -> bool:
     return _adapter_name(array.__class__) != "other" or gpu_library(array) is not None
 
 
-def holds_floats(name: str, array: Array) -> bool:
-    """Whether an argument's elements are floats. It may be anything that can be an array."""
+def type_of(name: str, array: Array) -> str:
+    """Return the name of an argument's element type. It may be anything that can be an array."""
     dtype = getattr(array, "dtype", None)
     if dtype is None:
         if library := gpu_library(array):
             dtype = library.dtype(name, array)
         else:
             dtype = as_numpy(name, array, "x").dtype
-    return _is_float(dtype)
+    return _name_of_type(dtype)
+
+
+def holds_floats(name: str, array: Array) -> bool:
+    return type_of(name, array) in FLOATS
 
 
 @cache
-def _is_float(dtype: object) -> bool:
-    return getattr(dtype, "name", name_of(dtype)) in FLOATS
+def _name_of_type(dtype: object) -> str:
+    return getattr(dtype, "name", name_of(dtype))
 
 
 def own_device(array: Array) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .._options.table import option
 from .._problem.shapes import reduced_axes
 from .._support.dtypes import FLOATS, Array, name_of
-from .calls import Backend, Call
+from .calls import Backend, Call, mean_of
 
 
 def run_batched(
@@ -69,6 +69,6 @@ def loss_from_rows(
     loss = losses[..., None].sum(axes)
     divisor = weights[..., None].sum(axes)
     loss = backend.astype(
-        loss / backend.constant(divisor) if call.reduction == "mean" else loss, dtype
+        mean_of(backend, loss, divisor) if call.reduction == "mean" else loss, dtype
     )
     return [loss, *row_outputs, divisor][: len(call.output_names)]

@@ -157,3 +157,9 @@ def with_derivatives_of(backend: Backend, value: Array, close_value: Array) -> A
     zero = backend.constant(close_value) - close_value
     is_finite = backend.xp.isfinite(close_value)
     return backend.xp.where(is_finite, backend.constant(value) - zero, close_value)
+
+
+def mean_of(backend: Backend, total: Array, divisor: Array) -> Array:
+    """Return a loss's mean. With every row ignored it is NaN, and its gradient 0."""
+    xp, divisor = backend.xp, backend.constant(divisor)
+    return xp.where(divisor == 0, xp.nan, total / xp.where(divisor == 0, 1, divisor))

@@ -70,7 +70,7 @@ def _vectors_for(layout: Layout) -> Vectors:
     row, like an array with gaps, leaves the loops to take one element at a time.
     """
     operation = layout.operation
-    operands = {k for k, name in enumerate(operation.operands) if name != "offsets"}
+    operands = {k for k, name in enumerate(operation.operands) if name not in ("offsets", "order")}
     per_element = {k for k in operands if layout.is_per_element(k)}
     options = operands - per_element - {operation.out_index}
 
@@ -78,7 +78,7 @@ def _vectors_for(layout: Layout) -> Vectors:
         return all(dimension.strides[k] == SIZES[layout.dtypes[k]] for k in which)
 
     (along,) = layout.reduced
-    if is_contiguous(along, per_element):
+    if is_contiguous(along, per_element) and not operation.fusion.has("order"):
         return "along"
     across = layout.kept[0]
     if across.size < table.CPU_RAGGED_ACROSS or any(across.strides[k] for k in options):

@@ -27,7 +27,7 @@ from .interface import (
     Summation,
     Sums,
 )
-from .logits import GAP_SCALE, prepare_any_logit, temperature_divider, tempered_exp
+from .logits import GAP_SCALE, chain_rule, prepare_any_logit, temperature_divider, tempered_exp
 from .reductions import no_reduction, plain_sums, row_state
 
 NORMALISERS = ("x_max", "x_log_sum", "y_max", "y_log_sum")
@@ -226,6 +226,8 @@ def js_gradient_in_y(math: Math, fusion: Fusion) -> RowOp:
 def _backward(math: Math, fusion: Fusion, gradient: Function) -> RowOp:
     """`gradient(pair of logits, row)` is the divergence's, in one side's tempered logit."""
     gradient = math.jit(gradient)
+    chain = chain_rule(math, fusion.without("temperature"))  # The factor has the temperature.
+    to_input_gradient = chain.function
     divide_by_temperature = temperature_divider(math, fusion)
     hides = fusion.hides
     zero = math.real(0)
@@ -239,12 +241,14 @@ def _backward(math: Math, fusion: Fusion, gradient: Function) -> RowOp:
     ) -> Real:
         x, y = element
         is_hidden = hides and (x == neg_inf) & (y == neg_inf)
-        return zero if is_hidden | (row.upstream == zero) else stats.factor * gradient((x, y), row)
+        if is_hidden | (row.upstream == zero):
+            return zero
+        return to_input_gradient(stats.factor * gradient((x, y), row), entry, row)
 
     return RowOp(
         reduction=no_reduction(math),
         finalize=math.jit(finalize),
-        output=ElementFunction(math.jit(output)),
+        output=ElementFunction(math.jit(output), chain.fields),
         prepare=_prepare_pair(math, fusion),
     )
 

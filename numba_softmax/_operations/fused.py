@@ -1,11 +1,12 @@
 """An operation together with a call's options: what a plan is made for and code is compiled for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
+from .._options.table import is_per_element
 from .._support.dtypes import accumulator_type, result_type
 from .dry_run import Sizes, dry_run
 from .fusion import PLAIN, Fusion
@@ -94,6 +95,13 @@ class FusedOperation:
         """Whether `offsets` cuts each row into *segments*, which are reduced apart."""
         return self.fusion.has("offsets")
 
+    def follows_order(self, name: str) -> bool:
+        """Whether a segment's elements in this operand are at the positions that `order` gives."""
+        is_moved = (
+            name in self.inputs or is_per_element(name) or (name == "out" and not self.per_row)
+        )
+        return self.fusion.has("order") and is_moved and name not in ("offsets", "order")
+
     @property
     def picks(self) -> bool:
         """Whether each row output has `k` values for a row."""
@@ -105,12 +113,15 @@ class FusedOperation:
             return _registered(self.name).gives_indices
         return output == "picked_indices"
 
-    def acc_dtype(self, dtypes: Sequence[str]) -> str:
+    @cache  # noqa: B019  The planner asks for every tiling that it weighs.
+    def acc_dtype(self, dtypes: tuple[str, ...]) -> str:
         """Return the type of the work, given those of the operands."""
-        inputs = dtypes[: self.out_index]
-        if not self.holds_indices("out"):
-            return accumulator_type((*inputs, dtypes[self.out_index]))
-        return accumulator_type((*inputs, *dtypes[len(dtypes) - len(self.extra_outputs) :]))
+        outputs = [k for k in self.output_indices if not self.holds_indices(self.operands[k])]
+        return accumulator_type(dtypes[k] for k in (*range(self.out_index), *outputs))
+
+    @property
+    def gives_gradient(self) -> bool:
+        return _registered(self.name).gives_gradient
 
     def argument_name(self, option: str) -> str:
         """Return the public function's name for an option."""

@@ -116,5 +116,6 @@ class Operation(NamedTuple):
     padding: float  # Stands in for the first input past the end of a row; the others get 0.
     widens_halves: bool = False  # Whether the default result for 16-bit floats is float32.
     gives_indices: bool = False  # Whether the result is int64, and `dtype` that of a row output.
+    gives_gradient: bool = False  # Whether it has the input's type, and `dtype` is the loss's.
     # The public function's names for options, where they differ. Error messages use them.
     argument_names: Mapping[str, str] = MappingProxyType({})

@@ -135,37 +135,56 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
 
 
 def cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
-    """The gradient is `label_sum * p`, less each class's label. `p` is computed again."""
-    forward = softmax_again(math, fusion)
-    assert forward.output is not None
-    probability = forward.output.function
+    return with_softmax_again(math, fusion, loss_gradient(math, fusion))
+
+
+def loss_gradient(math: Math, fusion: Fusion, *, has_share: bool = False) -> ElementFunction:
+    """Return `gradient(logit, p, of_row, entry, row)`: `label_sum * p`, less the class's label.
+
+    `of_row` has the forward pass's row outputs as its fields.
+    """
     chain = chain_rule(math, fusion)
     to_input_gradient = chain.function
     real = math.real
     is_smoothed = fusion.has("label_smoothing")
     has_weight = fusion.has("weight")
     is_mean = fusion.has("divisor")
-    has_share = fusion.has("smoothing_share")
+    has_share |= fusion.has("smoothing_share")
     hides = fusion.hides
     zero = real(0)
     neg_inf = real(-np.inf)
 
-    def output(element: Element, stats: RowStats, entry: OptionValues, row: OptionValues) -> Real:
-        gradient = row.label_sum * probability(element, stats, entry, row)
+    def gradient_of(
+        logit: Real, p: Real, of_row: OptionValues, entry: OptionValues, row: OptionValues
+    ) -> Real:
+        gradient = of_row.label_sum * p
         if is_smoothed:
             per_class = (
-                row.smoothing_share if has_share else row.label_smoothing / real(row.classes)
+                of_row.smoothing_share if has_share else row.label_smoothing / real(row.classes)
             )
             gradient -= per_class * entry.weight if has_weight else per_class
-        gradient = row.target_gradient if entry.is_target else gradient
+        gradient = of_row.target_gradient if entry.is_target else gradient
         gradient *= row.upstream / row.divisor if is_mean else row.upstream
-        if hides and element[0] == neg_inf:
+        if hides and logit == neg_inf:
             return zero
         is_dropped = (row.targets == row.ignore_index) | (row.upstream == zero)
         return zero if is_dropped else to_input_gradient(gradient, entry, row)
 
     fields = (*chain.fields, "is_target") + ("weight",) * (is_smoothed and has_weight)
-    return forward._replace(output=ElementFunction(math.jit(output), fields))
+    return ElementFunction(math.jit(gradient_of), fields)
+
+
+def with_softmax_again(math: Math, fusion: Fusion, gradient: ElementFunction) -> RowOp:
+    """Return the backward pass that computes `p` again, and finds the row outputs in its `row`."""
+    forward = softmax_again(math, fusion)
+    assert forward.output is not None
+    probability = forward.output.function
+    gradient_of = gradient.function
+
+    def output(element: Element, stats: RowStats, entry: OptionValues, row: OptionValues) -> Real:
+        return gradient_of(element[0], probability(element, stats, entry, row), row, entry, row)
+
+    return forward._replace(output=ElementFunction(math.jit(output), gradient.fields))
 
 
 def z_loss_terms(math: Math, fusion: Fusion) -> Function:

@@ -8,6 +8,7 @@ from . import (
     log_prob,
     logarithms,
     loss,
+    loss_and_gradient,
     soft_loss,
     softmax,
     sums,
@@ -25,6 +26,14 @@ OPERATIONS = {
         ("x",),
         soft_loss.soft_cross_entropy,
         padding=-inf,
+        argument_names={"probabilities": "targets (probabilities)"},
+    ),
+    "at_targets": Operation(("x",), loss_and_gradient.at_targets, -inf, widens_halves=True),
+    "cross_entropy_and_gradient": Operation(
+        ("x",),
+        loss_and_gradient.cross_entropy_and_gradient,
+        padding=-inf,
+        gives_gradient=True,
         argument_names={"probabilities": "targets (probabilities)"},
     ),
     "log_prob": Operation(

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .fusion import Fusion
-from .interface import Element, ElementFunction, Math, OptionValues, Real, RowOp, RowStats
+from .interface import Element, ElementFunction, Math, OptionValues, Real, RowOp
 from .label_sums import LabelSums, label_sums
 from .logits import GAP_SCALE, chain_rule, prepare_weighted_logit, temperature_divider
-from .loss import class_counter, z_loss_terms
-from .softmax import softmax_again
+from .loss import class_counter, with_softmax_again, z_loss_terms
 
 
 class SoftLossStats(NamedTuple):
@@ -68,10 +67,11 @@ def soft_cross_entropy(math: Math, fusion: Fusion) -> RowOp:
 
 
 def soft_cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
-    """The gradient is `label_sum * p`, less each class's label. `p` is computed again."""
-    forward = softmax_again(math, fusion)
-    assert forward.output is not None
-    probability = forward.output.function
+    return with_softmax_again(math, fusion, soft_loss_gradient(math, fusion))
+
+
+def soft_loss_gradient(math: Math, fusion: Fusion) -> ElementFunction:
+    """As `loss_gradient`."""
     chain = chain_rule(math, fusion)
     to_input_gradient = chain.function
     is_smoothed = fusion.has("label_smoothing")
@@ -82,19 +82,21 @@ def soft_cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
     one = math.real(1)
     neg_inf = math.real(-np.inf)
 
-    def output(element: Element, stats: RowStats, entry: OptionValues, row: OptionValues) -> Real:
+    def gradient_of(
+        logit: Real, p: Real, of_row: OptionValues, entry: OptionValues, row: OptionValues
+    ) -> Real:
         label = entry.probabilities
         if is_smoothed:
-            label = (one - row.label_smoothing) * label + row.smoothing_share
+            label = (one - row.label_smoothing) * label + of_row.smoothing_share
         if has_weight:
             label *= entry.weight
-        gradient = row.label_sum * probability(element, stats, entry, row) - label
+        gradient = of_row.label_sum * p - label
         gradient *= row.upstream / row.divisor if is_mean else row.upstream
-        is_dropped = (hides and element[0] == neg_inf) | (row.upstream == zero)
+        is_dropped = (hides and logit == neg_inf) | (row.upstream == zero)
         return zero if is_dropped else to_input_gradient(gradient, entry, row)
 
     fields = (*chain.fields, "probabilities", *fusion.among("weight"))
-    return forward._replace(output=ElementFunction(math.jit(output), fields))
+    return ElementFunction(math.jit(gradient_of), fields)
 
 
 def _prepare_labels(math: Math, fusion: Fusion) -> ElementFunction:

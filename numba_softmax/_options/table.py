@@ -72,12 +72,12 @@ OPTIONS = {
     "causal": Option("flag", off=False, hides=True, acts_as="logit"),
     "temperature": Option("per row", positive, acts_as="gap", has_gradient=True),
     "sinks": Option("per row", masked_as=-inf, hides=True, has_gradient=True),
-    "hides": Option(
-        "flag", off=False, hides=True
-    ),  # Stands in for a hiding option that has been taken away.
+    # Stands in for a hiding option that has been taken away.
+    "hides": Option("flag", off=False, hides=True),
     # How the work is done.
     "batch_invariant": Option("flag", off=False),
     "offsets": Option("offsets", accepts=COUNTS),
+    "order": Option("classes", accepts=COUNTS),  # The positions that `offsets` counts through.
     # softmax and logsumexp.
     "alpha": Option("number", off=1),
     "beta": Option("number", off=0),
@@ -118,6 +118,7 @@ OPTIONS = {
     **dict.fromkeys(("target_gradient", "label_sum", "smoothing_share", "divisor"), _PER_ROW),
     **dict.fromkeys(("x_max", "x_log_sum", "y_max", "y_log_sum"), _PER_ROW),
     **dict.fromkeys(("unrounded", "x_part", "y_part"), _PER_ROW),
+    **dict.fromkeys(("logit_at_target", "weight_at_target"), _PER_ROW),
 }
 
 

@@ -84,6 +84,9 @@ def _config(layout: Layout, gpu: Gpu) -> KernelConfig:
         is_contiguous = layout.reduced[0].strides[operand] == SIZES[layout.dtypes[operand]]
         return "vector" if is_contiguous and layout.is_per_element(operand) else "scalar"
 
+    element_registers = TilingCosts(layout, gpu).element_registers
+    if layout.operation.fusion.has("order"):  # An element's position takes registers too.
+        element_registers *= 2
     return KernelConfig(
         operation=layout.operation,
         dtypes=layout.dtypes,
@@ -96,7 +99,7 @@ def _config(layout: Layout, gpu: Gpu) -> KernelConfig:
         is_columns=False,
         accesses=tuple(map(access, range(len(layout.dtypes)))),
         vector_size=1,
-        vectors=table.RAGGED_FRAGMENT_REGISTERS // TilingCosts(layout, gpu).element_registers,
+        vectors=table.RAGGED_FRAGMENT_REGISTERS // element_registers,
         head_tail_size=0,
         lanes_per_row=WARP // threads_across,
         threads_across=threads_across,

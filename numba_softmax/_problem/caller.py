@@ -9,7 +9,15 @@ from .._support.dtypes import Array
 
 
 class Caller:
-    """Holds a call's input, axis and type, and runs operations on them."""
+    """Holds a call's input, axis and type, and runs operations on them, in one of four ways:
+
+    | Method | The outputs go to | Writes `out` | Has derivatives |
+    |---|---|---|---|
+    | `run` | the user | yes | yes |
+    | `run_constant` | the user | yes | no |
+    | `run_aside` | the user | no | yes |
+    | `run_first` | the next step | no | no |
+    """
 
     axis: Any
     axis_name = "axis"  # The argument's, for errors.

@@ -5,15 +5,22 @@ and runs one operation or several. `torch.compile` traces this file.
 """
 
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._operations.divergences import NORMALISERS
 from .._options.ranges import flag, number
-from .._options.table import Options, check_type
+from .._options.table import Options, acting_as, check_type
 from .._support.dtypes import Array
 from .caller import Caller
+
+
+class Groups(NamedTuple):
+    """What `groups_of` returns. It is a tuple, so that PyTorch and JAX can trace it."""
+
+    offsets: Array
+    order: Array | None  # The elements' positions, sorted by group; None if they are in order.
 
 
 def logsumexp(on: Caller, options: Options, b: Any, keepdims: bool, return_sign: bool) -> Array:
@@ -46,7 +53,7 @@ def loss_step(
     on.check_one_axis()
     is_soft = on.holds_floats("targets", targets)
     if not is_soft:
-        labels = _target_options(on, "targets", targets, ignore_index)
+        labels = target_options(on, "targets", targets, ignore_index)
     elif on.value("ignore_index", ignore_index) < 0:  # As in PyTorch, that stands for none.
         labels = {"probabilities": on.value("probabilities", targets)}
     else:
@@ -55,13 +62,40 @@ def loss_step(
     return "soft_cross_entropy" if is_soft else "cross_entropy", options | labels, reduction
 
 
+def gradient_options(on: Caller, options: Options, x: Array, is_mean: bool) -> Options:
+    """Run the first step of a loss with its gradient, and return the options of the second."""
+    row_outputs = ("logit_at_target", "weight_at_target") if "targets" in options else ()
+    added: Options = {"upstream": 1.0}
+    if row_outputs or is_mean:
+        reduction = "sum" if is_mean else "none"
+        divisor, *of_rows = on.run_first(
+            "at_targets",
+            options if row_outputs else {},
+            keepdims=True,
+            row_outputs=row_outputs,
+            reduction=reduction,
+        )
+        added |= dict(zip(row_outputs, of_rows, strict=True))
+        added |= {"divisor": divisor} if is_mean else {}
+    if acting_as(options, "nonlinear"):
+        added["logits"] = x
+    needs_weights = "label_smoothing" in options or "probabilities" in options
+    return {
+        name: each for name, each in options.items() if name != "weight" or needs_weights
+    } | added
+
+
 def log_prob(
     on: Caller, options: Options, indices: Array, ignore_index: int, return_entropy: bool
 ) -> Array:
     on.check_one_axis()
-    options = options | _target_options(on, "indices", indices, ignore_index)
-    if not flag("return_entropy", return_entropy):
-        return on.run("log_prob", options)[0]
+    options = options | target_options(on, "indices", indices, ignore_index)
+    if flag("return_entropy", return_entropy):
+        return log_prob_and_entropy(on, options)
+    return on.run("log_prob", options)[0]
+
+
+def log_prob_and_entropy(on: Caller, options: Options) -> tuple[Array, ...]:
     if "batch_invariant" not in options:
         return tuple(on.run("log_prob", options, row_outputs=("entropy",))[:2])
     # The entropy's sums round differently from those of `log_softmax`, so read the row again. Only
@@ -75,15 +109,22 @@ def kl_divergence(on: Caller, options: Options, y: Array) -> Array:
 
 
 def js_divergence(on: Caller, options: Options, y: Array, beta: float) -> Array:
+    return js_steps(on, options | mixture_options(beta) | _second_logits(on, y))
+
+
+def mixture_options(beta: float) -> Options:
+    """Both shares are passed, since a `beta` near 1 may round to 1 in float32."""
     if not 0 < (x_share := number("beta", beta)) < 1:
         raise ValueError(f"beta must be between 0 and 1, and neither of them; got {beta}")
-    options = options | _second_logits(on, y)
+    return {"x_share": x_share, "y_share": 1 - x_share}
+
+
+def js_steps(on: Caller, options: Options) -> Array:
+    first = {name: each for name, each in options.items() if name not in ("x_share", "y_share")}
     # The second step's derivatives are those of the whole divergence, so the first needs none.
-    outputs = on.run_first("kl_divergence", options, keepdims=True, row_outputs=NORMALISERS)
+    outputs = on.run_first("kl_divergence", first, keepdims=True, row_outputs=NORMALISERS)
     normalisers = dict(zip(NORMALISERS, outputs[1 : 1 + len(NORMALISERS)], strict=True))
-    # Both shares are passed, since a `beta` near 1 may round to 1 in float32.
-    shares = {"x_share": x_share, "y_share": 1 - x_share}
-    return on.run("js_divergence", options | shares | normalisers)[0]
+    return on.run("js_divergence", options | normalisers)[0]
 
 
 def sample(
@@ -129,10 +170,11 @@ def in_segments(on: Caller, operation: str, options: Options, offsets: Array) ->
     on.check_one_axis()
     if offsets is None or isinstance(offsets, numbers.Number):
         raise TypeError(f"offsets must be an array of integers; got {offsets!r}")
-    return on.run(operation, options | on.options(offsets=offsets), keepdims=True)[0]
+    offsets, order = offsets if isinstance(offsets, Groups) else (offsets, None)
+    return on.run(operation, options | on.options(offsets=offsets, order=order), keepdims=True)[0]
 
 
-def _target_options(on: Caller, argument: str, targets: Array, ignore_index: int) -> Options:
+def target_options(on: Caller, argument: str, targets: Array, ignore_index: int) -> Options:
     """A masked target is ignored."""
     ignored = on.value("ignore_index", ignore_index)
     if isinstance(targets, np.ma.MaskedArray):

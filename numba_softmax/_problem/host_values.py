@@ -21,6 +21,9 @@ def check_host_values(request: Request, options: Options, shape: tuple[int, ...]
                 in_range(name, float(extreme), draws=operation.holds_indices("out"))
     if "offsets" in options:
         _check_offsets(options["offsets"], shape[reduced_axes(request.axis, len(shape))[0]])
+    order = options.get("order")
+    if order is not None and order.size and not 0 <= order.min() <= order.max() < order.size:
+        raise ValueError("offsets has been changed since groups_of made it")
     if operation.reads_target:
         name = operation.argument_name("targets")
         targets = np.asarray(options["targets"])

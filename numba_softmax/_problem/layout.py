@@ -111,7 +111,7 @@ class Layout(NamedTuple):
         if operation.has_segments and (
             operation.per_row
             or not self.is_per_element(operand)
-            or operation.operands[operand] == "offsets"
+            or operation.operands[operand] in ("offsets", "order")
         ):
             return False  # One of the two goes by segments, so equal strides mean nothing.
         out = operation.out_index

@@ -1,5 +1,6 @@
 """Checking that a call's arrays fit together, and working out the results that they ask for."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,11 +10,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._operations.selection.team import MAX_LENGTH
 from .._options.table import check_type, is_per_element, option
-from .._support.dtypes import accumulator_type
+from .._support.dtypes import accumulator_type, result_type
 from .layout import ArraySpec, Layout, dense_spec, layout_of
 from .request import Axis, Request
 
-LIKE_THE_RESULT = ("sign", "entropy", "log_prob")  # Row outputs for the user, in the call's type.
+LIKE_THE_RESULT = ("sign", "entropy", "log_prob", "loss")  # Row outputs in the call's type.
 
 
 class OperandSpecs(NamedTuple):
@@ -61,16 +62,19 @@ def operand_specs(
 
     y = [named["y"]] if "y" in named else []  # It counts as an input.
     dtype = request.dtype or operation.result_dtype(spec.dtype for spec in (*inputs, *y))
-    if "out" in named and not operation.holds_indices("out"):
-        dtype = named["out"].dtype
+    out_dtype = dtype
+    if operation.gives_gradient:
+        out_dtype = named["out"].dtype if "out" in named else result_type([inputs[0].dtype])
+    elif "out" in named and not operation.holds_indices("out"):
+        dtype = out_dtype = named["out"].dtype
         if request.dtype not in (None, dtype):
             raise TypeError(f"dtype is {request.dtype}, but out holds {dtype}")
-    acc_dtype = accumulator_type((*(spec.dtype for spec in inputs), dtype))
+    acc_dtype = accumulator_type((*(spec.dtype for spec in inputs), dtype, out_dtype))
 
     def dtype_of(output: str) -> str:
         if operation.holds_indices(output):
             return "int64"
-        return dtype if output == "out" or output in LIKE_THE_RESULT else acc_dtype
+        return out_dtype if output == "out" else dtype if output in LIKE_THE_RESULT else acc_dtype
 
     if "out" in named:
         result = _checked_out(named["out"], shape)
@@ -219,6 +223,11 @@ def _broadcast_option(
         return _with_axes(spec, axes, len(shape))
     if rule == "offsets":
         return _with_axes(spec, kept_axes, len(shape))
+    if name == "order" and spec.shape != (shape[axes[0]],):
+        raise ValueError(
+            f"offsets has the groups of {math.prod(spec.shape)} elements, "
+            f"but x has {shape[axes[0]]} along axis {axes[0]}"
+        )
     if rule == "classes":
         if spec.shape != tuple(shape[axis] for axis in axes):
             raise refusal(f"have one value for each class along axis {axes[0]}")

@@ -5,28 +5,31 @@ give the gradient, but rules out forward mode. A primitive that names its own tr
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from ._meshes import with_automatic_axes
+
 Arrays = list[jax.Array]
 Function = Callable[[Any, Sequence[Any]], Arrays]  # Of residuals, and of what it is linear in.
 
-_primitive = Primitive("numba_softmax_linear")
-_primitive.multiple_results = True
+LINEAR_MAP = Primitive("numba_softmax_linear")
+LINEAR_MAP.multiple_results = True
 
 
 class LinearMap(NamedTuple):
     quick: Function  # Computes the values.
     differentiable: Function  # Gives the same values, in code that has derivatives.
-    transpose: "LinearMap | None" = None  # A cotangent of zeros reaches it as None.
+    transpose: "LinearMap | None" = None  # By default, JAX transposes `differentiable`.
 
     def apply(self, residuals: Any, vectors: Sequence[Any], like: Arrays) -> Arrays:
         """Return the map's results, which have the types of `like`."""
         operands, tree = jax.tree.flatten((residuals, list(vectors), like))
-        return _primitive.bind(*operands, linear_map=self, tree=tree)
+        return LINEAR_MAP.bind(*operands, linear_map=self, tree=tree)
 
     def batched(self, residual_axes: Any) -> "LinearMap":
         quick, differentiable = (jax.vmap(each, (residual_axes, 0)) for each in self[:2])
@@ -35,7 +38,8 @@ class LinearMap(NamedTuple):
 
 
 def _values(*operands: jax.Array, linear_map: LinearMap, tree: Any) -> Arrays:
-    return linear_map.quick(*tree.unflatten(operands)[:2])
+    residuals, vectors, like = tree.unflatten(operands)
+    return with_automatic_axes(linear_map.quick, like)(residuals, vectors)
 
 
 def _with_tangents(
@@ -46,26 +50,32 @@ def _with_tangents(
 
     def of_moving(values: dict[int, jax.Array]) -> Arrays:
         all_values = [values.get(k, operand) for k, operand in enumerate(operands)]
-        return linear_map.differentiable(*tree.unflatten(all_values)[:2])
+        residuals, vectors, like = tree.unflatten(all_values)
+        return with_automatic_axes(linear_map.differentiable, like)(residuals, vectors)
 
     return jax.jvp(of_moving, ({k: operands[k] for k in moving},), (moving,))
 
 
 def _transposed(cotangents: Sequence[Any], *operands: Any, linear_map: LinearMap, tree: Any) -> Any:
-    if linear_map.transpose is None:
-        raise TypeError("a gradient of numba_softmax.jax cannot be transposed; use jax.jvp")
-    residuals, vectors, like = tree.unflatten(operands)
-    given = [None if type(each) is ad.Zero else each for each in cotangents]
-    if all(each is None for each in given):
+    """A cotangent of zeros reaches the map's own transpose as None."""
+    if all(type(each) is ad.Zero for each in cotangents):
         return [None] * len(operands)
-    are_unknown = [ad.is_undefined_primal(each) for each in vectors]
-    zeros = [
+    are_unknown = [ad.is_undefined_primal(each) for each in operands]
+    residuals, vectors, like = tree.unflatten(
         ad.instantiate_zeros(ad.Zero(each.aval)) if is_unknown else each
-        for each, is_unknown in zip(vectors, are_unknown, strict=True)
+        for each, is_unknown in zip(operands, are_unknown, strict=True)
+    )
+    if linear_map.transpose:
+        given = [None if type(each) is ad.Zero else each for each in cotangents]
+        of_vectors = linear_map.transpose.apply(residuals, given, vectors)
+    else:
+        function = with_automatic_axes(linear_map.differentiable, like)
+        pull = jax.vjp(partial(function, residuals), vectors)[1]
+        (of_vectors,) = pull([ad.instantiate_zeros(each) for each in cotangents])
+    results = jax.tree.leaves((residuals, of_vectors, like))  # In the order of the operands.
+    return [
+        each if is_unknown else None for each, is_unknown in zip(results, are_unknown, strict=True)
     ]
-    pairs = zip(linear_map.transpose.apply(residuals, given, zeros), are_unknown, strict=True)
-    of_vectors = [each if is_unknown else None for each, is_unknown in pairs]
-    return [None] * len(jax.tree.leaves(residuals)) + of_vectors + [None] * len(like)
 
 
 def _batched(
@@ -81,9 +91,9 @@ def _batched(
     return results, [0] * len(results)
 
 
-_primitive.def_impl(_values)
-_primitive.def_abstract_eval(lambda *types, linear_map, tree: tree.unflatten(types)[2])
-mlir.register_lowering(_primitive, mlir.lower_fun(_values))
-ad.primitive_jvps[_primitive] = _with_tangents
-ad.primitive_transposes[_primitive] = _transposed
-batching.primitive_batchers[_primitive] = _batched
+LINEAR_MAP.def_impl(_values)
+LINEAR_MAP.def_abstract_eval(lambda *types, linear_map, tree: tree.unflatten(types)[2])
+mlir.register_lowering(LINEAR_MAP, mlir.lower_fun(_values))
+ad.primitive_jvps[LINEAR_MAP] = _with_tangents
+ad.primitive_transposes[LINEAR_MAP] = _transposed
+batching.primitive_batchers[LINEAR_MAP] = _batched

@@ -87,6 +87,7 @@ def kl_divergence(
     y: ArrayLike,
     axis: Axis = -1,
     *,
+    softcap: ArrayLike | None = None,
     temperature: ArrayLike | None = None,
     where: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
@@ -96,7 +97,7 @@ def kl_divergence(
     >>> gradient = jax.grad(lambda y: nj.kl_divergence(np.arange(5.0), y))(jax.numpy.zeros(5))
     """
     on = JaxCaller(x, axis, dtype)
-    options = on.logit_options(where=where, temperature=temperature)
+    options = on.logit_options(softcap=softcap, where=where, temperature=temperature)
     return functions.kl_divergence(on, options, y)
 
 
@@ -106,6 +107,7 @@ def js_divergence(
     axis: Axis = -1,
     *,
     beta: float = 0.5,
+    softcap: ArrayLike | None = None,
     temperature: ArrayLike | None = None,
     where: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
@@ -115,5 +117,5 @@ def js_divergence(
     >>> gradient = jax.grad(lambda y: nj.js_divergence(np.arange(5.0), y))(jax.numpy.zeros(5))
     """
     on = JaxCaller(x, axis, dtype)
-    options = on.logit_options(where=where, temperature=temperature)
+    options = on.logit_options(softcap=softcap, where=where, temperature=temperature)
     return functions.js_divergence(on, options, y, beta)

@@ -4,7 +4,7 @@
 |---|---|
 | manual, inside `jax.shard_map` | the user. `varying_like` keeps track of the axes. |
 | automatic: the sharding is known only to XLA | XLA, by the rule in `_partitioned.py` |
-| explicit: an array's type has its sharding | XLA too, after `run_with_automatic_axes` |
+| explicit: an array's type has its sharding | XLA too. `specs_like` gives the results' types. |
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -24,11 +24,6 @@ RowAxes = list[list[int | None]]  # For each axis of some arrays, the input's ax
 
 def may_be_partitioned() -> bool:
     return jax.device_count() > 1 and not jax.sharding.get_abstract_mesh().manual_axes
-
-
-def explicit_axes(arrays: Arrays) -> bool:
-    """Whether any array's type says that it is sharded."""
-    return any(any(jax.typeof(array).sharding.spec) for array in arrays)
 
 
 def row_axes(call: Call, arrays: Arrays) -> tuple[RowAxes, RowAxes]:
@@ -68,13 +63,19 @@ def specs_like(
     return [PartitionSpec(*map(mesh_axes.get, axes)) for axes in wanted_axes]
 
 
-def run_with_automatic_axes(run: Callable[[Arrays], Arrays], call: Call, arrays: Arrays) -> Any:
-    """Hand explicitly sharded arrays to `run` as XLA's own, and shard its outputs like them."""
-    shardings = [jax.typeof(array).sharding for array in arrays]
-    mesh = next(each.mesh for each in shardings if any(each.spec))
-    specs = specs_like([each.spec for each in shardings], *row_axes(call, arrays))
-    with jax.sharding.use_abstract_mesh(mesh):
-        return jax.sharding.auto_axes(run, out_sharding=specs)(arrays)
+def with_automatic_axes(function: Callable[..., Arrays], like: Arrays) -> Callable[..., Any]:
+    """Make `function` leave explicit sharding to XLA, and return arrays sharded as `like` are."""
+    shardings = [jax.typeof(array).sharding for array in jax.tree.leaves(like)]
+    mesh = next((each.mesh for each in shardings if each.mesh.explicit_axes), None)
+    if mesh is None:
+        return function
+    specs = jax.tree.map(lambda array: jax.typeof(array).sharding.spec, like)
+
+    def on_the_mesh(*arguments: Any) -> Any:
+        with jax.sharding.use_abstract_mesh(mesh):
+            return jax.sharding.auto_axes(function, out_sharding=specs)(*arguments)
+
+    return on_the_mesh
 
 
 def varying_like(arrays: Sequence[jax.Array], operands: Sequence[jax.Array]) -> list[jax.Array]:

@@ -16,10 +16,11 @@ from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.experimental.custom_partitioning import SdyShardingRule, custom_partitioning
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
-from jax.sharding import NamedSharding
+from jax.sharding import AbstractMesh, NamedSharding
 
 from .._autodiff.calls import Call
 from ._buffers import callback_for, run_through
+from ._linear_maps import LINEAR_MAP
 from ._meshes import RowAxes, row_axes, specs_like
 
 Arrays = Sequence[jax.Array]
@@ -27,7 +28,8 @@ Arrays = Sequence[jax.Array]
 
 def register_lowering(primitive: Primitive) -> None:
     mlir.register_lowering(primitive, _lower)
-    prim_requires_devices_during_lowering.add(primitive)
+    # A linear map's calls appear only as it is lowered, so it must ask for the devices itself.
+    prim_requires_devices_during_lowering.update((primitive, LINEAR_MAP))
 
 
 def _lower(context: Any, *values: Any, call: Call) -> Any:
@@ -54,7 +56,9 @@ def _lower(context: Any, *values: Any, call: Call) -> Any:
 
         def of_shards(*shards: jax.Array) -> Arrays:
             query_axes = specs[0][-2] if call.has("causal") else None
-            return run(*_with_queries_on(query_axes, call, shards))
+            # Under the program's own mesh, JAX would annotate a shard's code with shardings.
+            with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+                return run(*_with_queries_on(query_axes, call, shards))
 
         return mesh, of_shards, shardings[len(operands) :], tuple(shardings[: len(operands)])
 

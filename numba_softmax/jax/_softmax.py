@@ -4,6 +4,7 @@ import jax
 from jax.typing import ArrayLike, DTypeLike
 
 from .._problem import functions
+from .._problem.functions import Groups
 from .._problem.request import Axis
 from ._caller import JaxCaller
 
@@ -88,10 +89,11 @@ def logsumexp(
 
 def segment_softmax(
     x: ArrayLike,
-    offsets: ArrayLike,
+    offsets: ArrayLike | Groups,
     axis: int = 0,
     *,
     temperature: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
     """As `numba_softmax.segment_softmax`.
@@ -99,15 +101,18 @@ def segment_softmax(
     >>> gradient = jax.grad(lambda x: nj.segment_softmax(x, [0, 2, 5])[0])(jax.numpy.zeros(5))
     """
     on = JaxCaller(x, axis, dtype)
-    return functions.in_segments(on, "softmax", on.logit_options(temperature=temperature), offsets)
+    return functions.in_segments(
+        on, "softmax", on.logit_options(where=where, temperature=temperature), offsets
+    )
 
 
 def segment_log_softmax(
     x: ArrayLike,
-    offsets: ArrayLike,
+    offsets: ArrayLike | Groups,
     axis: int = 0,
     *,
     temperature: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
     """As `numba_softmax.segment_log_softmax`.
@@ -116,16 +121,17 @@ def segment_log_softmax(
     """
     on = JaxCaller(x, axis, dtype)
     return functions.in_segments(
-        on, "log_softmax", on.logit_options(temperature=temperature), offsets
+        on, "log_softmax", on.logit_options(where=where, temperature=temperature), offsets
     )
 
 
 def segment_logsumexp(
     x: ArrayLike,
-    offsets: ArrayLike,
+    offsets: ArrayLike | Groups,
     axis: int = 0,
     *,
     temperature: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
     """As `numba_softmax.segment_logsumexp`.
@@ -134,5 +140,5 @@ def segment_logsumexp(
     """
     on = JaxCaller(x, axis, dtype)
     return functions.in_segments(
-        on, "logsumexp", on.logit_options(temperature=temperature), offsets
+        on, "logsumexp", on.logit_options(where=where, temperature=temperature), offsets
     )

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import PartitionSpec
 from jax.typing import DTypeLike
 
 from .._autodiff.batching import loss_from_rows, run_batched
@@ -19,7 +18,7 @@ from .._autodiff.saved import Saved
 from .._support.dtypes import accumulator_type
 from ._buffers import callback_for, output_types, run_through
 from ._linear_maps import LinearMap
-from ._meshes import explicit_axes, may_be_partitioned, run_with_automatic_axes, varying_like
+from ._meshes import may_be_partitioned, row_axes, specs_like, varying_like
 
 Outputs = list[jax.Array]
 
@@ -28,8 +27,6 @@ Outputs = list[jax.Array]
 def _run(call: Call, arrays: Sequence[jax.Array]) -> Outputs:
     if call.reduction != "none" and may_be_partitioned():  # The devices add up their rows' losses.
         return loss_from_rows(JAX, call, arrays, batch_axes=0)
-    if explicit_axes(arrays):
-        return run_with_automatic_axes(partial(_run, call), call, arrays)
     return _primitive(may_be_partitioned()).bind(*varying_like(arrays, arrays), call=call)
 
 
@@ -37,7 +34,7 @@ def _run(call: Call, arrays: Sequence[jax.Array]) -> Outputs:
 def _primitive(is_partitioned: bool) -> Primitive:
     primitive = Primitive("numba_softmax")
     primitive.multiple_results = True
-    primitive.def_impl(lambda *arrays, call: jax.jit(partial(primitive.bind, call=call))(*arrays))
+    primitive.def_impl(partial(_compiled_alone, primitive))
     primitive.def_abstract_eval(_output_types)
     ad.primitive_jvps[primitive] = _with_tangents
     batching.primitive_batchers[primitive] = _batched
@@ -50,11 +47,20 @@ def _primitive(is_partitioned: bool) -> Primitive:
     return primitive
 
 
-def _output_types(x: Any, *others: Any, call: Call) -> list[Any]:
-    """The outputs vary over the manual axes that `x` does, and have no explicit sharding."""
-    unsharded = {"sharding": x.sharding.update(spec=PartitionSpec()), "weak_type": False}
-    types = output_types(call, (x, *others))
-    return [x.update(shape=each.shape, dtype=each.dtype, **unsharded) for each in types]
+def _compiled_alone(primitive: Primitive, *arrays: jax.Array, call: Call) -> Outputs:
+    with jax.disable_jit(False):  # Only a compiled program can reach the kernels.
+        return jax.jit(partial(primitive.bind, call=call))(*arrays)
+
+
+def _output_types(*operands: Any, call: Call) -> list[Any]:
+    """The outputs vary over the manual axes that `x` does, and their rows are sharded alike."""
+    x, shardings = operands[0], [each.sharding for each in operands]
+    sharding = next((each for each in shardings if any(each.spec)), x.sharding)
+    specs = specs_like([each.spec for each in shardings], *row_axes(call, operands))
+    return [
+        x.update(shape=y.shape, dtype=y.dtype, sharding=sharding.update(spec=spec), weak_type=False)
+        for y, spec in zip(output_types(call, operands), specs, strict=True)
+    ]
 
 
 def _in_callback(*arrays: jax.Array, call: Call) -> Outputs:

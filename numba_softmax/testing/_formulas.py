@@ -156,6 +156,52 @@ def cross_entropy(
     return Exact(losses, abs(losses))
 
 
+def cross_entropy_gradient(
+    x: Values,
+    targets: Values,
+    axis: int = -1,
+    weight: Values | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0,
+    reduction: str = "mean",
+    z_loss: float = 0,
+    **options: Any,
+) -> Exact:
+    """A class's label is its factor on `-log p`. The gradient in a logit is `sum * p - label`."""
+    along = _along(x, axis)
+    classes = np.arange(x.shape[axis]).reshape([-1] + [1] * (x.ndim - 1 - axis % x.ndim))
+    z = logits(x, **options)
+    visible = (z != -np.inf) | ("where" not in options)
+    weight = extended(1) if weight is None else extended(weight)[classes]
+    if np.shape(targets) == np.shape(x):
+        chosen, counts = extended(targets), np.ones(np.sum(z, **along).shape, bool)
+        divisor = counts.sum()
+    else:
+        is_counted = (np.asarray(targets) != ignore_index) & ~np.ma.getmaskarray(targets)
+        counts = np.expand_dims(is_counted, axis)
+        chosen = (np.expand_dims(np.asarray(targets), axis) == classes) & counts
+        divisor = (weight * chosen).sum()
+    smoothing = extended(label_smoothing)
+    share = smoothing / np.maximum(visible.sum(**along), 1)
+    labels = weight * ((1 - smoothing) * chosen + share * visible)
+    labels = np.where(visible | (np.shape(targets) != np.shape(x)), labels, 0)
+    z_slope = 2 * z_loss * logsumexp(x, axis, keepdims=True, **options).result if z_loss else 0
+    p = softmax(x, axis, **options).result
+    # Where p rounds to 1, the other classes' probabilities still tell 1 - p.
+    is_top = p > 0.5
+    one_minus_p = np.where(is_top, np.where(is_top, 0, p).sum(**along), 1 - p)
+    other_labels = labels.sum(**along) - labels
+    gradient = (other_labels + z_slope) * p - labels * one_minus_p
+    terms = (other_labels + abs(z_slope)) * p + labels * one_minus_p
+    if label_smoothing or np.shape(targets) == np.shape(x):  # Then all the labels are summed first.
+        terms = terms + labels * p
+
+    factor = 1 / extended(options.get("temperature", 1)) / (divisor if reduction == "mean" else 1)
+    slope = np.cosh(extended(x) / cap) ** -2 if (cap := options.get("softcap")) else 1
+    both = gradient * slope, terms
+    return Exact(*(np.where(visible & counts, each * factor, 0) for each in both))
+
+
 def log_prob(x: Values, indices: Values, axis: int = -1, **options: Any) -> Exact:
     losses, terms = cross_entropy(x, indices, axis, reduction="none", **options)
     return Exact(-losses, terms)
@@ -188,13 +234,25 @@ def js_divergence(
 
 
 def in_segments(
-    formula: Callable[..., Exact], x: Values, offsets: Values, axis: int = 0, temperature: Any = 1
+    formula: Callable[..., Exact],
+    x: Values,
+    offsets: Any,
+    axis: int = 0,
+    temperature: Any = 1,
+    where: Any = None,
+    *,
+    per_element: bool,
 ) -> Exact:
     """Apply a formula that keeps its axis to one group at a time."""
+    offsets, order = offsets if hasattr(offsets, "order") else (offsets, None)
+    order = np.arange(x.shape[axis]) if order is None else order
     temperatures = np.array(temperature, ndmin=x.ndim)
     groups = [formula(x.take([], axis), axis)] if len(offsets) == 1 else []
     for group in range(len(offsets) - 1):
-        elements = x.take(np.arange(offsets[group], offsets[group + 1]), axis)
-        own = temperatures.take([group % temperatures.shape[axis]], axis)
-        groups.append(formula(elements, axis, temperature=own))
-    return Exact(*(np.concatenate(each, axis) for each in zip(*groups, strict=True)))
+        at = order[offsets[group] : offsets[group + 1]]
+        own = {"temperature": temperatures.take([group % temperatures.shape[axis]], axis)}
+        if where is not None:
+            own["where"] = np.broadcast_to(where, x.shape).take(at, axis)
+        groups.append(formula(x.take(at, axis), axis, **own))
+    joined = (np.concatenate(each, axis) for each in zip(*groups, strict=True))
+    return Exact(*(each.take(np.argsort(order), axis) if per_element else each for each in joined))

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._api.explain import check_function
 from .._arrays.download import to_host
+from .._problem.functions import Groups
 from .._support.dtypes import Array
 from . import _formulas as formulas
 from . import _selection as selection
@@ -45,14 +46,18 @@ def reference(function: Callable[..., Any], *arrays: Array, **arguments: Any) ->
     slack = _rounding_of_logits(function.__name__, options)
     is_float64 = any(options[name].dtype == np.float64 for name in ("x", "y") if name in options)
     gives_probabilities = function.__name__ in ("softmax", "softmax_top_k") and "log" not in options
+    is_relative = (
+        gives_probabilities,
+        function.__name__.endswith("gradient") or gives_probabilities,
+    )
     expected = [
         Expected.of(
             each.result,
             each.terms,
-            _for_each(slack, each.result) * (each.terms if gives_probabilities else 1),
+            _for_each(slack, each.result) * (each.terms if is_relative[k] else 1),
             is_float64,
         )
-        for each in results
+        for k, each in enumerate(results)
     ]
     return expected[0] if len(expected) == 1 else tuple(expected)
 
@@ -60,6 +65,8 @@ def reference(function: Callable[..., Any], *arrays: Array, **arguments: Any) ->
 def _on_host(name: str, value: Any) -> Any:
     if name == "axis" and isinstance(value, list):
         return tuple(value)
+    if isinstance(value, Groups):
+        return Groups(*(each if each is None else to_host(each, name) for each in value))
     is_array = name in ("x", "y", "dy") or isinstance(value, list) or hasattr(value, "shape")
     return to_host(value, name) if is_array and name not in ("axis", "dtype") else value
 
@@ -82,7 +89,9 @@ def _results(name: str, options: dict[str, Any], out: Any) -> tuple[Exact, ...]:
     if name.startswith("segment_"):
         formula = getattr(formulas, name.removeprefix("segment_"))
         formula = partial(formula, keepdims=True) if name == "segment_logsumexp" else formula
-        return (formulas.in_segments(formula, **options),)
+        return (formulas.in_segments(formula, **options, per_element=name != "segment_logsumexp"),)
+    if name == "cross_entropy_and_gradient":
+        return formulas.cross_entropy(**options), formulas.cross_entropy_gradient(**options)
     if name == "sample":
         count = 2 if options.pop("return_log_prob", False) else 1
         return selection.sample(**options)[:count]

@@ -8,7 +8,12 @@ operand that requires one is a TypeError.
 from ._causal_lm import causal_lm_loss
 from ._divergences import js_divergence, kl_divergence
 from ._entropy import entropy, log_prob
-from ._linear import linear_cross_entropy, linear_log_prob
+from ._linear import (
+    linear_cross_entropy,
+    linear_js_divergence,
+    linear_kl_divergence,
+    linear_log_prob,
+)
 from ._loss import CrossEntropyLoss, cross_entropy
 from ._override import disable, enable
 from ._sample import sample, softmax_top_k
@@ -25,6 +30,8 @@ __all__ = [
     "js_divergence",
     "kl_divergence",
     "linear_cross_entropy",
+    "linear_js_divergence",
+    "linear_kl_divergence",
     "linear_log_prob",
     "log_prob",
     "log_softmax",

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
@@ -18,12 +17,34 @@ from ._autograd import TORCH, run
 from ._ranks import in_own_classes, name_of_group
 
 Dim = int | Sequence[int] | None
+Ranks = tuple[ProcessGroup | None, int | None]  # The arguments `group` and `first_class`.
 _HALVES = (torch.float16, torch.bfloat16)
 
 
 def check_tensor(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a tensor; got {type(value).__name__}")
+
+
+def is_dtensor(value: object) -> bool:
+    return isinstance(value, Tensor) and hasattr(value, "placements")
+
+
+def check_plain_tensor(name: str, value: object) -> None:
+    check_tensor(name, value)
+    if is_dtensor(value):
+        raise TypeError(
+            f"{name} is a DTensor. Only cross_entropy, log_prob and their linear_ forms take "
+            f"those, with a DTensor as their input; pass {name}.to_local() or {name}.full_tensor()"
+        )
+
+
+def check_broadcast(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
+    extra = len(shape) - tensor.ndim
+    if extra < 0 or any(n != 1 and n != shape[extra + k] for k, n in enumerate(tensor.shape)):
+        raise ValueError(
+            f"{name} has shape {tuple(tensor.shape)}, but must broadcast to {tuple(shape)}"
+        )
 
 
 class TensorCaller(Caller):
@@ -35,11 +56,11 @@ class TensorCaller(Caller):
         dim: Dim,
         dtype: torch.dtype | None,
         name: str = "x",
-        ranks: tuple[ProcessGroup | None, int | None] | None = None,
+        ranks: Ranks | None = None,
     ) -> None:
-        """`name` is the first argument's, and `ranks` the arguments `group` and `first_class`."""
+        """`name` is the first argument's."""
         if type(x) is not Tensor:
-            check_tensor(name, x)
+            check_plain_tensor(name, x)
         self.x = x
         self.axis = dim
         self.dtype = dtype
@@ -56,9 +77,13 @@ class TensorCaller(Caller):
             if row.shape == "number" and value.ndim:
                 raise TypeError(f"{name} must be a number; got a tensor of shape {value.shape}")
             return value
+        if row.shape == "offsets":
+            raise TypeError(
+                f"offsets must be a tensor, or groups_of a tensor; got {type(value).__name__}"
+            )
         if row.shape in ARRAY_SHAPES:
             check_tensor(name, value)
-        if not isinstance(value, (float, int, np.generic, Real)):
+        if not (isinstance(value, (float, int, Real)) or getattr(value, "shape", None) == ()):
             raise TypeError(f"{name} must be a tensor or a number; got {type(value).__name__}")
         if not torch.compiler.is_compiling() or not isinstance(value, (float, int)):
             return checked_value(name, value, draws=draws)
@@ -114,6 +139,8 @@ class TensorCaller(Caller):
         names = []
         for name, value in options.items():
             if isinstance(value, Tensor):
+                if type(value) is not Tensor:
+                    check_plain_tensor(name, value)
                 names.append(name)
                 tensors.append(value)
             else:

@@ -13,6 +13,7 @@ def kl_divergence(
     dim: Dim = -1,
     *,
     dtype: torch.dtype | None = None,
+    softcap: float | None = None,
     temperature: Tensor | float | None = None,
     where: Tensor | None = None,
 ) -> Tensor:
@@ -22,7 +23,7 @@ def kl_divergence(
     >>> nt.kl_divergence(torch.randn(4, 10), x).mean().backward()
     """
     on = TensorCaller(x, dim, dtype)
-    options = on.logit_options(where=where, temperature=temperature)
+    options = on.logit_options(softcap=softcap, where=where, temperature=temperature)
     return functions.kl_divergence(on, options, y)
 
 
@@ -33,6 +34,7 @@ def js_divergence(
     *,
     beta: float = 0.5,
     dtype: torch.dtype | None = None,
+    softcap: float | None = None,
     temperature: Tensor | float | None = None,
     where: Tensor | None = None,
 ) -> Tensor:
@@ -42,5 +44,5 @@ def js_divergence(
     >>> nt.js_divergence(torch.randn(4, 10), x).mean().backward()
     """
     on = TensorCaller(x, dim, dtype)
-    options = on.logit_options(where=where, temperature=temperature)
+    options = on.logit_options(softcap=softcap, where=where, temperature=temperature)
     return functions.js_divergence(on, options, y, beta)

@@ -6,6 +6,7 @@ from torch.distributed import ProcessGroup
 
 from .._problem import functions
 from ._caller import Dim, TensorCaller
+from ._dtensors import logits_caller
 
 
 def entropy(
@@ -52,7 +53,7 @@ def log_prob(
     >>> x = torch.randn(4, 10, requires_grad=True)
     >>> log_probs, entropy = nt.log_prob(x, torch.arange(4), return_entropy=True)
     """
-    on = TensorCaller(x, dim, dtype, "x", (group, first_class))
+    on = logits_caller(x, dim, dtype, "x", (group, first_class))
     options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )

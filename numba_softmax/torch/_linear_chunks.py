@@ -1,21 +1,27 @@
 """Taking tokens through the output layer and its loss, a chunk at a time.
 
 For each chunk, a matrix product gives the logits, and a kernel their row outputs. For gradients, a
-second kernel gives the gradient in the logits, and two more products pass that on to the input and
-the weight. The logits are as precise as the results, and their gradient has the layer's type.
+kernel gives the gradient in the logits, and two more products pass that on to the input and the
+weight. The logits are as precise as the results, and their gradient has the layer's type.
+
+A divergence has two layers, one for each *side*: "x" and "y".
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._autodiff.calls import Arrays, Call
+from .._autodiff.calls import Arrays, Call, split_call
 from .._autodiff.records import derivatives_of, upstream_names, with_outputs_to_save
+from .._operations.divergences import NORMALISERS
+from .._options.table import Options, option
 from .._plan import table
+from .._problem import functions
+from .._problem.caller import Caller
 from .._support.integers import ceil_div
 from ._direct import acc_dtype, run_checked
 from ._ranks import group_named, run_over_ranks
@@ -27,21 +33,30 @@ class Layer(NamedTuple):
     bias: Tensor | None
 
 
-def call_of_rows(call: Call, layer: Layer) -> Call:
+Layers = dict[str, Layer]  # By side.
+
+
+def call_of_rows(call: Call, layers: Layers) -> Call:
     """Return the call that gives each token's results, unrounded, and all that gradients need."""
     row_outputs = call.row_outputs + ("target_weight",) * (call.reduction == "mean")
-    dtype = acc_dtype(layer.input.dtype, call.dtype)
-    of_rows = call._replace(dtype=dtype, keepdims=True, row_outputs=row_outputs, reduction="none")
-    return with_outputs_to_save(of_rows)
+    dtype = acc_dtype(call.dtype, *(layer.input.dtype for layer in layers.values()))
+    call = call._replace(dtype=dtype, keepdims=True, row_outputs=row_outputs, reduction="none")
+    of_steps = ("y",) * ("y" in layers) + NORMALISERS * (call.name == "js_divergence")
+    return with_outputs_to_save(call._replace(array_names=call.array_names + of_steps))
 
 
-def new_rows(call: Call, layer: Layer) -> Tensor:
-    """Return room for the outputs of `call_of_rows`, as `(outputs, tokens, 1)`."""
-    return layer.input.new_empty(len(call.output_names), layer.input.shape[0], 1, dtype=call.dtype)
+def row_names(of_rows: Call) -> tuple[str, ...]:
+    """Return the names of all the numbers that are kept for each token."""
+    return of_rows.output_names + NORMALISERS * (of_rows.name == "js_divergence")
+
+
+def new_rows(of_rows: Call, x: Layer) -> Tensor:
+    """Return room for those numbers, as `(numbers, tokens, 1)`. An ignored token's stay 0."""
+    return x.input.new_zeros(len(row_names(of_rows)), x.input.shape[0], 1, dtype=of_rows.dtype)
 
 
 def new_gradients(layer: Layer, wanted: Sequence[bool]) -> Arrays:
-    """Those of the weight and the bias are sums over the chunks, which halves would round badly."""
+    """The weight's and the bias's gradients are sums over the chunks, and so are not in halves."""
     input, weight, _ = layer
     dtype = acc_dtype(weight.dtype)
     gradients = {}
@@ -55,80 +70,183 @@ def new_gradients(layer: Layer, wanted: Sequence[bool]) -> Arrays:
 
 
 def run_in_chunks(
-    call: Call, layer: Layer, arrays: Arrays, rows: Tensor, gradients: Arrays, *, fills_rows: bool
+    call: Call,
+    layers: Layers,
+    arrays: Arrays,
+    rows: Tensor,
+    gradients: dict[str, Arrays],
+    *,
+    fills_rows: bool,
 ) -> None:
-    """Fill the `gradients`, of which there may be none, and before them maybe the `rows`.
+    """Fill each side's `gradients`, of which there may be none, and before them maybe the `rows`.
 
     `arrays` has the call's options, and the upstream gradients: each as `(tokens, 1)`, or as one
     number for all.
     """
-    logits_dtype = torch.promote_types(layer.input.dtype, call.dtype)
-    call = call_of_rows(call, layer)
-    backward, names = derivatives_of(call).backward_call(
-        call, "x", layer.input.dtype, (), upstream_names(call)
-    )
-    arrays = arrays | dict(zip(call.output_names, rows, strict=True))
-    for tokens, logits in _logits_by_chunk(layer, logits_dtype):
-        # Every array has the tokens along its first axis, but numbers and the classes' weights.
-        of_chunk = {
-            name: array[tokens] if array.ndim and name != "weight" else array
-            for name, array in arrays.items()
-        }
-        of_chunk["x"] = logits
+    of_rows = call_of_rows(call, layers)
+    names = row_names(of_rows)
+    counted = _counted_tokens(call, arrays)
+    count = len(layers["x"].input) if counted is None else len(counted)
+    size = _chunk_size(count)
+    buffers = {
+        side: input.new_empty(
+            min(size, count), len(weight), dtype=torch.promote_types(input.dtype, call.dtype)
+        )
+        for side, (input, weight, _) in layers.items()
+    }
+    if counted is not None and "input" in gradients["x"]:
+        gradients["x"]["input"].zero_()
+
+    for first in range(0, count, size):
+        tokens = slice(first, first + size) if counted is None else counted[first : first + size]
+        states = {side: layer.input[tokens] for side, layer in layers.items()}
+        chunk = {side: _logits(states[side], layers[side], buffers[side]) for side in layers}
+        for name, array in arrays.items():
+            chunk[name] = array[tokens] if array.ndim and option(name).shape != "classes" else array
+        of_logits = {}
         if fills_rows:
-            rows[:, tokens] = _rows_of(call, [of_chunk[name] for name in ("x", *call.array_names)])
-        if gradients:
-            operands = [of_chunk[name] for name in names]
-            out = logits if logits.dtype == layer.input.dtype else None
-            _pass_on(run_checked(backward, operands, out)[0], layer, tokens, gradients)
-    if call.group and "input" in gradients:
-        dist.all_reduce(gradients["input"], group=group_named(call.group))
-
-
-def _logits_by_chunk(layer: Layer, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
-    """A chunk's size ignores the number of classes, which may differ from rank to rank."""
-    input, weight, bias = layer
-    share = ceil_div(len(input), table.MIN_LINEAR_CHUNKS)
-    size = min(max(share, table.MIN_LINEAR_CHUNK_TOKENS), table.MAX_LINEAR_CHUNK_TOKENS)
-    buffer = input.new_empty(min(size, len(input)), len(weight), dtype=dtype)
-    widening = {"out_dtype": dtype} if _products_widen(input.device, input.dtype, dtype) else {}
-    factor_dtype = input.dtype if widening else dtype
-    # A weight that has to be converted is taken a few classes at a time, and never copied whole.
-    classes_at_once = table.WIDENED_CLASSES if factor_dtype != input.dtype else max(len(weight), 1)
-    for first in range(0, len(input), size):
-        tokens = slice(first, first + size)
-        states = input[tokens].to(factor_dtype)
-        logits = buffer[: len(states)]
-        for first_class in range(0, len(weight), classes_at_once):
-            classes = slice(first_class, first_class + classes_at_once)
-            factors = states, weight[classes].to(factor_dtype).T
-            if bias is None:
-                torch.mm(*factors, **widening, out=logits[:, classes])
+            on = _ChunkCaller(of_rows, chunk)
+            if gradients["x"] and call.reduction != "none" and not call.group:
+                of_logits["x"] = on.loss_and_gradient(_room(chunk["x"], layers["x"]))
             else:
-                torch.addmm(bias[classes].to(dtype), *factors, **widening, out=logits[:, classes])
-        yield tokens, logits
+                on.forward()
+            rows[:, tokens] = torch.stack([on.outputs[name] for name in names])
+        for side, layer in layers.items():
+            if gradients[side] and side not in of_logits:
+                saved = dict(zip(names, rows[:, tokens], strict=True))
+                out = _room(chunk[side], layer) if len(layers) == 1 else None
+                of_logits[side] = _gradient(of_rows, side, chunk | saved, layer.input.dtype, out)
+            if gradients[side]:
+                _pass_on(of_logits.pop(side), states[side], layer, tokens, gradients[side])
+    if call.group and "input" in gradients["x"]:
+        dist.all_reduce(gradients["x"]["input"], group=group_named(call.group))
 
 
-def _rows_of(call: Call, operands: Sequence[Tensor]) -> Tensor:
-    run = run_over_ranks if call.group else run_checked
-    result, *row_outputs = run(call, operands)
-    if call.has("batch_invariant") and "entropy" in call.row_outputs:  # As in `log_prob`.
-        (result,) = run(call._replace(row_outputs=()), operands)
-    return torch.stack([result, *row_outputs])
+def cannot_wait(tensor: Tensor) -> bool:
+    """Whether the host cannot read a tensor's values, since a CUDA graph is being captured."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
-def _pass_on(of_logits: Tensor, layer: Layer, tokens: slice, gradients: Arrays) -> None:
+def _counted_tokens(call: Call, arrays: Arrays) -> Tensor | None:
+    """Return the indices of the tokens that are not ignored, or None to take all of them."""
+    targets = arrays.get("targets")
+    if targets is None or cannot_wait(targets):
+        return None
+    counted = (targets.long() != int(dict(call.scalars)["ignore_index"])).nonzero()[:, 0]
+    if len(counted) == len(targets):
+        return None
+    return counted if len(counted) else counted.new_zeros(1)  # One token gets the options checked.
+
+
+def _chunk_size(tokens: int) -> int:
+    """It ignores the number of classes, which may differ from rank to rank."""
+    share = ceil_div(tokens, table.MIN_LINEAR_CHUNKS)
+    return min(max(share, table.MIN_LINEAR_CHUNK_TOKENS), table.MAX_LINEAR_CHUNK_TOKENS)
+
+
+def _logits(states: Tensor, layer: Layer, buffer: Tensor) -> Tensor:
+    _, weight, bias = layer
+    logits, dtype = buffer[: len(states)], buffer.dtype
+    widening = {"out_dtype": dtype} if _products_widen(states.device, states.dtype, dtype) else {}
+    factor_dtype = states.dtype if widening else dtype
+    # A weight that has to be converted is taken a few classes at a time, and never copied whole.
+    classes_at_once = table.WIDENED_CLASSES if factor_dtype != states.dtype else max(len(weight), 1)
+    states = states.to(factor_dtype)
+    for first_class in range(0, len(weight), classes_at_once):
+        classes = slice(first_class, first_class + classes_at_once)
+        factors = states, weight[classes].to(factor_dtype).T
+        if bias is None:
+            torch.mm(*factors, **widening, out=logits[:, classes])
+        else:
+            torch.addmm(bias[classes].to(dtype), *factors, **widening, out=logits[:, classes])
+    return logits
+
+
+def _room(logits: Tensor, layer: Layer) -> Tensor:
+    """Return where the gradient in the logits goes: over them, if they have the layer's type."""
+    dtype = layer.input.dtype
+    return logits if logits.dtype == dtype else torch.empty_like(logits, dtype=dtype)
+
+
+class _ChunkCaller(Caller):
+    """Runs a function's steps on a chunk's logits, and collects their row outputs by name."""
+
+    def __init__(self, of_rows: Call, chunk: Arrays) -> None:
+        self.of_rows = of_rows
+        self.logits = chunk["x"]
+        self.given: Options = dict(of_rows.scalars)
+        self.given |= {name: chunk[name] for name in of_rows.array_names if name in chunk}
+        self.outputs: Arrays = {}
+
+    def forward(self) -> None:
+        if self.of_rows.name == "js_divergence":
+            functions.js_steps(self, self.given)
+        elif "entropy" in self.of_rows.row_outputs:
+            functions.log_prob_and_entropy(self, self.given)
+        else:
+            self.run(self.of_rows.name, self.given, row_outputs=self.of_rows.row_outputs)
+
+    def loss_and_gradient(self, out: Tensor) -> Tensor:
+        options = functions.gradient_options(self, self.given, self.logits, is_mean=False)
+        call, tensors = self._call(
+            "cross_entropy_and_gradient", options, ("loss", *self.of_rows.row_outputs)
+        )
+        _, *of_rows = run_checked(call, tensors, out)
+        self.outputs = dict(zip(self.of_rows.output_names, of_rows, strict=True))
+        return out
+
+    def run(
+        self,
+        operation: str,
+        options: Options,
+        keepdims: bool = True,
+        row_outputs: tuple[str, ...] = (),
+        reduction: str = "none",
+    ) -> Sequence[Tensor]:
+        call, tensors = self._call(operation, options, row_outputs)
+        return self._collect(with_outputs_to_save(call), tensors)
+
+    def run_first(self, operation: str, options: Options, **fields: Any) -> Sequence[Tensor]:
+        return self._collect(*self._call(operation, options, fields["row_outputs"]))
+
+    def _call(
+        self, operation: str, options: Options, row_outputs: tuple[str, ...]
+    ) -> tuple[Call, list[Tensor]]:
+        fields = {"dtype": self.of_rows.dtype, "group": self.of_rows.group, "keepdims": True}
+        return split_call(operation, (self.logits,), -1, options, row_outputs=row_outputs, **fields)
+
+    def _collect(self, call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The last step gives the result, and the first that has a row output gives that."""
+        outputs = (run_over_ranks if call.group else run_checked)(call, tensors)
+        self.outputs = dict(zip(call.output_names, outputs, strict=True)) | self.outputs
+        self.outputs["result"] = outputs[0]
+        return outputs
+
+
+def _gradient(
+    of_rows: Call, side: str, arrays: Arrays, dtype: torch.dtype, out: Tensor | None
+) -> Tensor:
+    record = derivatives_of(of_rows)
+    call, names = record.backward_call(of_rows, side, dtype, (), upstream_names(of_rows))
+    return run_checked(call, [arrays[name] for name in names], out)[0]
+
+
+def _pass_on(
+    of_logits: Tensor, states: Tensor, layer: Layer, tokens: slice | Tensor, gradients: Arrays
+) -> None:
     """Add what the gradient in a chunk's logits gives to the `gradients`."""
-    if "input" in gradients:
+    if "input" in gradients and isinstance(tokens, slice):
         torch.mm(of_logits, layer.weight, out=gradients["input"][tokens])
+    elif "input" in gradients:
+        gradients["input"][tokens] = torch.mm(of_logits, layer.weight).to(states.dtype)
     if (total := gradients.get("weight")) is not None:
         # A token with no gradient may be padding that holds anything, and 0 times NaN is NaN. A
         # counted token that is not finite has NaN in `of_logits` too, and so is not lost.
-        input = layer.input[tokens].nan_to_num(0, 0, 0)
-        if _products_widen(input.device, input.dtype, total.dtype):
-            torch.addmm(total, of_logits.T, input, out_dtype=total.dtype, out=total)
+        states = states.nan_to_num(0, 0, 0)
+        if _products_widen(states.device, states.dtype, total.dtype):
+            torch.addmm(total, of_logits.T, states, out_dtype=total.dtype, out=total)
         else:
-            total.addmm_(of_logits.T.to(total.dtype), input.to(total.dtype))
+            total.addmm_(of_logits.T.to(total.dtype), states.to(total.dtype))
     if (total := gradients.get("bias")) is not None:
         total += of_logits.sum(0, dtype=total.dtype)
 

@@ -3,33 +3,69 @@
 A summed or averaged loss has one upstream gradient for all its tokens. So the forward pass can
 compute *early* gradients, for an upstream gradient of 1, while each chunk's logits are at hand. The
 backward pass then only scales them. Otherwise it computes the logits again.
+
+A divergence gives a value for each token, but is nearly always averaged. So it has early gradients
+too, which serve if the upstream gradient turns out to be the same for every token.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._autodiff.calls import Call
+from .._autodiff.calls import Arrays, Call
 from .._autodiff.records import upstream_names
 from ._autograd import Context, no_gradients
 from ._direct import total_of_rows
-from ._linear_chunks import Layer, call_of_rows, new_gradients, new_rows, run_in_chunks
+from ._linear_chunks import (
+    Layer,
+    Layers,
+    call_of_rows,
+    cannot_wait,
+    new_gradients,
+    new_rows,
+    row_names,
+    run_in_chunks,
+)
 from ._operator import CALL_SCHEMA, arguments_of, call_of, checked
 
-# `wanted` says which of the layer's three tensors get gradients from the call.
+# `options` has the call's tensors and then, for a divergence, those of the second layer. `wanted`
+# has three flags for each layer, which say whether its input, weight and bias get gradients.
 _LAYER = "Tensor input, Tensor weight, Tensor? bias, Tensor[] options, bool[] wanted"
 
 
-def run_linear(call: Call, layer: Layer, options: Sequence[Tensor]) -> list[Tensor]:
+def run_linear(call: Call, layers: Layers, options: Sequence[Tensor]) -> list[Tensor]:
     """Return the call's results."""
+    is_early = (call.reduction != "none" or "y" in layers) and torch.is_grad_enabled()
     # In float16, small gradients underflow unless the loss scale is in them from the start.
-    is_early = call.reduction != "none" and layer.input.dtype != torch.float16
-    is_early = is_early and torch.is_grad_enabled()
-    wanted = [is_early and each is not None and each.requires_grad for each in layer]
-    outputs = _forward(*layer, list(options), wanted, *arguments_of(call))
+    is_early = is_early and all(each.input.dtype != torch.float16 for each in layers.values())
+    tensors = [tensor for layer in layers.values() for tensor in layer]
+    wanted = [is_early and each is not None and each.requires_grad for each in tensors]
+    of_y = [each for each in tensors[3:] if each is not None]
+    outputs = _forward(*layers["x"], [*options, *of_y], wanted, *arguments_of(call))
     return outputs[: len(upstream_names(call))]
+
+
+def _operands(call: Call, x: Layer, options: Sequence[Tensor]) -> tuple[Layers, Arrays]:
+    """Return the layers, and the call's own tensors."""
+    layers = {"x": x}
+    if of_y := options[len(call.array_names) :]:
+        layers["y"] = Layer(of_y[0], of_y[1], of_y[2] if len(of_y) > 2 else None)
+    return layers, dict(zip(call.array_names, options, strict=False))
+
+
+def _wanted_tensors(layers: Layers, wanted: Sequence[bool]) -> list[Tensor]:
+    return list(compress([tensor for layer in layers.values() for tensor in layer], wanted))
+
+
+def _new_gradients(layers: Layers, wanted: Sequence[bool]) -> dict[str, Arrays]:
+    return {side: new_gradients(layers[side], wanted[3 * k :]) for k, side in enumerate(layers)}
+
+
+def _as_list(gradients: dict[str, Arrays]) -> list[Tensor]:
+    return [each for of_layer in gradients.values() for each in of_layer.values()]
 
 
 @torch.library.custom_op(
@@ -45,21 +81,21 @@ def _forward(
 ) -> list[Tensor]:
     """Return the results, the loss's divisor (1 but for a mean), the rows, and early gradients."""
     call = checked(call_of(*arguments))
-    layer = Layer(input, weight, bias)
-    of_rows = call_of_rows(call, layer)
-    rows = new_rows(of_rows, layer)
-    gradients = new_gradients(layer, wanted)
-    arrays = dict(zip(call.array_names, options, strict=True)) | {"upstream": rows.new_ones(())}
-    run_in_chunks(call, layer, arrays, rows, gradients, fills_rows=True)
+    layers, arrays = _operands(call, Layer(input, weight, bias), options)
+    gradients = _new_gradients(layers, wanted)
+    of_rows = call_of_rows(call, layers)
+    rows = new_rows(of_rows, layers["x"])
+    arrays["upstream"] = rows.new_ones(())
+    run_in_chunks(call, layers, arrays, rows, gradients, fills_rows=True)
 
     divisor = rows.new_ones(())
     if call.reduction == "none":
         results = [row.to(call.dtype, copy=True) for row in rows[: len(upstream_names(call)), :, 0]]
     else:
-        named = dict(zip(of_rows.output_names, rows, strict=True))
+        named = dict(zip(row_names(of_rows), rows, strict=True))
         loss, divisor = total_of_rows(call.reduction, named, call.dtype)
         results = [loss]
-    return [*results, divisor, rows, *gradients.values()]
+    return [*results, divisor, rows, *_as_list(gradients)]
 
 
 @_forward.register_fake
@@ -72,11 +108,12 @@ def _forward_without_values(
     *arguments: Any,
 ) -> list[Tensor]:
     call = call_of(*arguments)
-    layer = Layer(input, weight, bias)
+    layers, _ = _operands(call, Layer(input, weight, bias), options)
+    gradients = _new_gradients(layers, wanted)
     shape = input.shape[:1] if call.reduction == "none" else ()
     results = [input.new_empty(shape, dtype=call.dtype) for _ in upstream_names(call)]
-    rows = new_rows(call_of_rows(call, layer), layer)
-    return [*results, rows.new_empty(()), rows, *new_gradients(layer, wanted).values()]
+    rows = new_rows(call_of_rows(call, layers), layers["x"])
+    return [*results, rows.new_empty(()), rows, *_as_list(gradients)]
 
 
 @torch.library.custom_op(
@@ -94,12 +131,26 @@ def _late_gradients(
     upstreams: list[Tensor],
     *arguments: Any,
 ) -> list[Tensor]:
+    """Return the gradients, in their layers' types. Early ones may follow the `upstreams`."""
     call = call_of(*arguments)
-    layer = Layer(input, weight, bias)
-    gradients = new_gradients(layer, wanted)
-    arrays = dict(zip(call.array_names + upstream_names(call), options + upstreams, strict=True))
-    run_in_chunks(call, layer, arrays, rows, gradients, fills_rows=False)
-    return list(gradients.values())
+    layers, arrays = _operands(call, Layer(input, weight, bias), options)
+    dtypes = [each.dtype for each in _wanted_tensors(layers, wanted)]
+    names = upstream_names(call)
+    if (early := upstreams[len(names) :]) and _is_uniform(upstreams[0]):
+        return [
+            _scaled(g, upstreams[0][0, 0], dtype) for g, dtype in zip(early, dtypes, strict=True)
+        ]
+    gradients = _new_gradients(layers, wanted)
+    arrays |= dict(zip(names, upstreams, strict=False))
+    run_in_chunks(call, layers, arrays, rows, gradients, fills_rows=False)
+    return [each.to(dtype) for each, dtype in zip(_as_list(gradients), dtypes, strict=True)]
+
+
+def _is_uniform(upstream: Tensor) -> bool:
+    """Whether all tokens have one gradient. It must not be 0, which would not erase a NaN."""
+    if upstream.ndim == 0 or not len(upstream) or cannot_wait(upstream):
+        return False
+    return bool(((upstream == upstream[0]) & (upstream != 0)).all())
 
 
 @_late_gradients.register_fake
@@ -109,15 +160,19 @@ def _late_gradients_without_values(
     bias: Tensor | None,
     options: list[Tensor],
     wanted: list[bool],
-    *_: Any,
+    rows: Tensor,
+    upstreams: list[Tensor],
+    *arguments: Any,
 ) -> list[Tensor]:
-    return list(new_gradients(Layer(input, weight, bias), wanted).values())
+    layers, _ = _operands(call_of(*arguments), Layer(input, weight, bias), options)
+    return [each.new_empty(each.shape) for each in _wanted_tensors(layers, wanted)]
 
 
 def _keep(ctx: Context, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
     input, weight, bias, options, ctx.wanted_early, *arguments = inputs
+    ctx.option_count = len(options)
     ctx.call = call = call_of(*arguments)
-    for name, option in zip(call.array_names, options, strict=True):
+    for name, option in zip(call.array_names, options, strict=False):
         if option.requires_grad:
             name = "target" if name == "probabilities" else name
             raise TypeError(f"{name} requires a gradient, which the linear functions cannot give")
@@ -132,9 +187,11 @@ def _backward(ctx: Context, of_outputs: Sequence[Tensor | None]) -> tuple[Any, .
         raise TypeError("the linear functions have no second derivatives, so no create_graph")
     call = ctx.call
     input, weight, bias, *saved = ctx.saved_tensors
-    options = saved[: len(call.array_names)]
+    options = saved[: ctx.option_count]
     divisor, rows, *early = saved[len(options) :]
-    wanted = list(ctx.needs_input_grad[:3])
+    own = len(call.array_names)
+    wanted = [*ctx.needs_input_grad[:3], *(ctx.needs_input_grad[3][own:] if options else ())]
+    wanted += [False] * (len(ctx.wanted_early) - len(wanted))  # The second layer has no bias.
 
     upstreams = []
     for upstream in of_outputs[: len(upstream_names(call))]:
@@ -144,15 +201,17 @@ def _backward(ctx: Context, of_outputs: Sequence[Tensor | None]) -> tuple[Any, .
             upstreams.append(upstream[:, None])
         else:  # The divisor is 0 if every token is ignored.
             upstreams.append(torch.where(divisor == 0, 0, upstream / divisor))
-    if wanted == list(ctx.wanted_early):  # An exported program may have been traced otherwise.
+    if wanted != list(ctx.wanted_early):  # An exported program may have been traced otherwise.
+        early = []
+    if early and call.reduction != "none":
         gradients = [_scaled(gradient, upstreams[0], input.dtype) for gradient in early]
     else:
-        unrounded = _late_gradients(
-            input, weight, bias, options, wanted, rows, upstreams, *arguments_of(call)
+        gradients = _late_gradients(
+            input, weight, bias, options, wanted, rows, upstreams + early, *arguments_of(call)
         )
-        gradients = [gradient.to(input.dtype) for gradient in unrounded]
-    of_layer = [gradients.pop(0) if is_wanted else None for is_wanted in wanted]
-    return *of_layer, *no_gradients(ctx.needs_input_grad[3:])
+    of_layers = [gradients.pop(0) if is_wanted else None for is_wanted in wanted]
+    of_options = [None] * own + of_layers[3 : 3 + len(options) - own]
+    return *of_layers[:3], of_options, *no_gradients(ctx.needs_input_grad[4:])
 
 
 def _scaled(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from .._problem import functions
-from ._caller import TensorCaller
+from ._dtensors import logits_caller
 
 
 def cross_entropy(
@@ -39,8 +39,9 @@ def cross_entropy(
     >>> x = torch.randn(4, 10, requires_grad=True)
     >>> nt.cross_entropy(x, torch.arange(4), z_loss=1e-4).backward()
     """
-    on = TensorCaller(input, dim, dtype, "input", (group, first_class))
-    on.axis = 0 if dim == 1 and input.ndim < 2 else dim
+    if dim == 1 and isinstance(input, Tensor) and input.ndim < 2:
+        dim = 0
+    on = logits_caller(input, dim, dtype, "input", (group, first_class))
     options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )

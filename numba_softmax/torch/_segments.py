@@ -4,16 +4,18 @@ import torch
 from torch import Tensor
 
 from .._problem import functions
+from .._problem.functions import Groups
 from ._caller import TensorCaller
 
 
 def segment_softmax(
     x: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | Groups,
     dim: int = 0,
     *,
     dtype: torch.dtype | None = None,
     temperature: Tensor | float | None = None,
+    where: Tensor | None = None,
 ) -> Tensor:
     """As `numba_softmax.segment_softmax`.
 
@@ -21,16 +23,19 @@ def segment_softmax(
     >>> nt.segment_softmax(x, torch.tensor([0, 1, 4]))[1, 0].backward()
     """
     on = TensorCaller(x, dim, dtype)
-    return functions.in_segments(on, "softmax", on.logit_options(temperature=temperature), offsets)
+    return functions.in_segments(
+        on, "softmax", on.logit_options(where=where, temperature=temperature), offsets
+    )
 
 
 def segment_log_softmax(
     x: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | Groups,
     dim: int = 0,
     *,
     dtype: torch.dtype | None = None,
     temperature: Tensor | float | None = None,
+    where: Tensor | None = None,
 ) -> Tensor:
     """As `numba_softmax.segment_log_softmax`.
 
@@ -39,17 +44,18 @@ def segment_log_softmax(
     """
     on = TensorCaller(x, dim, dtype)
     return functions.in_segments(
-        on, "log_softmax", on.logit_options(temperature=temperature), offsets
+        on, "log_softmax", on.logit_options(where=where, temperature=temperature), offsets
     )
 
 
 def segment_logsumexp(
     x: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | Groups,
     dim: int = 0,
     *,
     dtype: torch.dtype | None = None,
     temperature: Tensor | float | None = None,
+    where: Tensor | None = None,
 ) -> Tensor:
     """As `numba_softmax.segment_logsumexp`.
 
@@ -58,5 +64,5 @@ def segment_logsumexp(
     """
     on = TensorCaller(x, dim, dtype)
     return functions.in_segments(
-        on, "logsumexp", on.logit_options(temperature=temperature), offsets
+        on, "logsumexp", on.logit_options(where=where, temperature=temperature), offsets
     )

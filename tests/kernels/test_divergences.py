@@ -74,3 +74,9 @@ def test_logits_at_the_lowest_finite_value_do_not_overflow_the_sum(target):
     lowest = np.finfo(np.float32).min
     x, y = np.zeros(3, np.float32), np.array([0, lowest, lowest], np.float32)
     assert target.call("kl_divergence", x, y) == pytest.approx(2.2685e38, rel=1e-4)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["kl_divergence", "js_divergence"])
+def test_a_soft_cap_applies_to_both_sides(target, name):
+    target.check(name, logits((3, 45)), logits((3, 45), seed=1), softcap=2.0, temperature=0.7)

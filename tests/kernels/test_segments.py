@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import numba_softmax as ns
 from numba_softmax._plan import table
 
 from ..reference import FLOATS, assert_right, logits
@@ -160,3 +161,27 @@ def test_wrong_offsets_stay_in_bounds_on_a_gpu(runner, seed, monkeypatch):
     monkeypatch.setattr("numba_softmax._runtime.host.check_host_values", lambda *_: None)
     assert runner.call("segment_softmax", x, offsets).shape == (300,)
     assert runner.call("segment_logsumexp", x, offsets).shape == (11,)
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "hides"),
+    [
+        ("softmax", (), False),
+        exhaustive("softmax", (8,), True),
+        exhaustive("log_softmax", (3,), False),
+        exhaustive("logsumexp", (), True),
+        exhaustive("logsumexp", (8,), False),
+    ],
+)
+def test_unsorted_ids_and_hidden_elements(runner, name, columns, hides):
+    sizes = [3, 0, 1, 40, 70, 2] + [600] * (not columns)
+    ids = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    x, groups = logits((len(ids), *columns)), ns.groups_of(ids, len(sizes) + 1)
+    options = {"temperature": np.linspace(0.5, 2, len(sizes) + 1).reshape(-1, *[1] * len(columns))}
+    if hides:  # All of the first group, and a few of every other.
+        visible = (ids != 0) & (np.arange(len(ids)) % 5 != 0)
+        x[~visible] = NAN
+        options["where"] = visible.reshape(-1, *[1] * len(columns))
+    before, out = x.copy(), None if name == "logsumexp" else x
+    result = runner.call(f"segment_{name}", x, groups, out=out, **options)
+    assert_right(result, f"segment_{name}", before, groups, **options)

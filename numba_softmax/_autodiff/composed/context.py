@@ -82,7 +82,7 @@ class Context:
     def of_logits(self, name: str, x: Array, *options: str, **rest: object) -> Sequence[Array]:
         """Run an operation on the logits that the call makes of `x`, with some more options."""
         names = acting_as(self.saved.call.option_names, "linear", "nonlinear", "logit", "gap")
-        values = self.saved.options(*names, "offsets", *options)
+        values = self.saved.options(*names, "offsets", "order", *options)
         rest |= {"dtype": self.acc_dtype, "keepdims": True}
         return run(self.backend, name, (x,), self.axes, values, **rest)
 
@@ -110,6 +110,8 @@ class Context:
         positions = self.backend.arange(self.shape[self.axes[0]], offsets)
         ends = self.backend.astype(offsets[1:-1] + 0, positions.dtype)  # The sum is contiguous.
         ids = self.xp.searchsorted(ends, positions, side="right")
+        if (order := self.saved.arrays.get("order")) is not None:
+            ids = ids[self.xp.argsort(order)]
         return self.xp.broadcast_to(self.along_rows(ids), self.shape)
 
     def _is_by_segment(self, name: str, shape: Sequence[int]) -> bool:

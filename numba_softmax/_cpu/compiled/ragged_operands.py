@@ -103,13 +103,11 @@ def _for_each_operand(function: Function, operands: int) -> Function:
     return tuple_of(tuple(map(of_operand, map(np.int64, range(operands)))))
 
 
-def offset_reader(unit: Ragged) -> Function:
-    """Return `read(panel, segment)`, which gives where that segment begins."""
-    k = unit.operation.operands.index("offsets")
+def offset_reader(unit: Ragged, name: str = "offsets") -> Function:
+    """Return `read(panel, i)`, which gives one of the offsets, or of the positions in "order"."""
+    k = unit.operation.operands.index(name)
     read = number_reader(unit.dtypes[k])
-    return jit(
-        lambda panel, segment: np.int64(read(panel.origins[k] + segment * panel.strides[k], 0))
-    )
+    return jit(lambda panel, i: np.int64(read(panel.origins[k] + i * panel.strides[k], 0)))
 
 
 def element_reader(unit: Ragged, prepare: ElementFunction | None) -> Function:
@@ -158,6 +156,15 @@ def _locator(unit: Ragged, k: int) -> Function:
     A loop vectorises if the index changes in it and the address does not.
     """
     per_element = is_per_element(unit.operation, k)
+    if unit.operation.follows_order(unit.operation.operands[k]):
+        position = offset_reader(unit, "order")
+        is_across = unit.vectors == "across"
+        return jit(
+            lambda panel, r, i: (
+                panel.origins[k] + position(panel, i) * panel.strides[k],
+                r if is_across else 0,
+            )
+        )
     if unit.vectors == "along" and per_element:
         return jit(lambda panel, r, i: (panel.origins[k], i))
     if unit.vectors == "across" and (per_element or k == unit.operation.out_index):

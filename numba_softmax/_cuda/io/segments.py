@@ -147,9 +147,12 @@ def segment_viewer(config: KernelConfig, warps: int = 1) -> Function:
     read_options = row_options_reader(config)
     operands = range(len(config.dtypes))
     goes_by_elements = tuple(is_per_element(config.operation, operand) for operand in operands)
+    follows_order = tuple(map(config.operation.follows_order, config.operation.operands))
 
     @device
     def origin(operand: int, params: Params, part: Part, segment: Segment) -> int:
+        if follows_order[operand]:  # Its positions count from the start of the axis.
+            return part.origins[operand]
         index = segment.begin if goes_by_elements[operand] else segment.number
         return part.origins[operand] + index * params.reduced.strides[operand][0]
 

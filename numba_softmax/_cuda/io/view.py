@@ -16,7 +16,17 @@ from ..._operations.interface import Function, OptionValues
 from ..._plan.config import VECTORS_PER_CACHE_LINE, WARP, KernelConfig, Params
 from ..._plan.table import TARGET_PREFETCH_ROWS
 from ..._support.dtypes import SIZES
-from ..arch import assume_int32, call_each, cuda, device, pdl_sync, prefetch, udivmod, unroll
+from ..arch import (
+    assume_int32,
+    call_each,
+    cuda,
+    device,
+    pdl_sync,
+    prefetch,
+    reader,
+    udivmod,
+    unroll,
+)
 from .fold import fold_locator, wrap_counter
 from .indexing import IDLE, Origins, fast_divmod, offset_of, row_address
 from .row_options import row_options_reader
@@ -198,6 +208,8 @@ def head_tail_locator(config: KernelConfig) -> Function:
 @cache
 def element_addresser(config: KernelConfig, operand: int) -> Function:
     """Return `address(params, view, index, e)`, of element `e` of the vector at `index`."""
+    if config.operation.follows_order(config.operation.operands[operand]):
+        return _ordered_addresser(config, operand)
     itemsize = SIZES[config.dtypes[operand]]
     is_columns = config.is_columns
     is_contiguous = (
@@ -225,6 +237,20 @@ def element_addresser(config: KernelConfig, operand: int) -> Function:
         return (
             origin + e * params.kept.strides[operand][0] + offset_of(index, params.reduced, strides)
         )
+
+    return address
+
+
+def _ordered_addresser(config: KernelConfig, operand: int) -> Function:
+    """For unsorted segments, in which `order` gives each element's position along the axis."""
+    order = config.operation.operands.index("order")
+    read = reader("global", config.dtypes[order], 1, "int64")
+
+    @device
+    def address(params: Params, view: RowView, index: int, e: int) -> int:
+        at = view.origins[order] + index * params.reduced.strides[order][0]
+        position = min(max(read(at, index < view.end)[0], 0), params.length - 1)
+        return view.origins[operand] + position * params.reduced.strides[operand][0]
 
     return address
 

@@ -18,6 +18,9 @@ A segment is a row like any other, and gets as many threads as suit its size:
 Two earlier launches, in `long_segments.py`, find each part's segments and reduce the long ones. So
 no block waits for another, and the order of every sum is fixed.
 
+With the option `order`, from `groups_of`, the axis above is that of the sorted elements, and each
+access looks its position up there.
+
 Where neighbours in memory belong to different rows, a warp takes several rows side by side, as in
 `strided.py`. Then fewer of its lanes lie along the axis, and it takes fewer segments at once.
 """

@@ -1,0 +1,69 @@
+"""Ragged groups from each element's id, in any order."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._arrays.adapters import as_numpy, gpu_library
+from .._arrays.download import to_host
+from .._options.ranges import index as integer
+from .._options.table import COUNTS
+from .._problem.functions import Groups
+from .._support.dtypes import Array, name_of
+
+
+def groups_of(index: Array, count: int | None = None) -> Groups:
+    """Return the groups that `index` names, for the `segment_` functions to take as `offsets`.
+
+    It sorts once, with the sort of `index`'s own library, so that many calls can reuse the result.
+    Those calls read and write `x`'s elements where they are.
+
+    Args:
+        index: Each element's group, as PyG's `index` or pandas' codes, on the device that `x` will
+            be on. An id outside `count` is a ValueError on the host. On a GPU it leaves the results
+            unspecified, but nothing is accessed out of bounds.
+        count: The number of groups. By default the largest id plus one, which waits for a GPU.
+            Under `torch.compile` or `jax.jit`, give it.
+
+    >>> ns.segment_softmax([0, 5, 0], ns.groups_of([2, 0, 2])).tolist()
+    [0.5, 1.0, 0.5]
+    """
+    if count is not None and (count := int(integer("count", count))) < 0:
+        raise ValueError(f"count must not be negative; got {count}")
+    if (torch := sys.modules.get("torch")) and isinstance(index, torch.Tensor):
+        is_readable = index.is_cpu and not torch.compiler.is_compiling()
+        return _sorted(torch, index, count, is_readable, device=index.device)
+    if (jax := sys.modules.get("jax")) and isinstance(index, jax.Array):
+        is_readable = not isinstance(index, jax.core.Tracer) and not gpu_library(index)
+        return _sorted(jax.numpy, index, count, is_readable)
+    if (cupy := sys.modules.get("cupy")) and isinstance(index, cupy.ndarray):
+        with index.device:
+            return _sorted(cupy, index, count, is_readable=False)
+    if gpu_library(index):  # Numba has no sort on the GPU.
+        from numba.cuda import to_device
+
+        return Groups(*map(to_device, _sorted(np, to_host(index, "index"), count, True)))
+    offsets, order = _sorted(np, ids := as_numpy("index", index, "index"), count, True)
+    return Groups(offsets, order if (ids[1:] < ids[:-1]).any() else None)
+
+
+def _sorted(xp: Any, index: Array, count: int | None, is_readable: bool, **on: Any) -> Groups:
+    """`is_readable` says that the ids can be checked without waiting. `on` places a new array."""
+    if index.ndim != 1:
+        raise ValueError(f"index must have one axis; its shape is {tuple(index.shape)}")
+    dtype = index.dtype.name if xp is np else name_of(index.dtype)
+    if dtype not in COUNTS.dtypes and len(index):
+        raise TypeError(f"index must hold integers; it holds {dtype}")
+    if is_readable and len(index):
+        if (lowest := int(index.min())) < 0:
+            raise ValueError(f"index holds {lowest}; drop the elements that have no group")
+        if count is not None and (highest := int(index.max())) >= count:
+            raise ValueError(f"index holds {highest}, which is not one of the {count} groups")
+    if count is None:
+        count = max(int(index.max()) + 1, 0) if len(index) else 0
+
+    # CuPy's sort is always stable, and has no such argument.
+    order = xp.argsort(index) if xp.__name__ == "cupy" else xp.argsort(index, stable=True)
+    every_id = xp.arange(count + 1, **on)
+    return Groups(xp.searchsorted(xp.asarray(index[order], dtype=every_id.dtype), every_id), order)
