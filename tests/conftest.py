@@ -30,6 +30,7 @@ CPU_TAKES_TURNS = {
     "test_cross_entropy.py": 3,
     "test_divergences.py": 3,
     "test_log_prob.py": 3,
+    "test_hard_selections.py": 4,
 }
 
 

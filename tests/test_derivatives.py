@@ -176,6 +176,7 @@ def test_values_and_derivatives(function, names, kind, device):
     assert_close(library.jvp(along_directions, arrays, tangents), curvature)
 
 
+@pytest.mark.exhaustive
 def test_every_option_of_a_signature_has_an_effect():
     """So none is taken and then dropped, which the comparison of libraries would not notice."""
     x = np.random.default_rng(0).normal(size=SHAPE)

@@ -31,6 +31,7 @@ def assert_as_the_main_function(sampler, x, uniform, temperature):
     torch.testing.assert_close(sampler(x, uniform, temperature), expected, rtol=0, atol=0)
 
 
+@pytest.mark.exhaustive
 def test_eagerly_with_logits_that_require_a_gradient(device):
     x, uniform, temperature = inputs(device)
     assert_as_the_main_function(Sampler(), x.requires_grad_(), uniform, temperature)

@@ -82,7 +82,9 @@ def is_left_to_the_cpu(bound: BoundOperation) -> bool:
     operation = bound.operation
     if operation.has_segments:
         return sum(array.nbytes for array in bound.arrays) > table.CHUNK_BYTES
-    if operation.fusion.has("threshold") and operation.fusion.has("softcap"):
+    fusion = operation.fusion
+    finds_or_applies_threshold = "threshold" in fusion.row_outputs or fusion.has("threshold")
+    if finds_or_applies_threshold and fusion.has("softcap"):
         # A threshold must be applied on the device that found it, since the two devices' tanh
         # differ. So both steps decide by `x` alone, and leave room for the widest options.
         x, (axis,) = bound.arrays[0], bound.axes
