@@ -30,7 +30,6 @@ CPU_TAKES_TURNS = {
     "test_cross_entropy.py": 3,
     "test_divergences.py": 3,
     "test_log_prob.py": 3,
-    "test_hard_selections.py": 4,
 }
 
 
@@ -72,6 +71,7 @@ def pytest_collection_modifyitems(items):
             is_quick = turn % len(KERNEL_TARGETS) < QUICK_KERNELS
         else:
             is_quick = number % CPU_TAKES_TURNS.get(item.path.name, 1) == 0
+            is_quick &= item.path.name != "test_hard_selections.py"  # Each case compiles for long.
         if not is_quick:
             item.add_marker(pytest.mark.exhaustive)
 

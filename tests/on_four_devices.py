@@ -12,7 +12,6 @@ from jax.sharding import PartitionSpec as P
 from numba_softmax import jax as nj
 
 from .reference import logits
-from .tiers import case
 
 assert_close = partial(np.testing.assert_allclose, rtol=2e-5, atol=2e-6)
 # Each takes two arrays of logits, targets, and an array with a value for each class.
@@ -60,7 +59,7 @@ def assert_same(got, expected):
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
-@pytest.mark.parametrize("name", [case(name, quick=name == "softmax") for name in FUNCTIONS])
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_sharded_batch_stays_sharded_under_jit(name, axis_type):
     step, mesh = both_passes(FUNCTIONS[name]), mesh_of(axis_type)
     expected = step(*ARRAYS)
@@ -73,7 +72,6 @@ def test_a_sharded_batch_stays_sharded_under_jit(name, axis_type):
     assert "f32[4,6,12]" not in compiled.as_text()
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 @pytest.mark.parametrize("spec", [P(("a", "b")), P("a", None, "b"), P(None, None, "a")])
 def test_without_a_current_mesh_and_with_the_reduced_axis_sharded(spec, axis_type):
@@ -84,7 +82,7 @@ def test_without_a_current_mesh_and_with_the_reduced_axis_sharded(spec, axis_typ
         assert result.sharding.shard_shape(x.shape)[0] == x.sharding.shard_shape(x.shape)[0]
 
 
-@pytest.mark.parametrize("name", [case(name, quick=name == "softmax") for name in FUNCTIONS])
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_inside_shard_map_a_replicated_operand_gets_every_devices_gradient(name):
     def of_shard(*arrays):
         return jnp.sin(FUNCTIONS[name](*arrays)).sum()
@@ -104,7 +102,6 @@ def test_inside_shard_map_a_replicated_operand_gets_every_devices_gradient(name)
         assert_same(*(jax.jit(transform(f))(*ARRAYS) for f in (mapped, in_turn)))
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 def test_forward_mode_and_a_gradient_alone(axis_type):
     def derivatives(f, x):

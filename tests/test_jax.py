@@ -127,7 +127,8 @@ def test_a_first_gradient_is_one_kernel_even_under_vmap():
     assert "stablehlo.multiply" not in program
 
 
-@pytest.mark.parametrize("x64", [False, exhaustive(True)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("x64", [False, True])
 def test_indices_under_jit_and_vmap(x64):
     x, uniform = logits((2, 3, 70)), np.float32([[0.1, 0.5, 0.9], [0.3, 0.2, 0.7]])
     settings = {"top_p": 0.9, "return_log_prob": True}

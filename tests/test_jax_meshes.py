@@ -7,15 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from .tiers import exhaustive
-
 pytest.importorskip("jax")
 
 
-@pytest.mark.parametrize("tier", ["not exhaustive", exhaustive("exhaustive")])
-def test_on_four_devices(tier):
+@pytest.mark.exhaustive
+def test_on_four_devices():
     environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
     cases = Path(__file__).with_name("on_four_devices.py")
-    command = [sys.executable, "-m", "pytest", "-q", "-n0", "-m", tier, cases]
+    command = [sys.executable, "-m", "pytest", "-q", "-n0", cases]
     process = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert process.returncode == 0, process.stdout[-10000:] + process.stderr

@@ -149,6 +149,7 @@ def test_a_kernel_that_cannot_serve_names_its_limit():
 
 @pytest.mark.parametrize("rows", [1, exhaustive(32), 512, exhaustive(50000)])
 @pytest.mark.parametrize("dtype", FLOATS[1:])
+@pytest.mark.exhaustive
 def test_a_decoding_loop_compiles_few_kernels(rows, dtype):
     configs = {plan((rows, length), dtype=dtype).launches[0].config for length in range(1, 4097)}
     assert len(configs) <= (10 if rows <= 1024 else 32)

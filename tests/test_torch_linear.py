@@ -211,8 +211,9 @@ def test_ignored_tokens_go_through_no_product(reduction, monkeypatch):
     assert sum(taken) == 4 * (1 if reduction == "mean" else 2)
 
 
-@pytest.mark.parametrize("name", ["kl_divergence", exhaustive("js_divergence")])
-@pytest.mark.parametrize("learners", ["y", exhaustive("x"), exhaustive("xy")])
+@pytest.mark.parametrize("name", ["kl_divergence", "js_divergence"])
+@pytest.mark.parametrize("learners", ["y", "x", "xy"])
+@pytest.mark.exhaustive
 def test_divergences(name, learners):
     x, y = layer(), (leaf(2, 7, 3), leaf(CLASSES, 3), leaf(CLASSES))
     x, y = (

@@ -46,6 +46,7 @@ def test_alone_and_in_batches(runner, name, length):
 
 @each_target
 @pytest.mark.parametrize("length", [exhaustive(37), 1500, exhaustive(9004)])
+@pytest.mark.exhaustive
 def test_log_prob_is_log_softmax_at_the_index(runner, length):
     x = logits((2 if SIMULATED else 40, length), FLOATS[1])
     options = {"temperature": 0.7, "softcap": 20.0}

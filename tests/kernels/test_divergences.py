@@ -60,6 +60,7 @@ def test_known_and_special_rows(target, name):
 
 @each_divergence
 @pytest.mark.parametrize("axis", [1, exhaustive(0), exhaustive((0, 1))])
+@pytest.mark.exhaustive
 def test_options_and_different_types(target, name, axis):
     x, y = logits((20, 20), FLOATS[1]), logits((20, 20), FLOATS[0], seed=1).T
     where = np.arange(400).reshape(20, 20) % 7 != 3

@@ -52,6 +52,7 @@ def test_known_results(target):
         case("softmax", FLOATS[0], {"top_k": 40, "softcap": 8.0, "dtype": "float32"}, quick=False),
     ],
 )
+@pytest.mark.exhaustive
 def test_filters_on_peaked_flat_and_tied_rows(target, length, name, dtype, filters):
     is_over_limit = dtype == np.float64 and not SIMULATED and target.name in ("warp", "block")
     x = logits((3, length // 4 if is_over_limit else length))  # Registers hold a quarter as many.
@@ -99,6 +100,7 @@ def test_special_rows_and_settings_that_a_gpu_cannot_check(target, monkeypatch):
     np.testing.assert_array_equal(target.call("softmax", x, top_p=top_p, where=x != 9), expected)
 
 
+@pytest.mark.exhaustive
 def test_known_draws_greedy_rows_and_rows_with_nothing_to_draw(target, monkeypatch):
     monkeypatch.setattr("numba_softmax._runtime.host.check_host_values", lambda *_: None)
     x, uniform, temperature, top_k, index, log_p = zip(

@@ -98,6 +98,7 @@ def test_tiling(force, tiling, shapes, function, dtype):
 @pytest.mark.parametrize(
     ("tiling", "shapes"), TILINGS, ids=[name_of(tiling) for tiling, _ in TILINGS]
 )
+@pytest.mark.exhaustive
 def test_tiling_with_options(force, tiling, shapes):
     """Options for each element and for each row, and then a state of four numbers."""
     force(tiling)
