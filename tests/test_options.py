@@ -31,7 +31,7 @@ X, KEEP = logits((3, 5)), np.array([True, False, True, True, True])
         ({"temperature": "hot"}, TypeError, "temperature must hold"),
         ({"temperature": np.ma.masked_all((3, 1))}, TypeError, "temperature has masked elements"),
         ({"sinks": np.ones(5)}, ValueError, r"sinks has shape \(5,\)"),
-        ({"alpha": "1"}, TypeError, "alpha must be a real number"),
+        ({"alpha": None}, TypeError, "alpha must be a real number"),
         ({"beta": 1, "out": None}, ValueError, "beta is 1.0, which adds to out, but out is None"),
     ],
 )

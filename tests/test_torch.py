@@ -210,7 +210,7 @@ def test_no_gradient_is_silently_lost(device):
     x, target = leaf(3, 5, dtype=torch.float32), torch.tensor([0, 1, 2])
     with pytest.raises(TypeError, match="weight requires a gradient"):
         nt.cross_entropy(x, target, torch.ones(5, requires_grad=True))
-    with pytest.raises(TypeError, match="scale requires a gradient"):
+    with pytest.raises(TypeError, match="scale must be a number"):
         nt.softmax(x, 1, scale=leaf())
     with forward_ad.dual_level(), pytest.raises(TypeError, match="x has a tangent"):
         ns.softmax(forward_ad.make_dual(x.detach(), x.detach()))

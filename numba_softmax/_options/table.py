@@ -120,6 +120,10 @@ OPTIONS = {
     **dict.fromkeys(("unrounded", "x_part", "y_part"), _PER_ROW),
     **dict.fromkeys(("logit_at_target", "weight_at_target"), _PER_ROW),
 }
+# Flags, and numbers with a value that turns them off. For these, None is an error.
+NEVER_NONE = frozenset(
+    name for name, row in OPTIONS.items() if row.shape in ("flag", "number") and row.off is not None
+)
 
 
 def option(name: str) -> Option:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._options.table import OPTIONS, Options
+from .._options.table import NEVER_NONE, OPTIONS, Options
 from .._options.values import checked_value
 from .._support.dtypes import Array
 
@@ -60,7 +60,7 @@ class Caller:
         """Check the options, and return those that are in use."""
         options = {}
         for name, value in given.items():
-            if value is None:
+            if value is None and name not in NEVER_NONE:
                 continue
             off = OPTIONS[name].off
             if value is off or (type(value) is float and value == off):

@@ -74,8 +74,8 @@ class TensorCaller(Caller):
         if row.shape == "flag" or (row.shape == "number" and row.accepts is COUNTS):
             return checked_value(name, value)
         if isinstance(value, Tensor):
-            if row.shape == "number" and value.ndim:
-                raise TypeError(f"{name} must be a number; got a tensor of shape {value.shape}")
+            if row.shape == "number" and (row.acts_as or value.ndim):
+                raise TypeError(f"{name} must be a number, which gets no gradient; got a tensor")
             return value
         if row.shape == "offsets":
             raise TypeError(
