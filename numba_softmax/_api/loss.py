@@ -56,7 +56,7 @@ def cross_entropy(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
     return functions.cross_entropy(
-        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction
+        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction=reduction
     )
 
 
@@ -99,8 +99,8 @@ def cross_entropy_and_gradient(
     options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
-    _, options, _ = functions.loss_step(
-        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction
+    _, options = functions.loss_step(
+        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction=reduction
     )
     logits = x.data if np.ma.isMaskedArray(x) else x
     options = functions.gradient_options(

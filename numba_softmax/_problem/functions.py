@@ -31,9 +31,11 @@ def logsumexp(on: Caller, options: Options, b: Any, keepdims: bool, return_sign:
     return (outputs[0], outputs[1]) if return_sign else outputs[0]
 
 
-def cross_entropy(on: Caller, options: Options, targets: Array, *settings: Any) -> Array:
+def cross_entropy(
+    on: Caller, options: Options, targets: Array, *settings: Any, reduction: str
+) -> Array:
     """`settings` are the other arguments of `loss_step`, in its order."""
-    operation, options, reduction = loss_step(on, options, targets, *settings)
+    operation, options = loss_step(on, options, targets, *settings, reduction=reduction)
     return on.run(operation, options, reduction=reduction)[0]
 
 
@@ -45,9 +47,10 @@ def loss_step(
     ignore_index: int,
     label_smoothing: float,
     z_loss: float,
+    *,
     reduction: str,
-) -> tuple[str, Options, str]:
-    """Return the operation that a cross entropy is, all its options, and its reduction."""
+) -> tuple[str, Options]:
+    """Return the operation that a cross entropy is, and all its options."""
     if not (isinstance(reduction, str) and reduction in ("mean", "sum", "none")):
         raise ValueError(f'reduction must be "mean", "sum" or "none"; got {reduction!r}')
     on.check_one_axis()
@@ -59,7 +62,7 @@ def loss_step(
     else:
         raise ValueError(f"ignore_index is {ignore_index}, but the targets are probabilities")
     labels |= on.options(weight=weight, label_smoothing=label_smoothing, z_loss=z_loss)
-    return "soft_cross_entropy" if is_soft else "cross_entropy", options | labels, reduction
+    return "soft_cross_entropy" if is_soft else "cross_entropy", options | labels
 
 
 def gradient_options(on: Caller, options: Options, x: Array, is_mean: bool) -> Options:

@@ -33,7 +33,7 @@ def cross_entropy(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
     return functions.cross_entropy(
-        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction
+        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction=reduction
     )
 
 

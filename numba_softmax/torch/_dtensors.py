@@ -52,10 +52,9 @@ def layer_caller(
             (input, _whole(weight, input), _whole(bias, input)), dtype, (group, first_class)
         )
 
-    for name, tensor in zip(
-        LINEAR_NAMES[1:], (weight, weight if bias is None else bias), strict=True
-    ):
-        check_tensor(name, tensor)
+    check_tensor("linear_weight", weight)
+    if bias is not None:
+        check_tensor("linear_bias", bias)
     check_layer_shapes((input, weight, bias), LINEAR_NAMES)
     mesh, last, shape = input.device_mesh, input.ndim - 1, (*input.shape[:-1], weight.shape[0])
     tokens = _sharded_axes("input", input)

@@ -43,7 +43,7 @@ def linear_cross_entropy(
     )
     targets = on.as_targets("target", target)
     return functions.cross_entropy(
-        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction
+        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction=reduction
     )
 
 

@@ -47,7 +47,7 @@ def cross_entropy(
     )
     targets = on.as_targets("target", target)
     return functions.cross_entropy(
-        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction
+        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction=reduction
     )
 
 
