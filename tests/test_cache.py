@@ -102,6 +102,13 @@ def test_a_change_of_source_or_tools_compiles_again(compiled, monkeypatch):
     assert compiled == [ONE, ONE]
 
 
+@pytest.mark.parametrize("name", ["_operations/selection/top_k.py", "_options/table.py"])
+def test_an_edit_in_any_folder_of_the_maths_is_a_change_of_source(monkeypatch, name):
+    usual, read = disk_cache.fingerprint((), ()), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.match(name))
+    assert disk_cache.fingerprint((), ()) != usual
+
+
 def test_a_run_for_debugging_has_entries_of_its_own(monkeypatch):
     usual = disk_cache.fingerprint((), ())
     monkeypatch.setenv("NUMBA_OPT", "0")

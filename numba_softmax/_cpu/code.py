@@ -51,4 +51,4 @@ def address_of(unit: Unit) -> int:
 @cache
 def _fingerprint() -> bytes:
     machine = repr((llvm.get_process_triple(), processor())).encode()
-    return disk_cache.fingerprint(["_cpu/**/*.py"], ["numba", "llvmlite"]) + machine
+    return disk_cache.fingerprint(["_cpu"], ["numba", "llvmlite"]) + machine

@@ -32,5 +32,5 @@ def _key(config: KernelConfig) -> bytes:
 
 @cache
 def _fingerprint() -> bytes:
-    digest = disk_cache.fingerprint(["_cuda/**/*.py"], ["numba", "numba-cuda", "cuda-bindings"])
+    digest = disk_cache.fingerprint(["_cuda"], ["numba", "numba-cuda", "cuda-bindings"])
     return digest + repr((nvvm_release(), linker_release())).encode()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 MAX_BYTES = 256 * 2**20
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_SHARED_SOURCES = ("_operations/*.py", "_problem/*.py", "_plan/*.py", "_support/*.py")
+_SHARED_FOLDERS = ("_operations", "_options", "_problem", "_plan", "_support")
 # Numba's variables that change its code. One run for debugging must not slow all later ones.
 _SETTINGS = ("OPT", "LOOP_VECTORIZE", "CPU_NAME", "CPU_FEATURES", "BOUNDSCHECK", "CUDA_DEBUGINFO")
 
@@ -38,12 +38,12 @@ def path_of(key: bytes) -> Path:
     return _folder() / f"{hashlib.sha256(key).hexdigest()}.code"
 
 
-def fingerprint(sources: Iterable[str], tools: Iterable[str]) -> bytes:
+def fingerprint(folders: Iterable[str], tools: Iterable[str]) -> bytes:
     """Return a digest of all that shapes the code: source files, tool versions and settings."""
     package = Path(__file__).parent.parent
     digest = hashlib.sha256()
-    for pattern in (*_SHARED_SOURCES, *sources):
-        for path in sorted(package.glob(pattern)):
+    for folder in (*_SHARED_FOLDERS, *folders):
+        for path in sorted((package / folder).rglob("*.py")):
             digest.update(path.read_bytes())
     for tool in tools:
         digest.update(version(tool).encode())
