@@ -78,6 +78,15 @@ def of_loss(make, ours):
     return lambda x, targets: (make(ours, x, targets), make(F.cross_entropy, x, targets))
 
 
+def of_routing(x, targets):
+    def in_torch(x):
+        weights = x.softmax(-1).topk(8).values
+        return weights / weights.sum(-1, keepdim=True)
+
+    ours = both_passes(lambda x: nt.softmax_top_k(x, 8, renormalize=True)[0], x)
+    return ours, both_passes(in_torch, x)
+
+
 def of_numba_array(x, targets):
     from numba_softmax.device import cuda
 
@@ -91,6 +100,7 @@ SMALL_CALLS = {
     "`ns.cross_entropy`": of_loss(partial, ns.cross_entropy),
     "`nt.cross_entropy`, no gradient": of_loss(partial, nt.cross_entropy),
     "`nt.cross_entropy`, both passes": of_loss(both_passes, nt.cross_entropy),
+    "`nt.softmax_top_k`, both passes": of_routing,
     "`torch.softmax` after `nt.enable()`, both passes, passed on to PyTorch": of_softmax(
         both_passes, torch.softmax, enabled
     ),
