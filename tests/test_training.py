@@ -94,8 +94,9 @@ def test_bad_ids(index, count, error, message):
 @pytest.mark.parametrize("library", ["torch", "jax.numpy"])
 def test_each_librarys_sort_gives_the_same_groups(library):
     xp, ids = pytest.importorskip(library), np.random.default_rng(0).integers(9, size=50)
+    on_cpu = xp.from_dlpack(ids.astype(np.int32))
     for count in (None, 12):
-        ours, expected = (ns.groups_of(each, count) for each in (xp.asarray(ids), ids))
+        ours, expected = (ns.groups_of(each, count) for each in (on_cpu, ids))
         assert all(np.array_equal(*pair) for pair in zip(ours, expected, strict=True))
     with pytest.raises(ValueError, match="index holds 8"):
-        ns.groups_of(xp.asarray(ids), 8)
+        ns.groups_of(on_cpu, 8)

@@ -156,15 +156,20 @@ def test_numba():
         assert_right(y.copy_to_host(), "softmax", x[1:, 3:])
 
 
-@pytest.mark.parametrize("library", ["torch", "cupy", "jax.numpy", "numba.cuda"])
-def test_options_and_cross_entropy_in_each_library(library):
-    module = pytest.importorskip(library)
-    upload, download = {
+@pytest.fixture(params=["torch", "cupy", "jax.numpy", "numba.cuda"])
+def transfers(request):
+    """The functions that copy an array to one library's GPU memory, and back."""
+    module = pytest.importorskip(request.param)
+    return {
         "torch": (lambda a: module.from_numpy(a).cuda(), lambda a: a.cpu().numpy()),
         "cupy": (lambda a: module.asarray(a), lambda a: a.get()),
         "jax.numpy": (lambda a: module.asarray(a), np.asarray),
         "numba.cuda": (lambda a: module.to_device(a), lambda a: a.copy_to_host()),
-    }[library]
+    }[request.param]
+
+
+def test_options_and_cross_entropy_in_each_library(transfers):
+    upload, download = transfers
     x, targets = logits((6, 301)), np.arange(6, dtype=np.int32)
     options = {"where": x[0] > -1, "sinks": logits((6, 1), seed=1)}
     y = ns.softmax(upload(x), **{name: upload(array) for name, array in options.items()})
@@ -175,6 +180,23 @@ def test_options_and_cross_entropy_in_each_library(library):
         ns.softmax(upload(x), bias=x)
     with pytest.raises(ValueError, match="targets is on a GPU, but x is not"):
         ns.cross_entropy(x, upload(targets))
+
+
+def test_loss_and_gradient_in_each_library(transfers):
+    upload, download = transfers
+    x, targets = logits((6, 301)), np.arange(6, dtype=np.int32)
+    results = ns.cross_entropy_and_gradient(upload(x), upload(targets))
+    for ours, on_cpu in zip(results, ns.cross_entropy_and_gradient(x, targets), strict=True):
+        np.testing.assert_allclose(download(ours), on_cpu, rtol=1e-5)
+
+
+@pytest.mark.parametrize("count", [None, 12])
+def test_unsorted_groups_in_each_library(transfers, count):
+    upload, download = transfers
+    x, ids = logits((50, 3)), np.random.default_rng(0).integers(9, size=50, dtype=np.int32)
+    y = ns.segment_softmax(upload(x), ns.groups_of(upload(ids), count))
+    for group in range(9):
+        assert_right(download(y)[ids == group], "softmax", x[ids == group], axis=0)
 
 
 def test_any_other_gpu_array_gives_numpy():
