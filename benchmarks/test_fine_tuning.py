@@ -74,7 +74,8 @@ def test_loss_and_gradient(report, device, rows, classes, dtype):
     ours = partial(ns.cross_entropy_and_gradient, x, targets, out=out)
     expected = (x[:8].double().softmax(1) - F.one_hot(targets[:8], classes)) / rows
     torch.testing.assert_close(ours()[1][:8].double(), expected, rtol=2**-7, atol=0)
-    steps = {"ours": ours, "a copy": partial(out.copy_, x)}
+    # In a graph, `copy_` itself is slower than an elementwise pass on large arrays.
+    steps = {"ours": ours, "an elementwise pass": partial(torch.mul, x, 2, out=out)}
     report(f"loss and gradient, {dtype} {rows} x {classes}", steps, in_a_graph=True)
 
 

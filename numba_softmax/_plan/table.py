@@ -239,8 +239,7 @@ MIN_LENGTH_TO_OVERRIDE = 2**17
 # Each chunk of tokens reads the weight twice and updates its float32 gradient. From about this
 # many tokens, an H100 spends longer on the products than on that traffic.
 MIN_LINEAR_CHUNK_TOKENS = 512
-MAX_LINEAR_CHUNK_TOKENS = 2048  # 0.6 GiB of bfloat16 logits at 152 thousand classes.
-MIN_LINEAR_CHUNKS = 4  # The number of chunks to aim for, within the two limits on their tokens.
+MAX_LINEAR_CHUNK_TOKENS = 2048  # 1.2 GiB of float32 logits at 152 thousand classes.
 WIDENED_CLASSES = 1024  # Rows of a half weight at a time, where a product cannot give float32.
 
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores

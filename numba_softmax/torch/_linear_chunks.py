@@ -22,7 +22,6 @@ from .._options.table import Options, option
 from .._plan import table
 from .._problem import functions
 from .._problem.caller import Caller
-from .._support.integers import ceil_div
 from ._direct import acc_dtype, run_checked
 from ._ranks import group_named, run_over_ranks
 
@@ -63,7 +62,7 @@ def new_gradients(layer: Layer, wanted: Sequence[bool]) -> Arrays:
     if wanted[0]:
         gradients["input"] = input.new_empty(input.shape)
     if wanted[1]:
-        gradients["weight"] = weight.new_zeros(weight.shape, dtype=dtype)
+        gradients["weight"] = weight.new_empty(weight.shape, dtype=dtype)
     if wanted[2]:
         gradients["bias"] = weight.new_zeros(weight.shape[:1], dtype=dtype)
     return gradients
@@ -87,7 +86,7 @@ def run_in_chunks(
     names = row_names(of_rows)
     counted = _counted_tokens(call, arrays)
     count = len(layers["x"].input) if counted is None else len(counted)
-    size = _chunk_size(count)
+    size = _chunk_size(layers)
     buffers = {
         side: input.new_empty(
             min(size, count), len(weight), dtype=torch.promote_types(input.dtype, call.dtype)
@@ -96,6 +95,9 @@ def run_in_chunks(
     }
     if counted is not None and "input" in gradients["x"]:
         gradients["x"]["input"].zero_()
+    for of_layer in gradients.values():
+        if not count and "weight" in of_layer:  # Otherwise the first chunk overwrites it.
+            of_layer["weight"].zero_()
 
     for first in range(0, count, size):
         tokens = slice(first, first + size) if counted is None else counted[first : first + size]
@@ -117,7 +119,14 @@ def run_in_chunks(
                 out = _room(chunk[side], layer) if len(layers) == 1 else None
                 of_logits[side] = _gradient(of_rows, side, chunk | saved, layer.input.dtype, out)
             if gradients[side]:
-                _pass_on(of_logits.pop(side), states[side], layer, tokens, gradients[side])
+                _pass_on(
+                    of_logits.pop(side),
+                    states[side],
+                    layer,
+                    tokens,
+                    gradients[side],
+                    beta=int(first > 0),
+                )
     if call.group and "input" in gradients["x"]:
         dist.all_reduce(gradients["x"]["input"], group=group_named(call.group))
 
@@ -138,10 +147,10 @@ def _counted_tokens(call: Call, arrays: Arrays) -> Tensor | None:
     return counted if len(counted) else counted.new_zeros(1)  # One token gets the options checked.
 
 
-def _chunk_size(tokens: int) -> int:
-    """It ignores the number of classes, which may differ from rank to rank."""
-    share = ceil_div(tokens, table.MIN_LINEAR_CHUNKS)
-    return min(max(share, table.MIN_LINEAR_CHUNK_TOKENS), table.MAX_LINEAR_CHUNK_TOKENS)
+def _chunk_size(layers: Layers) -> int:
+    """With as many tokens as the hidden size, the logits are as large as the weight's gradient."""
+    hidden = max(layer.input.shape[1] for layer in layers.values())
+    return min(max(hidden, table.MIN_LINEAR_CHUNK_TOKENS), table.MAX_LINEAR_CHUNK_TOKENS)
 
 
 def _logits(states: Tensor, layer: Layer, buffer: Tensor) -> Tensor:
@@ -232,9 +241,17 @@ def _gradient(
 
 
 def _pass_on(
-    of_logits: Tensor, states: Tensor, layer: Layer, tokens: slice | Tensor, gradients: Arrays
+    of_logits: Tensor,
+    states: Tensor,
+    layer: Layer,
+    tokens: slice | Tensor,
+    gradients: Arrays,
+    beta: int,
 ) -> None:
-    """Add what the gradient in a chunk's logits gives to the `gradients`."""
+    """Add what the gradient in a chunk's logits gives to the `gradients`.
+
+    The weight's gradient so far is first multiplied by `beta`, and is not read if that is 0.
+    """
     if "input" in gradients and isinstance(tokens, slice):
         torch.mm(of_logits, layer.weight, out=gradients["input"][tokens])
     elif "input" in gradients:
@@ -244,9 +261,9 @@ def _pass_on(
         # counted token that is not finite has NaN in `of_logits` too, and so is not lost.
         states = states.nan_to_num(0, 0, 0)
         if _products_widen(states.device, states.dtype, total.dtype):
-            torch.addmm(total, of_logits.T, states, out_dtype=total.dtype, out=total)
+            torch.addmm(total, of_logits.T, states, beta=beta, out_dtype=total.dtype, out=total)
         else:
-            total.addmm_(of_logits.T.to(total.dtype), states.to(total.dtype))
+            total.addmm_(of_logits.T.to(total.dtype), states.to(total.dtype), beta=beta)
     if (total := gradients.get("bias")) is not None:
         total += of_logits.sum(0, dtype=total.dtype)
 

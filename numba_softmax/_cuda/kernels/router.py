@@ -18,7 +18,16 @@ from ..._operations.logarithms import MaxAndOthers
 from ..._operations.selection.team import MAX_LENGTH
 from ..._plan.config import WARP, KernelConfig, Params
 from ..._support.dtypes import DTYPES, SIZES
-from ..arch import assume_int32, cuda, device, lanes_max, no_unroll, ordered_bits, udivmod
+from ..arch import (
+    assume_int32,
+    cuda,
+    device,
+    lanes_max,
+    no_unroll,
+    ordered_bits,
+    udivmod,
+    uninitialized_array,
+)
 from ..io.load import body_loader
 from ..io.picks import logit_loader, pick_storer
 from ..io.view import Fragment, row_viewer
@@ -38,6 +47,8 @@ def router_kernel(config: KernelConfig) -> Function:
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
     renormalizes = config.operation.fusion.has("renormalize")
+    new_picks = uninitialized_array(elements + 1, "int32")  # There may be one more round than `k`.
+    new_logits = uninitialized_array(elements, config.acc_dtype)
     row_view = row_viewer(config)
     load = body_loader(config, "global")
     reduce_thread = thread_reducer(config)
@@ -56,8 +67,7 @@ def router_kernel(config: KernelConfig) -> Function:
         view = row_view(params, row=row, part=0, thread=lane)
         k = assume_int32(int(view.options.k))
         values = cuda.local.array(fragment_shape, acc_dtype)
-        picks = cuda.local.array(elements, int32)
-        logits = cuda.local.array(elements, acc_dtype)
+        picks, logits = new_picks(), new_logits()
 
         load(params, view, 0, values)
         state = identity if renormalizes else reduce_thread(values, view.options)
@@ -112,8 +122,8 @@ def _key_ranker(config: KernelConfig) -> Function:
             keys[i] = uint32((ordered_bits(logit) | index_mask) ^ uint32(index_of(i, 0)))
             bits = uint32(bits | np.float32(logit).view(uint32))
 
-        last, is_close = none, False
-        for r in range(assume_int32(k + may_lose_bits)):  # One more shows if the last has a rival.
+        last, is_close, r = none, False, 0
+        while r < assume_int32(k + may_lose_bits):  # One more shows if the last has a rival.
             no_unroll()
             # Modulo 2**32, the keys that are below the last are the furthest above it.
             gap, own_last = none, uint32(last + of_lane)
@@ -122,9 +132,9 @@ def _key_ranker(config: KernelConfig) -> Function:
             key = uint32(last + max_of_row(gap))
             is_close |= uint32(key ^ last) <= index_mask
             last = key
-            batch, owner = udivmod(r, lanes)
-            if (owner == lane) & (r < k):
-                picks[batch] = int32(index_mask - (key & index_mask))
+            if assume_int32((r ^ lane) & (lanes - 1)) == 0:
+                picks[uint32(r) // uint32(lanes)] = int32(index_mask - (key & index_mask))
+            r = assume_int32(r + 1)
         if may_lose_bits and max_of_warp(uint32(is_close)):
             return not max_of_warp(uint32(bits & index_mask))
         return True

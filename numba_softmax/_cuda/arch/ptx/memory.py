@@ -5,18 +5,20 @@ between them, all of a thread's loads are in flight before it waits for the firs
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
 from numba import typeof, types
+from numba.cuda.extending import intrinsic
 
 from ...._operations.interface import Function, State
 from ...._plan.config import Capability, state_bytes
 from ...._problem.layout import VECTOR_BYTES
 from ...._support.dtypes import DTYPES, FLOATS, SIZES
 from .conversions import from_words, pack, to_words, unpack
-from .emit import F32, F64, I1, I8, I32, I64, predicated_ptx, primitive, ptx
+from .emit import F32, F64, I1, I8, I32, I64, Context, predicated_ptx, primitive, ptx
 
 _SUFFIXES = {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}
 _FIELD_TYPES = {"float32": F32, "float64": F64, "int32": I32, "uint32": I32, "int64": I64}
@@ -32,6 +34,26 @@ def shared_base(builder: IRBuilder) -> Value:
         memory.linkage = "external"
         memory.align = 128
     return builder.ptrtoint(memory, I64)
+
+
+def uninitialized_array(size: int, dtype: str) -> Function:
+    """Return the function that makes a local array, for indices that are not constants.
+
+    Such an array is in memory, where Numba's own would cost the stores that fill it with zeros.
+    """
+    array_type = typeof(np.empty(size, dtype))
+
+    def generate(context: Context, builder: IRBuilder, signature: Any, _: list[Value]) -> Value:
+        with builder.goto_entry_block():
+            data = builder.alloca(context.get_data_type(array_type.dtype), size)
+        array = context.make_array(array_type)(context, builder)
+        itemsize = I64(SIZES[dtype])
+        context.populate_array(
+            array, data=data, shape=[I64(size)], strides=[itemsize], itemsize=itemsize, meminfo=None
+        )
+        return array._getvalue()
+
+    return intrinsic(lambda context: (array_type(), generate))
 
 
 @cache

@@ -13,6 +13,7 @@ from .memory import (
     state_reader,
     state_writer,
     static_shared,
+    uninitialized_array,
     writer,
 )
 from .sync import (
@@ -63,6 +64,7 @@ __all__ = [
     "static_shared",
     "udivmod",
     "umulhi",
+    "uninitialized_array",
     "unroll",
     "users_cuda",
     "with_index",

@@ -17,6 +17,10 @@ def shared_base() -> int:
     return 0
 
 
+def uninitialized_array(size: int, dtype: str) -> Function:
+    return lambda: np.empty(size, dtype)
+
+
 def static_shared(size: int) -> Function:
     """Only users' kernels have it. Their blocks get `users.STATIC_SHARED_BYTES`, and no more."""
     return shared_base
