@@ -81,6 +81,12 @@ def test_every_shape_gets_a_plan_that_covers_it_within_the_gpus_limits(examples)
     check()
 
 
+def test_the_step_that_only_reads_targets_gets_a_thread_for_each_row():
+    rows = layout((32768, 4096, 1), 1, "float32", "at_targets", {})
+    (launch,) = plan_for(rows, HOPPER).launches
+    assert launch.grid[0] * launch.block_size == 32768
+
+
 def assert_covers(chosen, rows):
     """The grid has a group for every row, and a group has room for every element."""
     config, (blocks, parts), block_size, *_ = chosen.launches[0]
@@ -100,6 +106,8 @@ def assert_covers(chosen, rows):
         threads_per_row = block_size // config.threads_across
     rows_per_block = block_size // threads_per_row * config.columns_per_thread
     assert blocks * (params.tile_rows or rows_per_block) >= params.rows >= rows.rows
+    if config.operation.per_row and not config.operation.reduces:  # It looks only at the target.
+        return
     assert params.parts * params.part_length >= rows.length
     assert parts == params.parts or config.which_launch == "second"
     in_body = params.fragments * threads_per_row * config.body_size

@@ -58,7 +58,9 @@ def test_log_prob_and_entropy_with_a_frozen_weight():
 
 
 @pytest.mark.exhaustive
-def test_one_token_none_and_all_ignored():
+def test_one_token_none_and_all_ignored(request):
+    torch.use_deterministic_algorithms(True)  # New tensors are then full of NaN.
+    request.addfinalizer(partial(torch.use_deterministic_algorithms, False))
     x, weight, _ = layer()
     index = torch.tensor(3)
     theirs = F.linear(x[0, 0], weight).log_softmax(0)[3]

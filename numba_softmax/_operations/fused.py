@@ -86,6 +86,11 @@ class FusedOperation:
         """If not, the call's options give all that is needed of each row."""
         return self.sizes.state > 0
 
+    @property
+    def goes_over_rows(self) -> bool:
+        """If not, it needs no element of a row but the target, and writes none."""
+        return self.reduces or not self.per_row
+
     @cached_property
     def selects(self) -> bool:
         return self.row_op(_DRY_RUN_MATH).selection is not None

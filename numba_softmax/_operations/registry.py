@@ -53,6 +53,7 @@ OPERATIONS = {
     "softmax_top_k": Operation(("x",), top_k.softmax_top_k, padding=-inf),
     "sum": Operation(("x",), sums.row_sum, padding=0.0),
     "mean": Operation(("x", "target_weight"), sums.weighted_mean, padding=0.0),
+    "times_upstream": Operation(("x",), sums.times_upstream, padding=0.0),
     "softmax_backward": Operation(("dy", "y"), sums.softmax_backward, padding=0.0),
     "log_softmax_backward": Operation(("dy", "y"), sums.log_softmax_backward, padding=0.0),
     "logsumexp_backward": Operation(("x",), softmax.logsumexp_backward, padding=-inf),

@@ -1,11 +1,21 @@
-"""Operations that need no maximum: the gradients that start from `y`, and a batch's loss."""
+"""Operations that need no maximum: the gradients that start from `y`, a batch's loss, a product."""
 
 from typing import NamedTuple
 
 from .fusion import Fusion
-from .interface import Element, ElementFunction, Function, Math, OptionValues, Real, RowOp, Sums
+from .interface import (
+    Element,
+    ElementFunction,
+    Function,
+    Math,
+    OptionValues,
+    Real,
+    RowOp,
+    State,
+    Sums,
+)
 from .logits import chain_rule
-from .reductions import plain_sums, row_state
+from .reductions import no_reduction, plain_sums, row_state
 
 
 class Sum(NamedTuple):
@@ -67,6 +77,19 @@ def weighted_mean(math: Math, fusion: Fusion) -> RowOp:
         reduction=plain_sums(math, Ratio(math.real(0), math.real(0)), _each_input),
         finalize=math.jit(row_state),
         row_outputs={"out": math.jit(out), "divisor": math.jit(divisor)},
+    )
+
+
+def times_upstream(math: Math, fusion: Fusion) -> RowOp:
+    """Scale a gradient and round it, in one pass. PyTorch is slow at products of mixed types."""
+
+    def output(element: Element, state: State, entry: OptionValues, row: OptionValues) -> Real:
+        return element[0] * row.upstream
+
+    return RowOp(
+        reduction=no_reduction(math),
+        finalize=math.jit(row_state),
+        output=ElementFunction(math.jit(output), ()),
     )
 
 

@@ -299,7 +299,11 @@ def check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragments
         raise ValueError("a grid has fewer than 2**31 blocks")
     if launch.shared_bytes > gpu.shared_bytes:
         raise ValueError(f"a block has {gpu.shared_bytes} bytes of shared memory")
-    if fragments > 1 and config.storage in ("registers", "tile"):
+    if (
+        fragments > 1
+        and config.storage in ("registers", "tile")
+        and layout.operation.goes_over_rows
+    ):
         raise ValueError("the row does not fit in the group's registers")
     is_staged = config.storage in ("shared", "partly_shared")
     if is_staged and not can_stage(layout, config.accesses, config.vector_size):

@@ -33,6 +33,8 @@ def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
         return costs.in_warps(1, 1, table.WARP_BLOCK_SIZE)
     if kernel is not None:
         return _forced(costs, kernel)
+    if not layout.operation.goes_over_rows:  # A thread for each row is enough.
+        return costs.in_warps(1, 1, table.WARP_BLOCK_SIZE)
     if layout.operation.fusion.batch_invariant:
         tiling = by_length(costs)
     else:

@@ -79,9 +79,11 @@ def _in_warp(costs: TilingCosts) -> Tiling:
     rows_per_sm = layout.rows / costs.gpu.sm_count
     if layout.operation.fusion.batch_invariant:
         rows_per_sm = table.INVARIANT_ROWS_PER_SM
-    most = table.ROUTER_ELEMENTS if layout.operation.picks else table.SAMPLER_ELEMENTS
+    most = table.SAMPLER_ELEMENTS // costs.element_registers
+    if layout.operation.picks:
+        most = table.ROUTER_BYTES // max(costs.itemsize, 2)
     lanes = WARP
-    while lanes > 1 and _elements(costs, lanes // 2) * costs.element_registers <= most:
+    while lanes > 1 and _elements(costs, lanes // 2) <= most:
         is_half_idle = lanes * costs.vector_size >= 2 * layout.length
         if not (is_half_idle or rows_per_sm * lanes > table.SHORT_SELECTION_THREADS_PER_SM):
             break

@@ -106,9 +106,10 @@ MAX_LARGEST_CLUSTERS = 7  # The most rows that may each exceed MAX_SMALL_CLUSTER
 # few elements to pay for its share of the reduction.
 STAGED_ITEMSIZES = (2, 8)
 STAGED_BYTES = 32 * KIB  # The bytes that each block aims to stage.
-STAGED_SLACK = 1.05  # The cluster grows once a part exceeds this factor times STAGED_BYTES.
+LOSS_STAGED_BYTES = 64 * KIB  # The same aim where each thread also works out the row's loss.
+STAGED_SLACK = 1.05  # The cluster grows once a part exceeds this factor times the aim.
 STAGED_BLOCK_SIZE = 128
-LARGE_STAGED_FACTOR = 1.5  # A part above this factor times STAGED_BYTES gets the large block.
+LARGE_STAGED_FACTOR = 1.5  # A part above this factor times the aim gets the large block.
 LARGE_STAGED_BLOCK_SIZE = 256
 MAX_STAGED_VECTORS = 4
 STAGED_BLOCKS_PER_SM = 2
@@ -153,8 +154,8 @@ SUMMARIES_BLOCK_SIZE = 256
 SELECTION_BLOCK_SIZES = ((2, 512), (inf, 256))
 # Elements for each thread. A row that one block covers at this rate needs only one launch.
 SELECTION_ELEMENTS = 32
-ROUTER_ELEMENTS = 16  # The float32 logits that a lane aims to hold when it picks the top k.
-SAMPLER_ELEMENTS = 32  # The same aim when it filters or samples.
+ROUTER_BYTES = 64  # Of logits, that a lane aims to hold when it picks the top k.
+SAMPLER_ELEMENTS = 32  # The float32 logits that it aims to hold when it filters or samples.
 SHORT_SELECTION_THREADS_PER_SM = 512  # With more threads for each SM, a short row gets fewer lanes.
 INVARIANT_ROWS_PER_SM = 64  # What a batch-invariant call on short rows is tiled for.
 MAX_SAMPLER_BLOCK_SIZE = 512

@@ -18,7 +18,7 @@ from torch import Tensor
 from .._autodiff.calls import Arrays, Call
 from .._autodiff.records import upstream_names
 from ._autograd import Context, no_gradients
-from ._direct import total_of_rows
+from ._direct import run_checked, total_of_rows
 from ._linear_chunks import (
     Layer,
     Layers,
@@ -136,10 +136,10 @@ def _late_gradients(
     layers, arrays = _operands(call, Layer(input, weight, bias), options)
     dtypes = [each.dtype for each in _wanted_tensors(layers, wanted)]
     names = upstream_names(call)
-    if (early := upstreams[len(names) :]) and _is_uniform(upstreams[0]):
-        return [
-            _scaled(g, upstreams[0][0, 0], dtype) for g, dtype in zip(early, dtypes, strict=True)
-        ]
+    early = upstreams[len(names) :]
+    if early and (call.reduction != "none" or _is_uniform(upstreams[0])):
+        factor = upstreams[0].flatten()[0]
+        return [_scaled(each, factor, dtype) for each, dtype in zip(early, dtypes, strict=True)]
     gradients = _new_gradients(layers, wanted)
     arrays |= dict(zip(names, upstreams, strict=False))
     run_in_chunks(call, layers, arrays, rows, gradients, fills_rows=False)
@@ -203,20 +203,17 @@ def _backward(ctx: Context, of_outputs: Sequence[Tensor | None]) -> tuple[Any, .
             upstreams.append(torch.where(divisor == 0, 0, upstream / divisor))
     if wanted != list(ctx.wanted_early):  # An exported program may have been traced otherwise.
         early = []
-    if early and call.reduction != "none":
-        gradients = [_scaled(gradient, upstreams[0], input.dtype) for gradient in early]
-    else:
-        gradients = _late_gradients(
-            input, weight, bias, options, wanted, rows, upstreams + early, *arguments_of(call)
-        )
+    gradients = _late_gradients(
+        input, weight, bias, options, wanted, rows, upstreams + early, *arguments_of(call)
+    )
     of_layers = [gradients.pop(0) if is_wanted else None for is_wanted in wanted]
     of_options = [None] * own + of_layers[3 : 3 + len(options) - own]
     return *of_layers[:3], of_options, *no_gradients(ctx.needs_input_grad[4:])
 
 
 def _scaled(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
-    """Round the product once; a GPU needs no temporary. A factor with no axes would be rounded."""
-    return torch.mul(gradient, factor[None], out=torch.empty_like(gradient, dtype=dtype))
+    call = Call("times_upstream", -1, dtype, array_names=("upstream",))
+    return run_checked(call, [gradient, factor])[0]
 
 
 _forward.register_autograd(_backward, setup_context=_keep)
