@@ -1,9 +1,11 @@
 """Plans are pure, so those of any GPU can be checked here."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import numba_softmax as ns
 from numba_softmax import KERNELS
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.registry import OPERATIONS
@@ -85,6 +87,14 @@ def test_the_step_that_only_reads_targets_gets_a_thread_for_each_row():
     rows = layout((32768, 4096, 1), 1, "float32", "at_targets", {})
     (launch,) = plan_for(rows, HOPPER).launches
     assert launch.grid[0] * launch.block_size == 32768
+
+
+@pytest.mark.parametrize("gpu", ["H100", "RTX 5090"])
+@pytest.mark.parametrize("classes", [32000, 50257, 128256])
+def test_a_loss_with_its_gradient_stages_a_whole_vocabulary(gpu, classes):
+    x, function = np.empty((512, classes), np.float16), ns.cross_entropy_and_gradient
+    options = {"targets": np.zeros(512, int), "reduction": "none"}
+    assert ns.explain(x, function=function, gpu=gpu, **options)._launch.config.storage == "shared"
 
 
 def assert_covers(chosen, rows):

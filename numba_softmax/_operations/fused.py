@@ -88,7 +88,7 @@ class FusedOperation:
 
     @property
     def goes_over_rows(self) -> bool:
-        """If not, it needs no element of a row but the target, and writes none."""
+        """Whether it reads or writes whole rows, and not only each row's target."""
         return self.reduces or not self.per_row
 
     @cached_property

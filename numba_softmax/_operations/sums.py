@@ -1,4 +1,4 @@
-"""Operations that need no maximum: the gradients that start from `y`, a batch's loss, a product."""
+"""Operations that need no maximum: gradients from `y`, a batch's loss, and scaling a gradient."""
 
 from typing import NamedTuple
 

@@ -59,6 +59,11 @@ class TilingCosts:
         return self.bytes_per_sm <= table.MODEST_BYTES
 
     @property
+    def is_cached(self) -> bool:
+        """Whether the L2 cache serves a second read."""
+        return self.bytes_per_sm <= table.CACHED_BYTES
+
+    @property
     def cluster_sizes(self) -> list[int]:
         return [size for size in table.CLUSTER_SIZES if size <= self.gpu.max_cluster_size]
 

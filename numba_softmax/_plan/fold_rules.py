@@ -28,21 +28,20 @@ from .folds import MAX_PART_LENGTH, Fold, Slabs
 def in_fold(costs: TilingCosts) -> Tiling:
     packed = Slabs(costs.layout)
     widened = Slabs(costs.layout, table.MAX_COLUMN_VECTOR_SIZE)
-    is_latency_bound = costs.is_small or (
-        costs.is_modest and costs.itemsize < 8 and not costs.per_row
-    )
+    is_latency_bound = costs.is_small or (costs.is_modest and not costs.per_row)
     if (
         tiling := _in_registers(costs, widened)
         if is_latency_bound
         else _in_one_block(costs, widened)
     ):
         return tiling
-    # A modest array is still in the L2 cache for a second read.
+    # A second read from the L2 cache beats any staging in a modest array, and a large cluster's
+    # in any array that the cache holds.
     if costs.layout.operation.reduces and stages(packed) and not costs.is_modest:
         tiling = _staged(costs, packed) or _partly_staged(costs, packed)
-        if tiling:
+        if tiling and not (costs.is_cached and tiling.parts > table.MAX_CACHED_STAGED_PARTS):
             return tiling
-    return _streamed(costs, widened)
+    return _streamed_by_slab(costs, widened) or _streamed(costs, widened)
 
 
 def _folds(
@@ -69,29 +68,42 @@ def _folds(
 def _in_registers(costs: TilingCosts, slabs: Slabs) -> Tiling | None:
     """Return a tiling that keeps a small array's strips in registers, or None if none fits.
 
-    Latency counts most in a small array, so single blocks beat clusters if they fill the GPU.
+    Latency counts most in a small array, so single blocks beat clusters if they occupy enough SMs.
+    After that, the fewest idle registers win.
     """
-    vectors = fragment_vectors(slabs)
     sizes = costs.cluster_sizes if costs.layout.operation.reduces else [1]
-    fitting = [
+    splits = [
         (fold, parts)
         for block_size in table.FOLD_BLOCK_SIZES
         for fold in _folds(costs, slabs, table.REGISTER_WIDTHS, block_size)
         for parts in sizes
-        if fold.vectors_per_thread(parts) <= vectors
-        and (parts == 1 or fold.block_size <= table.FOLD_BLOCK_SIZES[-1])
-        and _fits(costs.gpu, fold, parts)
+        if (parts == 1 or fold.block_size <= table.FOLD_BLOCK_SIZES[-1])
     ]
 
-    def merit(choice: tuple[Fold, int]) -> tuple[object, ...]:
-        fold, parts = choice
-        blocks = min(fold.groups * parts, table.MIN_FOLD_BLOCKS_PER_SM * costs.gpu.sm_count)
-        return blocks, parts == 1, parts <= table.MAX_SMALL_CLUSTER_SIZE
+    def merit(choice: tuple[Fold, int, int]) -> tuple[object, ...]:
+        fold, parts, vectors = choice
+        blocks = fold.groups * parts
+        busy = min(blocks, table.MIN_FOLD_BLOCKS_PER_SM * costs.gpu.sm_count)
+        return busy, parts == 1, -blocks * fold.block_size * vectors
 
-    if not fitting:
-        return None
-    fold, parts = max(fitting, key=merit)
-    return fold_tiling(fold, "registers", vectors, parts)
+    whole = fragment_vectors(slabs)
+    if costs.per_row:
+        choices = table.SMALL_READ_ONLY_FOLD_FRAGMENTS
+    else:
+        choices = (
+            table.SMALL_FOLD_FRAGMENTS if costs.itemsize < 8 else table.SMALL_FLOAT64_FOLD_FRAGMENTS
+        )
+    for factors in choices:
+        fitting = [
+            (fold, parts, vectors)
+            for fold, parts in splits
+            for vectors in (min(int(whole * factor), table.MAX_FOLD_VECTORS) for factor in factors)
+            if fold.vectors_per_thread(parts) <= vectors and _fits(costs.gpu, fold, parts, vectors)
+        ]
+        if fitting:
+            fold, parts, vectors = max(fitting, key=merit)
+            return fold_tiling(fold, "registers", vectors, parts)
+    return None
 
 
 def _in_one_block(costs: TilingCosts, slabs: Slabs) -> Tiling | None:
@@ -137,7 +149,9 @@ def _partly_staged(costs: TilingCosts, slabs: Slabs) -> Tiling | None:
     gpu = costs.gpu
     vectors = fragment_vectors(slabs, is_staged=True)
     parts = gpu.max_cluster_size
-    for fold in _folds(costs, slabs, table.PARTLY_STAGED_WIDTHS, table.ONLINE_BLOCK_SIZE):
+    for fold in _folds(
+        costs, slabs, table.PARTLY_STAGED_WIDTHS[slabs.has_ends], table.ONLINE_BLOCK_SIZE
+    ):
         needed = fold.vectors_per_thread(parts) * fold.fragment_bytes(1)
         for blocks_per_sm in (2, 1):
             room = staging_room(gpu, fold, blocks_per_sm, parts)
@@ -145,7 +159,7 @@ def _partly_staged(costs: TilingCosts, slabs: Slabs) -> Tiling | None:
             if fills_gpu and room > 0 and room >= table.MIN_FOLD_STAGED_SHARE * needed:
                 return fold_tiling(fold, "partly_shared", vectors, parts, staging_bytes=room)
 
-    if costs.bytes_per_sm <= table.CACHED_BYTES or not gpu.has_cooperative_launch:
+    if costs.is_cached or not gpu.has_cooperative_launch:
         return None
     fold = _widest(costs, slabs, table.ONLINE_BLOCK_SIZE)
     parts = gpu.sm_count // fold.groups
@@ -154,6 +168,26 @@ def _partly_staged(costs: TilingCosts, slabs: Slabs) -> Tiling | None:
     room = staging_room(gpu, fold, blocks_per_sm=1)
     tiling = fold_tiling(fold, "partly_shared", vectors, parts, "grid", room)
     return tiling if room > 0 else None
+
+
+def _streamed_by_slab(costs: TilingCosts, slabs: Slabs) -> Tiling | None:
+    """Return a tiling that streams each of many long slabs through one large block, or None.
+
+    Few slabs are then under way at a time, so much of each second read hits the L2 cache.
+    """
+    if costs.per_row or costs.is_cached or not costs.layout.operation.reduces:
+        return None
+    vectors = fragment_vectors(slabs, is_streamed=True)
+    fold = slabs.flat(MAX_THREADS_PER_BLOCK)
+    if (
+        fold
+        and _fits(costs.gpu, fold)
+        and fold.groups >= table.MIN_STREAMED_SLABS_PER_SM * costs.gpu.sm_count
+        and fold.vectors_per_thread() >= table.MIN_FOLD_FRAGMENTS * vectors
+        and costs.layout.length <= MAX_PART_LENGTH // 2
+    ):
+        return fold_tiling(fold, "streamed", vectors)
+    return None
 
 
 def _streamed(costs: TilingCosts, slabs: Slabs) -> Tiling:
@@ -167,12 +201,12 @@ def _streamed(costs: TilingCosts, slabs: Slabs) -> Tiling:
         or fold.groups >= gpu.sm_count
     ):
         fold = _widest(costs, slabs, small)
-    threads = table.STREAMED_THREADS_PER_SM[costs.bytes_per_sm > table.CACHED_BYTES] * gpu.sm_count
+    threads = table.STREAMED_THREADS_PER_SM[not costs.is_cached] * gpu.sm_count
     blocks = max(threads // fold.block_size // gpu.sm_count, 1) * gpu.sm_count
     parts = blocks // fold.groups
     parts += fold.groups * parts < table.MIN_WAVE_SHARE * blocks
     parts = max(
-        min(parts, fold.vectors_per_thread() // vectors),
+        min(parts, ceil_div(fold.vectors_per_thread(), vectors)),
         ceil_div(costs.layout.length, MAX_PART_LENGTH // 2),
         1,
     )
@@ -182,10 +216,14 @@ def _streamed(costs: TilingCosts, slabs: Slabs) -> Tiling:
 
 
 def _widest(costs: TilingCosts, slabs: Slabs, block_size: int) -> Fold:
-    """Return the flat fold if there is one, since it has no edges, and else wide strips."""
+    """Return the flat fold if there is one, since it has no edges, and else wide strips.
+
+    A cached array's blocks do too little to pay for gathering all of a wide slab's columns.
+    """
+    is_too_wide = costs.is_cached and slabs.width * costs.itemsize > table.MAX_CACHED_FLAT_WIDTH
     while True:  # A large state may leave room only for a smaller block.
         folds = (slabs.flat(block_size), slabs.flat(MAX_THREADS_PER_BLOCK))
-        fitting = (fold for fold in folds if fold and _fits(costs.gpu, fold))
+        fitting = (fold for fold in folds if fold and not is_too_wide and _fits(costs.gpu, fold))
         if fold := next(
             chain(fitting, _folds(costs, slabs, table.STREAMED_WIDTHS, block_size)), None
         ):
@@ -194,8 +232,8 @@ def _widest(costs: TilingCosts, slabs: Slabs, block_size: int) -> Fold:
             raise ValueError("a block has too little shared memory for its columns' states")
 
 
-def _fits(gpu: Gpu, fold: Fold, cluster_size: int = 1) -> bool:
-    registers = _registers(fold.slabs, fragment_vectors(fold.slabs))
+def _fits(gpu: Gpu, fold: Fold, cluster_size: int = 1, vectors: int = 0) -> bool:
+    registers = _registers(fold.slabs, vectors or fragment_vectors(fold.slabs))
     shared_bytes = SHARED_HEADER + fold.reduction_bytes(cluster_size)
     return resident_blocks(gpu, fold.block_size, registers, shared_bytes) > 0
 

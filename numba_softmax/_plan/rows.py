@@ -169,8 +169,9 @@ def _in_small_cluster(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
 def _staged(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
     has_loss = "loss" in costs.layout.operation.fusion.row_outputs
     aim = table.LOSS_STAGED_BYTES if has_loss else table.STAGED_BYTES
-    near_aim = (size for size in sizes if costs.staged_bytes(size) <= table.STAGED_SLACK * aim)
-    parts = next(near_aim, sizes[-1])
-    if costs.staged_bytes(parts) > costs.staging_room(table.STAGED_BLOCKS_PER_SM):
+    room = costs.staging_room(table.STAGED_BLOCKS_PER_SM)
+    most = min(table.STAGED_SLACK * aim, room)
+    parts = next((size for size in sizes if costs.staged_bytes(size) <= most), sizes[-1])
+    if costs.staged_bytes(parts) > room:
         return None
     return costs.staged(parts, is_large=costs.staged_bytes(parts) > table.LARGE_STAGED_FACTOR * aim)

@@ -81,7 +81,7 @@ def _in_warp(costs: TilingCosts) -> Tiling:
         rows_per_sm = table.INVARIANT_ROWS_PER_SM
     most = table.SAMPLER_ELEMENTS // costs.element_registers
     if layout.operation.picks:
-        most = table.ROUTER_BYTES // max(costs.itemsize, 2)
+        most = table.ROUTER_BYTES // max(costs.itemsize, 2)  # Each key takes a register.
     lanes = WARP
     while lanes > 1 and _elements(costs, lanes // 2) <= most:
         is_half_idle = lanes * costs.vector_size >= 2 * layout.length

@@ -106,7 +106,8 @@ MAX_LARGEST_CLUSTERS = 7  # The most rows that may each exceed MAX_SMALL_CLUSTER
 # few elements to pay for its share of the reduction.
 STAGED_ITEMSIZES = (2, 8)
 STAGED_BYTES = 32 * KIB  # The bytes that each block aims to stage.
-LOSS_STAGED_BYTES = 64 * KIB  # The same aim where each thread also works out the row's loss.
+# Where each thread also works out the row's loss, longer parts spread that cost.
+LOSS_STAGED_BYTES = 64 * KIB
 STAGED_SLACK = 1.05  # The cluster grows once a part exceeds this factor times the aim.
 STAGED_BLOCK_SIZE = 128
 LARGE_STAGED_FACTOR = 1.5  # A part above this factor times the aim gets the large block.
@@ -154,8 +155,8 @@ SUMMARIES_BLOCK_SIZE = 256
 SELECTION_BLOCK_SIZES = ((2, 512), (inf, 256))
 # Elements for each thread. A row that one block covers at this rate needs only one launch.
 SELECTION_ELEMENTS = 32
-ROUTER_BYTES = 64  # Of logits, that a lane aims to hold when it picks the top k.
-SAMPLER_ELEMENTS = 32  # The float32 logits that it aims to hold when it filters or samples.
+ROUTER_BYTES = 64  # The bytes of logits that a lane aims to hold when it picks the top k.
+SAMPLER_ELEMENTS = 32  # The float32 logits that a lane aims to hold when it filters or samples.
 SHORT_SELECTION_THREADS_PER_SM = 512  # With more threads for each SM, a short row gets fewer lanes.
 INVARIANT_ROWS_PER_SM = 64  # What a batch-invariant call on short rows is tiled for.
 MAX_SAMPLER_BLOCK_SIZE = 512
@@ -206,7 +207,11 @@ MAX_FOLD_ACROSS = 64  # The most vectors across a strip.
 MIN_ACROSS_WITH_EDGES = 8  # The fewest, where a strip loads an extra vector for its edges.
 REGISTER_WIDTHS = (64, 128)  # Of strips that stay in registers, in a small array.
 LONE_FOLD_WIDTHS = (128, 256)  # Of strips that stay in registers, in a large array.
-MIN_FOLD_BLOCKS_PER_SM = 0.9  # With fewer blocks, a small array's strips are split over clusters.
+# A small array's fragments, as multiples of the usual one, in groups to try in turn.
+SMALL_FOLD_FRAGMENTS = [[0.5, 1.0], [2.0]]
+SMALL_FLOAT64_FOLD_FRAGMENTS = [[0.5]]  # Its arithmetic is best spread over many threads.
+SMALL_READ_ONLY_FOLD_FRAGMENTS = [[1.0]]
+MIN_FOLD_BLOCKS_PER_SM = 0.6  # With fewer blocks, a small array's strips are split over clusters.
 # Ways to stage a strip, to try in turn, by whether it has edges: a block's size, the most fragments
 # for each thread, the strips' widths, and the largest cluster.
 STAGED_FOLDS = {
@@ -216,10 +221,13 @@ STAGED_FOLDS = {
 MIN_STAGED_BLOCKS_PER_SM = 2
 # Longer strips are partly staged in the largest clusters, if a cluster holds MIN_FOLD_STAGED_SHARE
 # of its strip and each SM gets MIN_PARTLY_STAGED_BLOCKS_PER_SM blocks.
-PARTLY_STAGED_WIDTHS = (128, 512)
+PARTLY_STAGED_WIDTHS = {False: (128, 512), True: (256, 512)}  # By whether a strip has edges.
 MIN_FOLD_STAGED_SHARE = 0.45
 MIN_PARTLY_STAGED_BLOCKS_PER_SM = 8
 CACHED_BYTES = 256 * KIB  # Up to this many bytes for each SM, the L2 cache serves a second read.
+MAX_CACHED_STAGED_PARTS = 4  # The largest cluster that stages a strip of such an array.
+MAX_CACHED_FLAT_WIDTH = 512  # A wider slab of such an array is streamed in strips.
+MIN_STREAMED_SLABS_PER_SM = 2  # With as many, each slab of a larger array is streamed by one block.
 STREAMED_WIDTHS = (256, 256)
 STREAMED_THREADS_PER_SM = (512, 1024)  # For an array up to CACHED_BYTES, and for a larger one.
 MIN_FOLD_FRAGMENTS = 2  # With fewer for each thread, a streamed strip gets the smaller block.

@@ -125,7 +125,7 @@ def run_in_chunks(
                     layer,
                     tokens,
                     gradients[side],
-                    beta=int(first > 0),
+                    is_first=first == 0,
                 )
     if call.group and "input" in gradients["x"]:
         dist.all_reduce(gradients["x"]["input"], group=group_named(call.group))
@@ -148,7 +148,10 @@ def _counted_tokens(call: Call, arrays: Arrays) -> Tensor | None:
 
 
 def _chunk_size(layers: Layers) -> int:
-    """With as many tokens as the hidden size, the logits are as large as the weight's gradient."""
+    """With as many tokens as the hidden size, the logits are as large as the weight's gradient.
+
+    The size must not depend on the number of classes, which may differ from rank to rank.
+    """
     hidden = max(layer.input.shape[1] for layer in layers.values())
     return min(max(hidden, table.MIN_LINEAR_CHUNK_TOKENS), table.MAX_LINEAR_CHUNK_TOKENS)
 
@@ -246,12 +249,9 @@ def _pass_on(
     layer: Layer,
     tokens: slice | Tensor,
     gradients: Arrays,
-    beta: int,
+    is_first: bool,
 ) -> None:
-    """Add what the gradient in a chunk's logits gives to the `gradients`.
-
-    The weight's gradient so far is first multiplied by `beta`, and is not read if that is 0.
-    """
+    """Add what the gradient in a chunk's logits gives to the `gradients`."""
     if "input" in gradients and isinstance(tokens, slice):
         torch.mm(of_logits, layer.weight, out=gradients["input"][tokens])
     elif "input" in gradients:
@@ -260,6 +260,7 @@ def _pass_on(
         # A token with no gradient may be padding that holds anything, and 0 times NaN is NaN. A
         # counted token that is not finite has NaN in `of_logits` too, and so is not lost.
         states = states.nan_to_num(0, 0, 0)
+        beta = 0 if is_first else 1  # With 0, the uninitialized total is not read.
         if _products_widen(states.device, states.dtype, total.dtype):
             torch.addmm(total, of_logits.T, states, beta=beta, out_dtype=total.dtype, out=total)
         else:

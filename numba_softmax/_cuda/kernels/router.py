@@ -47,7 +47,7 @@ def router_kernel(config: KernelConfig) -> Function:
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
     renormalizes = config.operation.fusion.has("renormalize")
-    new_picks = uninitialized_array(elements + 1, "int32")  # There may be one more round than `k`.
+    new_picks = uninitialized_array(elements + 1, "int32")  # A round past `k` fills a spare entry.
     new_logits = uninitialized_array(elements, config.acc_dtype)
     row_view = row_viewer(config)
     load = body_loader(config, "global")
@@ -122,7 +122,8 @@ def _key_ranker(config: KernelConfig) -> Function:
             keys[i] = uint32((ordered_bits(logit) | index_mask) ^ uint32(index_of(i, 0)))
             bits = uint32(bits | np.float32(logit).view(uint32))
 
-        last, is_close, r = none, False, 0
+        last, is_close = none, False
+        r = 0  # Numba's `range` would count in 64 bits.
         while r < assume_int32(k + may_lose_bits):  # One more shows if the last has a rival.
             no_unroll()
             # Modulo 2**32, the keys that are below the last are the furthest above it.
@@ -132,7 +133,7 @@ def _key_ranker(config: KernelConfig) -> Function:
             key = uint32(last + max_of_row(gap))
             is_close |= uint32(key ^ last) <= index_mask
             last = key
-            if assume_int32((r ^ lane) & (lanes - 1)) == 0:
+            if assume_int32((r ^ lane) & (lanes - 1)) == 0:  # r % lanes == lane
                 picks[uint32(r) // uint32(lanes)] = int32(index_mask - (key & index_mask))
             r = assume_int32(r + 1)
         if may_lose_bits and max_of_warp(uint32(is_close)):

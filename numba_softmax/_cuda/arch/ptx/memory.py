@@ -37,9 +37,10 @@ def shared_base(builder: IRBuilder) -> Value:
 
 
 def uninitialized_array(size: int, dtype: str) -> Function:
-    """Return the function that makes a local array, for indices that are not constants.
+    """Return the function that makes a local array without filling it.
 
-    Such an array is in memory, where Numba's own would cost the stores that fill it with zeros.
+    An array that is indexed at run time lives in local memory, where the zeros that
+    `cuda.local.array` starts with cost real stores.
     """
     array_type = typeof(np.empty(size, dtype))
 

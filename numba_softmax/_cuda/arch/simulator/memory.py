@@ -18,7 +18,8 @@ def shared_base() -> int:
 
 
 def uninitialized_array(size: int, dtype: str) -> Function:
-    return lambda: np.empty(size, dtype)
+    """Its bits start as all ones, so that a read before a write shows."""
+    return lambda: np.full(size * SIZES[dtype], 0xFF, np.uint8).view(dtype)
 
 
 def static_shared(size: int) -> Function:
