@@ -116,13 +116,12 @@ def assert_covers(chosen, rows):
         threads_per_row = block_size // config.threads_across
     rows_per_block = block_size // threads_per_row * config.columns_per_thread
     assert blocks * (params.tile_rows or rows_per_block) >= params.rows >= rows.rows
-    if config.operation.per_row and not config.operation.reduces:  # It looks only at the target.
-        return
     assert params.parts * params.part_length >= rows.length
     assert parts == params.parts or config.which_launch == "second"
     in_body = params.fragments * threads_per_row * config.body_size
     assert in_body + config.head_tail_size * config.lanes_per_row >= params.part_length
-    assert params.fragments == 1 or config.storage not in ("registers", "tile")
+    if config.operation.goes_over_rows:  # Otherwise it holds only the target.
+        assert params.fragments == 1 or config.storage not in ("registers", "tile")
 
 
 def assert_within_limits(launch, gpu):
