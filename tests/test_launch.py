@@ -270,7 +270,8 @@ def test_operands_are_recorded_on_a_stream_that_is_not_their_own(driver):
 
 def test_a_gpu_with_smaller_clusters_and_no_room_for_a_cooperative_grid(driver):
     driver.fits = lambda launch: (
-        not launch.is_cooperative and (launch.config.scope != "cluster" or launch.grid[1] <= 4)
+        not launch.config.is_cooperative
+        and (launch.config.scope != "cluster" or launch.grid[1] <= 4)
     )
     for shape in ((4, 128256), (1, 2**21)):
         assert not driver.fits(ns.explain(torch.empty(shape))._launch)

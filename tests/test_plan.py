@@ -103,7 +103,8 @@ def assert_covers(chosen, rows):
     params = chosen.params
     if config.fold:
         fold = params.fold
-        assert blocks * fold.strip_width >= rows.rows
+        assert blocks * fold.waves >= fold.strips
+        assert fold.strips * fold.strip_width >= rows.rows
         assert fold.parts * fold.part_length >= rows.length
         assert parts == fold.parts or config.which_launch == "second"
         assert params.fragments * config.vectors * fold.vector_spacing >= fold.part_length
@@ -135,7 +136,7 @@ def assert_within_limits(launch, gpu):
     assert shared_bytes <= gpu.shared_bytes
     assert config.scope != "cluster" or parts <= gpu.max_cluster_size
     assert not pdl or gpu.capability >= (9, 0)
-    if launch.is_cooperative:
+    if launch.config.is_cooperative:
         blocks_per_sm = -(-blocks * parts // gpu.sm_count)
         threads_per_sm = {(7, 5): 1024, (12, 0): 1536}.get(gpu.capability, 2048)
         assert blocks_per_sm * block_size <= min(threads_per_sm, 65536 // config.registers)
@@ -144,9 +145,9 @@ def assert_within_limits(launch, gpu):
 
 @pytest.mark.parametrize("shape", [(1, 2**21, 1), (2, 35136, 272)])
 def test_no_cooperative_launch_once_the_driver_has_refused_one(shape):
-    assert plan(shape, 1).launches[0].is_cooperative
+    assert plan(shape, 1).launches[0].config.is_cooperative
     without = HOPPER._replace(has_cooperative_launch=False)
-    assert not any(launch.is_cooperative for launch in plan(shape, 1, gpu=without).launches)
+    assert not any(launch.config.is_cooperative for launch in plan(shape, 1, gpu=without).launches)
 
 
 def test_a_small_array_whose_elements_take_many_registers():

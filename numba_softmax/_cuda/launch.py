@@ -85,7 +85,7 @@ def launcher_for(layout: Layout, choice: Choice, device: int) -> Launcher:
         launch = plan.launches[0]
         if _fits(launch, device):
             return Launcher(plan, device)
-        if launch.is_cooperative:
+        if launch.config.is_cooperative:
             gpu = gpu._replace(has_cooperative_launch=False)
         else:
             gpu = gpu._replace(max_cluster_size=launch.grid[1] // 2)
@@ -93,12 +93,12 @@ def launcher_for(layout: Layout, choice: Choice, device: int) -> Launcher:
 
 def _fits(launch: Launch, device: int) -> bool:
     """Whether all the blocks that wait for each other can run at the same time."""
-    if not launch.is_cooperative and launch.config.scope != "cluster":
+    if not launch.config.is_cooperative and launch.config.scope != "cluster":
         return True
     with _loading:
         function = _function(launch.config, device)
     with driver.using(device):
-        if launch.is_cooperative:
+        if launch.config.is_cooperative:
             occupancy = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
             per_sm = checked(occupancy(function, launch.block_size, launch.shared_bytes))
             return per_sm * driver.gpu_of(device).sm_count >= math.prod(launch.grid)
@@ -145,7 +145,7 @@ def _launch_config(launch: Launch) -> cu.CUlaunchConfig:
     if launch.config.scope == "cluster":
         cluster = attribute("CLUSTER_DIMENSION").clusterDim
         cluster.x, cluster.y, cluster.z = 1, launch.grid[1], 1
-    if launch.is_cooperative:
+    if launch.config.is_cooperative:
         attribute("COOPERATIVE").cooperative = 1
     if launch.pdl:
         attribute("PROGRAMMATIC_STREAM_SERIALIZATION").programmaticStreamSerializationAllowed = 1

@@ -64,6 +64,7 @@ class Tiling(NamedTuple):
     registers: int = table.DEFAULT_REGISTERS
     pdl: bool = True  # Programmatic dependent launch, where the GPU has it.
     fold: FoldKind | None = None  # For columns that take a block or more: see `folds.py`.
+    waves: int = 1  # How many strips of a fold each block of a cooperative grid takes in turn.
 
 
 class Launch(NamedTuple):
@@ -72,10 +73,6 @@ class Launch(NamedTuple):
     block_size: int
     shared_bytes: int
     pdl: bool
-
-    @property
-    def is_cooperative(self) -> bool:
-        return self.config.scope == "grid" and self.config.which_launch == "only"
 
 
 @dataclass(frozen=True, repr=False)

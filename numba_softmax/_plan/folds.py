@@ -14,6 +14,7 @@ from . import table
 from .alignment import Alignment, align_fold, slab_offsets
 from .build import Gpu, Launch, Plan, Tiling, check_limits, launches_of, reason_for
 from .config import (
+    BANK_ROW_BYTES_LOG2,
     END_ELEMENTS,
     REDUCTION_BUFFERS,
     SHARED_HEADER,
@@ -78,6 +79,7 @@ class Slabs:
             return None
         strips = ceil_div(self.width, max_across * size - spare)
         across = ceil_div(round_up(ceil_div(self.width, strips), self.grain) + spare, size)
+        across = max(across, 3 * self.has_ends)
         if strips > 1 and not spare:  # Aligned strips keep to whole cache lines.
             across = min(round_up(across, VECTORS_PER_CACHE_LINE), max_across)
         period = size // math.gcd(self.width, size)  # Rows until a row starts as the first does.
@@ -127,11 +129,10 @@ class Fold:
         return ceil_div(max(ceil_div(self.slabs.layout.length, self.vector_spacing), 1), parts)
 
     def blocks_offset(self) -> int:
-        """Return the bytes for the states of the slab's ends, and of the threads' slots."""
-        return round_up(
-            (2 * END_ELEMENTS + self.vector_spacing * self.strip_width) * self.state_bytes,
-            VECTOR_BYTES,
-        )
+        """Return the bytes for the states of the slab's ends, and of the slots with their gaps."""
+        of_slots = self.vector_spacing * self.strip_width * self.state_bytes
+        gaps = (of_slots >> BANK_ROW_BYTES_LOG2) * min(self.state_bytes, VECTOR_BYTES)
+        return round_up(2 * END_ELEMENTS * self.state_bytes + of_slots + gaps, VECTOR_BYTES)
 
     def reduction_bytes(self, cluster_size: int = 1) -> int:
         of_blocks = cluster_size * self.strip_width * self.state_bytes * (cluster_size > 1)
@@ -168,9 +169,9 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     shared_bytes = reduction_bytes + staged_fragments * fold.fragment_bytes(config.vectors)
 
     pdl = tiling.pdl and gpu.has_pdl
-    launch = Launch(
-        config, (fold.groups, parts), fold.block_size, SHARED_HEADER + shared_bytes, pdl
-    )
+    waves = tiling.waves if config.is_cooperative else 1
+    grid = ceil_div(fold.groups, waves), parts
+    launch = Launch(config, grid, fold.block_size, SHARED_HEADER + shared_bytes, pdl)
     check_limits(layout, gpu, tiling.sync, launch, fragments)
     launches = launches_of(launch, tiling.sync)
     # By default, every block gathers all the parts' states of every column. With `merged_columns`,
@@ -212,6 +213,8 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
             across_reciprocal=small_reciprocal(fold.threads_across),
             width_reciprocal=small_reciprocal(slabs.width),
             parts=parts,
+            strips=fold.groups,
+            waves=waves,
             lanes_log2=lanes.bit_length() - 1,
             part_lanes_log2=0 if merged_columns else part_lanes.bit_length() - 1,
             merged_columns=merged_columns,
@@ -234,7 +237,7 @@ def _check_fold(fold: Fold) -> None:
     if fold.kind == "flat":
         is_periodic = fold.threads_across * size % slabs.width == 0
     else:
-        is_narrow = slabs.has_ends and slabs.width < 2 * size
+        is_narrow = slabs.has_ends and (slabs.width < 2 * size or fold.threads_across < 3)
         is_periodic = fold.threads_along * slabs.width % size == 0 and not is_narrow
     if not is_periodic:
         raise ValueError("its threads' vectors would not keep to their columns")

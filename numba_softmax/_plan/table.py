@@ -113,6 +113,7 @@ STAGED_BLOCK_SIZE = 128
 LARGE_STAGED_FACTOR = 1.5  # A part above this factor times the aim gets the large block.
 LARGE_STAGED_BLOCK_SIZE = 256
 MAX_STAGED_VECTORS = 4
+STAGED_AHEAD = 4  # The fragments that are on their way while a thread reduces one.
 STAGED_BLOCKS_PER_SM = 2
 # A cluster partly stages a longer row, if its shared memory holds more than this share of the row.
 MIN_CLUSTER_STAGED_SHARE = 0.3

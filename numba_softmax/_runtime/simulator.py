@@ -108,6 +108,6 @@ def _launch(
 
 
 def _blocks_at_once(launch: Launch) -> int:
-    if launch.is_cooperative:
+    if launch.config.is_cooperative:
         return math.prod(launch.grid)
     return launch.grid[1] if launch.config.scope == "cluster" else 1

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
+from numba_softmax import _plan
 from numba_softmax._plan import columns
+from numba_softmax._plan.build import Tiling
 from numba_softmax._runtime import prepared
 from numba_softmax._runtime.dispatch import call
 
@@ -60,6 +62,14 @@ def test_every_width_at_every_start(width):
         for start in [starts[width // 4 % len(starts)]] if SIMULATED else starts:
             check_softmax(x, start, start)
         check_softmax(x, starts[-1], 0)
+
+
+@pytest.mark.parametrize("spare", [case(each, quick=each == 1) for each in range(8)])
+def test_the_last_strip_may_have_only_a_few_columns(spare, monkeypatch):
+    """Strips of 3 vectors of 8 take 17 columns. Their edges cut the vectors in every way."""
+    tiling = Tiling("registers", 8, 2, threads_across=3, fold="strips", registers=128)
+    monkeypatch.setattr(_plan, "choose", lambda *_: tiling)
+    check_softmax(logits((1, 9, 34 + spare), np.float16), 3, 3)
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,14 @@ TILINGS = [
         [(1, 199, 8), (2, 399, 2)],
     ),
     (flat("partly_shared", 19, 1, parts=13, sync="grid", staging_bytes=512), [(1, 103, 19)]),
+    (
+        flat("partly_shared", 30, 1, parts=2, sync="grid", staging_bytes=1024, waves=2),
+        [(3, 151, 5)],
+    ),
+    (
+        strips("partly_shared", 8, 4, 1, parts=2, sync="grid", staging_bytes=4096, waves=3),
+        [(1, 99, 53)],
+    ),
     (flat("streamed", 30, 2, parts=3, sync="launches"), [(2, 201, 5)]),
     (flat("streamed", 19, 1, parts=13, sync="launches"), [(1, 103, 19)]),
     (strips("registers", 8, 4, 4), [(2, 32, 24), (2, 29, 37)]),
@@ -76,7 +84,7 @@ CALLS = [
 
 
 def name_of(tiling):
-    return "-".join(map(str, (*tiling[:6], tiling.fold)))
+    return "-".join(map(str, (*tiling[:6], tiling.fold, tiling.waves)))
 
 
 @pytest.mark.parametrize(

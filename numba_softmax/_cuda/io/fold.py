@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..._operations.interface import Function, OptionValues
 from ..._plan.config import END_ELEMENTS, VECTORS_PER_CACHE_LINE, KernelConfig, Params
 from ..._support.dtypes import SIZES
-from ..arch import assume_int32, cuda, device, pdl_sync, udivmod, unroll
+from ..arch import assume_int32, cuda, device, is_below, pdl_sync, udivmod, unroll
 from ..columns import Columns
 from .indexing import IDLE, Origins, fast_divmod, offset_of, small_divmod
 from .row_options import row_options_reader
@@ -15,9 +15,10 @@ from .row_options import row_options_reader
 class Strip(NamedTuple):
     """The columns that a block takes."""
 
+    number: int
     slab: int
     first_column: int  # Within the slab.
-    width: int
+    width: int  # It is 0 for a block that has no strip left in the last wave.
 
 
 class FoldView(NamedTuple):
@@ -39,16 +40,29 @@ class FoldView(NamedTuple):
 
 
 def strip_finder(config: KernelConfig) -> Function:
-    """Return `find_strip(params)`."""
-    if config.fold == "flat":
-        return device(lambda params: Strip(int(cuda.blockIdx.x), 0, int(params.fold.strip_width)))
+    """Return `find_strip(params, wave)`.
+
+    The last strip of a slab is at least a vector wide, so that no vector lies across two edges.
+    """
+    least_width = config.vector_size * config.has_ends
+    is_flat = config.fold == "flat"
+    in_waves = config.is_cooperative
 
     @device
-    def find_strip(params: Params) -> Strip:
-        slab, number = fast_divmod(cuda.blockIdx.x, params.kept, 0)
-        first_column = assume_int32(number) * params.fold.strip_width
-        width = assume_int32(min(params.fold.strip_width, params.inner_rows - first_column))
-        return Strip(slab, first_column, width)
+    def find_strip(params: Params, wave: int) -> Strip:
+        number = assume_int32(wave * cuda.gridDim.x + cuda.blockIdx.x)
+        slab, first_column, width = number, 0, int(params.fold.strip_width)
+        if not is_flat:
+            slab, in_slab = fast_divmod(number, params.kept, 0)
+            first_column = assume_int32(in_slab) * width
+            end = first_column + width
+            last_start = params.inner_rows - least_width
+            end = params.inner_rows if end >= params.inner_rows else min(end, last_start)
+            first_column = assume_int32(min(first_column, last_start))
+            width = assume_int32(end - first_column)
+        if in_waves and number >= params.fold.strips:
+            width = 0
+        return Strip(number, slab, first_column, width)
 
     return find_strip
 
@@ -70,6 +84,7 @@ def fold_viewer(config: KernelConfig) -> Function:
     itemsize = SIZES[config.dtypes[leading]]
     is_flat = config.fold == "flat"
     has_ends = config.has_ends
+    in_waves = config.is_cooperative
     is_causal = config.operation.fusion.causal
     margin = _margin(config)
     # A flat fold starts early, so that each warp's access fills whole cache lines.
@@ -90,7 +105,7 @@ def fold_viewer(config: KernelConfig) -> Function:
     def fold_view(params: Params, strip: Strip) -> FoldView:
         fold = params.fold
         width = params.inner_rows
-        is_on = cuda.threadIdx.x < fold.threads
+        is_on = (cuda.threadIdx.x < fold.threads) & (strip.width > 0 if in_waves else True)
         start = udivmod(_column_address(leading, params, strip, strip.first_column), itemsize)[0]
         if is_flat:
             position = assume_int32(cuda.threadIdx.x * vector_size - (start & (alignment - 1)))
@@ -220,9 +235,9 @@ def fold_locator(config: KernelConfig) -> Function:
 
     @device
     def locate(params: Params, view: FoldView, fragment: int, v: int) -> tuple[int, bool, bool]:
-        distance = assume_int32((fragment * vectors + v) * params.fold.vector_spacing)
+        distance = (fragment * vectors + v) * params.fold.vector_spacing
         index = view.first_index + distance
-        in_bounds = distance < view.reach
+        in_bounds = is_below(distance, view.reach)
         if is_causal:
             valid_length = view.valid_length + last_slot * params.valid_length_growths[0]
             return index, in_bounds, in_bounds & (index < valid_length)

@@ -1,7 +1,7 @@
 """From a row's number or an element's index to an address."""
 
 from ..._plan.config import RECIPROCAL_BITS, SHARED_HEADER, WARP, FastDivShape, Params
-from ..arch import assume_int32, device, shared_base, umulhi
+from ..arch import assume_int32, device, shared_base, umulhi, umulhi32
 
 Origins = tuple[int, ...]  # The address of a thread's first row, in each operand.
 # The `thread` of a thread with no row. It is neither the first of a row nor in its first warp.
@@ -20,7 +20,7 @@ def fast_divmod(index: int, shape: FastDivShape, dimension: int) -> tuple[int, i
 @device
 def small_divmod(number: int, size: int, reciprocal: int) -> tuple[int, int]:
     """Return `divmod(number, size)` if their product is below 2**30, given `small_reciprocal`."""
-    quotient = assume_int32(assume_int32(number) * assume_int32(reciprocal) >> RECIPROCAL_BITS)
+    quotient = umulhi32(number << (32 - RECIPROCAL_BITS), reciprocal)
     return quotient, assume_int32(number - quotient * size)
 
 

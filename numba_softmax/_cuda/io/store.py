@@ -11,8 +11,7 @@ from ..._operations.interface import (
     RowStats,
 )
 from ..._plan.config import KernelConfig, Params
-from ..._support.dtypes import SIZES
-from ..arch import call_each, choose, device, reader, udivmod, unroll, writer
+from ..arch import call_each, choose, device, partial_writer, reader, udivmod, unroll, writer
 from ..columns import Columns
 from ..operation import operation_for
 from .element_options import entries_reader
@@ -127,13 +126,13 @@ def row_output_storer(config: KernelConfig) -> Function:
 
 
 def _vector_writer(config: KernelConfig) -> Function:
-    """A vector goes by elements if it reaches out of its strip, or if it is unaligned, as it can be
-    in a batch-invariant call."""
+    """A vector is cut short if it reaches out of its strip. It goes by elements if it is unaligned,
+    as it can be in a batch-invariant call."""
     vector_size = config.vector_size
     out_index = config.operation.out_index
-    itemsize = SIZES[config.dtypes[out_index]]
     is_unaligned = config.accesses[out_index] == "scalar" and vector_size > 1
     has_edges = config.has_ends and config.fold == "strips"
+    write_part = _result_writer(config, vector_size, partial_writer)
     write_whole = _result_writer(config, vector_size)
     write_one = _result_writer(config, 1)
 
@@ -145,24 +144,20 @@ def _vector_writer(config: KernelConfig) -> Function:
             for e in range(vector_size):
                 write_one(to + e * params.reduced.strides[out_index][0], in_bounds, (results[e],))
         elif has_edges:
-            is_whole = (view.owned_begin <= 0) & (view.owned_end >= vector_size)
-            write_whole(to, in_bounds & is_whole, results)
-            if in_bounds & (not is_whole):
-                for e in range(vector_size):
-                    is_owned = (view.owned_begin <= e) & (e < view.owned_end)
-                    write_one(to + e * itemsize, is_owned, (results[e],))
+            owned = min(view.owned_end, vector_size) - max(view.owned_begin, 0)
+            write_part(to, in_bounds, results, owned, view.owned_begin > 0)
         else:
             write_whole(to, in_bounds, results)
 
     return write_vector
 
 
-def _result_writer(config: KernelConfig, count: int) -> Function:
+def _result_writer(config: KernelConfig, count: int, make: Function = writer) -> Function:
     # Results must not push out of the cache what a second pass has yet to read.
     reads_twice = config.storage in ("streamed", "partly_shared")
     space = EVICT_FIRST if reads_twice else config.memory_space
     dtype = config.dtypes[config.operation.out_index]
-    return writer(space, dtype, count, config.acc_dtype, config.capability)
+    return make(space, dtype, count, config.acc_dtype, config.capability)
 
 
 def _one_row_output(config: KernelConfig, name: str) -> Function:

@@ -10,7 +10,17 @@ from ..._operations.interface import Function
 from ..._plan.config import RECIPROCAL_BITS, KernelConfig, Params
 from ..._problem.layout import VECTOR_BYTES
 from ..._support.dtypes import SIZES
-from ..arch import assume_int32, call_each, copier, cuda, device, pdl_sync, unroll, with_index
+from ..arch import (
+    assume_int32,
+    call_each,
+    copier,
+    cuda,
+    device,
+    is_below,
+    pdl_sync,
+    unroll,
+    with_index,
+)
 from .indexing import IDLE, offset_of, row_address, shared_region, small_divmod
 from .row_options import row_options_reader
 from .view import RowView, valid_length_of
@@ -36,6 +46,7 @@ def tile_row_viewer(config: KernelConfig) -> Function:
     tile_addresses = _tile_addresser(config)
     tiled_operands = config.operation.leading_operand + 1
     is_causal = config.operation.fusion.causal
+    stores_elements = not config.operation.per_row
     read_options = row_options_reader(config)
 
     # A tile of columns starts at a slab's start, so a small division finds a column in it.
@@ -62,9 +73,13 @@ def tile_row_viewer(config: KernelConfig) -> Function:
 
     @device
     def row_view(params: Params, first_row: int, rows: int, row: int, lane: int) -> RowView:
+        has_row = is_below(row, rows)
+        length = assume_int32(params.length)
+        if stores_elements:
+            length = length if has_row else 0
+        else:  # An idle group reads row 0, which keeps the bounds checks out of the kernel's loop.
+            row = row if has_row else 0
         origins = row_addresses(params, first_row, row)
-        has_row = assume_int32(row) < assume_int32(rows)
-        length, thread = (assume_int32(params.length), lane) if has_row else (0, IDLE)
         return RowView(
             origins=origins,
             options=read_options(params, origins, has_row),
@@ -77,7 +92,7 @@ def tile_row_viewer(config: KernelConfig) -> Function:
             first_vector=lane,
             stride=0,
             own_fragments=1,
-            thread=thread,
+            thread=lane if has_row else IDLE,
         )
 
     return row_view

@@ -21,6 +21,7 @@ from ..arch import (
     call_each,
     cuda,
     device,
+    opaque,
     pdl_sync,
     prefetch,
     reader,
@@ -228,7 +229,7 @@ def element_addresser(config: KernelConfig, operand: int) -> Function:
         if not is_columns:
             return origin + offset_of(index + e, params.reduced, strides)
         if is_from_first_index:  # Only the distance changes from vector to vector, and has 32 bits.
-            origin += view.first_index * strides[0]
+            origin = opaque(origin + view.first_index * strides[0])
             index -= view.first_index
         if may_wrap:
             rows_below = wraps(params, view.column, e)

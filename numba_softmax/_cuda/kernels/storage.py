@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..._operations.interface import Function, State
 from ..._plan.config import KernelConfig, Params
+from ..._plan.table import STAGED_AHEAD
 from ..arch import copy_waiter, device
 from ..columns import Columns
 from ..io.load import STAGED, body_loader, fragment_stager, head_tail_loader, row_loader
@@ -53,15 +54,17 @@ def in_registers(config: KernelConfig) -> RowStorage:
 def in_shared_memory(config: KernelConfig) -> RowStorage:
     """Each thread stages its fragments in shared memory, in the input's own type.
 
-    The copies are asynchronous and need no registers, so a block asks for all of its part at once.
-    A thread reads back only what it staged itself, so no barrier is needed. Of a partly staged
-    row, the other fragments are streamed as in `online.py`, and only those are read twice.
+    The copies are asynchronous and need no registers, so they run several fragments ahead of the
+    reduction. A thread reads back only what it staged itself, so no barrier is needed. Of a partly
+    staged row, the other fragments are streamed as in `online.py`, and only those are read twice.
     """
     op = operation_for(config)
     columns = Columns.of(config)
     is_partly_staged = config.storage == "partly_shared"
+    has_head_and_tail = config.head_tail_size > 0
+    identity = columns.repeat(op.reduction.identity)
     stage = fragment_stager(config)
-    wait_for_copies = copy_waiter(config.capability)
+    wait_for_copies = copy_waiter(config.capability, in_flight=STAGED_AHEAD)
     load_staged = body_loader(config, STAGED)
     load_head_and_tail = head_tail_loader(config)
     reduce_body = thread_reducer(config, config.body)
@@ -77,17 +80,19 @@ def in_shared_memory(config: KernelConfig) -> RowStorage:
     @device
     def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
         staged = min(view.own_fragments, params.staged_fragments)
-        for fragment in range(staged):
-            stage(params, view, fragment)
         load_head_and_tail(params, view, values)
+        state = identity
+        for fragment in range(-STAGED_AHEAD, staged):
+            if fragment + STAGED_AHEAD < staged:
+                stage(params, view, fragment + STAGED_AHEAD)
+            wait_for_copies()
+            if fragment >= 0:
+                load_staged(params, view, fragment, values)
+                state = combine(state, reduce_body(values, view.options), view.options)
         if is_partly_staged:
-            state = first_pass(params, view, values, first=staged)
-        else:
-            state = reduce_head_and_tail(values, view.options)
-        wait_for_copies()
-        for fragment in range(staged):
-            load_staged(params, view, fragment, values)
-            state = combine(state, reduce_body(values, view.options), view.options)
+            return combine(state, first_pass(params, view, values, first=staged), view.options)
+        if has_head_and_tail:
+            return combine(state, reduce_head_and_tail(values, view.options), view.options)
         return state
 
     @device

@@ -9,7 +9,7 @@ columns, in vectors of 4:
 
 A wider slab is cut into "strips", in which a thread takes every few rows and ignores the slots that
 fall outside its strip. The few elements at a slab's two ends go to one thread each. As the columns
-get longer, a strip takes a block, a cluster or the grid.
+get longer, a strip takes a block, a cluster or the grid, which takes its strips in *waves*.
 """
 
 from ..._operations.interface import Function
@@ -25,6 +25,7 @@ from .storage import row_storage
 
 def strided_kernel(config: KernelConfig) -> Function:
     in_cluster = config.scope == "cluster"
+    in_waves = config.is_cooperative
     stores = not config.operation.per_row and config.which_launch != "first"
     fragment_shape = config.fragment_shape
     end_shape = config.of_single_elements.fragment_shape
@@ -39,18 +40,21 @@ def strided_kernel(config: KernelConfig) -> Function:
     def kernel(params: Params) -> None:
         if in_cluster:
             cluster_prologue()
-        strip = find_strip(params)
-        view = fold_view(params, strip)
         values = cuda.local.array(fragment_shape, acc_dtype)
         end = cuda.local.array(end_shape, acc_dtype)
 
-        load_end(params, strip, end)
-        slot_states = load_and_reduce(params, view, values)
-        share_end(params, strip, end)
-        reduce(params, strip, view, slot_states)  # It also stores each column's row outputs.
-        if stores:
-            finalize_and_store(params, view, values, slot_states, states_of_slots(params, view))
-            store_end(params, strip, end)
+        for wave in range(params.fold.waves if in_waves else 1):
+            strip = find_strip(params, wave)
+            view = fold_view(params, strip)
+            load_end(params, strip, end)
+            slot_states = load_and_reduce(params, view, values)
+            share_end(params, strip, end)
+            reduce(params, strip, view, slot_states)  # It also stores each column's row outputs.
+            if stores:
+                finalize_and_store(params, view, values, slot_states, states_of_slots(params, view))
+                store_end(params, strip, end)
+            if in_waves:
+                cuda.syncthreads()  # The next strip's states take the same shared memory.
 
     return kernel
 
@@ -64,6 +68,6 @@ def merge_kernel(config: KernelConfig) -> Function:
     @cuda.jit
     def kernel(params: Params) -> None:
         wait_for_previous_kernel(0)
-        merge(params, find_strip(params))
+        merge(params, find_strip(params, 0))
 
     return kernel

@@ -8,7 +8,7 @@ rows end. From there a few lanes take each row into registers, an element at a t
 from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
-from ..arch import assume_int32, copy_waiter, cuda, udivmod
+from ..arch import assume_int32, copy_waiter, cuda, is_below, udivmod
 from ..io.load import row_loader
 from ..io.store import row_storer
 from ..io.tile import tile_loader, tile_row_viewer, tile_storer
@@ -43,7 +43,7 @@ def tile_kernel(config: KernelConfig) -> Function:
         group, lane = udivmod(cuda.threadIdx.x, lanes_per_row)
         values = cuda.local.array(fragment_shape, acc_dtype)
         done = 0
-        while done < rows:  # The same for every thread, as the shuffles need.
+        while is_below(done, rows):  # The same for every thread, as the shuffles need.
             view = row_view(params, first_row, rows, done + group, lane)
             load(params, view, values)
             thread_state = thread_reduce(values, view.options)

@@ -14,7 +14,16 @@ from functools import cache
 from typing import NamedTuple
 
 from ..._operations.interface import Function, OptionValues, Reduction, State
-from ..._plan.config import END_ELEMENTS, SHARED_HEADER, WARP, KernelConfig, Params, state_bytes
+from ..._plan.config import (
+    BANK_ROW_BYTES_LOG2,
+    END_ELEMENTS,
+    SHARED_HEADER,
+    WARP,
+    KernelConfig,
+    Params,
+    state_bytes,
+)
+from ..._problem.layout import VECTOR_BYTES
 from ..arch import (
     assume_int32,
     call_each,
@@ -60,6 +69,7 @@ def column_states(config: KernelConfig) -> ColumnStates:
 def _column_states(reduction: Reduction) -> ColumnStates:
     identity = reduction.identity
     size = state_bytes(identity)
+    padded = _padder(size)
 
     @device
     def end_address(end: int) -> int:
@@ -67,12 +77,22 @@ def _column_states(reduction: Reduction) -> ColumnStates:
 
     @device
     def address(position: int) -> int:
-        return end_address(2 * END_ELEMENTS + position)
+        return end_address(2 * END_ELEMENTS) + padded(assume_int32(position * size))
 
     if not identity:
         return ColumnStates(end_address, address, device(lambda position, is_on: identity))
     read = state_reader("shared", identity)
     return ColumnStates(end_address, address, device(lambda at, is_on: read(address(at), is_on)))
+
+
+@cache
+def _padder(size: int) -> Function:
+    """Return `padded(offset)`, which leaves a gap after each row of shared memory's banks.
+
+    A thread's slots are neighbours, so without the gaps a warp's writes would meet in a few banks.
+    """
+    gap = min(size, VECTOR_BYTES)
+    return device(lambda offset: offset + (offset >> BANK_ROW_BYTES_LOG2) * gap)
 
 
 def column_reduce(config: KernelConfig) -> ColumnReduce:
@@ -109,7 +129,13 @@ def parts_merger(config: KernelConfig) -> Function:
         first = assume_int32(cuda.blockIdx.y * fold.merged_columns)
         end = min(assume_int32(first + fold.merged_columns), strip.width)
         gather(
-            params, strip, scratch_address(params, 0), fold.parts, first, end, fold.merge_lanes_log2
+            params,
+            strip,
+            scratch_address(params, strip, 0),
+            fold.parts,
+            first,
+            end,
+            fold.merge_lanes_log2,
         )
 
     return merge
@@ -128,7 +154,7 @@ def _reducer(config: KernelConfig) -> Function:
     write_slots = _slots_writer(config)
     finish = _finisher(config)
     send = _sender(config) if in_cluster else _scratch_writer(config) if has_parts else finish
-    gather_slots = _gatherer(config, "shared", send, with_ends=config.has_ends)
+    gather_slots = _gatherer(config, "shared", send, of_slots=True)
     merge = parts_merger(config)
     gather_parts = _gatherer(config, "shared" if in_cluster else "global", finish)
 
@@ -163,7 +189,13 @@ def _reducer(config: KernelConfig) -> Function:
         if gathers_parts:
             parts = 1 if fold.merged_columns else fold.parts
             gather_parts(
-                params, strip, part_address(params, 0), parts, 0, strip.width, fold.part_lanes_log2
+                params,
+                strip,
+                part_address(params, strip, 0),
+                parts,
+                0,
+                strip.width,
+                fold.part_lanes_log2,
             )
         if stores_elements:
             cuda.syncthreads()
@@ -172,17 +204,18 @@ def _reducer(config: KernelConfig) -> Function:
 
 
 def _gatherer(
-    config: KernelConfig, space: str, deliver: Function, *, with_ends: bool = False
+    config: KernelConfig, space: str, deliver: Function, *, of_slots: bool = False
 ) -> Function:
     """Return `gather(params, strip, address, count, first, end, lanes_log2)`.
 
     At `address` are `count` states for each of the strip's columns, a whole strip's at a time. The
     block combines those of the columns from `first` to `end`. Each lane of a column then calls
-    `deliver(params, view, lane, lanes, state)`.
+    `deliver(params, strip, view, lane, lanes, state)`.
     """
     reduction = operation_for(config).reduction
     size = state_bytes(reduction.identity)
-    combine_states = _states_combiner(reduction, space)
+    combine_states = _states_combiner(reduction, space, of_slots)
+    with_ends = of_slots and config.has_ends
     combine_with_partner = partner_combiner(reduction)
     column_view = element_viewer(config.of_single_elements)
     add_ends = _ends_adder(config) if with_ends else call_each([])
@@ -218,22 +251,25 @@ def _gatherer(
                 state = combine_with_partner(state, distance, view.options)
                 distance = assume_int32(2 * distance)
             if is_on:
-                deliver(params, view, lane, lanes, state)
+                deliver(params, strip, view, lane, lanes, state)
             warp_place = assume_int32(warp_place + (cuda.blockDim.x >> lanes_log2))
 
     return gather
 
 
 @cache
-def _states_combiner(reduction: Reduction, space: str) -> Function:
+def _states_combiner(reduction: Reduction, space: str, is_padded: bool) -> Function:
     """Return the function that combines the states at `address` plus `range(start, stop, step)`."""
     combine = reduction.combine
     as_state = cast_like(reduction.identity)
     read_state = state_reader(space, reduction.identity)
+    padded = _padder(state_bytes(reduction.identity))
 
     @device
     def read(address: int, offset: int, stop: int) -> State:
-        return read_state(address + assume_int32(offset), assume_int32(offset) < assume_int32(stop))
+        offset = assume_int32(offset)
+        at = address + (padded(offset) if is_padded else offset)
+        return read_state(at, offset < assume_int32(stop))
 
     @device
     def combine_states(address: int, start: int, stop: int, step: int, row: OptionValues) -> State:
@@ -304,11 +340,13 @@ def _finisher(config: KernelConfig) -> Function:
     store_row_outputs = _row_output_storer(config.of_single_elements)
 
     @device
-    def finish(params: Params, view: FoldView, lane: int, lanes: int, state: State) -> None:
+    def finish(
+        params: Params, strip: Strip, view: FoldView, lane: int, lanes: int, state: State
+    ) -> None:
         if stores_elements:
             write(address(view.position), lane == 0, state)
         if cuda.blockIdx.y == 0:
-            store_row_outputs(params, view, lane, lanes, state)
+            store_row_outputs(params, strip, view, lane, lanes, state)
 
     return finish
 
@@ -321,7 +359,7 @@ def _row_output_storer(single: KernelConfig) -> Function:
 
     @device
     def store_row_outputs(
-        params: Params, view: FoldView, lane: int, lanes: int, state: State
+        params: Params, strip: Strip, view: FoldView, lane: int, lanes: int, state: State
     ) -> None:
         if lane == 0:
             store(params, view, finalize(state, state, view.options))
@@ -334,7 +372,7 @@ def _cluster_addresser(config: KernelConfig) -> Function:
     size = state_bytes(operation_for(config).reduction.identity)
 
     @device
-    def address(params: Params, part: int) -> int:
+    def address(params: Params, strip: Strip, part: int) -> int:
         fold = params.fold
         return shared_base() + SHARED_HEADER + fold.blocks_offset + part * fold.strip_width * size
 
@@ -349,8 +387,10 @@ def _sender(config: KernelConfig) -> Function:
     write_remote = remote_state_writer(identity)
 
     @device
-    def send(params: Params, view: FoldView, lane: int, lanes: int, state: State) -> None:
-        to = address(params, cuda.blockIdx.y) + view.position * size
+    def send(
+        params: Params, strip: Strip, view: FoldView, lane: int, lanes: int, state: State
+    ) -> None:
+        to = address(params, strip, cuda.blockIdx.y) + view.position * size
         block = assume_int32(lane)
         while block < params.fold.parts:
             no_unroll()
@@ -365,9 +405,9 @@ def _scratch_addresser(config: KernelConfig) -> Function:
     size = state_bytes(operation_for(config).reduction.identity)
 
     @device
-    def address(params: Params, part: int) -> int:
+    def address(params: Params, strip: Strip, part: int) -> int:
         fold = params.fold
-        return params.scratch + (cuda.blockIdx.x * fold.parts + part) * fold.strip_width * size
+        return params.scratch + (strip.number * fold.parts + part) * fold.strip_width * size
 
     return address
 
@@ -380,8 +420,10 @@ def _scratch_writer(config: KernelConfig, *, as_first_part: bool = False) -> Fun
     write = state_writer("global", identity)
 
     @device
-    def write_part(params: Params, view: FoldView, lane: int, lanes: int, state: State) -> None:
-        to = address(params, 0 if as_first_part else cuda.blockIdx.y) + view.position * size
+    def write_part(
+        params: Params, strip: Strip, view: FoldView, lane: int, lanes: int, state: State
+    ) -> None:
+        to = address(params, strip, 0 if as_first_part else cuda.blockIdx.y) + view.position * size
         write(to, lane == 0, state)
 
     return write_part

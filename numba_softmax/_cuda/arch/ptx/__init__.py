@@ -1,10 +1,22 @@
 """The GPU's side of `arch`. All inline PTX is in this folder."""
 
-from .arithmetic import MATH, assume_int32, lanes_max, ordered_bits, udivmod, umulhi
+from .arithmetic import (
+    MATH,
+    MATH_FOR_HALVES,
+    assume_int32,
+    is_below,
+    lanes_max,
+    opaque,
+    ordered_bits,
+    udivmod,
+    umulhi,
+    umulhi32,
+)
 from .jit import by_element_type, by_number_type, cuda, device, limit_unroll, no_unroll, users_cuda
 from .memory import (
     copier,
     copy_waiter,
+    partial_writer,
     prefetch,
     reader,
     remote_state_writer,
@@ -30,6 +42,7 @@ from .tuples import call_each, cast_like, choose, records, unroll, with_index, z
 
 __all__ = [
     "MATH",
+    "MATH_FOR_HALVES",
     "assume_int32",
     "by_element_type",
     "by_number_type",
@@ -44,13 +57,16 @@ __all__ = [
     "device",
     "fence_mbarrier_init",
     "grid_sync",
+    "is_below",
     "lanes_max",
     "limit_unroll",
     "mbarrier_expect",
     "mbarrier_init",
     "mbarrier_wait",
     "no_unroll",
+    "opaque",
     "ordered_bits",
+    "partial_writer",
     "pdl_sync",
     "prefetch",
     "reader",
@@ -63,6 +79,7 @@ __all__ = [
     "static_shared",
     "udivmod",
     "umulhi",
+    "umulhi32",
     "uninitialized_array",
     "unroll",
     "users_cuda",

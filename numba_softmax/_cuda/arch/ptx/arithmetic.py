@@ -37,6 +37,29 @@ def assume_int32(builder: IRBuilder, number: Value) -> Value:
     return builder.sext(builder.trunc(number, I32), I64)
 
 
+@primitive(types.boolean, types.int64, types.int64)
+def is_below(builder: IRBuilder, a: Value, b: Value) -> Value:
+    """Return `a < b` for numbers that fit in 32 bits, in one instruction wherever it is used."""
+    text = "{ .reg .pred p; setp.lt.s32 p, $1, $2; selp.u32 $0, 1, 0, p; }"
+    result = ptx(builder, text, builder.trunc(a, I32), builder.trunc(b, I32), gives=I32, pure=True)
+    return builder.icmp_unsigned("!=", result, I32(0))
+
+
+@primitive(types.int64, types.int64, types.int64)
+def umulhi32(builder: IRBuilder, a: Value, b: Value) -> Value:
+    """Return `a * b >> 32`, for numbers from 0 to 2**32 - 1."""
+    operands = builder.trunc(a, I32), builder.trunc(b, I32)
+    return builder.zext(
+        ptx(builder, "mul.hi.u32 $0, $1, $2;", *operands, gives=I32, pure=True), I64
+    )
+
+
+@primitive(types.int64, types.int64)
+def opaque(builder: IRBuilder, number: Value) -> Value:
+    """Hide how a number was computed, so that NVVM does not fold that work into a loop's."""
+    return ptx(builder, "mov.b64 $0, $1;", number, gives=I64, pure=True)
+
+
 @primitive(types.uint32, types.float32)
 def ordered_bits(builder: IRBuilder, x: Value) -> Value:
     """Return bits that sort as the floats do. The zeros are equal, and NaN is above all."""
@@ -80,14 +103,23 @@ def _approximate_log32(builder: IRBuilder, x: Value) -> Value:
 
 
 @device
-def _quick_log32(x: np.float32) -> np.float32:
+def _log_from_both(x: np.float32, x_minus_1: np.float32) -> np.float32:
     """The instruction is off by up to 1e-7 however small the result, so near 1 a series is used."""
-    u = x - np.float32(1)
     series = _LOG1P_SERIES[0]
     for coefficient in _LOG1P_SERIES[1:]:
-        series = series * u + coefficient
+        series = series * x_minus_1 + coefficient
     approximate = _approximate_log32(x)
-    return series * u if abs(u) < np.float32(1 / 16) else approximate
+    return series * x_minus_1 if abs(x_minus_1) < np.float32(1 / 16) else approximate
+
+
+@device
+def _quick_log32(x: np.float32) -> np.float32:
+    return _log_from_both(x, x - np.float32(1))
+
+
+@device
+def _quick_log1p32(x: np.float32) -> np.float32:
+    return _log_from_both(x + np.float32(1), x)
 
 
 @primitive(types.float32, types.float32)
@@ -132,3 +164,5 @@ MATH = {
     "float32": _math("float32", _exp32, _quick_log32, _reciprocal32),
     "float64": _math("float64", device(exp64.exp), math.log, _reciprocal64),
 }
+# For results that are rounded to halves, six digits of a logarithm are plenty.
+MATH_FOR_HALVES = MATH["float32"]._replace(log1p=_quick_log1p32)

@@ -122,6 +122,52 @@ def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capab
     return write
 
 
+@cache
+def partial_writer(
+    space: str, dtype: str, count: int, acc_dtype: str, capability: Capability
+) -> Function:
+    """Return `write(address, predicate, values, kept, at_end)`, for the first `kept` of `values`.
+
+    With `at_end` it stores the last ones instead. Each bit of `kept` is one aligned store: of the
+    whole vector, of a half, of a half of the other half, and so on.
+    """
+    values_type = types.UniTuple(getattr(types, acc_dtype), count)
+    itemsize = SIZES[dtype]
+
+    @primitive(types.void, types.int64, types.boolean, values_type, types.int64, types.boolean)
+    def write(
+        builder: IRBuilder, address: Value, is_on: Value, values: Value, kept: Value, at_end: Value
+    ) -> None:
+        def has_bit(bit: int) -> Value:
+            return builder.icmp_unsigned("!=", builder.and_(kept, I32(bit)), I32(0))
+
+        def half(words: list[Value], is_high: Value) -> list[Value]:
+            if len(words) == 1:
+                return [builder.lshr(words[0], builder.select(is_high, I32(16), I32(0)))]
+            pairs = zip(words, words[len(words) // 2 :], strict=False)
+            return [builder.select(is_high, high, low) for low, high in pairs]
+
+        kept = builder.trunc(kept, I32)
+        elements = [builder.extract_value(values, i) for i in range(count)]
+        words = pack(builder, elements, dtype, capability)
+        piece = count
+        _store(
+            builder, space, piece * itemsize, address, builder.and_(is_on, has_bit(piece)), words
+        )
+        offset = I32(0)
+        while piece := piece // 2:
+            size = piece * itemsize
+            start = builder.add(offset, builder.select(at_end, I32(size), I32(0)))
+            to = builder.add(address, builder.zext(start, I64))
+            is_stored = builder.and_(is_on, has_bit(piece))
+            _store(builder, space, size, to, is_stored, half(words, at_end))
+            rest_is_high = builder.xor(has_bit(piece), at_end)
+            words = half(words, rest_is_high)
+            offset = builder.add(offset, builder.select(rest_is_high, I32(size), I32(0)))
+
+    return write
+
+
 @primitive(types.int32, types.int64, types.int32)
 def shared_add(builder: IRBuilder, address: Value, number: Value) -> Value:
     """Add to an int32 in shared memory atomically, and return its old value."""
@@ -147,13 +193,16 @@ def copier(to_space: str, from_space: str, size: int, capability: Capability) ->
 
 
 @cache
-def copy_waiter(capability: Capability) -> Function:
-    """Return `wait_for_copies()`, which returns once this thread's copies have arrived."""
+def copy_waiter(capability: Capability, in_flight: int = 0) -> Function:
+    """Return `wait_for_copies()`, which makes a group of this thread's copies since the last call.
+
+    It returns once all its groups have arrived, except for the latest `in_flight`.
+    """
 
     @primitive(types.void)
     def wait_for_copies(builder: IRBuilder) -> None:
         if capability >= (8, 0):
-            ptx(builder, "cp.async.wait_all;")
+            ptx(builder, f"cp.async.commit_group; cp.async.wait_group {in_flight};")
 
     return wait_for_copies
 

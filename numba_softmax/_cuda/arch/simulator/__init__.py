@@ -1,10 +1,22 @@
 """A twin in plain Python of everything in `ptx`, for Numba's CUDA simulator."""
 
-from .arithmetic import MATH, assume_int32, lanes_max, ordered_bits, udivmod, umulhi
+from .arithmetic import (
+    MATH,
+    MATH_FOR_HALVES,
+    assume_int32,
+    is_below,
+    lanes_max,
+    opaque,
+    ordered_bits,
+    udivmod,
+    umulhi,
+    umulhi32,
+)
 from .jit import by_element_type, by_number_type, cuda, device, limit_unroll, no_unroll
 from .memory import (
     copier,
     copy_waiter,
+    partial_writer,
     prefetch,
     reader,
     remote_state_writer,
@@ -31,6 +43,7 @@ from .users import users_cuda
 
 __all__ = [
     "MATH",
+    "MATH_FOR_HALVES",
     "assume_int32",
     "by_element_type",
     "by_number_type",
@@ -45,13 +58,16 @@ __all__ = [
     "device",
     "fence_mbarrier_init",
     "grid_sync",
+    "is_below",
     "lanes_max",
     "limit_unroll",
     "mbarrier_expect",
     "mbarrier_init",
     "mbarrier_wait",
     "no_unroll",
+    "opaque",
     "ordered_bits",
+    "partial_writer",
     "pdl_sync",
     "prefetch",
     "reader",
@@ -64,6 +80,7 @@ __all__ = [
     "static_shared",
     "udivmod",
     "umulhi",
+    "umulhi32",
     "uninitialized_array",
     "unroll",
     "users_cuda",

@@ -10,6 +10,7 @@ from ...._plan.config import Capability
 from .machine import current
 
 MATH = {acc_dtype: numpy_math(acc_dtype) for acc_dtype in ("float32", "float64")}
+MATH_FOR_HALVES = MATH["float32"]
 
 
 def udivmod(a: int, b: int) -> tuple[int, int]:
@@ -18,6 +19,18 @@ def udivmod(a: int, b: int) -> tuple[int, int]:
 
 def umulhi(a: int, b: int) -> int:
     return a * b >> 64
+
+
+def umulhi32(a: int, b: int) -> int:
+    return int(a) * int(b) >> 32
+
+
+def is_below(a: int, b: int) -> bool:
+    return a < b
+
+
+def opaque(number: int) -> int:
+    return number
 
 
 def ordered_bits(x: np.float32) -> np.uint32:

@@ -55,6 +55,21 @@ def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capab
     return write
 
 
+def partial_writer(
+    space: str, dtype: str, count: int, acc_dtype: str, capability: Capability
+) -> Function:
+    write_one = writer(space, dtype, 1, acc_dtype, capability)
+
+    def write(
+        address: int, predicate: bool, values: tuple[Real, ...], kept: int, at_end: bool
+    ) -> None:
+        assert not predicate or address % (count * SIZES[dtype]) == 0, "misaligned vector"
+        for e in range(count - kept, count) if at_end else range(kept):
+            write_one(address + e * SIZES[dtype], predicate, (values[e],))
+
+    return write
+
+
 def shared_add(address: int, number: int) -> np.int32:
     with _one_atomic_at_a_time:
         data = current.memory.view("shared", address, 4).view(np.int32)
@@ -71,7 +86,7 @@ def copier(to_space: str, from_space: str, size: int, capability: Capability) ->
     return copy
 
 
-def copy_waiter(capability: Capability) -> Function:
+def copy_waiter(capability: Capability, in_flight: int = 0) -> Function:
     return lambda: None
 
 
