@@ -204,6 +204,9 @@ class FoldParams(NamedTuple):
     across_reciprocal: int
     width_reciprocal: int  # Of the slab's width.
     parts: int
+    # The columns that a slab's last strip takes from the one before. That makes it as wide as a
+    # vector, so that no vector reaches out of a strip on both sides.
+    borrowed_columns: int
     strips: int  # In the whole array.
     waves: int  # How many strips a block of a cooperative grid takes in turn.
     lanes_log2: int  # Of the lanes that gather one column's states from the block's threads.

@@ -5,7 +5,7 @@ columns that a block takes. `_cuda/kernels/strided.py` has the picture.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .._problem.layout import VECTOR_BYTES, Dimension, Layout
@@ -63,11 +63,23 @@ class Slabs:
         offsets = slab_offsets(self.layout, self.layout.operation.leading_operand, self.vector_size)
         return math.gcd(self.width, self.vector_size, *offsets)
 
+    @cached_property
+    def row_period(self) -> int:
+        """After this many rows, a row starts at the same place in a vector as the first does."""
+        return self.vector_size // math.gcd(self.width, self.vector_size)
+
+    @cached_property
+    def flat_periods(self) -> list[int]:
+        """A flat fold's threads are a multiple of one of these, of which the first is the best.
+
+        Each warp's access should start on a cache line, or at least on a 32-byte sector.
+        """
+        period = self.width * self.row_period // self.vector_size
+        return [math.lcm(period, each) for each in (VECTORS_PER_CACHE_LINE, 2, 1)]
+
     def flat(self, block_size: int) -> "Fold | None":
         """Return the fold whose vectors cover whole rows, in about this many threads at most."""
-        period = self.width // math.gcd(self.width, self.vector_size)  # In vectors.
-        # Each warp's access should start on a cache line, or at least on a 32-byte sector.
-        for multiple in (math.lcm(period, each) for each in (VECTORS_PER_CACHE_LINE, 2, 1)):
+        for multiple in self.flat_periods:
             if (threads := block_size // multiple * multiple) >= table.MIN_FOLD_SHARE * block_size:
                 break
         return Fold(self, "flat", threads, 1) if 2 * threads > block_size else None
@@ -82,8 +94,7 @@ class Slabs:
         across = max(across, 3 * self.has_ends)
         if strips > 1 and not spare:  # Aligned strips keep to whole cache lines.
             across = min(round_up(across, VECTORS_PER_CACHE_LINE), max_across)
-        period = size // math.gcd(self.width, size)  # Rows until a row starts as the first does.
-        along = block_size // across // period * period
+        along = block_size // across // self.row_period * self.row_period
         return Fold(self, "strips", across, along) if along else None
 
 
@@ -127,6 +138,20 @@ class Fold:
 
     def vectors_per_thread(self, parts: int = 1) -> int:
         return ceil_div(max(ceil_div(self.slabs.layout.length, self.vector_spacing), 1), parts)
+
+    def holding(self, vectors: int, parts: int = 1) -> "Fold":
+        """Return the fold of these strips with the fewest threads that take `vectors` each."""
+        slabs = self.slabs
+        spacing = ceil_div(slabs.layout.length, vectors * parts)
+        if self.kind == "strips":
+            return replace(self, threads_along=round_up(spacing, slabs.row_period))
+        # A thread that starts before the slab skips one step, which must be over a cache line.
+        needed = max(ceil_div(spacing * slabs.width, slabs.vector_size), WARP // 2)
+        for period in slabs.flat_periods:
+            threads = round_up(needed, period)
+            if threads <= round_up(ceil_div(needed * 8, 7), WARP):
+                break
+        return replace(self, threads_across=threads)
 
     def blocks_offset(self) -> int:
         """Return the bytes for the states of the slab's ends, and of the slots with their gaps."""
@@ -193,6 +218,7 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     # The strided kernel numbers strips where the other kernels number rows.
     inner, *outer = layout.kept
     kept = [inner._replace(size=ceil_div(inner.size, strip_width)), *outer]
+    last_width = (inner.size - 1) % strip_width + 1
     is_causal = layout.operation.fusion.causal
     params = config.example_params._replace(
         kept=FastDivShape.of(kept),
@@ -213,6 +239,7 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
             across_reciprocal=small_reciprocal(fold.threads_across),
             width_reciprocal=small_reciprocal(slabs.width),
             parts=parts,
+            borrowed_columns=max(slabs.vector_size - last_width, 0) * (tiling.fold == "strips"),
             strips=fold.groups,
             waves=waves,
             lanes_log2=lanes.bit_length() - 1,

@@ -65,7 +65,10 @@ TILINGS = [
     (strips("registers", 8, 4, 4), [(2, 32, 24), (2, 29, 37)]),
     (strips("shared", 8, 5, 2, parts=3), [(1, 70, 40), (2, 50, 35)]),
     (strips("streamed", 8, 4, 2), [(1, 39, 136), (2, 39, 17)]),
-    (strips("streamed", 8, 4, 2, parts=3, sync="launches"), [(1, 75, 40), (1, 75, 33)]),
+    (
+        strips("streamed", 8, 4, 2, parts=3, sync="launches"),
+        [(1, 75, 40), (1, 75, 27), (1, 75, 33)],
+    ),
 ]
 
 

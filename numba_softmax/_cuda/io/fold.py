@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..._operations.interface import Function, OptionValues
 from ..._plan.config import END_ELEMENTS, VECTORS_PER_CACHE_LINE, KernelConfig, Params
 from ..._support.dtypes import SIZES
-from ..arch import assume_int32, cuda, device, is_below, pdl_sync, udivmod, unroll
+from ..arch import assume_int32, assume_uint32, cuda, device, is_below, pdl_sync, udivmod, unroll
 from ..columns import Columns
 from .indexing import IDLE, Origins, fast_divmod, offset_of, small_divmod
 from .row_options import row_options_reader
@@ -40,31 +40,37 @@ class FoldView(NamedTuple):
 
 
 def strip_finder(config: KernelConfig) -> Function:
-    """Return `find_strip(params, wave)`.
-
-    The last strip of a slab is at least a vector wide, so that no vector lies across two edges.
-    """
-    least_width = config.vector_size * config.has_ends
+    """Return `find_strip(params, wave)`."""
     is_flat = config.fold == "flat"
     in_waves = config.is_cooperative
+    # One merge kernel serves the folds with ends and those without.
+    may_have_ends = config.has_ends or config.which_launch == "merge"
 
     @device
     def find_strip(params: Params, wave: int) -> Strip:
+        fold = params.fold
         number = assume_int32(wave * cuda.gridDim.x + cuda.blockIdx.x)
-        slab, first_column, width = number, 0, int(params.fold.strip_width)
+        slab, first_column, width = number, 0, int(fold.strip_width)
         if not is_flat:
             slab, in_slab = fast_divmod(number, params.kept, 0)
             first_column = assume_int32(in_slab) * width
-            end = first_column + width
-            last_start = params.inner_rows - least_width
-            end = params.inner_rows if end >= params.inner_rows else min(end, last_start)
-            first_column = assume_int32(min(first_column, last_start))
-            width = assume_int32(end - first_column)
-        if in_waves and number >= params.fold.strips:
+            width = assume_int32(min(width, params.inner_rows - first_column))
+            if may_have_ends:
+                from_last = assume_int32(params.kept.shape[0] - 1 - in_slab)
+                first_column -= fold.borrowed_columns if from_last == 0 else 0
+                width += fold.borrowed_columns * (
+                    1 if from_last == 0 else -1 if from_last == 1 else 0
+                )
+        if in_waves and number >= fold.strips:
             width = 0
         return Strip(number, slab, first_column, width)
 
     return find_strip
+
+
+@device
+def owns_slot(view: FoldView, e: int) -> bool:
+    return is_below(view.owned_begin, e + 1) & is_below(e, view.owned_end)
 
 
 @cache
@@ -230,13 +236,14 @@ def end_viewer(config: KernelConfig) -> Function:
 def fold_locator(config: KernelConfig) -> Function:
     """As `vector_locator`."""
     vectors = config.vectors
+    has_one_fragment = config.storage == "registers"  # In a loop, NVVM adds up strides by itself.
     last_slot = config.vector_size - 1
     is_causal = config.operation.fusion.causal
 
     @device
     def locate(params: Params, view: FoldView, fragment: int, v: int) -> tuple[int, bool, bool]:
         distance = (fragment * vectors + v) * params.fold.vector_spacing
-        index = view.first_index + distance
+        index = view.first_index + (assume_uint32(distance) if has_one_fragment else distance)
         in_bounds = is_below(distance, view.reach)
         if is_causal:
             valid_length = view.valid_length + last_slot * params.valid_length_growths[0]

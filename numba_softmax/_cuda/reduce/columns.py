@@ -5,17 +5,16 @@ Each thread writes its slots' states to shared memory, laid out as the rows of o
     position   0 1 2 | 3 4 5 | 6 7 8 | 9 10 11        three columns, four rows in a step
     column     0 1 2 | 0 1 2 | 0 1 2 | 0  1  2
 
-A few lanes then *gather* each column: they combine its states, and shuffle. Where a column has
-several blocks, each sends the result to the others, which gather those in the same way. The state
-of a whole column ends up at its first position, for every thread to read.
+A few lanes then gather each column, as in `gather.py`. Where a column has several blocks, each
+sends the result to the others, which gather those in the same way. The state of a whole column ends
+up at its first position, for every thread to read.
 """
 
 from functools import cache
 from typing import NamedTuple
 
-from ..._operations.interface import Function, OptionValues, Reduction, State
+from ..._operations.interface import Function, Reduction, State
 from ..._plan.config import (
-    BANK_ROW_BYTES_LOG2,
     END_ELEMENTS,
     SHARED_HEADER,
     WARP,
@@ -23,15 +22,16 @@ from ..._plan.config import (
     Params,
     state_bytes,
 )
-from ..._problem.layout import VECTOR_BYTES
 from ..arch import (
     assume_int32,
+    assume_uniform,
     call_each,
     cast_like,
     cluster_wait,
     cuda,
     device,
     grid_sync,
+    is_below,
     mbarrier_expect,
     mbarrier_wait,
     no_unroll,
@@ -42,10 +42,10 @@ from ..arch import (
     unroll,
 )
 from ..columns import Columns
-from ..io.fold import FoldView, Strip, element_viewer, end_sizer, wrap_counter
+from ..io.fold import FoldView, Strip, element_viewer, end_sizer, owns_slot, wrap_counter
 from ..io.store import row_output_storer
 from ..operation import operation_for
-from .warp import partner_combiner
+from .gather import lanes_reducer, padder, states_reader
 
 
 class ColumnReduce(NamedTuple):
@@ -69,7 +69,7 @@ def column_states(config: KernelConfig) -> ColumnStates:
 def _column_states(reduction: Reduction) -> ColumnStates:
     identity = reduction.identity
     size = state_bytes(identity)
-    padded = _padder(size)
+    padded = padder(size)
 
     @device
     def end_address(end: int) -> int:
@@ -77,22 +77,12 @@ def _column_states(reduction: Reduction) -> ColumnStates:
 
     @device
     def address(position: int) -> int:
-        return end_address(2 * END_ELEMENTS) + padded(assume_int32(position * size))
+        return end_address(2 * END_ELEMENTS) + padded(position * size)
 
     if not identity:
         return ColumnStates(end_address, address, device(lambda position, is_on: identity))
     read = state_reader("shared", identity)
     return ColumnStates(end_address, address, device(lambda at, is_on: read(address(at), is_on)))
-
-
-@cache
-def _padder(size: int) -> Function:
-    """Return `padded(offset)`, which leaves a gap after each row of shared memory's banks.
-
-    A thread's slots are neighbours, so without the gaps a warp's writes would meet in a few banks.
-    """
-    gap = min(size, VECTOR_BYTES)
-    return device(lambda offset: offset + (offset >> BANK_ROW_BYTES_LOG2) * gap)
 
 
 def column_reduce(config: KernelConfig) -> ColumnReduce:
@@ -106,7 +96,7 @@ def column_reduce(config: KernelConfig) -> ColumnReduce:
             return read_column(
                 view.column + e - wraps(params, view.column, e) * params.inner_rows, True
             )
-        return read_column(e - view.owned_begin, (view.owned_begin <= e) & (e < view.owned_end))
+        return read_column(e - view.owned_begin, owns_slot(view, e))
 
     reduce = _reducer(config) if config.operation.reduces else call_each([])
     return ColumnReduce(reduce, Columns.of(config).collect(state_of_slot))
@@ -214,9 +204,9 @@ def _gatherer(
     """
     reduction = operation_for(config).reduction
     size = state_bytes(reduction.identity)
-    combine_states = _states_combiner(reduction, space, of_slots)
+    read_states = states_reader(reduction, space, of_slots)
     with_ends = of_slots and config.has_ends
-    combine_with_partner = partner_combiner(reduction)
+    reduce_lanes = lanes_reducer(reduction)
     column_view = element_viewer(config.of_single_elements)
     add_ends = _ends_adder(config) if with_ends else call_each([])
 
@@ -233,58 +223,22 @@ def _gatherer(
         lanes = assume_int32(1 << (lanes_log2 & (WARP - 1)))
         lane = cuda.threadIdx.x & (lanes - 1)
         pitch = params.fold.strip_width * size
-        warp_place = assume_int32(first + ((cuda.threadIdx.x & -WARP) >> lanes_log2))
-        while warp_place < assume_int32(end):  # The same for a whole warp, as the shuffles need.
+        warp_place = first + assume_uniform((cuda.threadIdx.x & -WARP) >> lanes_log2)
+        while is_below(warp_place, end):
             no_unroll()
-            place = assume_int32(warp_place + ((cuda.threadIdx.x & (WARP - 1)) >> lanes_log2))
-            is_on = place < assume_int32(end)
-            view = column_view(params, strip, place, 0, is_on)
-            start = place * size + lane * pitch
-            state = combine_states(
-                address, start, count * pitch if is_on else 0, lanes * pitch, view.options
-            )
+            place = warp_place + ((cuda.threadIdx.x & (WARP - 1)) >> lanes_log2)
+            is_on = is_below(place, end)
+            view = column_view(params, strip, assume_int32(place), 0, is_on)
+            start, stop = place * size + lane * pitch, count * pitch if is_on else 0
+            a, b, c, d = read_states(address, start, stop, lanes * pitch, view.options)
             if with_ends and is_on & (lane == 0) & (cuda.blockIdx.y == 0):
-                state = add_ends(params, strip, view, state)
-            distance = 1
-            while distance < lanes:
-                no_unroll()
-                state = combine_with_partner(state, distance, view.options)
-                distance = assume_int32(2 * distance)
+                d = add_ends(params, strip, view, d)
+            state = reduce_lanes(a, b, c, d, lanes, view.options)
             if is_on:
                 deliver(params, strip, view, lane, lanes, state)
-            warp_place = assume_int32(warp_place + (cuda.blockDim.x >> lanes_log2))
+            warp_place += cuda.blockDim.x >> lanes_log2
 
     return gather
-
-
-@cache
-def _states_combiner(reduction: Reduction, space: str, is_padded: bool) -> Function:
-    """Return the function that combines the states at `address` plus `range(start, stop, step)`."""
-    combine = reduction.combine
-    as_state = cast_like(reduction.identity)
-    read_state = state_reader(space, reduction.identity)
-    padded = _padder(state_bytes(reduction.identity))
-
-    @device
-    def read(address: int, offset: int, stop: int) -> State:
-        offset = assume_int32(offset)
-        at = address + (padded(offset) if is_padded else offset)
-        return read_state(at, offset < assume_int32(stop))
-
-    @device
-    def combine_states(address: int, start: int, stop: int, step: int, row: OptionValues) -> State:
-        state = read(address, start, stop)
-        offset = assume_int32(start + step)
-        while offset < assume_int32(stop):  # Three more at a time, so that their latencies overlap.
-            no_unroll()
-            a = read(address, offset, stop)
-            b = read(address, offset + step, stop)
-            c = read(address, offset + 2 * step, stop)
-            state = as_state(combine(combine(state, a, row), combine(b, c, row), row))
-            offset = assume_int32(offset + 3 * step)
-        return state
-
-    return combine_states
 
 
 def _slots_writer(config: KernelConfig) -> Function:
@@ -296,11 +250,11 @@ def _slots_writer(config: KernelConfig) -> Function:
 
     @device
     def write_slot(e: int, params: Params, view: FoldView, states: State) -> None:
-        position = assume_int32(view.position + e)
+        position = view.position + e
         if may_wrap:  # A thread that had to skip its first vector is one step further on.
-            positions = assume_int32(params.fold.threads * vector_size)
-            position -= positions if position >= positions else 0
-        is_owned = (view.owned_begin <= e) & (e < view.owned_end)
+            positions = params.fold.threads * vector_size
+            position -= 0 if is_below(position, positions) else positions
+        is_owned = owns_slot(view, e)
         write(address(position), is_owned, of_slot(states, e))
 
     return unroll(write_slot, vector_size)
@@ -391,11 +345,11 @@ def _sender(config: KernelConfig) -> Function:
         params: Params, strip: Strip, view: FoldView, lane: int, lanes: int, state: State
     ) -> None:
         to = address(params, strip, cuda.blockIdx.y) + view.position * size
-        block = assume_int32(lane)
-        while block < params.fold.parts:
+        block = lane
+        while is_below(block, params.fold.parts):
             no_unroll()
             write_remote(block, to, shared_base(), state)
-            block = assume_int32(block + lanes)
+            block += lanes
 
     return send
 

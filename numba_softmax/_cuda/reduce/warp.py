@@ -53,14 +53,19 @@ def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: b
         row_max = state[0]
         owns_max = True
         for step in range(steps):
-            other = cuda.shfl_xor_sync(FULL_MASK, row_max, stride << step)
             lane = cuda.laneid if in_any_block else cuda.threadIdx.x  # The low bits are the same.
-            is_lower_lane = lane & (stride << step) == 0
-            owns_max &= (row_max > other) | ((row_max == other) & is_lower_lane)
-            row_max = max(row_max, other)
+            row_max, owns_max = max_with_partner(row_max, owns_max, lane, stride << step)
         return as_state((row_max, *warp_sum_each(rescale(state, row_max, owns_max, options))))
 
     return reduce
+
+
+@device
+def max_with_partner(own: Real, owns_max: bool, lane: int, lane_mask: int) -> tuple[Real, bool]:
+    """One step of a butterfly for the maximum. Of two lanes that tie, the lower one owns it."""
+    other = cuda.shfl_xor_sync(FULL_MASK, own, lane_mask)
+    is_lower_lane = lane & lane_mask == 0
+    return max(own, other), owns_max & ((own > other) | ((own == other) & is_lower_lane))
 
 
 def _with_combine(reduction: Reduction, steps: int, stride: int) -> Function:
@@ -86,7 +91,7 @@ def partner_combiner(reduction: Reduction) -> Function:
 
     @device
     def combine_with_partner(state: State, lane_mask: int, options: OptionValues) -> State:
-        other = as_state(_shuffle_each(state, lane_mask))
+        other = as_state(shuffle_each(state, lane_mask))
         # Both partners put the lower lane's state first, so that they get the same bits.
         goes_first = is_symmetric or cuda.threadIdx.x & lane_mask == 0
         first, second = (state, other) if goes_first else (other, state)
@@ -100,4 +105,4 @@ def _shuffle(value: Real, lane_mask: int) -> Real:
     return cuda.shfl_xor_sync(FULL_MASK, value, lane_mask)
 
 
-_shuffle_each = zipped(_shuffle)
+shuffle_each = zipped(_shuffle)

@@ -4,6 +4,7 @@ from .arithmetic import (
     MATH,
     MATH_FOR_HALVES,
     assume_int32,
+    assume_uint32,
     is_below,
     lanes_max,
     opaque,
@@ -29,6 +30,7 @@ from .memory import (
     writer,
 )
 from .sync import (
+    assume_uniform,
     cluster_arrive,
     cluster_wait,
     fence_mbarrier_init,
@@ -44,6 +46,8 @@ __all__ = [
     "MATH",
     "MATH_FOR_HALVES",
     "assume_int32",
+    "assume_uint32",
+    "assume_uniform",
     "by_element_type",
     "by_number_type",
     "call_each",

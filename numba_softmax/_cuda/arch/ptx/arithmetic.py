@@ -37,6 +37,12 @@ def assume_int32(builder: IRBuilder, number: Value) -> Value:
     return builder.sext(builder.trunc(number, I32), I64)
 
 
+@primitive(types.int64, types.int64)
+def assume_uint32(builder: IRBuilder, number: Value) -> Value:
+    """Promise that it is not negative either, which halves the cost of multiplying a stride."""
+    return builder.zext(builder.trunc(number, I32), I64)
+
+
 @primitive(types.boolean, types.int64, types.int64)
 def is_below(builder: IRBuilder, a: Value, b: Value) -> Value:
     """Return `a < b` for numbers that fit in 32 bits, in one instruction wherever it is used."""

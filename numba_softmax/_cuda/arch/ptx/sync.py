@@ -32,6 +32,18 @@ def pdl_sync(capability: tuple[int, int]) -> Function:
     return wait_for_previous_kernel
 
 
+@primitive(types.int64, types.int64)
+def assume_uniform(builder: IRBuilder, number: Value) -> Value:
+    """Promise that a whole warp is here, with the same int32.
+
+    ptxas then knows that a branch on it keeps the warp together, and shuffles need no checks.
+    """
+    text = "shfl.sync.idx.b32 $0, $1, 0, 31, -1;"
+    call = ptx(builder, text, builder.trunc(number, I32), gives=I32)
+    call.attributes.add("convergent")
+    return builder.sext(call, I64)
+
+
 @primitive(types.void)
 def cluster_arrive(builder: IRBuilder) -> None:
     """The first half of a barrier over the cluster. It does not wait."""

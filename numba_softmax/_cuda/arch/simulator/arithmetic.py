@@ -21,6 +21,11 @@ def umulhi(a: int, b: int) -> int:
     return a * b >> 64
 
 
+def assume_uint32(number: int) -> int:
+    assert 0 <= number < 2**32
+    return int(number)
+
+
 def umulhi32(a: int, b: int) -> int:
     return int(a) * int(b) >> 32
 

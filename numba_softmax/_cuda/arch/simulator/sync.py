@@ -8,6 +8,10 @@ def pdl_sync(capability: tuple[int, int]) -> Function:
     return lambda after: None  # Launches never overlap here.
 
 
+def assume_uniform(number: int) -> int:
+    return number
+
+
 def cluster_arrive() -> None:
     current.wave.cluster_barrier.count_down()
 
