@@ -25,7 +25,7 @@ def pytest_xdist_auto_num_workers():
 
 def pytest_addoption(parser):
     parser.addoption("--store", action="store_true", help="put the lines in results.json")
-    parser.addoption("--seed", type=int, default=300, help="of the shapes that are drawn at random")
+    parser.addoption("--seed", type=int, default=400, help="of the shapes that are drawn at random")
 
 
 @pytest.fixture

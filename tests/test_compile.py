@@ -229,11 +229,11 @@ def test_repeated_reductions_stay_in_registers(monkeypatch, scope):
 @pytest.mark.parametrize(
     ("module", "right", "wrong"),
     [
-        ("reduce.warp", "max(row_max, other)", "max(row_max, othr)"),
+        ("reduce.warp", "max(own, other)", "max(own, othr)"),
         (
             "reduce.warp",
-            "cuda.shfl_xor_sync(FULL_MASK, row_max",
-            "cuda.shfl_xor(FULL_MASK, row_max",
+            "cuda.shfl_xor_sync(FULL_MASK, own",
+            "cuda.shfl_xor(FULL_MASK, own",
         ),
         ("io.view", "view.first_vector +", "view.first +"),
         exhaustive("io.store", "locate(params, view, fragment, v)", "locate(params, view, v)"),

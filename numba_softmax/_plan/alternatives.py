@@ -12,8 +12,7 @@ from .alignment import interleaved_rows
 from .build import Gpu, Plan, Sync, Tiling, resident_blocks
 from .config import WARP
 from .costs import TilingCosts
-from .fold_rules import fold_tiling, fragment_vectors, stages, staging_room
-from .folds import Fold, Slabs
+from .fold_choices import fold_tilings
 from .heuristics import choose, plan_of
 from .selection import other_tilings
 
@@ -22,7 +21,6 @@ COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # Of the vectors in a lane's fragme
 WARP_BLOCK_SIZES = (64, 128, 256)
 LOOPING_BLOCK_SIZES = (128, 256, 512, 1024)  # For threads that take several fragments in turn.
 GRID_BLOCKS_PER_SM = (1, 2, 4, 8)
-STRIP_VECTORS = (2, 4, 8, 16, 32, 64)
 
 
 def alternatives(layout: Layout, gpu: Gpu) -> list[Plan]:
@@ -44,7 +42,10 @@ def alternatives(layout: Layout, gpu: Gpu) -> list[Plan]:
         tilings += _tiles(TilingCosts(layout, gpu))
         for costs in _ways_to_cut(layout, gpu):
             tilings += _in_warps(costs)
-        tilings += (_in_folds if layout.is_columns else _in_blocks)(TilingCosts(layout, gpu))
+        if layout.is_columns:
+            tilings += fold_tilings(layout, gpu)
+        else:
+            tilings += _in_blocks(TilingCosts(layout, gpu))
     plans: dict[object, Plan] = {}
     for tiling in tilings:
         with suppress(ValueError):  # Skip a tiling that breaks one of the GPU's limits.
@@ -113,42 +114,6 @@ def _in_blocks(costs: TilingCosts) -> Iterator[Tiling]:
                 room = costs.staging_room(blocks_per_sm)
                 if 512 <= block_size * blocks_per_sm <= 1024 and costs.staged_bytes(parts) > room:
                     yield streamed._replace(storage="partly_shared", staging_bytes=room)
-
-
-def _in_folds(costs: TilingCosts) -> Iterator[Tiling]:
-    packed = Slabs(costs.layout)
-    widened = Slabs(costs.layout, table.MAX_COLUMN_VECTOR_SIZE)
-    for slabs in (packed, widened) if packed.vector_size > widened.vector_size else (packed,):
-        folds = [slabs.flat(size) for size in LOOPING_BLOCK_SIZES]
-        for size, across in product(LOOPING_BLOCK_SIZES[:-1], STRIP_VECTORS):
-            if across * slabs.vector_size < 2 * slabs.width and (across > 2 or not slabs.has_ends):
-                folds.append(slabs.strips(size, across))
-        for fold in dict.fromkeys(filter(None, folds)):
-            for parts, sync in _splits(costs, fold.groups):
-                if parts == 1 or fold.vectors_per_thread(parts) > 1:
-                    yield from _in_fold(costs.gpu, fold, parts, sync)
-
-
-def _in_fold(gpu: Gpu, fold: Fold, parts: int, sync: Sync) -> Iterator[Tiling]:
-    slabs = fold.slabs
-    count = fold.vectors_per_thread(parts)
-    whole = fragment_vectors(slabs)
-    held = next((each for each in (whole // 2, whole, 2 * whole) if each >= count), 0)
-    if held and sync == "cluster":
-        yield fold_tiling(fold, "registers", held, parts)
-    if stages(slabs) and sync != "launches":
-        vectors = fragment_vectors(slabs, is_staged=True)
-        if sync == "cluster" and count >= vectors:
-            yield fold_tiling(fold, "shared", vectors, parts)
-        for per_sm in (
-            (1, 2) if sync == "cluster" else (ceil_div(fold.groups * parts, gpu.sm_count),)
-        ):
-            room = staging_room(gpu, fold, per_sm, parts if sync == "cluster" else 1)
-            is_part = count // 12 <= room // fold.fragment_bytes(1) < count or sync == "grid"
-            if room > 0 and is_part and per_sm * fold.block_size >= 384:
-                yield fold_tiling(fold, "partly_shared", vectors, parts, sync, room)
-    if sync == "launches" or (sync == "cluster" and not held):
-        yield fold_tiling(fold, "streamed", fragment_vectors(slabs, is_streamed=True), parts, sync)
 
 
 def _splits(costs: TilingCosts, groups: int) -> list[tuple[int, Sync]]:

@@ -11,11 +11,11 @@ from . import table
 from .build import Tiling
 from .config import WARP
 from .costs import TilingCosts
-from .fold_rules import in_fold
+from .fold_choices import in_fold
 
 
 def for_columns(costs: TilingCosts) -> Tiling:
-    return _in_warp(costs) or in_fold(costs)
+    return _in_warp(costs) or in_fold(costs.layout, costs.gpu)
 
 
 def _by_width(costs: TilingCosts, widths: table.Widths) -> list[TilingCosts]:
@@ -43,19 +43,22 @@ def _in_warp(costs: TilingCosts) -> Tiling | None:
 
     A column gets the fewest lanes that keep the fragment small, or else the fewest that hold it.
     """
-    choices = _by_width(
-        costs, table.WARP_WIDTHS if costs.per_row or costs.is_modest else table.LARGE_WARP_WIDTHS
-    )
+    is_large_store = not (costs.per_row or costs.is_modest)
+    choices = _by_width(costs, table.LARGE_WARP_WIDTHS if is_large_store else table.WARP_WIDTHS)
     widest = choices[0]
     full = widest.fragment_vectors()
     registers = table.SMALL_COLUMN_WARP_REGISTERS if costs.is_small else table.COLUMN_WARP_REGISTERS
     small = min(registers // (widest.vector_size * costs.element_registers), full)
+    attempts = [(small, choices)] * (not costs.per_row) + [(full, choices)]
     is_scalar = widest.vector_size == 1
+    if not is_scalar:  # Even a double fragment in a narrow group beats a block's barriers.
+        doubled = min(2 * full, table.MAX_LONG_WARP_VECTORS)
+        attempts.append((doubled, _by_width(costs, table.LONG_WARP_WIDTHS[costs.is_cached])))
     block_size = table.SCALAR_COLUMN_WARP_BLOCK_SIZE if is_scalar else table.WARP_BLOCK_SIZE
-    for max_vectors in (full,) if costs.per_row else (small, full):
+    for max_vectors, widths in attempts:
         for lanes in (1, 2, 4, 8, 16, 32):
             across = min(WARP // lanes, widest.threads_across)
             enough = [n for n in table.COLUMN_WARP_VECTORS if n * lanes >= costs.layout.length]
-            if enough and enough[0] <= max_vectors and across >= choices[-1].threads_across:
+            if enough and enough[0] <= max_vectors and across >= widths[-1].threads_across:
                 return replace(widest, threads_across=across).in_warps(lanes, enough[0], block_size)
     return None

@@ -7,6 +7,7 @@ columns that a block takes. `_cuda/kernels/strided.py` has the picture.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from .._problem.layout import VECTOR_BYTES, Dimension, Layout
 from .._support.integers import ceil_div, round_up
@@ -43,17 +44,37 @@ class Slabs:
     def alignment(self) -> Alignment:
         return align_fold(self.layout, self.max_vector_size)
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.layout.kept[0].size
 
-    @property
+    @cached_property
+    def length(self) -> int:
+        return self.layout.length
+
+    @cached_property
+    def count(self) -> int:
+        return self.layout.rows // self.width
+
+    @cached_property
+    def itemsizes(self) -> tuple[int, ...]:
+        return self.layout.itemsizes
+
+    @cached_property
+    def is_float64(self) -> bool:
+        return self.layout.acc_dtype == "float64"
+
+    @cached_property
     def vector_size(self) -> int:
         return self.alignment.vector_size
 
-    @property
+    @cached_property
     def has_ends(self) -> bool:
         return self.alignment.has_head_and_tail
+
+    @cached_property
+    def state_bytes(self) -> int:
+        return slot_bytes(self.layout.operation, self.layout.acc_dtype, 1)
 
     @cached_property
     def grain(self) -> int:
@@ -107,42 +128,37 @@ class Fold:
     threads_across: int
     threads_along: int
 
-    @property
+    @cached_property
     def block_size(self) -> int:
         return round_up(self.threads_across * self.threads_along, WARP)
 
-    @property
+    @cached_property
     def strip_width(self) -> int:
         slabs = self.slabs
         if self.kind == "flat":
             return slabs.width
         return min((self.threads_across - 1) * slabs.vector_size + slabs.grain, slabs.width)
 
-    @property
+    @cached_property
     def vector_spacing(self) -> int:
         """The indices along a column from one of a thread's vectors to the next."""
         if self.kind == "flat":
             return self.threads_across * self.slabs.vector_size // self.slabs.width
         return self.threads_along
 
-    @property
+    @cached_property
     def groups(self) -> int:
         """The number of strips in the array, each of which has one group of threads."""
         slabs = self.slabs
-        return ceil_div(slabs.width, self.strip_width) * (slabs.layout.rows // slabs.width)
-
-    @property
-    def state_bytes(self) -> int:
-        layout = self.slabs.layout
-        return slot_bytes(layout.operation, layout.acc_dtype, 1)
+        return ceil_div(slabs.width, self.strip_width) * slabs.count
 
     def vectors_per_thread(self, parts: int = 1) -> int:
-        return ceil_div(max(ceil_div(self.slabs.layout.length, self.vector_spacing), 1), parts)
+        return ceil_div(max(ceil_div(self.slabs.length, self.vector_spacing), 1), parts)
 
     def holding(self, vectors: int, parts: int = 1) -> "Fold":
         """Return the fold of these strips with the fewest threads that take `vectors` each."""
         slabs = self.slabs
-        spacing = ceil_div(slabs.layout.length, vectors * parts)
+        spacing = ceil_div(slabs.length, vectors * parts)
         if self.kind == "strips":
             return replace(self, threads_along=round_up(spacing, slabs.row_period))
         # A thread that starts before the slab skips one step, which must be over a cache line.
@@ -153,19 +169,64 @@ class Fold:
                 break
         return replace(self, threads_across=threads)
 
+    @cached_property
     def blocks_offset(self) -> int:
         """Return the bytes for the states of the slab's ends, and of the slots with their gaps."""
-        of_slots = self.vector_spacing * self.strip_width * self.state_bytes
-        gaps = (of_slots >> BANK_ROW_BYTES_LOG2) * min(self.state_bytes, VECTOR_BYTES)
-        return round_up(2 * END_ELEMENTS * self.state_bytes + of_slots + gaps, VECTOR_BYTES)
+        size = self.slabs.state_bytes
+        of_slots = self.vector_spacing * self.strip_width * size
+        gaps = (of_slots >> BANK_ROW_BYTES_LOG2) * min(size, VECTOR_BYTES)
+        return round_up(2 * END_ELEMENTS * size + of_slots + gaps, VECTOR_BYTES)
 
     def reduction_bytes(self, cluster_size: int = 1) -> int:
-        of_blocks = cluster_size * self.strip_width * self.state_bytes * (cluster_size > 1)
-        return round_up(self.blocks_offset() + of_blocks, REDUCTION_BUFFERS * SHARED_HEADER)
+        of_blocks = cluster_size * self.strip_width * self.slabs.state_bytes * (cluster_size > 1)
+        return round_up(self.blocks_offset + of_blocks, REDUCTION_BUFFERS * SHARED_HEADER)
 
     def fragment_bytes(self, vectors: int) -> int:
         """Return the shared memory that stages one fragment of every thread."""
         return self.block_size * vectors * len(self.slabs.layout.operation.inputs) * VECTOR_BYTES
+
+
+class Shares(NamedTuple):
+    """What a tiling gives each block and each thread of a fold to do."""
+
+    parts: int
+    vectors: int  # Of one thread, in all its fragments.
+    fragments: int
+    staged_fragments: int
+    reduction_bytes: int
+    shared_bytes: int
+    lanes: int  # That gather one column's states from the block's threads,
+    part_lanes: int  # and from the parts.
+    # Unless this is set, every block gathers all the parts' states of every column. If it is, the
+    # blocks divide that work among them first.
+    is_merged: bool
+
+
+def shares_of(fold: Fold, tiling: Tiling) -> Shares:
+    operation = fold.slabs.layout.operation
+    is_clustered = tiling.sync == "cluster"
+    vectors = fold.vectors_per_thread(tiling.parts)
+    parts = tiling.parts if is_clustered else ceil_div(fold.vectors_per_thread(), vectors)
+    fragments = ceil_div(vectors, tiling.vectors)
+    fragment_bytes = fold.fragment_bytes(tiling.vectors)
+    staged = fragments if tiling.storage == "shared" else 0
+    if tiling.storage == "partly_shared":
+        staged = min(tiling.staging_bytes // fragment_bytes, fragments)
+    reduction_bytes = fold.reduction_bytes(parts if is_clustered else 1)
+    most_lanes = fold.block_size // fold.strip_width
+    part_lanes = _lanes(most_lanes, parts)
+    has_grid_states = not is_clustered and tiling.parts > 1 and operation.reduces
+    return Shares(
+        parts,
+        vectors,
+        fragments,
+        staged,
+        reduction_bytes,
+        SHARED_HEADER + reduction_bytes + staged * fragment_bytes,
+        _lanes(most_lanes, fold.vector_spacing),
+        part_lanes,
+        has_grid_states and (operation.per_row or parts > table.MAX_GATHERED_PARTS * part_lanes),
+    )
 
 
 def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
@@ -178,42 +239,23 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     fold = Fold(slabs, tiling.fold, tiling.threads_across, tiling.threads_per_row)
     _check_fold(fold)
     config = _config(slabs, gpu, tiling)
-    vectors = fold.vectors_per_thread(tiling.parts)
-    parts = (
-        tiling.parts if tiling.sync == "cluster" else ceil_div(fold.vectors_per_thread(), vectors)
-    )
-    fragments = ceil_div(vectors, config.vectors)
-    if fragments * config.vectors * fold.vector_spacing >= MAX_PART_LENGTH:
+    shares = shares_of(fold, tiling)
+    parts, strip_width = shares.parts, fold.strip_width
+    if shares.fragments * config.vectors * fold.vector_spacing >= MAX_PART_LENGTH:
         raise ValueError("a block takes fewer than 2**31 elements of a column")
-    staged_fragments = fragments if config.storage == "shared" else 0
-    if config.storage == "partly_shared":
-        staged_fragments = min(
-            tiling.staging_bytes // fold.fragment_bytes(config.vectors), fragments
-        )
-    reduction_bytes = fold.reduction_bytes(parts if config.scope == "cluster" else 1)
-    shared_bytes = reduction_bytes + staged_fragments * fold.fragment_bytes(config.vectors)
 
     pdl = tiling.pdl and gpu.has_pdl
-    waves = tiling.waves if config.is_cooperative else 1
-    grid = ceil_div(fold.groups, waves), parts
-    launch = Launch(config, grid, fold.block_size, SHARED_HEADER + shared_bytes, pdl)
-    check_limits(layout, gpu, tiling.sync, launch, fragments)
+    grid = ceil_div(fold.groups, tiling.waves), parts
+    launch = Launch(config, grid, fold.block_size, shares.shared_bytes, pdl)
+    check_limits(layout, gpu, tiling.sync, launch, shares.fragments)
     launches = launches_of(launch, tiling.sync)
-    # By default, every block gathers all the parts' states of every column. With `merged_columns`,
-    # the blocks divide that work among them.
-    strip_width = fold.strip_width
-    lanes = _lanes(fold.block_size // strip_width, fold.vector_spacing)
-    part_lanes = _lanes(fold.block_size // strip_width, parts)
     merge_lanes = _lanes(WARP, parts)
-    merged_columns = 0
-    if config.scope == "grid" and layout.operation.reduces:
-        if layout.operation.per_row or parts > table.MAX_GATHERED_PARTS * part_lanes:
-            merged_columns = ceil_div(strip_width, parts)
-        if merged_columns and tiling.sync == "launches":
-            merged_columns = table.MERGE_BLOCK_SIZE // merge_lanes
-            grid = fold.groups, ceil_div(strip_width, merged_columns)
-            merge = Launch(_merge_config(config), grid, table.MERGE_BLOCK_SIZE, 0, pdl)
-            launches = (launches[0], merge, *launches[1:] * (not layout.operation.per_row))
+    merged_columns = ceil_div(strip_width, parts) * shares.is_merged
+    if shares.is_merged and tiling.sync == "launches":
+        merged_columns = table.MERGE_BLOCK_SIZE // merge_lanes
+        grid = fold.groups, ceil_div(strip_width, merged_columns)
+        merge = Launch(_merge_config(config), grid, table.MERGE_BLOCK_SIZE, 0, pdl)
+        launches = (launches[0], merge, *launches[1:] * (not layout.operation.per_row))
 
     # The strided kernel numbers strips where the other kernels number rows.
     inner, *outer = layout.kept
@@ -227,13 +269,13 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         valid_length=layout.valid_length,
         inner_rows=inner.size,
         length=layout.length,
-        fragments=fragments,
-        staged_fragments=staged_fragments,
-        region_bytes=reduction_bytes // REDUCTION_BUFFERS,
+        fragments=shares.fragments,
+        staged_fragments=shares.staged_fragments,
+        region_bytes=shares.reduction_bytes // REDUCTION_BUFFERS,
         fold=FoldParams(
             strip_width,
             fold.vector_spacing,
-            part_length=vectors * fold.vector_spacing,
+            part_length=shares.vectors * fold.vector_spacing,
             threads=fold.threads_across * fold.threads_along,
             threads_across=fold.threads_across,
             across_reciprocal=small_reciprocal(fold.threads_across),
@@ -241,15 +283,15 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
             parts=parts,
             borrowed_columns=max(slabs.vector_size - last_width, 0) * (tiling.fold == "strips"),
             strips=fold.groups,
-            waves=waves,
-            lanes_log2=lanes.bit_length() - 1,
-            part_lanes_log2=0 if merged_columns else part_lanes.bit_length() - 1,
+            waves=tiling.waves,
+            lanes_log2=shares.lanes.bit_length() - 1,
+            part_lanes_log2=0 if merged_columns else shares.part_lanes.bit_length() - 1,
             merged_columns=merged_columns,
             merge_lanes_log2=merge_lanes.bit_length() - 1,
-            blocks_offset=fold.blocks_offset(),
+            blocks_offset=fold.blocks_offset,
         ),
     )
-    scratch_bytes = fold.groups * parts * strip_width * fold.state_bytes * (config.scope == "grid")
+    scratch_bytes = fold.groups * parts * strip_width * slabs.state_bytes * (config.scope == "grid")
     reason = reason_for(layout, launches, strip_width)
     return Plan(kernel_of(config).name, reason, launches, params, scratch_bytes, tiling, given)
 
@@ -302,6 +344,6 @@ def _merge_config(config: KernelConfig) -> KernelConfig:
 
 
 def _lanes(most: int, states: int) -> int:
-    """Return how many lanes gather a column's states. A shuffle pays from four states a lane."""
+    """Return how many lanes gather a column's states. Each reads four at a time."""
     lanes = max(min(most, WARP, 2 * ceil_div(states, 4) - 1), 1)
     return 1 << (lanes.bit_length() - 1)

@@ -3,7 +3,7 @@
 They keep a row as near to its threads as it fits: in a warp's registers, then a block's, then a
 cluster's registers or shared memory. Only a row that fits nowhere is read twice. The rules
 for each level are in `rows.py` and `off_chip.py`, and for columns in `columns.py` and
-`fold_rules.py`.
+`fold_choices.py`.
 """
 
 from .._problem.layout import Layout

@@ -10,6 +10,7 @@ KIB = 2**10
 MIB = 2**20
 Splits = tuple[tuple[int, int], ...]  # Ways to split a row: its threads, and the elements of each.
 Widths = tuple[int, int]
+Limits = tuple[tuple[float, int], ...]
 
 # ---- Any kernel
 
@@ -28,6 +29,7 @@ MIN_VECTORS_FOR_HEAD = 4
 SMALL_BYTES = 32 * KIB
 # Up to this many bytes for each SM, an array takes a few waves, and gains from registers.
 MODEST_BYTES = 128 * KIB
+CACHED_BYTES = 256 * KIB  # Up to this many bytes for each SM, the L2 cache holds an array.
 # Shared memory that is left for the reduction buffers, beside a staged row.
 REDUCTION_BYTES = 12 * KIB
 # A block reads its row only once it knows that the target is not ignored. So it prefetches the
@@ -192,50 +194,78 @@ UNTRIMMED_WIDTH = 128
 READ_ONLY_UNTRIMMED_WIDTH = 32
 WARP_WIDTHS = (64, 512)
 LARGE_WARP_WIDTHS = (128, 512)  # For a large array's stores.
-COLUMN_WARP_VECTORS = (2, 4, 6, 8, 16, 32)
+# For a fragment of twice the usual size, by whether the L2 cache holds the array.
+LONG_WARP_WIDTHS = {False: (64, 512), True: (32, 512)}
+MAX_LONG_WARP_VECTORS = 16
+COLUMN_WARP_VECTORS = (2, 4, 6, 8, 12, 16, 32)
 COLUMN_WARP_REGISTERS = 16  # The registers that a fragment aims for, if it is stored.
 SMALL_COLUMN_WARP_REGISTERS = 8  # The same aim in a small array.
 SCALAR_COLUMN_WARP_BLOCK_SIZE = 256
 
-# ---- The strided kernel
+# ---- The strided kernel: the tilings that are weighed
 
-FOLD_FRAGMENT_REGISTERS = 32
-MAX_FOLD_VECTORS = 16
-FOLD_REGISTER_LIMITS = ((40, 64), (48, 80), (88, 128), (inf, 255))  # With the slots' states.
-FOLD_BLOCK_SIZES = (128, 256)
+STRIP_VECTORS = (32, 16, 8, 4, 2)  # Across a strip.
+MIN_STRIP_BYTES = 32
 MIN_FOLD_SHARE = 0.75  # Of a block, that a flat fold must fill to be aligned to cache lines.
-MAX_FOLD_ACROSS = 64  # The most vectors across a strip.
-MIN_ACROSS_WITH_EDGES = 8  # The fewest, where a strip loads an extra vector for its edges.
-REGISTER_WIDTHS = (64, 128)  # Of strips that stay in registers, in a small array.
-LONE_FOLD_WIDTHS = (128, 256)  # Of strips that stay in registers, in a large array.
-# A small array's fragments, as multiples of the usual one, in groups to try in turn.
-SMALL_FOLD_FRAGMENTS = [[0.5, 1.0], [2.0]]
-SMALL_FLOAT64_FOLD_FRAGMENTS = [[0.5]]  # Its arithmetic is best spread over many threads.
-SMALL_READ_ONLY_FOLD_FRAGMENTS = [[1.0]]
-MIN_FOLD_BLOCKS_PER_SM = 0.6  # With fewer blocks, a small array's strips are split over clusters.
-# Ways to stage a strip, to try in turn, by whether it has edges: a block's size, the most fragments
-# for each thread, the strips' widths, and the largest cluster.
-STAGED_FOLDS = {
-    False: ((128, 4, (128, 256), 8), (256, 5, (128, 256), 16), (128, 12, (64, 64), 16)),
-    True: ((128, 5, (512, 512), 4), (128, 8, (512, 512), 16), (256, 6, (256, 512), 16)),
-}
-MIN_STAGED_BLOCKS_PER_SM = 2
-# Longer strips are partly staged in the largest clusters, if a cluster holds MIN_FOLD_STAGED_SHARE
-# of its strip and each SM gets MIN_PARTLY_STAGED_BLOCKS_PER_SM blocks.
-PARTLY_STAGED_WIDTHS = {False: (128, 512), True: (256, 512)}  # By whether a strip has edges.
-MIN_FOLD_STAGED_SHARE = 0.45
-MIN_PARTLY_STAGED_BLOCKS_PER_SM = 8
-CACHED_BYTES = 256 * KIB  # Up to this many bytes for each SM, the L2 cache serves a second read.
-MAX_CACHED_STAGED_PARTS = 4  # The largest cluster that stages a strip of such an array.
-MAX_CACHED_FLAT_WIDTH = 512  # A wider slab of such an array is streamed in strips.
-MIN_STREAMED_SLABS_PER_SM = 2  # With as many, each slab of a larger array is streamed by one block.
-STREAMED_WIDTHS = (256, 256)
-STREAMED_THREADS_PER_SM = (512, 1024)  # For an array up to CACHED_BYTES, and for a larger one.
-MIN_FOLD_FRAGMENTS = 2  # With fewer for each thread, a streamed strip gets the smaller block.
+FOLD_CLUSTER_SIZES = (1, 2, 4, 8, 16)  # A wholly staged strip may have any of CLUSTER_SIZES.
+FOLD_FRAGMENT_REGISTERS = (16, 32, 64)  # Where a strip stays in registers.
+# As REGISTER_LIMITS, with the slots' states. float64 counts as FLOAT64_FOLD_REGISTERS more.
+FOLD_REGISTER_LIMITS: Limits = ((20, 64), (28, 80), (48, 96), (96, 128), (inf, 255))
+FLOAT64_FOLD_REGISTERS = 8
+STAGED_FOLD_FRAGMENT_REGISTERS = 32
+STAGED_FOLD_BLOCK_SIZES = (128, 256)
+STAGED_FOLD_FRAGMENTS = range(2, 21)  # For each thread.
+MIN_FOLD_STAGED_SHARE = 0.2  # Of its strip, that a block or a cluster must hold.
+WAVE_STAGED_SHARES = (1, 0.65, 0.5, 0.35, 0.2)  # Of their strips, that a grid's waves aim to hold.
+MIN_FOLD_WAVE_SHARE = 0.6  # Of the GPU, that a wave must fill.
+STREAMED_FOLD_FRAGMENT_REGISTERS = {"float32": 32, "float64": 16}
+STREAMED_FOLD_REGISTER_LIMITS: Limits = ((40, 64), (48, 80), (88, 128), (inf, 255))
+STREAMED_FOLD_BLOCK_SIZES = (1024, 512, 256, 128, 64, 32)
+STREAMED_FOLD_FILLS = (0.5, 1)  # The parts' blocks, as multiples of all that can run at once.
+MAX_FOLD_PART_LENGTH = 2**30
 # The most parts whose states one lane gathers. With more parts, the states are merged first, once
 # for all blocks.
 MAX_GATHERED_PARTS = 12
 MERGE_BLOCK_SIZE = 256
+
+# ---- The strided kernel: the estimate of a tiling's time
+# These were fitted together to the times of some hundred tilings of each of 400 shapes drawn at
+# random, so that the lowest estimate is a quick tiling. Each only roughly is what its name says.
+
+START_US = 1.6
+MEMORY_BYTES_PER_US = 29_100  # For each SM of the GPU.
+SM_BYTES_PER_US = 102_000
+SM_INSTRUCTIONS_PER_US = 189_000  # Of single threads.
+GPC_SMS = 16
+GPCS_PER_SM = 7.5 / 132
+# The bytes that each row of a strip wastes, by what it shares with the next strip: nothing, a cache
+# line, or a sector.
+EDGE_READ_BYTES = (6.3, 13, 13)
+EDGE_WRITE_BYTES = (0, 16, 82)
+STAGED_BYTE_COST = 4.4e-07  # Large blocks leave the memory idle for longer, as they reduce.
+REREAD_COST = 0.37  # Of a second read, against the first,
+MISSED_REREAD_COST = 1.08  # and on top of that if the L2 cache has lost it,
+REREAD_CACHED_BYTES = 174_000  # which begins when this much for each SM is read in between.
+ELEMENT_INSTRUCTIONS = {False: 7.3, True: 3.4}  # In each pass, by whether there are two inputs.
+FLOAT64_COST = 5.6
+VECTOR_INSTRUCTIONS = 2.7
+EDGE_INSTRUCTIONS = 19  # To store a vector that may be cut short.
+ENDS_INSTRUCTIONS = 150
+LOOP_INSTRUCTIONS = 230
+COMBINE_INSTRUCTIONS = 3.1
+GATHER_INSTRUCTIONS = 130
+FOUR_STATES_INSTRUCTIONS = 32
+INSTRUCTION_US = 0.00069
+LOAD_US = 0.48
+CLUSTER_US = 0.33
+CLUSTER_BLOCK_US = 0.038  # For each block of a cluster.
+GRID_SYNC_US = {False: 2.6, True: 3.7}  # By whether the states are merged, which takes two syncs.
+LAUNCH_US = 1.37
+SCRATCH_STATE_US = 1.3e-05
+# The three limits are added at a power: at 1 nothing overlaps, and at infinity all does.
+LEAST_OVERLAP = 1.46
+FRAGMENTS_OVERLAP = 0.22
+TURNS_OVERLAP = 0.8
 
 # ---- PyTorch's own operators, from `benchmarks/test_calls.py` on an H100
 
