@@ -150,6 +150,13 @@ def test_no_cooperative_launch_once_the_driver_has_refused_one(shape):
     assert not any(launch.config.is_cooperative for launch in plan(shape, 1, gpu=without).launches)
 
 
+def test_a_plan_in_waves_says_so_and_its_alternatives_can_be_told_apart():
+    plans = ns.explain(np.empty((24, 100000, 21), np.float32), 1, gpu="H100").alternatives()
+    in_waves = [each for each in plans if each._answer.plan.tiling.waves > 1]
+    assert all(" waves;" in each.reason for each in in_waves)
+    assert len({each.summary for each in in_waves}) == len(in_waves) > 1
+
+
 def test_a_small_array_whose_elements_take_many_registers():
     options = {"label_smoothing": 0.5}
     (launch,) = plan((1, 131072), -1, "int8", "cross_entropy", options).launches[-1:]

@@ -116,6 +116,7 @@ class ExplainedPlan(GivenPlan):
             )
         if (tiling := self._answer.plan.tiling) and tiling.threads_across:
             words.append(f"{tiling.threads_across} across" + " flat" * (tiling.fold == "flat"))
+            words += [f"{tiling.waves} waves"] * (tiling.waves > 1)
         words += [f"{launch.block_size} threads", f"{config.vectors} x {config.vector_size}"]
         return ", ".join([*words, f"{launch.shared_bytes / 1024:.0f} KiB"])
 

@@ -184,7 +184,7 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     name = kernel_of(config).name
     return Plan(
         name,
-        reason_for(layout, launches, rows_per_group),
+        reason_for(layout, launches, params, rows_per_group),
         launches,
         params,
         scratch_bytes,
@@ -330,7 +330,9 @@ def launches_of(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
     return (first, second) if config.operation.reduces else (second,)
 
 
-def reason_for(layout: Layout, launches: tuple[Launch, ...], side_by_side: int) -> str:
+def reason_for(
+    layout: Layout, launches: tuple[Launch, ...], params: Params, side_by_side: int
+) -> str:
     config = launches[0].config
     blocks, parts = launches[0].grid
     storage = {
@@ -339,7 +341,7 @@ def reason_for(layout: Layout, launches: tuple[Launch, ...], side_by_side: int) 
         "partly_shared": "partly stays in the shared memory of, and partly is streamed through,",
         "streamed": "is streamed through",
         "tile": "arrives in a tile of its neighbours and stays in the registers of",
-    }[config.storage]
+    }["shared" if params.staged_fragments == params.fragments > 0 else config.storage]
     sync = "at a grid-wide sync" if config.which_launch == "only" else "between launches"
     group = {
         "warp": f"{config.lanes_per_row} of a warp's lanes",
@@ -349,6 +351,8 @@ def reason_for(layout: Layout, launches: tuple[Launch, ...], side_by_side: int) 
     }[config.scope]
     if side_by_side > 1:
         group += f", {side_by_side} side by side" + " in folded vectors" * config.has_ends
+    if config.fold and params.fold.waves > 1:
+        group += f", in {params.fold.waves} waves"
     return (
         f"{layout.rows} {'columns' if layout.is_columns else 'rows'} of {layout.length} "
         f"{layout.dtypes[0]}; each {storage} {group}; {blocks * parts} blocks of "

@@ -53,7 +53,9 @@ def fold_tilings(layout: Layout, gpu: Gpu) -> list[Tiling]:
     return sorted((tiling for tiling in times if times[tiling] < math.inf), key=times.__getitem__)
 
 
-def _folds(slabs: Slabs, block_size: int, least_across: int = 4) -> list[Fold]:
+def _folds(
+    slabs: Slabs, block_size: int, least_across: int = table.MIN_STRIP_VECTORS
+) -> list[Fold]:
     """Return the flat fold, if a block has the threads for it, and strips from wide to narrow."""
     vector_bytes = slabs.vector_size * max(slabs.itemsizes)
     least = max(least_across, table.MIN_STRIP_BYTES // vector_bytes)
@@ -65,7 +67,7 @@ def _folds(slabs: Slabs, block_size: int, least_across: int = 4) -> list[Fold]:
 def _in_registers(gpu: Gpu, slabs: Slabs, *, is_narrowed: bool = False) -> Choices:
     """Yield blocks that are just large enough to hold their parts."""
     operation = slabs.layout.operation
-    sizes = table.FOLD_FRAGMENT_REGISTERS[: 2 if is_narrowed else None]
+    sizes = table.NARROWED_FOLD_FRAGMENT_REGISTERS if is_narrowed else table.FOLD_FRAGMENT_REGISTERS
     counts = [_vectors(slabs, registers) for registers in sizes]
     if slabs.is_float64:
         most = table.READ_ONLY_FRAGMENT_ELEMENTS if operation.per_row else table.FRAGMENT_ELEMENTS
@@ -73,17 +75,19 @@ def _in_registers(gpu: Gpu, slabs: Slabs, *, is_narrowed: bool = False) -> Choic
     cluster_sizes = _cluster_sizes(gpu, table.FOLD_CLUSTER_SIZES if operation.reduces else (1,))
     may_sync_grid = gpu.has_cooperative_launch and operation.reduces and not operation.per_row
 
-    folds = _folds(slabs, MAX_THREADS_PER_BLOCK, least_across=4 if slabs.has_ends else 2)
-    for widths, vectors in product(folds, dict.fromkeys(counts)):
-        threads = widths.block_size * widths.vectors_per_thread() / vectors  # For a whole strip.
+    folds = _folds(slabs, MAX_THREADS_PER_BLOCK, table.MIN_STRIP_VECTORS if slabs.has_ends else 1)
+    for largest, vectors in product(folds, dict.fromkeys(counts)):
+        threads = largest.block_size * largest.vectors_per_thread() / vectors  # For a whole strip.
         splits: list[tuple[int, Sync]] = [(parts, "cluster") for parts in cluster_sizes]
-        if may_sync_grid and not is_narrowed and widths is folds[0]:
-            in_grid = (int(gpu.sm_count * each / widths.groups) for each in (0.5, 1, 2))
-            splits += [(parts, "grid") for parts in in_grid if parts > 4]
+        if may_sync_grid and not is_narrowed and largest is folds[0]:  # A grid holds the widest.
+            in_grid = (
+                int(gpu.sm_count * n / largest.groups) for n in table.FOLD_GRID_BLOCKS_PER_SM
+            )
+            splits += [(parts, "grid") for parts in in_grid if parts >= table.MIN_FOLD_GRID_PARTS]
         for parts, sync in splits:
             if parts > 1 and not WARP < threads / parts < 2 * table.MAX_SMALL_BLOCK_SIZE:
-                continue
-            fold = widths.holding(vectors, parts)
+                continue  # It cannot fit, or would leave most of a block idle.
+            fold = largest.holding(vectors, parts)
             is_busy = 2 * fold.vectors_per_thread(parts) > vectors
             if fold.block_size <= table.MAX_SMALL_BLOCK_SIZE and (is_busy or vectors == counts[0]):
                 yield fold, _tiling(fold, "registers", vectors, parts, sync)
@@ -107,7 +111,11 @@ def _partly_staged(gpu: Gpu, slabs: Slabs) -> Choices:
     vectors = _staged_vectors(slabs)
     for blocks_per_sm in (1, 2):
         blocks = blocks_per_sm * gpu.sm_count
-        for fold in _folds(slabs, table.ONLINE_BLOCK_SIZE // blocks_per_sm, least_across=8):
+        for fold in _folds(
+            slabs,
+            table.ONLINE_BLOCK_SIZE // blocks_per_sm,
+            least_across=table.MIN_PARTLY_STAGED_STRIP_VECTORS,
+        ):
             strip_bytes = fold.vectors_per_thread() * fold.fragment_bytes(1)
             for parts in _cluster_sizes(gpu, table.FOLD_CLUSTER_SIZES):
                 room = _staging_room(gpu, fold, blocks_per_sm, parts)

@@ -1,8 +1,9 @@
 """An estimate of the strided kernel's time, which is good enough to rank the tilings of one array.
 
 Three things can limit it: the bytes that move, the instructions that an SM issues, and the latency
-of one block after another. The blocks of one turn all load, reduce and store together, so there the
-three add up. Over many turns or fragments they overlap, and the largest counts.
+of one block after another. The blocks of one wave all load, reduce and store together, so there the
+three add up. Over many fragments they overlap, and the largest counts. So they do over many *free*
+waves, in which a block starts whenever another ends. A cooperative grid's waves are not free.
 """
 
 import math
@@ -25,17 +26,17 @@ def microseconds(gpu: Gpu, fold: Fold, tiling: Tiling) -> float:
     if not resident or (tiling.sync == "grid" and blocks > resident):
         return math.inf
 
-    # How many turns the blocks take on the GPU, and how many pass through the busiest SM.
+    # The free waves, and the blocks that pass through the busiest SM.
     resident_per_sm = resident // gpu.sm_count
-    turns, per_sm = blocks / resident, ceil_div(blocks, gpu.sm_count)
+    free_waves, per_sm = blocks / resident, ceil_div(blocks, gpu.sm_count)
     in_cluster = tiling.sync == "cluster" and shares.parts > 1
     if in_cluster and shares.parts > 2:  # A cluster must fit in one GPC, which leaves SMs idle.
         gpcs = gpu.sm_count * table.GPCS_PER_SM
-        turns = groups / gpcs / max(resident_per_sm * table.GPC_SMS // shares.parts, 1)
+        free_waves = groups / gpcs / max(resident_per_sm * table.GPC_SMS // shares.parts, 1)
         per_sm = ceil_div(math.ceil(groups / gpcs) * shares.parts, table.GPC_SMS)
-    turns = max(turns, 1)
+    free_waves = max(free_waves, 1)
 
-    from_memory, to_sms = _bytes(gpu, fold, tiling, shares, turns)
+    from_memory, to_sms = _bytes(gpu, fold, tiling, shares, free_waves)
     moving = math.hypot(
         from_memory / gpu.sm_count / table.MEMORY_BYTES_PER_US,
         to_sms / blocks * per_sm / table.SM_BYTES_PER_US,
@@ -43,19 +44,20 @@ def microseconds(gpu: Gpu, fold: Fold, tiling: Tiling) -> float:
     moving *= 1 + (shares.shared_bytes - shares.reduction_bytes) * table.STAGED_BYTE_COST
     instructions = _instructions(fold, tiling, shares)
     issuing = tiling.waves * per_sm * fold.block_size * instructions / table.SM_INSTRUCTIONS_PER_US
-    latency = _loads_in_turn(fold, tiling, shares) * table.LOAD_US
+    latency = _waits_for_memory(fold, tiling, shares) * table.LOAD_US
     latency += instructions * table.INSTRUCTION_US
     latency += in_cluster * (table.CLUSTER_US + shares.parts * table.CLUSTER_BLOCK_US)
-    waiting = tiling.waves * latency * (math.ceil(turns) + min(turns - 1, 1))
+    # Once there is a second wave, the last blocks also drain for about as long as one takes.
+    waiting = tiling.waves * latency * (math.ceil(free_waves) + min(free_waves - 1, 1))
 
     power = table.LEAST_OVERLAP + table.FRAGMENTS_OVERLAP * (1 - 1 / shares.fragments)
-    power += table.TURNS_OVERLAP * (1 - 1 / turns) * (1 - 1 / resident_per_sm)
+    power += table.WAVES_OVERLAP * (1 - 1 / free_waves) * (1 - 1 / resident_per_sm)
     overlapped: float = (moving**power + issuing**power + waiting**power) ** (1 / power)
     return table.START_US + overlapped + _syncs(fold, tiling, shares)
 
 
 def _bytes(
-    gpu: Gpu, fold: Fold, tiling: Tiling, shares: Shares, turns: float
+    gpu: Gpu, fold: Fold, tiling: Tiling, shares: Shares, free_waves: float
 ) -> tuple[float, float]:
     """Return what the kernel costs in bytes: at the GPU's memory, and in loads at the SMs."""
     slabs = fold.slabs
@@ -77,7 +79,7 @@ def _bytes(
     if tiling.storage != "registers" and operation.reduces and not operation.per_row:
         again = read * max(1 - shares.staged_fragments * tiling.vectors / shares.vectors, 0)
     between_reads = (
-        again / gpu.sm_count / (1 if tiling.sync == "launches" else turns * tiling.waves)
+        again / gpu.sm_count / (1 if tiling.sync == "launches" else free_waves * tiling.waves)
     )
     missed = 1 - table.REREAD_CACHED_BYTES / max(between_reads, table.REREAD_CACHED_BYTES)
     from_memory = read + again * (table.REREAD_COST + table.MISSED_REREAD_COST * missed)
@@ -113,7 +115,7 @@ def _instructions(fold: Fold, tiling: Tiling, shares: Shares) -> float:
     return total
 
 
-def _loads_in_turn(fold: Fold, tiling: Tiling, shares: Shares) -> float:
+def _waits_for_memory(fold: Fold, tiling: Tiling, shares: Shares) -> float:
     """Return how many times a thread waits for memory."""
     if tiling.storage == "registers":
         return 1

@@ -292,7 +292,7 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         ),
     )
     scratch_bytes = fold.groups * parts * strip_width * slabs.state_bytes * (config.scope == "grid")
-    reason = reason_for(layout, launches, strip_width)
+    reason = reason_for(layout, launches, params, strip_width)
     return Plan(kernel_of(config).name, reason, launches, params, scratch_bytes, tiling, given)
 
 

@@ -1,7 +1,8 @@
-"""Every tuned number. The GPU's are the best of `numba-softmax --tune` on an H100 and an H200.
+"""Every tuned number. Most of the GPU's are the best of `numba-softmax --tune` on an H100 or H200.
 
-A dict is keyed by the bytes in an element. What is compiled into a kernel comes from short lists,
-so that all lengths share a few kernels; a block's size is not compiled in, and can fit the row.
+A dict with numbers for keys goes by the bytes in an element. What is compiled into a kernel comes
+from short lists, so that all lengths share a few kernels; a block's size is not compiled in, and
+can fit the row.
 """
 
 from math import inf
@@ -206,9 +207,14 @@ SCALAR_COLUMN_WARP_BLOCK_SIZE = 256
 
 STRIP_VECTORS = (32, 16, 8, 4, 2)  # Across a strip.
 MIN_STRIP_BYTES = 32
+MIN_STRIP_VECTORS = 4  # Only aligned strips in registers may be narrower.
+MIN_PARTLY_STAGED_STRIP_VECTORS = 8
 MIN_FOLD_SHARE = 0.75  # Of a block, that a flat fold must fill to be aligned to cache lines.
 FOLD_CLUSTER_SIZES = (1, 2, 4, 8, 16)  # A wholly staged strip may have any of CLUSTER_SIZES.
 FOLD_FRAGMENT_REGISTERS = (16, 32, 64)  # Where a strip stays in registers.
+NARROWED_FOLD_FRAGMENT_REGISTERS = (16, 32)  # Narrower vectors take more loads.
+FOLD_GRID_BLOCKS_PER_SM = (0.5, 1, 2)  # Where a cooperative grid keeps strips in registers.
+MIN_FOLD_GRID_PARTS = 5  # Fewer parts are not worth its sync.
 # As REGISTER_LIMITS, with the slots' states. float64 counts as FLOAT64_FOLD_REGISTERS more.
 FOLD_REGISTER_LIMITS: Limits = ((20, 64), (28, 80), (48, 96), (96, 128), (inf, 255))
 FLOAT64_FOLD_REGISTERS = 8
@@ -229,8 +235,10 @@ MAX_GATHERED_PARTS = 12
 MERGE_BLOCK_SIZE = 256
 
 # ---- The strided kernel: the estimate of a tiling's time
-# These were fitted together to the times of some hundred tilings of each of 400 shapes drawn at
-# random, so that the lowest estimate is a quick tiling. Each only roughly is what its name says.
+# These were fitted together to an H100's times for dozens of tilings each of 350 shapes from
+# `benchmarks/drawn.py`, so that the lowest estimate is a quick tiling. So each only roughly is what
+# its name says. Other GPUs get the same numbers, with their own SMs, clusters and shared memory.
+# `numba-softmax --tune` shows how far a choice is from the best.
 
 START_US = 1.6
 MEMORY_BYTES_PER_US = 29_100  # For each SM of the GPU.
@@ -246,7 +254,8 @@ STAGED_BYTE_COST = 4.4e-07  # Large blocks leave the memory idle for longer, as 
 REREAD_COST = 0.37  # Of a second read, against the first,
 MISSED_REREAD_COST = 1.08  # and on top of that if the L2 cache has lost it,
 REREAD_CACHED_BYTES = 174_000  # which begins when this much for each SM is read in between.
-ELEMENT_INSTRUCTIONS = {False: 7.3, True: 3.4}  # In each pass, by whether there are two inputs.
+# In each pass, by whether there are two inputs. A backward pass has, and takes no exponential.
+ELEMENT_INSTRUCTIONS = {False: 7.3, True: 3.4}
 FLOAT64_COST = 5.6
 VECTOR_INSTRUCTIONS = 2.7
 EDGE_INSTRUCTIONS = 19  # To store a vector that may be cut short.
@@ -265,7 +274,7 @@ SCRATCH_STATE_US = 1.3e-05
 # The three limits are added at a power: at 1 nothing overlaps, and at infinity all does.
 LEAST_OVERLAP = 1.46
 FRAGMENTS_OVERLAP = 0.22
-TURNS_OVERLAP = 0.8
+WAVES_OVERLAP = 0.8
 
 # ---- PyTorch's own operators, from `benchmarks/test_calls.py` on an H100
 

@@ -55,7 +55,7 @@ def strip_finder(config: KernelConfig) -> Function:
             slab, in_slab = fast_divmod(number, params.kept, 0)
             first_column = assume_int32(in_slab) * width
             width = assume_int32(min(width, params.inner_rows - first_column))
-            if may_have_ends:
+            if may_have_ends:  # The last strip may take some columns from the one before it.
                 from_last = assume_int32(params.kept.shape[0] - 1 - in_slab)
                 first_column -= fold.borrowed_columns if from_last == 0 else 0
                 width += fold.borrowed_columns * (

@@ -19,7 +19,7 @@ def fast_divmod(index: int, shape: FastDivShape, dimension: int) -> tuple[int, i
 
 @device
 def small_divmod(number: int, size: int, reciprocal: int) -> tuple[int, int]:
-    """Return `divmod(number, size)` if their product is below 2**30, given `small_reciprocal`."""
+    """Return `divmod(number, size)` for a product from 0 to 2**30, given `small_reciprocal`."""
     quotient = umulhi32(number << (32 - RECIPROCAL_BITS), reciprocal)
     return quotient, assume_int32(number - quotient * size)
 

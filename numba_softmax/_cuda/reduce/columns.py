@@ -136,7 +136,7 @@ def _reducer(config: KernelConfig) -> Function:
     has_parts = config.scope != "block"
     gathers_slots = config.which_launch != "second"
     gathers_parts = has_parts and config.which_launch != "first"
-    syncs_grid = config.scope == "grid" and config.which_launch == "only"
+    syncs_grid = config.is_cooperative
     stores_elements = not config.operation.per_row
     size = state_bytes(operation_for(config).reduction.identity)
     position_address = column_states(config).address
@@ -322,7 +322,7 @@ def _row_output_storer(single: KernelConfig) -> Function:
 
 
 def _cluster_addresser(config: KernelConfig) -> Function:
-    """Return `address(params, part)`, where one block's states arrive in every block."""
+    """Return `address(params, strip, part)`, where one block's states arrive in every block."""
     size = state_bytes(operation_for(config).reduction.identity)
 
     @device
@@ -355,7 +355,7 @@ def _sender(config: KernelConfig) -> Function:
 
 
 def _scratch_addresser(config: KernelConfig) -> Function:
-    """Return `address(params, part)`, of one block's states in global memory."""
+    """Return `address(params, strip, part)`, of one block's states in global memory."""
     size = state_bytes(operation_for(config).reduction.identity)
 
     @device

@@ -27,10 +27,11 @@ def assume_uint32(number: int) -> int:
 
 
 def umulhi32(a: int, b: int) -> int:
-    return int(a) * int(b) >> 32
+    return assume_uint32(a) * assume_uint32(b) >> 32
 
 
 def is_below(a: int, b: int) -> bool:
+    assert max(abs(a), abs(b)) < 2**31
     return a < b
 
 

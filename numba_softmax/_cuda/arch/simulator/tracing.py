@@ -58,7 +58,7 @@ class _Tracer(Block, Memory):
             if len(self.held) >= MAX_ELEMENTS:
                 raise _Stop
             self.held += self._offsets(address, size)
-        elif self.config.storage != "tile":  # The thread has staged all of its elements.
+        elif self.config.storage != "tile":  # The thread has staged its first fragments.
             raise _Stop
         elif address in self.tile:
             self.held.append(self.tile[address])
