@@ -235,46 +235,46 @@ MAX_GATHERED_PARTS = 12
 MERGE_BLOCK_SIZE = 256
 
 # ---- The strided kernel: the estimate of a tiling's time
-# These were fitted together to an H100's times for dozens of tilings each of 350 shapes from
+# These were fitted together to an H100's times for dozens of tilings each of 367 shapes from
 # `benchmarks/drawn.py`, so that the lowest estimate is a quick tiling. So each only roughly is what
 # its name says. Other GPUs get the same numbers, with their own SMs, clusters and shared memory.
 # `numba-softmax --tune` shows how far a choice is from the best.
 
-START_US = 1.6
-MEMORY_BYTES_PER_US = 29_100  # For each SM of the GPU.
-SM_BYTES_PER_US = 102_000
-SM_INSTRUCTIONS_PER_US = 189_000  # Of single threads.
+START_US = 1.7
+MEMORY_BYTES_PER_US = 26_800  # For each SM of the GPU.
+SM_BYTES_PER_US = 83_400
+SM_INSTRUCTIONS_PER_US = 197_000  # Of single threads.
 GPC_SMS = 16
 GPCS_PER_SM = 7.5 / 132
 # The bytes that each row of a strip wastes, by what it shares with the next strip: nothing, a cache
 # line, or a sector.
-EDGE_READ_BYTES = (6.3, 13, 13)
-EDGE_WRITE_BYTES = (0, 16, 82)
-STAGED_BYTE_COST = 4.4e-07  # Large blocks leave the memory idle for longer, as they reduce.
-REREAD_COST = 0.37  # Of a second read, against the first,
-MISSED_REREAD_COST = 1.08  # and on top of that if the L2 cache has lost it,
-REREAD_CACHED_BYTES = 174_000  # which begins when this much for each SM is read in between.
+EDGE_READ_BYTES = (5.1, 9.6, 9.6)
+EDGE_WRITE_BYTES = (0, 4, 71)
+STAGED_BYTE_COST = 1.6e-07  # Large blocks leave the memory idle for longer, as they reduce.
+REREAD_COST = 0.3  # Of a second read, against the first,
+MISSED_REREAD_COST = 1.1  # and on top of that if the L2 cache has lost it,
+REREAD_CACHED_BYTES = 181_000  # which begins when this much for each SM is read in between.
 # In each pass, by whether there are two inputs. A backward pass has, and takes no exponential.
-ELEMENT_INSTRUCTIONS = {False: 7.3, True: 3.4}
-FLOAT64_COST = 5.6
-VECTOR_INSTRUCTIONS = 2.7
-EDGE_INSTRUCTIONS = 19  # To store a vector that may be cut short.
-ENDS_INSTRUCTIONS = 150
-LOOP_INSTRUCTIONS = 230
-COMBINE_INSTRUCTIONS = 3.1
-GATHER_INSTRUCTIONS = 130
-FOUR_STATES_INSTRUCTIONS = 32
-INSTRUCTION_US = 0.00069
-LOAD_US = 0.48
-CLUSTER_US = 0.33
-CLUSTER_BLOCK_US = 0.038  # For each block of a cluster.
-GRID_SYNC_US = {False: 2.6, True: 3.7}  # By whether the states are merged, which takes two syncs.
-LAUNCH_US = 1.37
-SCRATCH_STATE_US = 1.3e-05
+ELEMENT_INSTRUCTIONS = {False: 6.8, True: 2.7}
+FLOAT64_COST = 5.1
+VECTOR_INSTRUCTIONS = 4.3
+EDGE_INSTRUCTIONS = 23  # To store a vector that may be cut short.
+ENDS_INSTRUCTIONS = 170
+LOOP_INSTRUCTIONS = 260
+COMBINE_INSTRUCTIONS = 2.1
+GATHER_INSTRUCTIONS = 57
+FOUR_STATES_INSTRUCTIONS = 51
+INSTRUCTION_US = 0.00078
+LOAD_US = 0.39
+CLUSTER_US = 0.34
+CLUSTER_BLOCK_US = 0.035  # For each block of a cluster.
+GRID_SYNC_US = {False: 2.8, True: 4}  # By whether the states are merged, which takes two syncs.
+LAUNCH_US = 1.31
+SCRATCH_STATE_US = 1.2e-05
 # The three limits are added at a power: at 1 nothing overlaps, and at infinity all does.
-LEAST_OVERLAP = 1.46
-FRAGMENTS_OVERLAP = 0.22
-WAVES_OVERLAP = 0.8
+LEAST_OVERLAP = 1.45
+FRAGMENTS_OVERLAP = 0.18
+WAVES_OVERLAP = 0.89
 
 # ---- PyTorch's own operators, from `benchmarks/test_calls.py` on an H100
 
