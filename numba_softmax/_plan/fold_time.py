@@ -78,9 +78,8 @@ def _bytes(
     again = 0.0
     if tiling.storage != "registers" and operation.reduces and not operation.per_row:
         again = read * max(1 - shares.staged_fragments * tiling.vectors / shares.vectors, 0)
-    between_reads = (
-        again / gpu.sm_count / (1 if tiling.sync == "launches" else free_waves * tiling.waves)
-    )
+    waves = 1 if tiling.sync == "launches" else free_waves * tiling.waves
+    between_reads = again / waves / gpu.sm_count
     missed = 1 - table.REREAD_CACHED_BYTES / max(between_reads, table.REREAD_CACHED_BYTES)
     from_memory = read + again * (table.REREAD_COST + table.MISSED_REREAD_COST * missed)
     return from_memory * read_factor + written * write_factor, (read + again) * read_factor
@@ -104,9 +103,8 @@ def _instructions(fold: Fold, tiling: Tiling, shares: Shares) -> float:
         return total
 
     def gather(states: int, lanes: int, fixed: float = 0) -> float:
-        of_column = fixed + arithmetic * table.FOUR_STATES_INSTRUCTIONS * ceil_div(
-            states, 4 * lanes
-        )
+        fours = ceil_div(states, 4 * lanes)
+        of_column = fixed + fours * arithmetic * table.FOUR_STATES_INSTRUCTIONS
         return ceil_div(fold.strip_width * lanes, fold.block_size) * of_column
 
     total += gather(fold.vector_spacing, shares.lanes, table.GATHER_INSTRUCTIONS)
