@@ -47,6 +47,9 @@ class Gpu(NamedTuple):
         """Whether it has programmatic dependent launch."""
         return self.capability >= (9, 0)
 
+    def cluster_sizes(self, among: tuple[int, ...] = table.CLUSTER_SIZES) -> list[int]:
+        return [size for size in among if size <= self.max_cluster_size]
+
 
 class Tiling(NamedTuple):
     """The free choices in a plan: what the heuristics pick and the tuning sweep varies."""

@@ -51,7 +51,7 @@ def _in_warp(costs: TilingCosts) -> Tiling | None:
     small = min(registers // (widest.vector_size * costs.element_registers), full)
     attempts = [(small, choices)] * (not costs.per_row) + [(full, choices)]
     is_scalar = widest.vector_size == 1
-    if not is_scalar:  # Even a double fragment in a narrow group beats a block's barriers.
+    if not is_scalar:  # Even twice the fragment, in a narrow group, beats a block's barriers.
         doubled = min(2 * full, table.MAX_LONG_WARP_VECTORS)
         attempts.append((doubled, _by_width(costs, table.LONG_WARP_WIDTHS[costs.is_cached])))
     block_size = table.SCALAR_COLUMN_WARP_BLOCK_SIZE if is_scalar else table.WARP_BLOCK_SIZE

@@ -65,7 +65,7 @@ class TilingCosts:
 
     @property
     def cluster_sizes(self) -> list[int]:
-        return [size for size in table.CLUSTER_SIZES if size <= self.gpu.max_cluster_size]
+        return self.gpu.cluster_sizes()
 
     @property
     def can_stage(self) -> bool:

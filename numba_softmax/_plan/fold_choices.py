@@ -24,7 +24,7 @@ from .build import (
 )
 from .config import SHARED_HEADER, WARP, Storage
 from .fold_time import microseconds
-from .folds import Fold, Slabs
+from .folds import MAX_PART_LENGTH, Fold, Slabs
 
 Choices = Iterator[tuple[Fold, Tiling]]
 
@@ -72,7 +72,7 @@ def _in_registers(gpu: Gpu, slabs: Slabs, *, is_narrowed: bool = False) -> Choic
     if slabs.is_float64:
         most = table.READ_ONLY_FRAGMENT_ELEMENTS if operation.per_row else table.FRAGMENT_ELEMENTS
         counts = [min(count, most[8] // slabs.vector_size) for count in counts]
-    cluster_sizes = _cluster_sizes(gpu, table.FOLD_CLUSTER_SIZES if operation.reduces else (1,))
+    cluster_sizes = gpu.cluster_sizes(table.FOLD_CLUSTER_SIZES if operation.reduces else (1,))
     may_sync_grid = gpu.has_cooperative_launch and operation.reduces and not operation.per_row
 
     folds = _folds(slabs, MAX_THREADS_PER_BLOCK, table.MIN_STRIP_VECTORS if slabs.has_ends else 1)
@@ -98,7 +98,7 @@ def _staged(gpu: Gpu, slabs: Slabs) -> Choices:
     vectors = _staged_vectors(slabs)
     for block_size in table.STAGED_FOLD_BLOCK_SIZES:
         for fold in _folds(slabs, block_size):
-            for parts in _cluster_sizes(gpu, table.CLUSTER_SIZES):
+            for parts in gpu.cluster_sizes():
                 fragments = ceil_div(fold.vectors_per_thread(parts), vectors)
                 if fragments in table.STAGED_FOLD_FRAGMENTS:
                     trimmed = fold.holding(fragments * vectors, parts)
@@ -117,7 +117,7 @@ def _partly_staged(gpu: Gpu, slabs: Slabs) -> Choices:
             least_across=table.MIN_PARTLY_STAGED_STRIP_VECTORS,
         ):
             strip_bytes = fold.vectors_per_thread() * fold.fragment_bytes(1)
-            for parts in _cluster_sizes(gpu, table.FOLD_CLUSTER_SIZES):
+            for parts in gpu.cluster_sizes(table.FOLD_CLUSTER_SIZES):
                 room = _staging_room(gpu, fold, blocks_per_sm, parts)
                 if table.MIN_FOLD_STAGED_SHARE <= parts * room / strip_bytes < 1:
                     yield fold, _tiling(fold, "partly_shared", vectors, parts, staging_bytes=room)
@@ -140,7 +140,7 @@ def _streamed(gpu: Gpu, slabs: Slabs) -> Choices:
     """Yield a block for each strip, and parts that fill the GPU. Any columns can be streamed."""
     vectors = _vectors(slabs, table.STREAMED_FOLD_FRAGMENT_REGISTERS[slabs.layout.acc_dtype])
     registers = _registers(slabs, "streamed", vectors)
-    fewest_parts = ceil_div(slabs.length, table.MAX_FOLD_PART_LENGTH)
+    fewest_parts = ceil_div(slabs.length, MAX_PART_LENGTH // 2)  # With room to round up.
     is_served = False
     for block_size in table.STREAMED_FOLD_BLOCK_SIZES:
         if is_served and block_size < table.WARP_BLOCK_SIZE:  # These are for very large states.
@@ -155,10 +155,6 @@ def _streamed(gpu: Gpu, slabs: Slabs) -> Choices:
             for parts in sorted({max(parts, fewest_parts) for parts in (1, *filling)}):
                 sync: Sync = "launches" if parts > 1 else "cluster"
                 yield fold, _tiling(fold, "streamed", vectors, parts, sync)
-
-
-def _cluster_sizes(gpu: Gpu, sizes: tuple[int, ...]) -> list[int]:
-    return [size for size in sizes if size <= gpu.max_cluster_size]
 
 
 def _staging_room(gpu: Gpu, fold: Fold, blocks_per_sm: int, cluster_size: int = 1) -> int:

@@ -31,6 +31,8 @@ from .config import (
 from .kernels import kernel_of
 
 MAX_PART_LENGTH = 2**31
+# Across a strip with ends. It is then still a vector wide once the last has borrowed its columns.
+MIN_ACROSS_WITH_ENDS = 3
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ class Slabs:
             return None
         strips = ceil_div(self.width, max_across * size - spare)
         across = ceil_div(round_up(ceil_div(self.width, strips), self.grain) + spare, size)
-        across = max(across, 3 * self.has_ends)
+        across = max(across, MIN_ACROSS_WITH_ENDS * self.has_ends)
         if strips > 1 and not spare:  # Aligned strips keep to whole cache lines.
             across = min(round_up(across, VECTORS_PER_CACHE_LINE), max_across)
         along = block_size // across // self.row_period * self.row_period
@@ -163,7 +165,7 @@ class Fold:
             return replace(self, threads_along=round_up(spacing, slabs.row_period))
         # A thread that starts before the slab skips one step, which must be over a cache line.
         needed = max(ceil_div(spacing * slabs.width, slabs.vector_size), WARP // 2)
-        for period in slabs.flat_periods:
+        for period in slabs.flat_periods:  # The best that leaves only about an eighth idle.
             threads = round_up(needed, period)
             if threads <= round_up(ceil_div(needed * 8, 7), WARP):
                 break
@@ -306,7 +308,8 @@ def _check_fold(fold: Fold) -> None:
     if fold.kind == "flat":
         is_periodic = fold.threads_across * size % slabs.width == 0
     else:
-        is_narrow = slabs.has_ends and (slabs.width < 2 * size or fold.threads_across < 3)
+        is_narrow = slabs.width < 2 * size or fold.threads_across < MIN_ACROSS_WITH_ENDS
+        is_narrow &= slabs.has_ends
         is_periodic = fold.threads_along * slabs.width % size == 0 and not is_narrow
     if not is_periodic:
         raise ValueError("its threads' vectors would not keep to their columns")

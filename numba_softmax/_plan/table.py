@@ -228,7 +228,6 @@ STREAMED_FOLD_FRAGMENT_REGISTERS = {"float32": 32, "float64": 16}
 STREAMED_FOLD_REGISTER_LIMITS: Limits = ((40, 64), (48, 80), (88, 128), (inf, 255))
 STREAMED_FOLD_BLOCK_SIZES = (1024, 512, 256, 128, 64, 32)
 STREAMED_FOLD_FILLS = (0.5, 1)  # The parts' blocks, as multiples of all that can run at once.
-MAX_FOLD_PART_LENGTH = 2**30
 # The most parts whose states one lane gathers. With more parts, the states are merged first, once
 # for all blocks.
 MAX_GATHERED_PARTS = 12
@@ -254,7 +253,7 @@ STAGED_BYTE_COST = 1.6e-07  # Large blocks leave the memory idle for longer, as 
 REREAD_COST = 0.3  # Of a second read, against the first,
 MISSED_REREAD_COST = 1.1  # and on top of that if the L2 cache has lost it,
 REREAD_CACHED_BYTES = 181_000  # which begins when this much for each SM is read in between.
-# In each pass, by whether there are two inputs. A backward pass has, and takes no exponential.
+# In each pass, by whether there are two inputs, as in `softmax_backward`, which has no exponential.
 ELEMENT_INSTRUCTIONS = {False: 6.8, True: 2.7}
 FLOAT64_COST = 5.1
 VECTOR_INSTRUCTIONS = 4.3
