@@ -21,6 +21,7 @@ cu = pytest.importorskip("cuda.bindings.driver", reason="needs the cu12 or cu13 
 
 CONTEXT = 0xC0
 STREAM = 0x51
+GREEN_STREAM = 0x61
 
 
 class RecordingDriver:
@@ -34,6 +35,7 @@ class RecordingDriver:
         self.recorded = []  # Each tensor's address, and the stream that it was recorded on.
         self.status = 0
         self.fits = lambda launch: True
+        self.refusals = 0
 
     def load(self, config, device):
         self.configs.append(config)
@@ -58,6 +60,9 @@ class RecordingDriver:
     def cuLaunchKernelEx(self, launch_config, function, pointers, extra):
         config = self.configs[function.value - 1]
         launch = self.launch_configs[launch_config.value]
+        if int(launch.hStream) == GREEN_STREAM and (status := refusal_on_few_sms(config, launch)):
+            self.refusals += 1
+            return int(status)
         unread = iter(pointers)
         self.launches.append(
             SimpleNamespace(
@@ -75,6 +80,14 @@ class RecordingDriver:
         )
         assert next(unread, None) is None, "more parameters than the kernel takes"
         return self.status
+
+
+def refusal_on_few_sms(config, launch):
+    if config.is_cooperative:
+        return cu.CUresult.CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
+    if config.scope == "cluster" and launch.gridDimY > 2:
+        return cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE
+    return None
 
 
 def read_like(example, pointers):
@@ -96,11 +109,15 @@ def driver(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(_direct, "_current_stream", lambda device: STREAM)
     monkeypatch.setattr(Torch, "stream", lambda self, array: STREAM)
+    own_scratch = Torch.scratch  # PyTorch can allocate on no other stream without a GPU.
+    monkeypatch.setattr(Torch, "scratch", lambda *given: own_scratch(*given[:-1], True))
     monkeypatch.setattr(Torch, "record_stream", recorder.record_stream)
     monkeypatch.setattr(driver, "gpu_of", lambda device: HOPPER)
     monkeypatch.setattr(driver, "using", recorder.using)
+    monkeypatch.setattr(driver, "green_context_of", lambda stream: stream == GREEN_STREAM)
     # Only the launcher may see this context: on a GPU, other tests' buffers are still being freed.
     seen_by_launcher = SimpleNamespace(**vars(driver) | {"context": lambda device: CONTEXT})
+    seen_by_launcher.Buffer = lambda size, device, stream: SimpleNamespace(address=0xB0)
     monkeypatch.setattr(launch, "driver", seen_by_launcher)
     monkeypatch.setattr(launch, "_function", recorder.load)
     monkeypatch.setattr(launch, "driver_library", lambda: recorder)
@@ -279,6 +296,29 @@ def test_a_gpu_with_smaller_clusters_and_no_room_for_a_cooperative_grid(driver):
     for made in driver.launches:
         assert "COOPERATIVE" not in made.attributes
         assert "CLUSTER_DIMENSION" not in made.attributes or made.grid[1] <= 4
+
+
+@pytest.mark.parametrize("shape", [(8, 151936), (1, 2**22)])
+def test_a_refused_launch_is_planned_again_for_that_green_context_alone(driver, shape):
+    x, out = torch.empty(2, *shape)
+    ns.softmax(x, out=out)
+    ns.softmax(x, out=out, stream=GREEN_STREAM)
+    refusals = driver.refusals
+    ns.softmax(x, out=out, stream=GREEN_STREAM)
+    ns.softmax(x, out=out)
+    before, *on_few_sms, after = driver.launches
+    assert driver.refusals == refusals > 0
+    assert (before.config, before.grid) == (after.config, after.grid)
+    assert {each.stream for each in on_few_sms} == {GREEN_STREAM}
+    assert all(each.params.scratch for each in on_few_sms if each.config.scope == "grid")
+
+
+def test_a_current_green_context_keeps_its_own_default_stream(driver, monkeypatch):
+    monkeypatch.setattr("numba_softmax._cuda.driver.green_context_of", lambda stream: 0x6C)
+    monkeypatch.setattr("numba_softmax._cuda.driver.current_device", lambda: -1)  # As the tensor's.
+    driver.current_context = 0x6C
+    ns.softmax(torch.empty(3, 5))
+    assert driver.launches[0].context == 0x6C
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -15,6 +15,7 @@ from cuda.bindings import driver as _bindings  # noqa: E402
 
 cu: Any = _bindings
 
+_FIRST_WITH_GREEN_CONTEXTS = 12040  # The driver of CUDA 12.4.
 _DEVICE_ORDINAL = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 _EVENT_FLAGS = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING | cu.CUevent_flags.CU_EVENT_BLOCKING_SYNC
 
@@ -46,6 +47,24 @@ def using(device: int) -> Iterator[None]:
         yield
     finally:
         cu.cuCtxPopCurrent()
+
+
+def using_own_streams(device: int) -> AbstractContextManager[None]:
+    """`using`, for work on a caller's stream. A current green context of the device stays current.
+
+    The default stream's handle stands for that of the current context, and the default streams of
+    two contexts do not wait for each other.
+    """
+    is_green = green_context_of(0) and current_device() == device
+    return nullcontext() if is_green else using(device)
+
+
+def green_context_of(stream: int) -> int:
+    """Return the handle of the part of a GPU that a stream is confined to, or 0 if it is not."""
+    if checked(cu.cuDriverGetVersion()) < _FIRST_WITH_GREEN_CONTEXTS:
+        return 0
+    status, green_context = cu.cuStreamGetGreenCtx(stream)
+    return 0 if status else int(green_context)
 
 
 def current_device() -> int:
@@ -109,19 +128,24 @@ class Buffer:
     def __init__(self, size: int, device: int, stream: int) -> None:
         self.device = device
         self.stream = stream
-        with using(device):
+        with using_own_streams(device):
             if attribute(device, "MEMORY_POOLS_SUPPORTED"):
                 self.address = int(checked(cu.cuMemAllocAsync(max(size, 1), stream)))
-                weakref.finalize(self, using(device)(cu.cuMemFreeAsync), self.address, stream)
+                weakref.finalize(self, _free_after, stream, self.address, device)
             else:  # A virtual GPU, for one. Freeing this waits for the GPU.
                 self.address = int(checked(cu.cuMemAlloc(max(size, 1))))
                 weakref.finalize(self, using(device)(cu.cuMemFree), self.address)
 
     def download(self, host_address: int, size: int) -> None:
         """Copy to the host, and wait until the copy is there."""
-        with using(self.device):
+        with using_own_streams(self.device):
             checked(cu.cuMemcpyDtoHAsync(host_address, self.address, size, self.stream))
             checked(cu.cuStreamSynchronize(self.stream))
+
+
+def _free_after(stream: int, address: int, device: int) -> None:
+    with using_own_streams(device):
+        cu.cuMemFreeAsync(address, stream)
 
 
 class Event:
@@ -129,17 +153,17 @@ class Event:
 
     def __init__(self, device: int, stream: int) -> None:
         self.device = device
-        with using(device):
+        with using_own_streams(device):
             self.handle = checked(cu.cuEventCreate(_EVENT_FLAGS))
             checked(cu.cuEventRecord(self.handle, stream))
         weakref.finalize(self, cu.cuEventDestroy, self.handle)
 
     def wait(self) -> None:
         """Sleep until the moment has come, or the stream has failed."""
-        with using(self.device):
+        with using_own_streams(self.device):
             cu.cuEventSynchronize(self.handle)
 
     def make_wait(self, stream: int) -> None:
         """Make later work on `stream` wait for this event."""
-        with using(self.device):
+        with using_own_streams(self.device):
             checked(cu.cuStreamWaitEvent(stream, self.handle, 0))

@@ -117,9 +117,9 @@ def _load(request: Request, operands: OperandSpecs, device: int) -> tuple[Start 
     if SIMULATED:
         specs = (*operands.inputs, operands.result, *operands.options, *operands.extra_outputs)
         return simulator.starter(layout, choice, specs), 0
-    from .._cuda.launch import launcher_for
+    from .._cuda.launch import Launcher
 
-    launcher = launcher_for(layout, choice, device)
+    launcher = Launcher(layout, choice, device)
     return launcher.start, launcher.scratch_bytes
 
 

@@ -11,7 +11,7 @@ from cuda.bindings import driver as cu
 
 from ..._cuda import driver
 from ..._cuda.driver import checked
-from ..._cuda.launch import launcher_for
+from ..._cuda.launch import Launcher
 from ..._plan import Choice, table
 from .bound_operation import BoundOperation
 from .chunks import staging_slot_bytes
@@ -33,7 +33,7 @@ class GpuSlot:
 
     def compute_chunk(self, packing: Packing, choice: Choice, chunk: BoundOperation) -> None:
         launcher = _launcher_for(packing.layout, choice, self.device)
-        launcher.valid_length.value = chunk.valid_length
+        launcher.on_whole_gpu.valid_length.value = chunk.valid_length
         addresses = [self.on_gpu + offset for offset in packing.offsets]
         outputs = packing.output_bytes
         stream = self.stream
@@ -70,7 +70,7 @@ class GpuSlots:
                 self.idle.append(slot)
 
     def wait_for(self, stream: int) -> None:
-        with driver.using(self.device):
+        with driver.using_own_streams(self.device):
             checked(cu.cuStreamSynchronize(stream))
 
 
@@ -82,4 +82,4 @@ def current() -> GpuSlots:
 
 _by_device: dict[int, GpuSlots] = {}
 
-_launcher_for = lru_cache(256)(launcher_for)
+_launcher_for = lru_cache(256)(Launcher)
