@@ -88,7 +88,7 @@ class Plan:
     params: Params | None = None
     scratch_bytes: int = 0
     tiling: Tiling | None = None
-    layout: Layout | None = None
+    layout: Layout | None = None  # As the planner was given it.
 
     def __repr__(self) -> str:
         return f"Plan({self.kernel}: {self.reason})"
@@ -112,6 +112,7 @@ def vectors_in(part_length: int, vector_length: int, alignment: Alignment, *, in
 
 def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     """Return the plan for `tiling`, or raise a ValueError that names the limit it breaks."""
+    given = layout
     if tiling.storage != "tile" and not tiling.threads_across:
         layout = _in_order_of_scattered_option(layout)
     layout = _with_rank_of_attention(layout, gpu)
@@ -192,7 +193,7 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         params,
         scratch_bytes,
         tiling,
-        layout,
+        given,
     )
 
 
