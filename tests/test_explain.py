@@ -64,6 +64,23 @@ def test_alternatives_are_distinct():
     assert len(plans) == len(set(plans)) == len({each.summary for each in plans}) > 10
 
 
+def test_each_alternative_is_followed_beside_a_bias_in_another_order():
+    x, bias = np.empty((33, 32, 257, 64), np.float16).T, np.empty((64, 257, 32, 33), np.float16)
+    plan = partial(ns.explain, x, 1, gpu="H100", function=ns.log_softmax, bias=bias)
+    alternatives = plan().alternatives()
+    assert alternatives
+    assert [plan(kernel=each) for each in alternatives] == alternatives
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((3, 10**7), 0), ((10**6, 3, 5), 1), ((513, 10**5), 0)]
+)
+def test_ragged_scratch_is_a_small_part_of_the_input(shape, axis):
+    x = np.empty(shape, np.float16)
+    plan = ns.explain(x, axis, gpu="H100", function=ns.segment_softmax, offsets=[0, shape[axis]])
+    assert plan._answer.plan.scratch_bytes < x.nbytes / 10
+
+
 def test_a_tile_has_its_own_source_and_the_warp_kernels_name():
     plan = ns.explain(np.empty((99999, 3, 3), np.float32), 1, gpu="H100")
     assert (plan.kernel, "def tile_kernel" in plan.source()) == ("warp", True)

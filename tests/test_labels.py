@@ -63,3 +63,16 @@ def test_a_result_with_no_axes_is_a_number_to_pandas_and_to_round():
     assert totals.dtype == np.float64
     np.testing.assert_allclose(totals, [np.log(2), 2])
     assert round(ns.cross_entropy(np.zeros((1, 2)), [0]), 2) == 0.69
+
+
+@pytest.mark.parametrize("ids", [[0, 0, 1, 1], [1, 0, 1, 0]])
+def test_groups_of_an_index_with_other_labels(ids):
+    x, index = pd.Series([0.0, 1, 2, 3], list("abcd")), pd.Series(ids, list("acbd"))
+    message = r"has the labels \['b', 'c', 'd'\] where the index of groups_of has \['c', 'b', 'd'\]"
+    with pytest.raises(ValueError, match=f"x {message}"):
+        ns.segment_softmax(x, ns.groups_of(index))
+    with pytest.raises(ValueError, match=f"where {message}"):
+        ns.segment_logsumexp(x.to_numpy(), ns.groups_of(index), where=x > 0)
+    aligned = index.reindex(x.index)
+    result = ns.segment_softmax(x, ns.groups_of(aligned))
+    assert_right(result, "segment_softmax", x.to_numpy(), ns.groups_of(aligned.to_numpy()))

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from .._arrays.adapters import holds_floats
+from .._arrays.labels import Labels, check_labels
 from .._options.table import Options
 from .._problem.caller import Caller
 from .._problem.request import Axis, KernelArgument, asked_for, device_of
@@ -67,6 +68,9 @@ class ArrayCaller(Caller):
 
     def run_first(self, operation: str, options: Options, **fields: Any) -> Sequence[Array]:
         return self.run_aside(operation, options, is_first_step=True, **fields)
+
+    def check_labels_of_groups(self, options: Options, labels: Labels | None) -> None:
+        check_labels({"x": self.inputs[0], **options}, self.axis, labels)
 
     def for_side_step(self, inputs: Sequence[Array], axis: Axis, dtype: str) -> "ArrayCaller":
         """Return the caller of a small step on the same device, which chooses its own kernel."""

@@ -7,9 +7,10 @@ import numpy as np
 
 from .._arrays.adapters import as_numpy, gpu_library
 from .._arrays.download import to_host
+from .._arrays.labels import labels_of
 from .._options.ranges import index as integer
 from .._options.table import COUNTS
-from .._problem.functions import Groups
+from .._problem.functions import Groups, LabelledGroups
 from .._support.dtypes import Array, name_of
 
 
@@ -21,8 +22,9 @@ def groups_of(index: Array, count: int | None = None) -> Groups:
 
     Args:
         index: Each element's group, as PyG's `index` or pandas' codes, on the device that `x` will
-            be on. An id outside `count` is a ValueError on the host. On a GPU it leaves the results
-            unspecified, but nothing is accessed out of bounds.
+            be on. An id that is negative, or not below `count`, is a ValueError. On a GPU with
+            `count` given, a check would have to wait. There that element's result is NaN instead,
+            and so are all the results of `segment_logsumexp`.
         count: The number of groups. By default the largest id plus one, which waits for a GPU.
             Under `torch.compile` or `jax.jit`, give it.
 
@@ -45,7 +47,11 @@ def groups_of(index: Array, count: int | None = None) -> Groups:
 
         return Groups(*map(to_device, _sorted(np, to_host(index, "index"), count, True)))
     offsets, order = _sorted(np, ids := as_numpy("index", index, "index"), count, True)
-    return Groups(offsets, order if (ids[1:] < ids[:-1]).any() else None)
+    groups = Groups(offsets, order if (ids[1:] < ids[:-1]).any() else None)
+    if labels := labels_of(index):
+        groups = LabelledGroups(*groups)
+        groups.labels = labels[0]
+    return groups
 
 
 def _sorted(xp: Any, index: Array, count: int | None, is_readable: bool, **on: Any) -> Groups:
@@ -55,13 +61,13 @@ def _sorted(xp: Any, index: Array, count: int | None, is_readable: bool, **on: A
     dtype = index.dtype.name if xp is np else name_of(index.dtype)
     if dtype not in COUNTS.dtypes and len(index):
         raise TypeError(f"index must hold integers; it holds {dtype}")
-    if is_readable and len(index):
+    if (is_readable or count is None) and len(index):  # Finding the count waits anyway.
         if (lowest := int(index.min())) < 0:
             raise ValueError(f"index holds {lowest}; drop the elements that have no group")
         if count is not None and (highest := int(index.max())) >= count:
             raise ValueError(f"index holds {highest}, which is not one of the {count} groups")
     if count is None:
-        count = max(int(index.max()) + 1, 0) if len(index) else 0
+        count = int(index.max()) + 1 if len(index) else 0
 
     # CuPy's sort is always stable, and has no such argument.
     order = xp.argsort(index) if xp.__name__ == "cupy" else xp.argsort(index, stable=True)

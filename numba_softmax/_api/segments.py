@@ -27,9 +27,10 @@ def segment_softmax(
     Args:
         x: Logits. Every index of its other axes has the same groups.
         offsets: Integers along one axis, as a CSR matrix's `indptr`. They start at 0, never fall,
-            and end at the length of `axis`. Others are a ValueError on the host. On a GPU they
-            leave the result unspecified, but nothing is accessed out of bounds. Or the result of
-            `groups_of`, for elements in any order.
+            and end at the length of `axis`. Or the result of `groups_of`, for elements in any
+            order. Wrong offsets are a ValueError on the host. On a GPU a check would have to wait,
+            so an element before the first offset or past the last gets NaN. Offsets that fall
+            are not noticed there, but nothing is accessed out of bounds.
         axis: One axis.
         temperature: As in `softmax`. Along `axis`, an array has one value, or one for each group.
         where: As in `softmax`. A group that it hides entirely gives zeros.

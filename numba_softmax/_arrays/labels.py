@@ -24,14 +24,21 @@ class Labels(NamedTuple):
     values: Any  # A pandas index, or None.
 
 
-def check_labels(operands: Mapping[str, Array], axis: Axis | list[int]) -> None:
-    """Raise a ValueError if the operands label an axis differently. The first is the input."""
+def check_labels(
+    operands: Mapping[str, Array], axis: Axis | list[int], of_groups: Labels | None = None
+) -> None:
+    """Raise a ValueError if the operands label an axis differently. The first is the input.
+
+    `of_groups` has the labels of the index that was given to `groups_of`, which lies along `axis`.
+    """
     labelled = {name: found for name, array in operands.items() if (found := labels_of(array))}
-    if len(labelled) < 2:
+    if len(labelled) < (1 if of_groups else 2):
         return
     rank = max(np.ndim(next(iter(operands.values()))), np.ndim(operands.get("b", 0)))
     reduced = reduced_axes(tuple(axis) if isinstance(axis, list) else axis, rank)
     earlier: dict[int, list[tuple[str, Labels]]] = {}  # For each axis of the input.
+    if of_groups and reduced:
+        earlier[reduced[0]] = [("the index of groups_of", of_groups)]
     for name, of_operand in labelled.items():
         places = matched_axes(name, rank, reduced)
         for place, labels in zip(places[::-1], of_operand[::-1], strict=False):

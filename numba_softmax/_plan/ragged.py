@@ -8,14 +8,15 @@ from .build import Gpu, Launch, Plan
 from .config import REDUCTION_BUFFERS, SHARED_HEADER, WARP, Access, FastDivShape, KernelConfig
 from .costs import TilingCosts
 
-# A part's record in scratch memory.
+# Scratch memory has a directory for each part, and then slots for each block's long segments.
 OFFSET_BYTES = SIZES["int64"]
 DIRECTORY_BYTES = round_up((table.SPANS_PER_PART + 1) * OFFSET_BYTES, VECTOR_BYTES)
 SLOTS_PER_PART = 3
 
 
-def record_bytes(config: KernelConfig) -> int:
-    return round_up(DIRECTORY_BYTES + SLOTS_PER_PART * config.slot_bytes, VECTOR_BYTES)
+def slots_bytes(config: KernelConfig) -> int:
+    """Return the size of one block's slots."""
+    return round_up(SLOTS_PER_PART * config.slot_bytes, VECTOR_BYTES)
 
 
 def for_few_lanes(config: KernelConfig) -> tuple[KernelConfig, KernelConfig]:
@@ -64,7 +65,10 @@ def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
         region_bytes=region_bytes,
     )
     reason = f"{layout.segments} segments in {layout.rows} rows of {layout.length}; {blocks} blocks"
-    return Plan("ragged", reason, (first, second, third), params, blocks * record_bytes(config))
+    if parts == 1:  # No segment is longer than a part, so there are no pieces to keep or merge.
+        return Plan("ragged", reason, (first, third), params, DIRECTORY_BYTES)
+    scratch_bytes = parts * DIRECTORY_BYTES + blocks * slots_bytes(config)
+    return Plan("ragged", reason, (first, second, third), params, scratch_bytes)
 
 
 def _rows_side_by_side(layout: Layout) -> int:

@@ -52,6 +52,9 @@ class Caller:
     def holds_floats(self, name: str, array: Array) -> bool:
         raise NotImplementedError
 
+    def check_labels_of_groups(self, options: Options, labels: Any) -> None:
+        """Refuse pandas or xarray operands whose labels along the axis are not these."""
+
     def value(self, name: str, value: Any, *, draws: bool = False) -> Array | float:
         """Check one option, and return it as the dict holds it."""
         return checked_value(name, value, draws=draws)

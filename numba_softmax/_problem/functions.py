@@ -23,6 +23,12 @@ class Groups(NamedTuple):
     order: Array | None  # The elements' positions, sorted by group; None if they are in order.
 
 
+class LabelledGroups(Groups):
+    """The groups of a pandas or xarray index. Operands that have labels must have the same."""
+
+    labels: Any = None  # JAX drops them when it rebuilds the tuple, as it does those of operands.
+
+
 def logsumexp(on: Caller, options: Options, b: Any, keepdims: bool, return_sign: bool) -> Array:
     if b is not None:
         options = options | on.options(b=b)
@@ -173,6 +179,8 @@ def in_segments(on: Caller, operation: str, options: Options, offsets: Array) ->
     on.check_one_axis()
     if offsets is None or isinstance(offsets, numbers.Number):
         raise TypeError(f"offsets must be an array of integers; got {offsets!r}")
+    if isinstance(offsets, LabelledGroups):
+        on.check_labels_of_groups(options, offsets.labels)
     offsets, order = offsets if isinstance(offsets, Groups) else (offsets, None)
     return on.run(operation, options | on.options(offsets=offsets, order=order), keepdims=True)[0]
 

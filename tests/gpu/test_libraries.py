@@ -202,3 +202,20 @@ def test_unsorted_groups_in_each_library(transfers, count):
 def test_any_other_gpu_array_gives_numpy():
     x = logits((6, 301))
     assert_right(ns.softmax(Mirror(x)), "softmax", x)
+
+
+def test_an_id_with_no_group():
+    torch = pytest.importorskip("torch")
+    from numba_softmax import torch as nt
+
+    ids = torch.tensor([1, -1, 0, 1, 2], device="cuda")
+    with pytest.raises(ValueError, match="index holds -1"):
+        ns.groups_of(ids)
+    x = torch.zeros(5, device="cuda", requires_grad=True)
+    y = nt.segment_softmax(x, ns.groups_of(ids, 2))
+    np.testing.assert_array_equal(y.tolist(), [0.5, np.nan, 1, 0.5, np.nan])
+    (gradient,) = torch.autograd.grad(y, x, torch.ones_like(y))
+    np.testing.assert_array_equal(gradient.tolist(), [0, np.nan, 0, 0, np.nan])
+    totals = nt.segment_logsumexp(x, ns.groups_of(ids, 2))
+    assert totals.isnan().all()
+    assert torch.autograd.grad(totals.sum(), x)[0][[1, 4]].isnan().all()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
+from numba_softmax._api.groups import _sorted
 from numba_softmax._plan import table
 
 from ..reference import FLOATS, assert_right, logits
@@ -185,3 +186,23 @@ def test_unsorted_ids_and_hidden_elements(runner, name, columns, hides):
     before, out = x.copy(), None if name == "logsumexp" else x
     result = runner.call(f"segment_{name}", x, groups, out=out, **options)
     assert_right(result, f"segment_{name}", before, groups, **options)
+
+
+@pytest.mark.parametrize("columns", [(), exhaustive((3,))])
+@pytest.mark.parametrize("name", NAMES)
+def test_ids_outside_the_count_give_nan_on_a_gpu(runner, name, columns, monkeypatch):
+    ids = np.random.default_rng(0).integers(-1, 4, 600 if name == "softmax" else 60)
+    x, function = logits((len(ids), *columns)), f"segment_{name}"
+    groups = _sorted(np, ids, 3, is_readable=False)  # As a GPU's library would sort them.
+    if runner.name == "cpu":
+        with pytest.raises(ValueError, match="offsets must go from 0"):
+            runner.call(function, x, groups)
+        return
+    monkeypatch.setattr("numba_softmax._runtime.host.check_host_values", lambda *_: None)
+    result = runner.call(function, x, groups)
+    if name == "logsumexp":
+        assert np.isnan(result).all()
+    else:
+        has_group = (ids >= 0) & (ids < 3)
+        assert np.isnan(result[~has_group]).all()
+        assert_right(result[has_group], function, x[has_group], ns.groups_of(ids[has_group]))

@@ -1,7 +1,8 @@
 """Finding the segments of a block's part from the offsets, and viewing a segment as a row.
 
-Each part has a record in scratch memory: a *directory* with the number of the first segment that
-starts at or after each of its spans' boundaries, and then the slots for its long segments.
+Each part has a *directory* in scratch memory, which all rows share. It holds the number of the
+first segment that starts at or after each boundary between the part's spans. After the directories,
+each block has slots for the states of its long segments.
 
 Every offset is clamped to the axis as it is read, so that wrong ones cannot lead out of bounds.
 """
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
-from ..._plan.ragged import DIRECTORY_BYTES, OFFSET_BYTES, record_bytes
+from ..._plan.ragged import DIRECTORY_BYTES, OFFSET_BYTES, slots_bytes
 from ..._plan.table import SPANS_PER_PART
 from ..._problem.layout import is_per_element
 from ..arch import device, pdl_sync, reader, udivmod, unroll
@@ -25,11 +26,13 @@ class Part(NamedTuple):
 
     origins: Origins  # Of the lane's row.
     has_row: bool  # Not if it lies beside the last row. It then only takes part in reductions.
+    has_first_row: bool  # Whether row 0 is among the block's rows.
     number: int  # Among the parts along the row.
     begin: int  # Its first index,
     end: int  # and that of the next part, which may be past the axis.
     span_length: int  # A warp's share of it.
-    records: int  # The address of those of all the parts along the row.
+    directory: int  # Its address.
+    slots: int  # The address of the slots of the row's first part. The other parts' follow.
 
 
 class Segment(NamedTuple):
@@ -45,7 +48,7 @@ def part_finder(config: KernelConfig) -> Function:
     The call waits for the stream's previous kernel, so nothing before it may access global memory.
     """
     threads_across = config.threads_across
-    bytes_per_part = record_bytes(config)
+    bytes_per_block = slots_bytes(config)
     row_addresses = unroll(row_address, len(config.dtypes))
     wait_for_previous_kernel = pdl_sync(config.capability)
 
@@ -57,49 +60,47 @@ def part_finder(config: KernelConfig) -> Function:
         number, block_across = udivmod(block, blocks_across)
         row = block_across * threads_across + udivmod(lane, threads_across)[1]
         begin = number * params.part_length
+        all_slots = params.scratch + params.parts * DIRECTORY_BYTES
         return Part(
-            row_addresses(params, row),
-            row < params.rows,
-            number,
-            begin,
-            begin + params.part_length,
-            udivmod(params.part_length, SPANS_PER_PART)[0],
-            params.scratch + block_across * params.parts * bytes_per_part,
+            origins=row_addresses(params, row),
+            has_row=row < params.rows,
+            has_first_row=block_across == 0,
+            number=number,
+            begin=begin,
+            end=begin + params.part_length,
+            span_length=udivmod(params.part_length, SPANS_PER_PART)[0],
+            directory=params.scratch + number * DIRECTORY_BYTES,
+            slots=all_slots + block_across * params.parts * bytes_per_block,
         )
 
     return find_part
 
 
-@cache
-def directory_addresser(config: KernelConfig) -> Function:
-    """Return `address(part, boundary)`. Span `s` lies between the boundaries `s` and `s + 1`."""
-    bytes_per_part = record_bytes(config)
-
-    @device
-    def address(part: Part, boundary: int) -> int:
-        return part.records + part.number * bytes_per_part + boundary * OFFSET_BYTES
-
-    return address
+@device
+def directory_address(part: Part, boundary: int) -> int:
+    """Span `s` lies between the boundaries `s` and `s + 1`."""
+    return part.directory + boundary * OFFSET_BYTES
 
 
-@cache
-def directory_reader(config: KernelConfig) -> Function:
-    """Return `first_segment_at(part, boundary)`, once the first launch has filled the directory."""
-    address = directory_addresser(config)
-    read = reader("global", "int64", 1, "int64")
-    return device(lambda part, boundary: read(address(part, boundary), True)[0])
+_read_number = reader("global", "int64", 1, "int64")
+
+
+@device
+def first_segment_at(part: Part, boundary: int) -> int:
+    """Return an entry of the directory, once the first launch has filled it."""
+    return _read_number(directory_address(part, boundary), True)[0]
 
 
 @cache
 def slots_addresser(config: KernelConfig) -> Function:
     """Return `slots_of(part, number)`: the address of the slots of any part along the same row."""
-    bytes_per_part = record_bytes(config)
-    return device(lambda part, number: part.records + number * bytes_per_part + DIRECTORY_BYTES)
+    bytes_per_block = slots_bytes(config)
+    return device(lambda part, number: part.slots + number * bytes_per_block)
 
 
 def segment_searcher(config: KernelConfig) -> Function:
     """Return `first_segment_from(params, index)`, a binary search of the offsets."""
-    read_offset = _offset_reader(config)
+    read_offset = offset_reader(config)
 
     @device
     def first_segment_from(params: Params, index: int) -> int:
@@ -119,7 +120,7 @@ def segment_searcher(config: KernelConfig) -> Function:
 @cache
 def segment_finder(config: KernelConfig) -> Function:
     """Return `find_segment(params, number, exists)`, which is empty unless it `exists`."""
-    read_offset = _offset_reader(config)
+    read_offset = offset_reader(config)
 
     @device
     def find_segment(params: Params, number: int, exists: bool) -> Segment:
@@ -192,13 +193,15 @@ def segment_viewer(config: KernelConfig, warps: int = 1) -> Function:
 
 
 @cache
-def _offset_reader(config: KernelConfig) -> Function:
+def offset_reader(config: KernelConfig, *, clamped: bool = True) -> Function:
+    """Return `read_offset(params, number, exists)`, which gives 0 unless the offset `exists`."""
     operand = config.operation.operands.index("offsets")
     read = reader("global", config.dtypes[operand], 1, "int64")
 
     @device
     def read_offset(params: Params, number: int, exists: bool) -> int:
         address = params.addresses[operand] + number * params.reduced.strides[operand][0]
-        return int(min(max(read(address, exists)[0], 0), params.length))
+        offset = read(address, exists)[0]
+        return int(min(max(offset, 0), params.length) if clamped else offset)
 
     return read_offset

@@ -3,6 +3,8 @@
 The first fills the part's directory, and reduces the part's *pieces* of the segments that are
 longer than a part. There are at most two: of one that started earlier, and of the last of its own.
 In the second, the part in which a long segment starts combines all of its pieces.
+
+The first launch also writes NaN where the offsets do not cover the axis: see `io/uncovered.py`.
 """
 
 from ..._operations.interface import Function, State
@@ -15,8 +17,8 @@ from ..columns import Columns
 from ..io.segments import (
     Part,
     Segment,
-    directory_addresser,
-    directory_reader,
+    directory_address,
+    first_segment_at,
     part_finder,
     piece_of,
     segment_finder,
@@ -24,6 +26,7 @@ from ..io.segments import (
     segment_viewer,
     slots_addresser,
 )
+from ..io.uncovered import uncovered_spoiler
 from ..operation import operation_for
 from ..reduce.buffer import slot_reader, slot_writer
 from ..reduce.warp import FULL_MASK, warp_reduce
@@ -36,9 +39,9 @@ EARLIER_PIECE, OWN_PIECE, OWN_WHOLE = range(SLOTS_PER_PART)
 def pieces_kernel(config: KernelConfig) -> Function:
     find_part = part_finder(config)
     first_segment_from = segment_searcher(config)
-    directory_address = directory_addresser(config)
     write_number = writer("global", "int64", 1, "int64", config.capability)
     find_segment = segment_finder(config)
+    spoil_uncovered = uncovered_spoiler(config)
     reduce_piece_if_long = _piece_reducer(config)
 
     @cuda.jit
@@ -49,10 +52,13 @@ def pieces_kernel(config: KernelConfig) -> Function:
             return
         boundary = min(lane, SPANS_PER_PART)
         number = first_segment_from(params, part.begin + boundary * part.span_length)
-        write_number(directory_address(part, boundary), lane == boundary, (number,))
-
         first = cuda.shfl_sync(FULL_MASK, number, 0)
         end = cuda.shfl_sync(FULL_MASK, number, SPANS_PER_PART)
+        is_finished = spoil_uncovered(params, part, first, end, lane)
+        entry = 0 if is_finished else number  # A directory of zeros lists no segment.
+        writes_entry = part.has_first_row & (lane == boundary)
+        write_number(directory_address(part, boundary), writes_entry, (entry,))
+
         earlier = find_segment(params, first - 1, first > 0)
         own = find_segment(params, end - 1, end > first)
         reduce_piece_if_long(params, part, earlier, lane, EARLIER_PIECE)
@@ -63,7 +69,6 @@ def pieces_kernel(config: KernelConfig) -> Function:
 
 def merge_kernel(config: KernelConfig) -> Function:
     find_part = part_finder(config)
-    first_segment_at = directory_reader(config)
     find_segment = segment_finder(config)
     merge_pieces = _piece_merger(config)
 

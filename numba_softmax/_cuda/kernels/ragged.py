@@ -35,7 +35,7 @@ from ..columns import Columns
 from ..io.segments import (
     Part,
     Segment,
-    directory_reader,
+    first_segment_at,
     part_finder,
     piece_of,
     segment_finder,
@@ -74,7 +74,6 @@ def _block_segments(config: KernelConfig) -> Function:
     threads_across = config.threads_across
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
-    first_segment_at = directory_reader(config)
     find_segment = segment_finder(config)
     view_of = segment_viewer(config, warps=SPANS_PER_PART)
     load_and_reduce, finalize_and_store = row_storage(config)
@@ -125,7 +124,6 @@ def _warp_segments(config: KernelConfig) -> Function:
     max_tiny_size = tiny_config.vectors
     max_short_size = short_config.lanes_per_row * short_config.vectors
     short_at_once = batch // short_config.lanes_per_row
-    first_segment_at = directory_reader(config)
     find_segment = segment_finder(config)
     do_tiny = _segment_in_lanes(tiny_config)
     do_short = _chosen_segments(short_config, batch)
