@@ -68,6 +68,9 @@ def describe(
 
     stack = maths.fields.stack
     state_size = operation.sizes.state
+    stack_depth = tiling.tiles.iterations.bit_length() + 1
+    field_bytes = (stack + state_size * stack_depth) * workspace.FIELD_LENGTH * SIZES[acc_dtype]
+    scratch_bytes = workspace.scratch_for(acc_dtype).end if operation.selects else 0
     header = Header(
         mode=0,
         part_states=0,
@@ -76,6 +79,7 @@ def describe(
         panel_loop=panel_loop,
         tile_loop=tile_loop,
         fields=used,
+        scratch=used + field_bytes,
         tile_maths=address_of(maths),
         copy=address_of(Converter(acc_dtype, acc_dtype)) if tiling.parts > 1 else 0,
         acc_itemsize=SIZES[acc_dtype],
@@ -99,10 +103,8 @@ def describe(
         valid_length_growth=tiling.panels.blocked_dimension.valid_length_growth,
     )
     numbers = (*header[2:], *chain(*operands), *panel_loops, *tile_loops)
-    stack_depth = tiling.tiles.iterations.bit_length() + 1
-    field_bytes = (stack + state_size * stack_depth) * workspace.FIELD_LENGTH * SIZES[acc_dtype]
     constants = struct.pack(f"{len(numbers)}q", *numbers)
-    return WorkspaceSetup(constants, round_up(used + field_bytes, SPACING))
+    return WorkspaceSetup(constants, round_up(header.scratch + scratch_bytes, SPACING))
 
 
 @cache

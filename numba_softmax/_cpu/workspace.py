@@ -18,7 +18,8 @@ A *task* is a panel, or a part of one. A *batch* is the tasks that a thread clai
 A workspace starts with the call's *description*: a `Header`, an `Operand` for each, two tables of
 `Loop`, and the arrays and scalars that were given. A buffer for each operand follows, and then
 the *field arrays*. The field arrays hold the tuples that each row has, such as its state, with one
-array for each field, so that loops over the rows vectorise.
+array for each field, so that loops over the rows vectorise. A selection's `Scratch` comes last.
+No large array is on the stack, since a caller's thread may have as little as 128 KiB of it.
 """
 
 from itertools import accumulate
@@ -27,9 +28,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .._operations.fused import FusedOperation
+from .._operations.selection.team import MAX_BINS, MAX_RUNS, array_bytes
 from .._options.table import is_in_float64
-from .._plan.table import CPU_MAX_COLUMNS
+from .._plan.table import CPU_MAX_BISECTED_LENGTH, CPU_MAX_COLUMNS
 from .._support.dtypes import SIZES
+from .._support.integers import round_up
 
 MAX_ROW_OUTPUTS = 20  # Each output nests one more function, and the compiler recurses through them.
 
@@ -57,6 +60,7 @@ class Header(NamedTuple):
     panel_loop: int  # The offset of the table of `Loop` that finds a panel.
     tile_loop: int  # The offset of the table of `Loop` that finds a tile in a panel.
     fields: int  # The offset of the field arrays.
+    scratch: int  # The offset of a selection's `Scratch`.
     tile_maths: int  # The address of the `TileMaths` unit.
     copy: int  # The address of the converter from the accumulator type to itself.
     acc_itemsize: int
@@ -156,6 +160,20 @@ class Fields(NamedTuple):
     sums: int  # The running sums, or the running state of a fold.
     stats: int
     stack: int
+
+
+class Scratch(NamedTuple):
+    """The arrays in which a selection works on one row, as offsets from `Header.scratch`."""
+
+    arrays: int  # The team's `Arrays`: each run's summary, and the candidates or a histogram.
+    weights: int  # Each element's weight, in a row that is short enough to be bisected.
+    end: int
+
+
+def scratch_for(acc_dtype: str) -> Scratch:
+    itemsize = SIZES[acc_dtype]
+    weights = round_up(array_bytes(MAX_RUNS, MAX_BINS, itemsize, picks=True), CACHE_LINE)
+    return Scratch(arrays=0, weights=weights, end=weights + CPU_MAX_BISECTED_LENGTH * itemsize)
 
 
 class TileMaths(NamedTuple):

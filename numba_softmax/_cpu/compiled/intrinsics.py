@@ -143,7 +143,10 @@ def add_terms(typing: Context, sums: Type, terms: Type) -> Typed:
 
 
 def stack_memory(size: int) -> Function:
-    """Return the function that gives the address of `size` bytes in its caller's stack frame."""
+    """Return the function that gives the address of `size` bytes in its caller's stack frame.
+
+    It is for a few hundred bytes. Anything larger belongs in the workspace.
+    """
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         memory = cgutils.alloca_once(builder, _INT64, size=ceil_div(size, 8))

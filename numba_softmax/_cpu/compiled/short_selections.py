@@ -7,7 +7,8 @@ from ..._operations.selection.bisection import bisecting_cutter
 from ..._operations.selection.runs import Selector, Summary
 from ..._operations.selection.team import ROOM_TO_PICK, Numbers, RowData, Shortcuts, int32
 from ..._plan.table import CPU_MAX_BISECTED_LENGTH, CPU_MAX_RANKING_WORK
-from .intrinsics import add_terms, loader, max_in_any_order, stack_memory, storer
+from ..workspace import scratch_for
+from .intrinsics import add_terms, loader, max_in_any_order, storer
 from .jit import jit
 
 
@@ -44,7 +45,7 @@ def _cutter(selector: Selector) -> Function:
     math, logit_at, weight = selector.math, selector.team.logit_at, selector.weight
     dtype = np.dtype(type(math.real(0)))
     get_weight, put_weight = loader(dtype.name), storer(dtype.name)
-    allocate = stack_memory(CPU_MAX_BISECTED_LENGTH * dtype.itemsize)
+    weights_offset = scratch_for(dtype.name).weights
     weighs = selector.fusion.has("top_p")
     zero, one, neg_inf, nan = map(math.real, (0, 1, -np.inf, np.nan))
 
@@ -69,7 +70,8 @@ def _cutter(selector: Selector) -> Function:
     def cut(data: RowData, summary: Summary, row: OptionValues) -> Real:
         if data.length > CPU_MAX_BISECTED_LENGTH:
             return nan
-        weights = allocate()
+        tile, _ = data.place
+        weights = tile.scratch + weights_offset
         for i in range(data.length if weighs else 0):
             put_weight(weights, i, weight(logit_at(data, i, True), summary.max, row))
         return bisect((data, weights), data.length, True, summary, row)

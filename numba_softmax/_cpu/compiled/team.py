@@ -1,4 +1,4 @@
-"""The CPU's `Team`: one thread, whose row is whole in a tile, and whose arrays are on its stack."""
+"""The CPU's `Team`: one thread, with its row whole in a tile and its arrays in its workspace."""
 
 from typing import Any
 
@@ -6,20 +6,16 @@ import numpy as np
 
 from ..._operations.interface import Function, Math, OptionValues, Real, RowOp, Summation
 from ..._operations.selection.team import (
-    MAX_BINS,
-    MAX_RUNS,
     ROOM_TO_PICK,
     RUN,
     Arrays,
     Numbers,
     RowData,
     Team,
-    array_bytes,
     bins_for,
     run_length_for,
 )
-from ..._support.dtypes import SIZES
-from ..workspace import TileMaths
+from ..workspace import TileMaths, scratch_for
 from .intrinsics import add_terms, loader, max_in_any_order, stack_memory, storer
 from .jit import jit
 from .short_selections import shortcuts
@@ -35,13 +31,14 @@ def row_selector(unit: TileMaths, op: RowOp, math: Math) -> Function:
     assert op.selection is not None
     select = op.selection(_team(unit, op, math))
     read_options = row_options_reader(unit)
-    allocate = stack_memory(array_bytes(MAX_RUNS, MAX_BINS, SIZES[unit.acc_dtype], picks=True))
+    arrays_offset = scratch_for(unit.acc_dtype).arrays
 
     def select_row(tile: Tile, r: int) -> Any:
         length = tile.elements
         run_length = _run_length_for(length)
         runs = (length + run_length - 1) // run_length
-        data = RowData((tile, r), length, run_length, runs, _bins_for(length), allocate())
+        arrays = tile.scratch + arrays_offset
+        data = RowData((tile, r), length, run_length, runs, _bins_for(length), arrays)
         return select(data, read_options(tile, r, 0))
 
     return jit(select_row)

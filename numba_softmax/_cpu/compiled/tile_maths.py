@@ -43,6 +43,7 @@ def tile_maths_for(unit: TileMaths) -> Function:
             view_addresses(address),
             view_pitches(address),
             address + header.fields,
+            address + header.scratch,
             header.rows,
             header.elements,
             header.begin,

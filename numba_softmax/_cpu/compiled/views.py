@@ -19,6 +19,7 @@ class Tile(NamedTuple):
     views: tuple[int, ...]
     pitches: tuple[int, ...]
     fields: int  # The address of the field arrays.
+    scratch: int  # The address of a selection's `Scratch`.
     rows: int
     elements: int
     begin: int  # The first element's index in its row.
