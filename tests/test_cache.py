@@ -17,6 +17,7 @@ from numba_softmax._support import disk_cache
 from numba_softmax._support.compiling import compiling
 from numba_softmax._support.memo import Memo
 
+from .operations import MAXIMUM
 from .plans import HOPPER, plan
 
 pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
@@ -43,6 +44,12 @@ def test_each_config_is_compiled_once(compiled):
         repr(v).encode() for v in (ONE, OTHER) * 2
     ]
     assert compiled == [ONE, OTHER]
+
+
+def test_a_users_own_operation_is_never_kept(compiled, tmp_path):
+    config = plan((9, 128), operation=MAXIMUM).launches[0].config
+    assert cache.cubin_for(config) == cache.cubin_for(config)
+    assert (compiled, entries(tmp_path)) == ([config] * 2, [])
 
 
 def test_each_compile_is_logged_and_a_load_is_not(compiled, caplog):

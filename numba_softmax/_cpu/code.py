@@ -10,7 +10,7 @@ from .._support import disk_cache, forks
 from .._support.compiling import compiling
 from .._support.interrupts import uninterrupted
 from .machine import ENTRY_POINT, processor, target_machine
-from .workspace import TileMaths, Unit
+from .workspace import Converter, Routine, Unit
 
 _loading = forks.lock()
 _engines: dict[Unit, llvm.ExecutionEngine] = {}  # Each owns the memory that its code is in.
@@ -37,10 +37,10 @@ def address_of(unit: Unit) -> int:
 
     with _loading:
         if unit not in _engines:
-            if isinstance(unit, TileMaths) and not unit.operation.is_in_package:
-                code = build()
-            else:
+            if isinstance(unit, Routine | Converter) or unit.operation.is_in_package:
                 code = disk_cache.cached(_fingerprint() + repr(unit).encode(), build)
+            else:
+                code = build()
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()

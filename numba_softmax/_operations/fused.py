@@ -13,7 +13,7 @@ from .fusion import PLAIN, Fusion
 from .interface import Math, Operation, RowOp
 from .modes import Mode, in_mode, state_names
 from .numpy_math import numpy_math
-from .registry import OPERATIONS
+from .registry import BUILT_IN, OPERATIONS
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class FusedOperation:
     @property
     def is_in_package(self) -> bool:
         """If not, the disk cache would not notice a change to it, and so must not keep its code."""
-        return _registered(self.name).define.__module__.startswith(f"{__package__}.")
+        operation = _registered(self.name)
+        is_built_in = operation is BUILT_IN.get(self.name)
+        return is_built_in and operation.define.__module__.startswith(f"{__package__}.")
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:

@@ -68,3 +68,5 @@ OPERATIONS = {
     "js_gradient_in_x": Operation(("x",), divergences.js_gradient_in_x, padding=-inf),
     "js_gradient_in_y": Operation(("x",), divergences.js_gradient_in_y, padding=-inf),
 }
+# The entries above, without any that a program adds or replaces later.
+BUILT_IN = dict(OPERATIONS)

@@ -130,7 +130,8 @@ def compile_plans(plans: list[ExplainedPlan]) -> None:
     from .._cuda.cache import is_cached
 
     configs = dict.fromkeys(config for plan in plans for config in plan._configs)
-    missing = [config for config in configs if not is_cached(config)]
+    # The cache keeps no code of a user's own operation, which another process would not even know.
+    missing = [each for each in configs if each.operation.is_in_package and not is_cached(each)]
     if (processes := min(threads.available(), len(missing) // KERNELS_PER_PROCESS)) > 1:
         with ThreadPoolExecutor(processes) as pool:
             jobs = [pool.submit(fill_cache, missing[k::processes]) for k in range(processes)]
