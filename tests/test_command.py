@@ -1,3 +1,5 @@
+import io
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -141,6 +143,65 @@ def test_a_write_that_fails_part_way_leaves_the_file_as_it_was(tmp_path):
     assert process.stderr == f"numba-softmax: cannot write {path}: File too large\n"
     np.testing.assert_array_equal(np.load(path), x)
     assert list(tmp_path.iterdir()) == [path]
+
+
+needs_dev_fd = pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs /dev/fd")
+COMMAND = [sys.executable, "-m", "numba_softmax", "--device", "cpu"]
+
+
+def npy_bytes(x):
+    np.save(file := io.BytesIO(), x)
+    return file.getvalue()
+
+
+@needs_dev_fd
+def test_from_a_pipe_into_a_pipe_with_the_report_on_stderr():
+    x = logits((40, 1000))  # More than a pipe holds at once.
+    arguments = [*COMMAND, "/dev/stdin", "-o", "/dev/stdout"]
+    process = subprocess.run(arguments, input=npy_bytes(x), capture_output=True, check=True)
+    y = np.load(io.BytesIO(process.stdout))
+    assert_right(y, "softmax", x)
+    assert process.stdout == npy_bytes(y)
+    assert process.stderr.startswith(b"device  CPU")
+
+
+@needs_dev_fd
+def test_stdout_that_appends_to_a_log(tmp_path):
+    (log := tmp_path / "log").write_bytes(b"earlier\n")
+    with open(log, "ab") as file:
+        subprocess.run([*COMMAND, "--shape", "2,1", "-o", "/dev/stdout"], stdout=file, check=True)
+    assert log.read_bytes() == b"earlier\n" + npy_bytes(np.ones((2, 1), np.float32))
+
+
+@needs_dev_fd
+@pytest.mark.parametrize("mode", ["ab", "wb"])
+def test_another_descriptor_is_written_where_it_stands_and_stays_open(capsys, tmp_path, mode):
+    with open(log := tmp_path / "log", mode, buffering=0) as file:
+        (link := tmp_path / "link").symlink_to(f"/dev/fd/{file.fileno()}")
+        file.write(b"earlier")
+        status, printed, _ = run(capsys, "--shape", "1", "--device", "cpu", "-o", link)
+        file.write(b"later")
+    assert (status, printed.split()[0]) == (0, "device")
+    assert log.read_bytes() == b"earlier" + npy_bytes(np.ones(1, np.float32)) + b"later"
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "{'descr': (), 'fortran_order': False, 'shape': (1,)}",
+        "{'descr': [1], 'fortran_order': False, 'shape': (1,)}",
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (9,)}",  # The data is too short.
+        f"{{'descr': '<f4', 'fortran_order': False, 'shape': ({2**70},)}}",
+        f"{{'descr': '<f4', 'fortran_order': False, 'shape': ({2**58},)}}",
+        "{[]: 1}",
+    ],
+)
+def test_a_bad_header_gets_one_line_that_names_the_file(capsys, tmp_path, header):
+    start = np.lib.format.magic(1, 0) + len(header).to_bytes(2, "little")
+    (path := tmp_path / "x.npy").write_bytes(start + header.encode() + bytes(4))
+    status, _, complaint = run(capsys, path)
+    assert (status, complaint.count("\n")) == (1, 1)
+    assert str(path) in complaint
 
 
 def test_a_plan_for_a_named_gpu_takes_no_memory(capsys):

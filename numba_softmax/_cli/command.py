@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from functools import partial
 from typing import Any, NoReturn
 
@@ -42,15 +43,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--dtype", choices=FLOATS, help="of the result, and of random logits")
     parser.add_argument("--kernel", choices=KERNELS, help="use this kernel, on a GPU")
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: a GPU if there is one")
-    parser.add_argument("-o", "--output", metavar="FILE.npy", help="save the result")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE.npy",
+        help="save the result; with /dev/stdout, the report goes to stderr",
+    )
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--compare", action="store_true", help="also time each installed library")
     mode.add_argument("--tune", action="store_true", help="also time the other plans, on a GPU")
     mode.add_argument(
         "--gpu", choices=GPUS, metavar="NAME", help=f"only show the plan for: {', '.join(GPUS)}"
     )
+    options = parser.parse_args(argv)
     try:
-        return _report(parser.parse_args(argv))
+        result_takes_stdout = options.output and files.is_standard_output(options.output)
+        with redirect_stdout(sys.stderr if result_takes_stdout else sys.stdout):
+            return _report(options)
     except (OSError, ValueError, TypeError, RuntimeError, MemoryError, OverflowError) as error:
         print(f"{PROGRAM}: {' '.join(str(error).split())}", file=sys.stderr)
         return 1

@@ -5,7 +5,6 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from tokenize import TokenError
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
@@ -14,20 +13,24 @@ from numpy.typing import NDArray
 
 from .._support.dtypes import DTYPES
 
+_STDOUT = 1  # Its descriptor.
 _ZIP_MAGIC = b"PK"
 _SAVED_BFLOAT16 = np.dtype("V2")  # `.npy` has no name for bfloat16, and stores just its size.
 
 
 def load(path: str, dtype: str | None) -> NDArray[Any]:
     """Return the file's array. `dtype` is the command's option, which may say what it holds."""
-    with open(path, "rb") as file:
+    with _open(path, "rb") as file:
         if file.peek().startswith(_ZIP_MAGIC):
             raise ValueError(
                 f"{path} is a zip archive, such as an .npz; save one of its arrays with np.save"
             )
         try:
-            array = np.lib.format.read_array(file)
-        except (ValueError, EOFError, SyntaxError, TokenError) as error:
+            # Given a real file, NumPy asks for its position, which a pipe does not have.
+            array = np.lib.format.read_array(SimpleNamespace(read=file.read))
+        except (OSError, MemoryError) as error:
+            raise OSError(f"cannot read {path}: {error}") from None
+        except Exception as error:  # NumPy's parser meets a bad header with many kinds of error.
             raise ValueError(f"{path} is not a .npy file of numbers: {error}") from None
     if array.dtype != _SAVED_BFLOAT16:
         return array
@@ -40,16 +43,49 @@ def load(path: str, dtype: str | None) -> NDArray[Any]:
 
 
 def save(path: str, array: NDArray[Any]) -> None:
-    """Write the array, with bfloat16 as float32. If that fails, an existing file is untouched."""
+    """Write the array, with bfloat16 as float32.
+
+    A file is replaced only once the new one is whole. A pipe, a device, or a file that the shell
+    has opened, as in `-o /dev/stdout >> log`, is written through.
+    """
     array = array.astype(np.float32) if array.dtype == DTYPES["bfloat16"] else array
     try:
-        if path.endswith(os.sep) or (os.path.exists(path) and not os.path.isfile(path)):  # A pipe.
-            with open(path, "wb") as file:
+        is_special = path.endswith(os.sep) or (os.path.exists(path) and not os.path.isfile(path))
+        if is_special or _descriptor_of(path) is not None:
+            with _open(path, "wb") as file:
                 _write(file, array)
         else:
             _replace(Path(path).resolve(), array)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror}") from None
+
+
+def is_standard_output(path: str) -> bool:
+    """Whether the path leads to where the process prints, as `/dev/stdout` does."""
+    descriptor = _descriptor_of(path)
+    try:
+        return descriptor is not None and os.path.sameopenfile(descriptor, _STDOUT)
+    except OSError:  # One of the two is closed.
+        return False
+
+
+def _open(path: str, mode: str) -> Any:
+    """Use a descriptor as it is. Opened again by name, its file would be emptied or rewound."""
+    descriptor = _descriptor_of(path)
+    return open(path, mode) if descriptor is None else open(descriptor, mode, closefd=False)
+
+
+def _descriptor_of(path: str) -> int | None:
+    """Return N if the path is `/dev/fd/N` or a link to that, as `/dev/stdout` is."""
+    if not os.path.exists(path):  # Nor does a loop of links exist.
+        return None
+    while True:
+        folder, name = os.path.split(path)
+        if name.isdecimal() and os.path.realpath(folder) == os.path.realpath("/dev/fd"):
+            return int(name)
+        if not os.path.islink(path):
+            return None
+        path = os.path.join(folder, os.readlink(path))
 
 
 def _replace(path: Path, array: NDArray[Any]) -> None:
