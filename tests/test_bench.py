@@ -1,6 +1,8 @@
 """`numba_softmax.bench`: what it checks, marks and shows. No test depends on a speed."""
 
 import sys
+from dataclasses import make_dataclass
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -43,6 +45,81 @@ def test_wrong_and_failing_entries_are_marked_and_never_best():
     np.testing.assert_array_equal(x, X)
     pytest.importorskip("matplotlib")
     assert len(timings.plot().axes[0].patches) == 3
+
+
+class Later:
+    """Like a JAX array, it is returned before its work is done."""
+
+    def __init__(self, value):
+        self.value, self.is_ready = value, False
+
+    def block_until_ready(self):
+        self.is_ready = True
+
+    def __array__(self, dtype=None, copy=None):
+        return self.value
+
+
+NESTINGS = {
+    "tuple": lambda a, b: (a, b),
+    "list": lambda a, b: [a, b],
+    "dict": lambda a, b: {"a": a, "b": b},
+    "dataclass": make_dataclass("Pair", ["a", "b"]),
+    "deep": lambda a, b: ({"a": [0.5, (a,)]}, [[b]]),
+}
+each_nesting = pytest.mark.parametrize("nest", NESTINGS.values(), ids=NESTINGS)
+
+
+@each_nesting
+def test_no_work_is_left_for_the_next_entry(nest):
+    latest, was_ready = [], []
+
+    def lazy(x):
+        latest[:] = Later(x), Later(x[0])
+        return nest(*latest)
+
+    def after_it(x):
+        was_ready.extend(each.is_ready for each in latest)
+        return nest(x, x[0])
+
+    entries = {"lazy": lazy, "after it": after_it, "wrong": lambda x: nest(x, x[1])}
+    assert bench.compare(entries, X).notes == {
+        "lazy": "",
+        "after it": "",
+        "wrong": "differs from lazy",
+    }
+    assert set(was_ready) == {True}
+
+
+@each_nesting
+def test_record_waits_for_every_array(nest):
+    arrays = Later(X), Later(X)
+    bench.record(Mock(disabled=True), lambda x: nest(*arrays), X)
+    assert [each.is_ready for each in arrays] == [True, True]
+
+
+def test_results_agree_in_any_order_of_keys_and_as_lists_of_rows():
+    orders = {"ab": lambda x: {"a": x, "b": -x}, "ba": lambda x: {"b": -x, "a": x}}
+    rows = {"array": lambda x: x, "rows": list, "numbers": np.ndarray.tolist}
+    for entries in (orders, rows):
+        assert not any(bench.compare(entries, X[:3]).notes.values())
+
+
+@pytest.mark.exhaustive
+def test_jax_arrays_in_any_pytree_are_waited_for():
+    jax = pytest.importorskip("jax")
+    slow, latest, was_ready = jax.jit(lambda x: jax.numpy.sort(x.T @ x)), [], []
+
+    def lazy(x):
+        latest[:] = [slow(x[:, :300])]
+        return {"in a class": [jax.tree_util.Partial(print, *latest)]}
+
+    def after_it(x):
+        was_ready.append(latest[0].is_ready())
+        return x
+
+    assert "lazy" in bench.compare({"lazy": lazy, "after it": after_it}, X).seconds
+    assert set(was_ready) == {True}
 
 
 def test_when_every_entry_fails():
@@ -132,3 +209,37 @@ def test_a_call_that_waits_is_timed_by_the_clock(library):
     )
     assert timings.notes == {"waits": "by the clock, since no graph can hold it", "ours": ""}
     testing.assert_close(ns.softmax(x), testing.reference(ns.softmax, X))
+
+
+@needs_gpu
+def test_a_gpus_results_for_a_host_array_are_waited_for():
+    torch = pytest.importorskip("torch")
+    was_idle = []
+
+    def lazy(x):
+        y = torch.asarray(x, device="cuda")
+        torch.cuda._sleep(10**7)
+        return {"y": y}
+
+    def after_it(x):
+        was_idle.append(torch.cuda.current_stream().query())
+        return {"y": x}
+
+    assert not any(bench.compare({"lazy": lazy, "after it": after_it}, X).notes.values())
+    assert set(was_idle) == {True}
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_pytorchs_work_on_another_stream_is_timed_by_the_clock():
+    x = on_gpu("torch")
+    import torch
+
+    side, y = torch.cuda.Stream(), torch.empty_like(x)
+
+    def elsewhere(_):
+        with torch.cuda.stream(side):
+            return torch.neg(x, out=y)
+
+    timings = bench.compare({"elsewhere": elsewhere, "here": torch.neg}, x)
+    assert timings.notes == {"elsewhere": "by the clock, since no graph can hold it", "here": ""}

@@ -30,6 +30,9 @@ def compare(functions: Mapping[str, Function], x: Array) -> Timings[str]:
     `x.stream`; one that cannot be captured is timed by the clock, and its line says so. One that
     raises or differs is marked, and is never `best`. The functions get copies of `x`.
 
+    A function may return several arrays, in tuples, lists, dicts, dataclasses or JAX's pytrees.
+    Each is waited for and checked.
+
     >>> from numba_softmax import bench
     >>> x = np.zeros((64, 1000), np.float32)
     >>> print(bench.compare(bench.peers(x), x))  # doctest: +SKIP

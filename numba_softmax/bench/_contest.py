@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays.adapters import gpu_library
-from .._arrays.download import to_host
 from .._cuda.presence import SIMULATED
 from .._support import threads
 from .._support.bounds import finfo, relative_bound
 from .._support.dtypes import FLOATS, SIZES, Array, name_of
+from ._results import on_the_host
 from ._rigs import Rig
 from ._timers import Operands, Timer, copies_to_rotate, take_turns, with_progress
 from ._timings import Timings
@@ -96,10 +96,7 @@ def _results(rig: Rig, returned: Any) -> Results:
     if returned is None:
         raise TypeError("it returned None, and not its result")
     rig.wait(returned)
-    return [
-        to_host(each, "its result")
-        for each in (returned if isinstance(returned, tuple) else (returned,))
-    ]
+    return on_the_host(returned)
 
 
 def _agree(results: Results, expected: Results) -> bool:

@@ -96,8 +96,7 @@ class GpuRig(Rig):
             outcome = cu.cuStreamEndCapture(self.stream)
         graph = checked(outcome)
         try:
-            if not cu.cuGraphGetNodes(graph)[-1]:
-                raise RuntimeError("nothing was launched on the stream")
+            _require_work(graph)
             executable = checked(cu.cuGraphInstantiate(graph, 0))
         finally:
             cu.cuGraphDestroy(graph)
@@ -186,9 +185,17 @@ class TorchRig(GpuRig):
         graph.capture_begin(capture_error_mode="relaxed")
         try:
             calls()
+            _, _, _, graph_so_far, *_ = cu.cuStreamGetCaptureInfo(self.stream)
+            _require_work(graph_so_far)
         finally:
             graph.capture_end()
         return graph.replay
+
+
+def _require_work(graph: Any) -> None:
+    """Calls that keep to another stream leave the graph empty, and would seem to take no time."""
+    if not cu.cuGraphGetNodes(graph)[-1]:
+        raise RuntimeError("nothing was launched on the stream")
 
 
 @cache

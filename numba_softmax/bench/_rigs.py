@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.adapters import gpu_library
 from .._arrays.download import to_host
 from .._cuda.presence import SIMULATED
 from .._problem.layout import VECTOR_BYTES, spec_of
 from .._support import threads
 from .._support.dtypes import Array
+from ._results import arrays_in
 from ._timers import Operands, Timer, by_the_clock
 
 
@@ -56,9 +58,15 @@ class Rig:
             array[...] = -1
 
     def wait(self, result: Any) -> None:
-        for each in result if isinstance(result, tuple) else (result,):
+        """Return once every array in a call's result has been computed, wherever it lives."""
+        for each in arrays_in(result):
             if hasattr(each, "block_until_ready"):
                 each.block_until_ready()
+            elif not SIMULATED and (library := gpu_library(each)):
+                from .._cuda import driver
+
+                with driver.using(library.device(each)):
+                    driver.checked(driver.cu.cuCtxSynchronize())
 
     def timer(self, call: Callable[..., Any], sets: Sequence[Operands]) -> tuple[Timer, str]:
         """Return the timer of a call that has been made once, and what sets its method apart."""
