@@ -14,6 +14,8 @@ from .plans import TURING, plan
 from .targets import SIMULATED
 
 pytestmark = pytest.mark.skipif(SIMULATED, reason="the simulator needs no CUDA")
+PROJECT = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())
+EXTRAS = PROJECT["project"]["optional-dependencies"]
 
 
 @pytest.fixture
@@ -76,6 +78,33 @@ def test_a_gpu_that_the_toolkit_cannot_compile_for(machine):
         cubin_for(config)
 
 
+def test_a_gpu_that_only_the_linker_does_not_know(monkeypatch):
+    nvjitlink = pytest.importorskip("cuda.bindings.nvjitlink", reason="needs a CUDA extra")
+    assert toolkit.capability_fault((9, 0)) is None
+    create = nvjitlink.create
+    monkeypatch.setattr(nvjitlink, "create", lambda *_: create(1, ["-arch=sm_999"]))
+    with pytest.raises(RuntimeError, match=r"cannot compile for this GPU.* 9\.0 \(run `pip"):
+        presence.check_capability((9, 0))
+
+
+@pytest.mark.parametrize(
+    ("capability", "nvvm", "linker", "command"),
+    [
+        ((10, 7), (13, 5), (13, 0), 'pip install "numba_softmax[cu13-latest]"'),
+        ((10, 7), (13, 0), (13, 5), 'pip install "numba_softmax[cu13-latest]"'),
+        ((10, 7), (12, 8), (12, 8), 'pip install "numba_softmax[cu13-latest]"'),
+        ((10, 3), (12, 8), (12, 8), 'pip install "numba_softmax[cu13]"'),
+        ((13, 0), (13, 5), (13, 5), 'pip install --upgrade "nvidia-nvvm==13.*"'),
+    ],
+)
+def test_the_remedy_for_a_new_gpu(monkeypatch, capability, nvvm, linker, command):
+    monkeypatch.setattr(toolkit, "_compiles_for", lambda capability: False)
+    monkeypatch.setattr(toolkit, "nvvm_release", lambda: nvvm)
+    monkeypatch.setattr(toolkit, "linker_release", lambda: linker)
+    monkeypatch.setattr(toolkit, "_nvrtc_release", lambda: max(nvvm, linker))
+    assert f"(run `{command}" in toolkit.capability_fault(capability)
+
+
 def test_ptx_from_an_nvvm_that_is_newer_than_the_linker():
     pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
     from numba_softmax._cuda.compile import assemble, to_ptx
@@ -85,8 +114,10 @@ def test_ptx_from_an_nvvm_that_is_newer_than_the_linker():
     assert assemble(newer, config).startswith(b"\x7fELF")
 
 
-def test_a_users_kernel_is_told_which_nvvm_its_linker_reads(machine, monkeypatch):
+@pytest.mark.parametrize("linker", [(13, 0), (13, 2)])
+def test_a_users_kernel_is_told_which_nvvm_its_linker_reads(machine, monkeypatch, linker):
     machine()
+    monkeypatch.setattr(toolkit, "linker_release", lambda: linker)
     monkeypatch.setattr(toolkit, "nvvm_release", lambda: (13, 5))
     with pytest.raises(ImportError, match=r'pip install "nvidia-nvvm==13\.0\.\*"'):
         presence.require_numba_cuda("numba_softmax.device")
@@ -102,9 +133,12 @@ def test_a_module_that_needs_the_extra_names_it_and_the_simulator(module):
 
 
 def test_the_check_and_the_extras_take_the_same_numba_cuda():
-    project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())
     least, too_new = (".".join(map(str, each)) for each in presence.NUMBA_CUDA_RANGE)
-    for extra in ("cu12", "cu13"):
-        assert (
-            f"numba-cuda>={least},<{too_new}" in project["project"]["optional-dependencies"][extra]
-        )
+    for extra in ("cu12", "cu13", "cu13-latest"):
+        assert f"numba-cuda>={least},<{too_new}" in EXTRAS[extra]
+
+
+def test_the_remedies_and_the_extras_name_the_same_releases():
+    assert "nvidia-nvvm==13.0.*" in EXTRAS["cu13"]
+    for wheel in ("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvrtc"):
+        assert "{}>={}.{},<14".format(wheel, *toolkit.FIRST_OF_CU13_LATEST) in EXTRAS["cu13-latest"]

@@ -21,6 +21,9 @@ SWITCH_TO_CU12 = (
     "pip uninstall -y nvidia-nvvm nvidia-nvjitlink nvidia-cuda-nvrtc nvidia-cuda-runtime "
     'nvidia-cuda-cccl && pip install "numba_softmax[cu12]"'
 )
+# The compute capabilities that CUDA 13.0 knows, whose NVVM the cu13 extra pins.
+_GPUS_OF_CU13 = {divmod(sm, 10) for sm in (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121)}
+FIRST_OF_CU13_LATEST = (13, 5)  # As in pyproject.toml: the oldest release that this extra takes.
 
 
 def install_extra(major: int) -> str:
@@ -44,26 +47,47 @@ def nvvm_release() -> Release:
 
 def capability_fault(capability: tuple[int, int]) -> str | None:
     """Return what is wrong, and the remedy, if the toolkit cannot compile for a GPU."""
-    from cuda.bindings import nvrtc, nvvm
-
+    if _compiles_for(capability):
+        return None
     major, minor = capability
-    # The linker has no list of its GPUs. NVRTC has, and the two are installed together.
-    if 10 * major + minor in nvrtc.nvrtcGetSupportedArchs()[1]:
-        try:
-            _empty_ptx(f"-arch=compute_{major}{minor}")
-            return None
-        except nvvm.nvvmError:
-            pass
-    if capability < (7, 5):  # CUDA 13 dropped these GPUs.
-        remedy = SWITCH_TO_CU12
-    elif linker_release() < (13, 0):
-        remedy = install_extra(13)
-    else:
-        remedy = "pip install --upgrade nvidia-nvvm nvidia-nvjitlink nvidia-cuda-nvrtc"
     return (
         f"the installed CUDA toolkit cannot compile for this GPU, of compute capability "
-        f"{major}.{minor} (run `{remedy}`)"
+        f"{major}.{minor} (run `{_command_to_support(capability)}`)"
     )
+
+
+def _compiles_for(capability: tuple[int, int]) -> bool:
+    """Ask NVVM, the linker and NVRTC, since each may be of another release."""
+    from cuda.bindings import nvjitlink, nvrtc, nvvm
+
+    major, minor = capability
+    try:
+        _empty_ptx(f"-arch=compute_{major}{minor}")
+        nvjitlink.destroy(nvjitlink.create(1, [f"-arch=sm_{major}{minor}"]))
+    except (nvvm.nvvmError, nvjitlink.nvJitLinkError):
+        return False
+    return 10 * major + minor in nvrtc.nvrtcGetSupportedArchs()[1]
+
+
+def _command_to_support(capability: tuple[int, int]) -> str:
+    """Return a command whose result is within the pins of one of our extras."""
+    if capability < min(_GPUS_OF_CU13):
+        return SWITCH_TO_CU12
+    if capability in _GPUS_OF_CU13:
+        return install_extra(13)
+    if min(nvvm_release(), linker_release(), _nvrtc_release()) < FIRST_OF_CU13_LATEST:
+        return 'pip install "numba_softmax[cu13-latest]"'
+    return (
+        'pip install --upgrade "nvidia-nvvm==13.*" "nvidia-nvjitlink==13.*" '
+        '"nvidia-cuda-nvrtc==13.*"'
+    )
+
+
+def _nvrtc_release() -> Release:
+    from cuda.bindings import nvrtc
+
+    _, major, minor = nvrtc.nvrtcVersion()
+    return major, minor
 
 
 def link_fault() -> str | None:
@@ -72,7 +96,9 @@ def link_fault() -> str | None:
     if compiler <= linker:
         return None
     wheel = "nvidia-cuda-nvcc-cu12" if linker[0] == 12 else "nvidia-nvvm"
-    matching = 'pip install "{}=={}.{}.*"'.format(wheel, *linker)
+    # No extra takes an NVVM between these two, and a linker reads the code of any older one.
+    readable = (13, 0) if (13, 0) < linker < FIRST_OF_CU13_LATEST else linker
+    matching = 'pip install "{}=={}.{}.*"'.format(wheel, *readable)
     return (
         "the linker of CUDA {}.{} cannot read code from the NVVM of CUDA {}.{} (run `{}`)".format(
             *linker, *compiler, matching if compiler[0] == linker[0] else SWITCH_TO_CU12
