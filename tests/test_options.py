@@ -7,7 +7,7 @@ import scipy.special
 import numba_softmax as ns
 
 from .reference import assert_right, logits
-from .targets import extra_memory
+from .targets import Target, extra_memory, needs_gpu
 
 X, KEEP = logits((3, 5)), np.array([True, False, True, True, True])
 
@@ -108,3 +108,42 @@ def test_a_broadcast_option_is_not_expanded(monkeypatch):
     bias = np.broadcast_to(np.arange(1000, dtype=">f4") % 7, x.shape)
     assert extra_memory(lambda: ns.softmax(x, bias=bias, out=out)) < x.nbytes / 20
     assert_right(out[-1], "softmax", x[-1], bias=bias[-1])
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        ("softmax", {"temperature": 2e38}, r"temperature must have a size of at most 3.323e\+35"),
+        ("softmax", {"temperature": np.float32([[1], [2e38], [1]])}, "temperature .* at most"),
+        ("softmax", {"temperature": [[1], [1e-50], [1]]}, "temperature .* at least 1.175e-38"),
+        ("log_softmax", {"temperature": 1e-40}, "temperature .* at least"),
+        ("softmax", {"scale": -1e39}, "scale .* at most"),
+        ("softmax", {"scale": 1e-50}, "scale .* at least"),
+        ("softmax", {"softcap": 1e39}, "softcap .* at most"),
+        ("softmax", {"alpha": 1e39}, "alpha .* at most"),
+        ("logsumexp", {"b": [0, 1, -1e-50, 1, 1]}, "b .* at least .* got -1e-50"),
+        ("logsumexp", {"b": [0, np.inf, 1e300, 1, 1]}, r"b .* at most .* got 1e\+300"),
+        ("cross_entropy", {"targets": [0, 1, 2], "weight": [1e39] * 5}, "weight .* at most"),
+        ("sample", {"uniform": 0.5, "temperature": [[0], [1e39], [1]]}, "temperature .* at most"),
+    ],
+)
+def test_an_option_that_float32_cannot_work_with_is_refused(function, options, message):
+    with pytest.raises(ValueError, match=message):
+        getattr(ns, function)(X, **options)
+
+
+@pytest.mark.exhaustive
+def test_the_highest_temperature_is_right_for_logits_whose_gap_overflows():
+    for dtype in (np.float32, np.float64):
+        largest = float(np.finfo(dtype).max)
+        x = np.array([[-largest, largest], [-largest / 1024, largest / 1024]], dtype)
+        y = ns.softmax(x, temperature=largest / 1024)
+        np.testing.assert_allclose(y, [[0, 1], scipy.special.softmax([-1, 1])], rtol=2e-5)
+    wide = ns.softmax([-2e38, 2e38], temperature=2e38)
+    np.testing.assert_allclose(wide, scipy.special.softmax([-1, 1]), rtol=1e-12)
+
+
+@needs_gpu
+def test_a_number_is_checked_for_arrays_on_a_gpu_too():
+    with pytest.raises(ValueError, match="temperature must have a size of at most"):
+        Target("auto").call("softmax", X, temperature=2e38)

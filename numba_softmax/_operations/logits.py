@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from .._options.sizes import sizes_of
 from .._options.table import is_per_element
 from .fusion import Fusion
 from .interface import Element, ElementFunction, Function, Math, OptionValues, Real
@@ -27,16 +28,15 @@ def temperature_divider(math: Math, fusion: Fusion) -> Function:
     is_unchecked = "temperature" in fusion.arrays  # The host cannot check an array on a GPU.
     tiny = math.real(float(math.limits.tiny))
     huge = math.real(float(math.limits.max))
-    zero = math.real(0)
+    least, most = map(math.real, sizes_of("temperature", math.limits.dtype.name))
     one = math.real(1)
-    infinity = math.real(np.inf)
     nan = math.real(np.nan)
 
     def divide_by_temperature(value: Real, row: OptionValues) -> Real:
         if has_temperature:
             inverse = min(max(divide(one, row.temperature), tiny), huge)
             if is_unchecked:
-                is_valid = (row.temperature > zero) & (row.temperature < infinity)
+                is_valid = (row.temperature >= least) & (row.temperature <= most)
                 inverse = inverse if is_valid else nan
             return multiply(value, inverse) if must_round else value * inverse
         return value

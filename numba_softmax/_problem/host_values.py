@@ -1,24 +1,60 @@
-"""Checks of what the arrays of a call on the host hold.
+"""Checks of the values on the host: a call's numbers, and what its host arrays hold.
 
-Those on a GPU are not checked, since that would wait for it. The kernels spoil a wrong value's row.
+Arrays on a GPU are not checked, since that would wait for it. Kernels spoil a wrong value's row.
 """
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from .._operations.fused import FusedOperation
+from .._options.sizes import SIZED, check_sizes, size_error, sizes_of
 from .._options.table import Options, option
 from .._options.values import in_range
 from .._support.dtypes import Array
 from .request import Request
 from .shapes import reduced_axes
 
+# In these, every temperature below the normal floats leaves all the probability to the maximum.
+_TAKE_ANY_LOW_TEMPERATURE = ("softmax", "softmax_backward", "threshold", "sample", "drawn_log_prob")
 
-def check_host_values(request: Request, options: Options, shape: tuple[int, ...]) -> None:
-    """Check what the arrays among a host call's options hold. `shape` is the input's."""
+
+def scalar_checker(
+    operation: FusedOperation, dtype: str
+) -> Callable[[Sequence[float]], None] | None:
+    """Return the check that a call's numbers suit `dtype`, the work's, or None if all must."""
+    bounds = []
+    for k, name in enumerate(operation.fusion.scalars):
+        if name in SIZED:
+            least, most = sizes_of(name, dtype)
+            if name == "temperature" and operation.name in _TAKE_ANY_LOW_TEMPERATURE:
+                least = 0.0
+            bounds.append((k, name, least, most))
+
+    def check(scalars: Sequence[float]) -> None:
+        for k, name, least, most in bounds:
+            if not least <= abs(scalars[k]) <= most and 0 < abs(scalars[k]) < np.inf:
+                raise size_error(name, scalars[k], dtype)
+
+    return check if bounds else None
+
+
+def check_array(name: str, values: Array, dtype: str, *, draws: bool) -> None:
+    """Check that a host array is in its option's range, and will be so when rounded to `dtype`."""
+    if option(name).check and values.size:
+        for extreme in (np.min(values), np.max(values)):
+            in_range(name, float(extreme), draws=draws)
+    if name in SIZED:
+        check_sizes(name, values, dtype)
+
+
+def check_host_values(
+    request: Request, options: Options, shape: tuple[int, ...], dtype: str
+) -> None:
+    """Check a host call's arrays of options. `shape` is the input's, and `dtype` the work's."""
     operation = request.operation
     for name in operation.fusion.arrays:
-        if option(name).check and (values := options[name]).size:
-            for extreme in (np.min(values), np.max(values)):
-                in_range(name, float(extreme), draws=operation.holds_indices("out"))
+        check_array(name, options[name], dtype, draws=operation.holds_indices("out"))
     if "offsets" in options:
         _check_offsets(options["offsets"], shape[reduced_axes(request.axis, len(shape))[0]])
     order = options.get("order")

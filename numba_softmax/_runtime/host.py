@@ -14,7 +14,7 @@ from .._arrays.views import HostDescription, describe, scalar_if_no_axes, unbroa
 from .._cuda import presence
 from .._operations.fusion import PLAIN
 from .._plan import Gpu, Plan, choice_for, table
-from .._problem.host_values import check_host_values
+from .._problem.host_values import check_host_values, scalar_checker
 from .._problem.layout import VECTOR_BYTES, ArraySpec, Layout, spec_of
 from .._problem.loss_steps import loss_steps
 from .._problem.request import Request, spelled
@@ -41,6 +41,8 @@ class PreparedHostCall:
         self.specs = specs = operand_specs(request, _specs(descriptions))
         self.layout = layout = layout_for(request, specs)
         self.choice = choice_for(request.kernel, layout)
+        self.acc_dtype = layout.acc_dtype
+        self.check_scalars = scalar_checker(request.operation, self.acc_dtype)
         self.out_index = len(specs.inputs)
         self.writes_nothing = specs.writes_nothing
         # In bytes, of the first input.
@@ -108,7 +110,9 @@ def _run_numpy(
     if (fusion := request.operation.fusion) is not PLAIN:
         values = (*arrays[out_index + 1 :], *scalars)
         options = dict(zip(fusion.arrays + fusion.scalars, values, strict=True))
-        check_host_values(request, options, specs.inputs[0].shape)
+        check_host_values(request, options, specs.inputs[0].shape, prepared.acc_dtype)
+        if prepared.check_scalars:
+            prepared.check_scalars(scalars)
     destination = _destination(request, prepared, stream)
 
     empty = ArraySpec.on_a_cache_line if destination == "simulator" else ArraySpec.array

@@ -8,6 +8,7 @@ from .._arrays.library import Description
 from .._cuda.presence import SIMULATED
 from .._options.table import check_type
 from .._plan import Gpu, choice_for
+from .._problem.host_values import scalar_checker
 from .._problem.layout import ArraySpec
 from .._problem.loss_steps import LossSteps, loss_steps
 from .._problem.request import Request
@@ -110,6 +111,23 @@ def _checked_specs(
 
 def _load(request: Request, operands: OperandSpecs, device: int) -> tuple[Start | None, int]:
     """Return the function that launches one operation, and the scratch memory that it needs."""
+    launch, scratch_bytes = _load_unchecked(request, operands, device)
+    check = scalar_checker(request.operation, layout_for(request, operands).acc_dtype)
+    if not (launch and check):
+        return launch, scratch_bytes
+
+    def start(
+        addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
+    ) -> None:
+        check(scalars)
+        launch(addresses, scratch, scalars, stream)
+
+    return start, scratch_bytes
+
+
+def _load_unchecked(
+    request: Request, operands: OperandSpecs, device: int
+) -> tuple[Start | None, int]:
     layout = layout_for(request, operands)
     choice = choice_for(request.kernel, layout)
     if operands.writes_nothing:
