@@ -1,21 +1,27 @@
 """From a function's arguments to a `Call`."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
+from numpy.typing import NDArray
 
 from .._arrays.adapters import as_numpy, holds_floats
 from .._arrays.labels import check_labels
-from .._autodiff.calls import split_call, with_derivatives_of
+from .._autodiff.calls import Call, split_call, with_derivatives_of
+from .._operations.fused import fused_operation
 from .._options.table import COUNTS, Options, check_type, option
 from .._options.values import checked_value
 from .._problem.caller import Caller
+from .._problem.host_values import scalar_checker
 from .._problem.request import Axis, make_request
 from .._problem.shapes import reduced_axes
+from .._support.dtypes import accumulator_type, name_of
+from ._narrowing import to_jax
 from ._transforms import JAX
 
 
@@ -61,13 +67,14 @@ class JaxCaller(Caller):
             name: value if isinstance(value, float | bool) else _as_array(name, value)
             for name, value in given.items()
         }
+        options = to_jax(options, fused_operation(operation))
         masks = [options.pop("y_mask")] if "y_mask" in options else []
         if isinstance(x, np.ma.MaskedArray):
             masks.append(np.ma.getmaskarray(x))
             x = x.data
         for mask in masks:
             options["where"] = jnp.asarray(options.get("where", True), bool) & ~mask
-        array = _as_array("x", x)
+        array = to_jax({"x": _as_array("x", x)}, fused_operation(operation))["x"]
         if isinstance(b := options.get("b"), jax.Array):
             array = jnp.broadcast_to(array, jnp.broadcast_shapes(array.shape, b.shape))
 
@@ -77,13 +84,23 @@ class JaxCaller(Caller):
         # Without JAX's 64-bit mode, integers give float32.
         fields["dtype"] = jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))
         axes = reduced_axes(request.axis, array.ndim)
-        return split_call(operation, (array,), axes, options, **fields)
+        call, arrays = split_call(operation, (array,), axes, options, **fields)
+        _check_numbers(call, array.dtype.name)
+        return call, arrays
 
 
-def _as_array(name: str, value: object) -> jax.Array:
+@lru_cache(1024)
+def _check_numbers(call: Call, x_dtype: str) -> None:
+    """Refuse while tracing the numbers that would be refused when the program runs."""
+    request, scalars = call.request(None)
+    if check := scalar_checker(request.operation, accumulator_type((x_dtype, name_of(call.dtype)))):
+        check(scalars)
+
+
+def _as_array(name: str, value: object) -> jax.Array | NDArray[Any]:
     if isinstance(value, jax.Array):
         check_type(name, value.dtype.name)
         return value
     array = as_numpy(name, value, "x")
     check_type(name, array.dtype.name)
-    return jnp.asarray(array.astype(array.dtype.newbyteorder("="), copy=False))
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
