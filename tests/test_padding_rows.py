@@ -1,4 +1,6 @@
-"""Gradients stay finite beside rows that nothing depends on, and beside the lowest finite logit."""
+"""Derivatives stay finite beside rows that nothing depends on, and beside the lowest logits."""
+
+from itertools import product
 
 import pytest
 
@@ -43,6 +45,37 @@ def test_a_row_whose_upstream_gradient_is_0_gets_0(name, device):
         for create_graph in (False, name != "segment_logsumexp"):
             (gradient,) = torch.autograd.grad(function(x)[0], x, create_graph=create_graph)
             torch.testing.assert_close(gradient, torch.cat([expected, 0 * expected]))
+
+
+@each_device
+@pytest.mark.parametrize(
+    "name", [*list(ONE_RESULT_FOR_A_ROW)[:1], *map(exhaustive, list(ONE_RESULT_FOR_A_ROW)[1:])]
+)
+def test_second_derivatives_are_nan_only_in_a_row_that_counts(name, device):
+    def first(x):
+        return ONE_RESULT_FOR_A_ROW[name](x)[0]
+
+    clean = torch.tensor([[0.5, 2, -1]] * 2, device=device)
+    inf, nan = torch.inf, torch.nan
+    for outer, inner in product((torch.func.jacrev, torch.func.jacfwd), repeat=2):
+        hessian = outer(inner(first))
+        expected = hessian(clean)
+        for padding in ([0, 0, -inf], [-inf] * 3, [1, inf, 0], [inf, inf, 0], [nan] * 3):
+            x = torch.cat([clean[:1], clean.new_tensor([padding])])
+            torch.testing.assert_close(hessian(x), expected)
+        assert hessian(x.flip(0))[0, 1, 0, 1].isnan()
+
+
+@each_device
+def test_a_padding_row_does_not_spoil_the_second_derivative_in_a_shared_temperature(device):
+    def curvature(*rows):
+        x = torch.tensor(rows, device=device)
+        temperature = torch.tensor(0.5, device=device, requires_grad=True)
+        loss = nt.entropy(x, temperature=temperature)[0]
+        (slope,) = torch.autograd.grad(loss, temperature, create_graph=True)
+        return torch.autograd.grad(slope, temperature)[0]
+
+    torch.testing.assert_close(curvature([1.0, 2], [torch.nan, 0]), curvature([1.0, 2]))
 
 
 WITH_TEMPERATURE = {

@@ -4,6 +4,9 @@ Every operation is a function of the logits `z`, and perhaps of other operands s
 So each has a `Rule`, the linear map from their tangents to the result's and its transpose, and
 `Logits` links `z` to the operands. A divergence has two sets of logits, and a rule for each.
 Whatever a rule reads of an exponential comes from our kernels, by a differentiable call.
+
+The library differentiates these rules by multiplying, so a NaN anywhere in them would spread even
+where nothing depends on it. `nan_rows.py` says how a row whose result is NaN is kept out of them.
 """
 
 from collections.abc import Callable, Collection, Sequence

@@ -75,6 +75,11 @@ class Context:
         is_dropped = (factor == 0) & ~(abs(self.backend.constant(value)) < self.huge)
         return factor * self.xp.where(is_dropped, 0, value)
 
+    def change(self, slope: Array, tangent: Array) -> Array:
+        """`times` for a tangent, which gives 0 if it is 0, even along an infinite slope."""
+        is_still = (tangent == 0) & self.xp.isinf(self.backend.constant(slope))
+        return self.times(self.xp.where(is_still, 0, slope), tangent)
+
     def exp(self, logarithm: Array) -> Array:
         """The tangent of a huge negative logarithm may be infinite, and must not reach the 0."""
         return self.xp.exp(self.xp.where(logarithm < -self.huge, -inf, logarithm))

@@ -15,24 +15,33 @@ class Logits:
 
     What is not `visible` may hold anything, and is kept out of the arithmetic. `side` names the
     operand in the place of `x`, which for a divergence may be "y". `has_level` says that the
-    result changes when a constant is added to all of a row's logits.
+    result changes when a constant is added to all of a row's logits. In the rows that `is_nan`
+    marks, zeros stand in for the logits: see `nan_rows.py`.
     """
 
     def __init__(
-        self, context: Context, visible: Array, side: str = "x", *, has_level: bool = False
+        self,
+        context: Context,
+        visible: Array,
+        side: str = "x",
+        *,
+        has_level: bool = False,
+        is_nan: Array | None = None,
     ) -> None:
         xp = context.xp
         self.context = context
         self.side = side
         self.has_level = has_level
         self.visible = visible
+        self.is_nan = is_nan
         # A tangent starts from zeros, so that it has the input's shape whichever operands move.
         self.zeros = xp.broadcast_to(context.widened(xp.zeros_like(visible)), context.shape)
         self.inverse_temperature = 1 / context.option("temperature", 1.0)
         self.slope = context.option("scale", 1.0)  # Of the capped logit, in x.
         if (x := context.option(side)) is None:
             return
-        x = xp.where(visible, x, 0)
+        is_read = visible if is_nan is None else visible & ~context.spread(is_nan)
+        x = xp.where(is_read, x, 0)
         if (softcap := context.option("softcap")) is None:
             capped = x * self.slope
         else:
@@ -41,7 +50,7 @@ class Logits:
             self.slope = self.slope * (1 - tanh) * (1 + tanh)
         biased = capped + context.option("bias", 0.0)
         self.is_counted = visible & (biased != -inf)
-        self.untempered = xp.where(self.is_counted, biased, 0)
+        self.untempered = xp.where(self.is_counted & is_read, biased, 0)
 
     @property
     def z(self) -> Array:
@@ -52,9 +61,8 @@ class Logits:
         change = self.zeros + tangents.get(self.side, 0.0) * self.slope + tangents.get("bias", 0.0)
         change = change * self.inverse_temperature
         if "temperature" in tangents:
-            change = change - self._shifted() * (
-                tangents["temperature"] * self.inverse_temperature**2
-            )
+            relative = tangents["temperature"] * self.inverse_temperature
+            change = change - self._shifted() * (relative * self.inverse_temperature)
         return self.context.xp.where(self.visible, change, 0)
 
     def pull(self, z_gradient: Array, wanted: Collection[str]) -> Arrays:
@@ -86,7 +94,7 @@ class Logits:
             counted = xp.where(self.is_counted, context.backend.constant(self.untempered), -inf)
             level = xp.amax(counted, axis=context.axes, keepdims=True)
         shifted = self.untempered - xp.where(xp.isfinite(level), level, 0)
-        return xp.where(self.is_counted, shifted, 0)
+        return xp.where(self.is_counted & (shifted != -inf), shifted, 0)  # It may have overflowed.
 
 
 class Rule(Protocol):

@@ -7,6 +7,7 @@ from ..._support.dtypes import Array
 from ..calls import Arrays
 from .context import Context
 from .logits import Logits, Rule
+from .nan_rows import tangent_with_nan, upstream_with_nan
 
 
 def softmax(context: Context) -> list[Rule]:
@@ -55,37 +56,45 @@ class _Softmax:
 
 class _LogSumExp:
     def __init__(self, context: Context) -> None:
-        xp = context.xp
+        xp, constant = context.xp, context.backend.constant
         self.context = context
-        self.logits = Logits(context, context.visible(), has_level=True)
         x = context.saved.arrays["x"]
         if context.is_ragged:  # The ragged kernels have no row outputs, and no weights.
-            log_abs = context.spread(context.of_logits("logsumexp", x)[0])
+            log_abs = context.of_logits("logsumexp", x)[0]
             sign = context.widened(log_abs != -inf)
         else:
             log_abs, sign = context.of_logits("logsumexp", x, "sinks", row_outputs=("sign",))[:2]
-        sign = context.backend.constant(sign)  # 0 for a sum of nothing, which has no derivatives.
-        log_abs = xp.where(sign == 0, 0, log_abs)
+        sinks = context.option("sinks", -inf)
+        is_all_sink = (log_abs == inf) & (sinks == inf)  # Then no logit has any weight.
+        is_nan = ~(log_abs < inf) & ~is_all_sink
+        visible = context.visible() & ~context.spread(is_all_sink)
+        self.logits = Logits(context, visible, has_level=True, is_nan=is_nan)
+        # The sign is 0 for a sum of nothing, which has no derivatives.
+        sign = context.spread(xp.where(is_nan, 1, constant(sign)))
+        log_abs = xp.where(sign == 0, 0, context.spread(xp.where(is_nan, 0, log_abs)))
         gap = xp.where(self.logits.is_counted & (sign != 0), self.logits.z - log_abs, -inf)
         b = context.option("b", 1.0)
         if context.saved.call.has("b"):  # A zero hides, even a NaN or a term that would overflow.
-            is_hidden = (b == 0) & ~xp.isfinite(xp.exp(context.backend.constant(gap)))
-            self.logits = Logits(context, self.logits.visible & ~is_hidden, has_level=True)
+            is_hidden = (b == 0) & (is_nan | ~xp.isfinite(xp.exp(constant(gap))))
+            visible = visible & ~is_hidden
+            self.logits = Logits(context, visible, has_level=True, is_nan=is_nan)
             gap = xp.where(is_hidden | (gap == -inf), -inf, self.logits.z - log_abs)
+            b = xp.where(is_nan | ~visible, 1, b + self.logits.zeros)
         self.slopes = {"b": sign * context.exp(gap)}
         self.slopes["z"] = b * self.slopes["b"]
         if context.saved.call.has("sinks"):
-            self.slopes["sinks"] = sign * xp.exp(context.option("sinks") - log_abs)
+            sink_gap = xp.where(is_nan | is_all_sink, 0, sinks - log_abs)
+            self.slopes["sinks"] = sign * context.exp(sink_gap)
 
     def push(self, tangents: Arrays) -> Array:
-        change = self.context.times(self.slopes["z"], tangents["z"])
-        if "b" in tangents:
-            change = change + self.slopes["b"] * tangents["b"]
-        change = self.context.total(change)
-        if "sinks" in tangents:
-            change = change + self.slopes["sinks"] * tangents["sinks"]
-        return change if self.context.saved.call.keepdims else self.context.without_axes(change)
+        context = self.context
+        moving = [name for name in self.slopes if name in tangents]
+        terms = {name: context.change(self.slopes[name], tangents[name]) for name in moving}
+        change = context.total(terms["z"] + terms.get("b", 0.0)) + terms.get("sinks", 0.0)
+        change = tangent_with_nan(self.logits, change, map(tangents.get, moving))
+        return change if context.saved.call.keepdims else context.without_axes(change)
 
     def pull(self, upstream: Array, wanted: Collection[str]) -> Arrays:
-        upstream = self.context.spread(self.context.saved.per_row(upstream))
-        return {name: self.context.times(upstream, slope) for name, slope in self.slopes.items()}
+        context = self.context
+        upstream = context.spread(upstream_with_nan(self.logits, context.saved.per_row(upstream)))
+        return {name: context.times(upstream, slope) for name, slope in self.slopes.items()}
