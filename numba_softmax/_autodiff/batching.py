@@ -1,11 +1,15 @@
 """A call on a batch of operands, for `vmap`: the batch becomes one more axis of rows."""
 
 from collections.abc import Sequence
+from math import prod
 
+from .._operations.sums import LOSS_SCALE
 from .._options.table import option
 from .._problem.shapes import reduced_axes
 from .._support.dtypes import FLOATS, Array, name_of
 from .calls import Backend, Call, mean_of
+
+_ALONG_ROWS = ("classes", "offsets")
 
 
 def run_batched(
@@ -16,7 +20,7 @@ def run_batched(
     names = ("input",) * call.input_count(arrays) + call.array_names
     operands = list(zip(names, arrays, is_batched, strict=True))
     shapes = {name: option(name).shape for name in call.array_names} | {"input": "like x"}
-    if any(shapes[name] in ("classes", "offsets") and batched for name, _, batched in operands):
+    if size and any(shapes[name] in _ALONG_ROWS and batched for name, _, batched in operands):
         # The kernels take these along the reduced axis alone, so each member is a call.
         members = [
             backend.run(call, [array[i] if batched else array for _, array, batched in operands])
@@ -35,6 +39,8 @@ def run_batched(
             array = xp.broadcast_to(array.reshape((-1, *[1] * len(rows))), (size, *rows))
         elif shapes[name] in ("like x", "rows"):
             array = array if batched else xp.broadcast_to(array, (size, *array.shape))
+        elif shapes[name] in _ALONG_ROWS and batched:  # The batch is empty.
+            array = _stand_in(backend, name, array, prod(x_shape[axis] for axis in reduced))
         elif array.ndim - batched > rank:  # It would be matched with the batch axis.
             raise ValueError(f"{name} has {array.ndim - batched} axes, but x has only {rank}")
         elif batched:  # An option broadcasts from the last axis on.
@@ -44,6 +50,15 @@ def run_batched(
     if call.reduction == "none":
         return list(backend.run(call, with_batch))
     return loss_from_rows(backend, call, with_batch, batch_axes=1)
+
+
+def _stand_in(backend: Backend, name: str, empty_batch: Array, length: int) -> Array:
+    """Return valid offsets, weights or an order, of a member's shape, for rows of this length."""
+    shape = empty_batch.shape[1:]
+    values = backend.arange(prod(shape), empty_batch)
+    if name == "offsets":  # The first segment has all the elements.
+        values = (values > 0) * length
+    return backend.astype(values.reshape(shape), empty_batch.dtype)
 
 
 def loss_from_rows(
@@ -68,7 +83,7 @@ def loss_from_rows(
     axes = tuple(range(batch_axes, losses.ndim + 1))
     loss = losses[..., None].sum(axes)
     divisor = weights[..., None].sum(axes)
-    loss = backend.astype(
-        mean_of(backend, loss, divisor) if call.reduction == "mean" else loss, dtype
-    )
-    return [loss, *row_outputs, divisor][: len(call.output_names)]
+    if call.reduction == "mean":  # As in `weighted_mean`, the sum may overflow where it does not.
+        scaled = mean_of(backend, (losses[..., None] * LOSS_SCALE).sum(axes), divisor * LOSS_SCALE)
+        loss = backend.xp.where(backend.xp.isfinite(loss), mean_of(backend, loss, divisor), scaled)
+    return [backend.astype(loss, dtype), *row_outputs, divisor][: len(call.output_names)]

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from .fusion import Fusion
 from .interface import (
     Element,
@@ -17,6 +19,10 @@ from .interface import (
 from .logits import chain_rule
 from .reductions import no_reduction, plain_sums, row_state
 
+# Losses can be near the largest float, as with label smoothing over logits that are masked with
+# the lowest one. Their sum then overflows, but not their mean, and not their sum times this.
+LOSS_SCALE = 2.0**-32
+
 
 class Sum(NamedTuple):
     sum: Real
@@ -24,6 +30,7 @@ class Sum(NamedTuple):
 
 class Ratio(NamedTuple):
     numerator: Real
+    scaled_numerator: Real  # Times `LOSS_SCALE`, which would make small losses underflow.
     divisor: Real
 
 
@@ -66,15 +73,26 @@ def row_sum(math: Math, fusion: Fusion) -> RowOp:
 
 def weighted_mean(math: Math, fusion: Fusion) -> RowOp:
     """The sum of the first input over the sum of the second."""
+    scale = math.real(LOSS_SCALE)
+    unscale = math.real(1 / LOSS_SCALE)
+    zero = math.real(0)
+    one = math.real(1)
+    infinity = math.real(np.inf)
+
+    def terms(element: Element, row: OptionValues) -> Sums:
+        loss, weight = element
+        return loss, loss * scale, weight
 
     def out(state: Ratio, target: None, row: OptionValues) -> Real:
-        return state.numerator / state.divisor
+        fits = abs(state.numerator) < infinity
+        numerator = state.numerator if fits else state.scaled_numerator
+        return numerator / state.divisor * (one if fits else unscale)
 
     def divisor(state: Ratio, target: None, row: OptionValues) -> Real:
         return state.divisor
 
     return RowOp(
-        reduction=plain_sums(math, Ratio(math.real(0), math.real(0)), _each_input),
+        reduction=plain_sums(math, Ratio(zero, zero, zero), terms),
         finalize=math.jit(row_state),
         row_outputs={"out": math.jit(out), "divisor": math.jit(divisor)},
     )

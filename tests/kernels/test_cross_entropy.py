@@ -56,10 +56,10 @@ def test_the_loss_goes_to_out(target):
 def test_values_that_a_gpu_cannot_check_spoil_their_row(target, monkeypatch):
     if target.name == "cpu" or SIMULATED:
         monkeypatch.setattr("numba_softmax._runtime.host.check_host_values", lambda *_: None)
-    x, targets = logits((6, 45)), np.array([45, -1, 2**62, 1, 1, 1])
-    temperature = f32([1, 1, 1, 0, -1, 1])[:, None]
+    x, targets = logits((8, 45)), np.array([45, -1, 2**62, 1, 1, 1, 1, 1])
+    temperature = f32([1, 1, 1, 0, -1, 1e-40, 2e38, 1])[:, None]
     losses = target.call("cross_entropy", x, targets, temperature=temperature, reduction="none")
-    assert np.isnan(losses).tolist() == [True] * 5 + [False]
+    assert np.isnan(losses).tolist() == [True] * 7 + [False]
 
 
 WHERE = np.arange(4 * 45).reshape(2, 2, 45) % 7 != 3
@@ -96,3 +96,11 @@ def test_probabilities_along_columns_and_where_they_are_zero(target):
 def test_smoothing_over_logits_at_the_lowest_finite_value(target):
     x = np.array([[0, *[np.finfo(np.float32).min] * 3]], np.float32)
     target.check("cross_entropy", x, np.array([0]), label_smoothing=0.1)
+
+
+@pytest.mark.parametrize("dtype", [case(np.float32, quick=True), case(np.float64, quick=False)])
+def test_a_mean_of_losses_whose_sum_overflows(target, dtype):
+    x = np.tile(np.array([0, *[np.finfo(dtype).min] * 3], dtype), (20, 1))
+    loss = target.call("cross_entropy", x, np.zeros(20, np.int64), label_smoothing=0.2)
+    tolerance = 2e-5 if dtype is np.float32 else 1e-12
+    np.testing.assert_allclose(loss, 0.15 * float(np.finfo(dtype).max), rtol=tolerance)
