@@ -42,8 +42,12 @@ def scalar_checker(
 def check_array(name: str, values: Array, dtype: str, *, draws: bool) -> None:
     """Check that a host array is in its option's range, and will be so when rounded to `dtype`."""
     if option(name).check and values.size:
-        for extreme in (np.min(values), np.max(values)):
-            in_range(name, float(extreme), draws=draws)
+        lowest, highest = float(values.min()), float(values.max())
+        in_range(name, lowest, draws=draws)
+        in_range(name, highest, draws=draws)
+        least, most = sizes_of(name, dtype)
+        if least <= lowest and highest <= most:  # The usual case needs no other pass.
+            return
     if name in SIZED:
         check_sizes(name, values, dtype)
 
