@@ -99,10 +99,16 @@ def weighted_mean(math: Math, fusion: Fusion) -> RowOp:
 
 
 def times_upstream(math: Math, fusion: Fusion) -> RowOp:
-    """Scale a gradient and round it, in one pass. PyTorch is slow at products of mixed types."""
+    """Scale a gradient and round it, in one pass. PyTorch is slow at products of mixed types.
+
+    A zero wins over an infinity or a NaN, as in the backward operations: an ignored token gets no
+    gradient whatever comes from upstream, and nothing gets any from an upstream gradient of 0.
+    """
+    zero = math.real(0)
 
     def output(element: Element, state: State, entry: OptionValues, row: OptionValues) -> Real:
-        return element[0] * row.upstream
+        is_zero = (element[0] == zero) | (row.upstream == zero)
+        return zero if is_zero else element[0] * row.upstream
 
     return RowOp(
         reduction=no_reduction(math),
