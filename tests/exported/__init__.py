@@ -1,1 +1,1 @@
-"""A program that `torch.export` saved with version 0.2, and the script that saved it."""
+"""Programs that `torch.export` saved with versions 0.2 and 0.3, and the script that saved them."""

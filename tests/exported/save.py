@@ -1,19 +1,26 @@
 """Export a program that calls every function of `numba_softmax.torch`, and save what it gives.
 
-The files here are from commit db5f04a, and must never be saved again. A later version that changes
-what a program holds saves its own, in a new folder: `python tests/exported/save.py FOLDER`.
+The files here must never be saved again: `version_1` is from commit db5f04a, and `version_2` from
+c7013b6. A later version that changes what a program holds saves its own, in a new folder:
+`python tests/exported/save.py FOLDER`.
 """
 
 import sys
 from pathlib import Path
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
+import numba_softmax as ns
 import numba_softmax.torch as nt
+from numba_softmax._problem.functions import Groups
 
 
 class Everything(torch.nn.Module):
-    def forward(self, x, y, sinks, temperature, weight, where, targets, offsets, router_logits):
+    def forward(
+        self, x, y, sinks, temperature, weight, where, targets, offsets, router_logits, order
+    ):
+        uniform = x[:, 0].detach().sigmoid()
         classes = {"softcap": 5.0, "temperature": 0.7, "where": where}
         logits = classes | {"scale": 0.5, "bias": y, "causal": True, "sinks": sinks}
         loss = {"label_smoothing": 0.1, "z_loss": 0.01, "ignore_index": 3}
@@ -36,7 +43,29 @@ class Everything(torch.nn.Module):
             nt.segment_logsumexp(x, offsets),
             nt.linear_cross_entropy(x, weight, targets, linear_bias=y[0], **loss),
             *nt.linear_log_prob(x, weight, targets, return_entropy=True),
+            nt.linear_kl_divergence(y.detach(), weight.detach().T, x, weight, y_bias=y[0]),
+            nt.linear_js_divergence(y, weight.T, x, weight, beta=0.3, softcap=5.0),
+            nt.segment_softmax(x, Groups(offsets, order), where=where),
+            nt.causal_lm_loss(x, targets, num_items_in_batch=5),
+            *nt.sample(x, uniform, temperature=0.7, top_k=4, top_p=0.9, return_log_prob=True),
         )
+
+
+def training_step(x, y, weight, targets):
+    """Traced, it holds the operators of the backward pass, with early gradients and without."""
+    loss = nt.linear_cross_entropy(x, weight, targets, ignore_index=3)
+    loss = loss + nt.linear_log_prob(x, weight, targets).sin().sum()
+    loss = loss + nt.linear_kl_divergence(y.detach(), weight.detach().T, x, weight).mean()
+    loss = loss + nt.cross_entropy(x, targets) + nt.softmax(y, -1).sin().sum()
+    return loss, *torch.autograd.grad(3 * loss, (x, y, weight))
+
+
+def save_program(module, inputs, path):
+    program = torch.export.export(module, inputs)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)
+    torch.export.save(program, path)
+    return program.module()
 
 
 def results_and_gradients(module, inputs):
@@ -58,12 +87,16 @@ if __name__ == "__main__":
         torch.tensor([0, 3, 5, 1]),
         torch.tensor([0, 1, 4]),
         router_logits.requires_grad_(),
+        ns.groups_of(torch.tensor([1, 1, 0, 1])).order,  # Its offsets are those above.
     )
-    program = torch.export.export(Everything(), inputs)
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)
     folder = Path(sys.argv[1])
     folder.mkdir()
-    torch.export.save(program, folder / "program.pt2")
-    results = results_and_gradients(program.module(), inputs)
+    module = save_program(Everything(), inputs, folder / "program.pt2")
+    results = results_and_gradients(module, inputs)
     torch.save((str(torch.__version__), inputs, results), folder / "results.pt")
+
+    inputs = tuple(inputs[place] for place in (0, 1, 4, 6))
+    step = make_fx(training_step)(*inputs)
+    inputs = tuple(each.detach() for each in inputs)
+    results = save_program(step, inputs, folder / "step.pt2")(*inputs)
+    torch.save((str(torch.__version__), inputs, results), folder / "step_results.pt")
