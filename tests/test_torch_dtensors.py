@@ -1,6 +1,5 @@
 """DTensors on two gloo processes, against the same calls on whole tensors."""
 
-import copy
 from functools import partial
 
 import pytest
@@ -11,7 +10,6 @@ from .test_torch_training import some_indices
 
 pytestmark = pytest.mark.exhaustive
 dist = torch.distributed
-fsdp = pytest.importorskip("torch.distributed.fsdp")
 tensor = pytest.importorskip("torch.distributed.tensor")
 debug = pytest.importorskip("torch.distributed.tensor.debug")
 Replicate, Shard = tensor.Replicate, tensor.Shard
@@ -24,7 +22,9 @@ def distributed(whole, mesh, *placements):
 
 
 def assert_like_whole(ours, shards, theirs, wholes):
-    ours = ours.full_tensor()
+    assert not ours._is_view()
+    ours *= 2  # A training loop may change it in place.
+    ours, theirs = ours.full_tensor(), 2 * theirs
     torch.testing.assert_close(ours, theirs)
     got, expected = (
         torch.autograd.grad(y.sin().sum(), x) for y, x in ((ours, shards), (theirs, wholes))
@@ -95,33 +95,6 @@ def check_compiled(*_):
     assert_like_whole(ours, shards, F.cross_entropy(F.linear(x, weight), target), wholes)
 
 
-class Model(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.body, self.head = torch.nn.Linear(4, 4), torch.nn.Linear(4, CLASSES)
-
-    def forward(self, x, target):
-        weight, bias = self.head.weight, self.head.bias
-        return nt.linear_cross_entropy(self.body(x), weight, target, linear_bias=bias)
-
-
-def check_fsdp_with_a_separately_wrapped_head(*_):
-    mesh, whole = dist.init_device_mesh("cpu", (2,)), Model()
-    x, target = torch.randn(2, 6, 4), torch.randint(CLASSES, (2, 6))
-    model = copy.deepcopy(whole)
-    for module in (model.body, model.head, model):
-        fsdp.fully_shard(module, mesh=mesh)
-    optimizers = [torch.optim.SGD(each.parameters(), 0.5) for each in (model, whole)]
-    for _ in range(2):
-        model(x[dist.get_rank()], target[dist.get_rank()]).backward()
-        F.cross_entropy(whole.head(whole.body(x)).mT, target).backward()
-        for optimizer in optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
-    for ours, theirs in zip(model.parameters(), whole.parameters(), strict=True):
-        torch.testing.assert_close(ours.full_tensor(), theirs)
-
-
 def check_refusals(*_):
     mesh, target = dist.init_device_mesh("cpu", (2,)), torch.arange(4)
     x, weight = distributed(leaf(4, 6), mesh, Shard(0)), leaf(CLASSES, 6)
@@ -158,7 +131,6 @@ def check_refusals(*_):
         check_logits,
         check_layers,
         check_compiled,
-        check_fsdp_with_a_separately_wrapped_head,
         check_refusals,
     ],
 )

@@ -18,9 +18,24 @@ from .._autodiff.calls import mean_of
 from .._options.table import Options, matched_axes, option
 from .._support.integers import ceil_div
 from ._autograd import TORCH
-from ._caller import Dim, Ranks, TensorCaller, check_broadcast, check_tensor, is_dtensor
+from ._caller import (
+    Dim,
+    Ranks,
+    TensorCaller,
+    check_broadcast,
+    check_plain_tensor,
+    check_tensor,
+    is_dtensor,
+)
 from ._direct import acc_dtype
-from ._linear_caller import LINEAR_NAMES, LayerCaller, check_layer_shapes
+from ._linear_caller import (
+    LINEAR_NAMES,
+    X_NAMES,
+    Y_NAMES,
+    LayerArguments,
+    LayerCaller,
+    check_layer_shapes,
+)
 
 Axes = list[int | None]  # For each dimension of a mesh, the tensor's axis that it shards, if any.
 
@@ -47,10 +62,7 @@ def layer_caller(
     first_class: int | None,
 ) -> TensorCaller:
     if not is_dtensor(input):
-        check_tensor("input", input)
-        return LayerCaller(
-            (input, _whole(weight, input), _whole(bias, input)), dtype, (group, first_class)
-        )
+        return LayerCaller(_whole((input, weight, bias), LINEAR_NAMES), dtype, (group, first_class))
 
     check_tensor("linear_weight", weight)
     if bias is not None:
@@ -72,17 +84,35 @@ def layer_caller(
     return _ShardsCaller(local, mesh, axes, shape, last, (group, first_class))
 
 
-def _whole(parameter: Any, input: Tensor) -> Any:
-    """Gather a DTensor that meets a plain input, as FSDP2 would if the layer were called.
+def two_layer_caller(
+    x: LayerArguments, y: LayerArguments, dtype: torch.dtype | None
+) -> TensorCaller:
+    return LayerCaller(_whole(x, X_NAMES), dtype, y=_whole(y, Y_NAMES))
 
-    The ranks may have different tokens. So the parameter's gradient is the mean of theirs.
+
+def _whole(layer: LayerArguments, names: Sequence[str]) -> LayerArguments:
+    """Gather the DTensors among the parameters of a layer whose input is a plain tensor.
+
+    FSDP's parameters have been gathered by `_fsdp.py`. For any other, nothing says whether the
+    ranks hold the same tokens, and so whether their gradients are to be summed or averaged.
     """
-    if not is_dtensor(parameter):
-        return parameter
-    from torch.distributed.tensor import Partial
+    input, weight, bias = layer
+    check_plain_tensor(names[0], input)
 
-    mean = [Partial("avg")] * parameter.device_mesh.ndim
-    return parameter.full_tensor(grad_placements=mean).to(input.dtype)
+    def gathered(name: str, parameter: Any) -> Any:
+        if not is_dtensor(parameter):
+            return parameter
+        if parameter.requires_grad and torch.is_grad_enabled():
+            raise ValueError(
+                f"{name} is a DTensor that requires a gradient, but it is not a parameter of "
+                f"FSDP2's and {names[0]} is a plain tensor, so how to reduce its gradient over the "
+                "ranks is unknown. Under FSDP2, pass the module's parameter itself, and not a cast "
+                f"or a slice of it. Otherwise pass {name}.full_tensor(grad_placements=...), with "
+                'Partial("avg") where the ranks have different tokens and Replicate() elsewhere'
+            )
+        return parameter.full_tensor().to(input.dtype)
+
+    return input, gathered(names[1], weight), gathered(names[2], bias)
 
 
 class _ShardsCaller(TensorCaller):

@@ -6,8 +6,9 @@ from torch.distributed import ProcessGroup
 
 from .._options.ranges import flag
 from .._problem import functions
-from ._dtensors import layer_caller
-from ._linear_caller import LayerCaller
+from ._dtensors import layer_caller, two_layer_caller
+from ._fsdp import with_whole_layers
+from ._linear_caller import LayerArguments
 
 
 def linear_cross_entropy(
@@ -33,18 +34,23 @@ def linear_cross_entropy(
     `input` is `(..., hidden)` and `linear_weight` is `(classes, hidden)`. They and `linear_bias`
     get first gradients. With a `group`, each rank has the same `input` and its own classes' rows of
     the weight. The result for 16-bit floats is float32 by default. Ignored tokens are skipped.
+    The weight and the bias may be those of a module that FSDP2 wraps.
 
     >>> hidden, head = torch.randn(4, 16), torch.nn.Linear(16, 100)
     >>> nt.linear_cross_entropy(hidden, head.weight, torch.arange(4)).backward()
     """
-    on = layer_caller(input, linear_weight, linear_bias, dtype, group, first_class)
-    options = on.logit_options(
-        softcap=softcap, temperature=temperature, batch_invariant=batch_invariant
-    )
-    targets = on.as_targets("target", target)
-    return functions.cross_entropy(
-        on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction=reduction
-    )
+
+    def compute(layer: LayerArguments) -> Tensor:
+        on = layer_caller(*layer, dtype, group, first_class)
+        options = on.logit_options(
+            softcap=softcap, temperature=temperature, batch_invariant=batch_invariant
+        )
+        targets = on.as_targets("target", target)
+        return functions.cross_entropy(
+            on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction=reduction
+        )
+
+    return with_whole_layers(compute, (input, linear_weight, linear_bias))
 
 
 def linear_log_prob(
@@ -69,16 +75,20 @@ def linear_log_prob(
     >>> hidden, head = torch.randn(4, 16), torch.nn.Linear(16, 100)
     >>> nt.linear_log_prob(hidden, head.weight, torch.arange(4)).sum().backward()
     """
-    on = layer_caller(input, linear_weight, linear_bias, dtype, group, first_class)
-    options = on.logit_options(
-        softcap=softcap, temperature=temperature, batch_invariant=batch_invariant
-    )
-    options |= functions.target_options(
-        on, "indices", on.as_targets("indices", indices), ignore_index
-    )
-    if flag("return_entropy", return_entropy):
-        return tuple(on.run("log_prob", options, row_outputs=("entropy",)))
-    return on.run("log_prob", options)[0]
+
+    def compute(layer: LayerArguments) -> Tensor | tuple[Tensor, Tensor]:
+        on = layer_caller(*layer, dtype, group, first_class)
+        options = on.logit_options(
+            softcap=softcap, temperature=temperature, batch_invariant=batch_invariant
+        )
+        options |= functions.target_options(
+            on, "indices", on.as_targets("indices", indices), ignore_index
+        )
+        if flag("return_entropy", return_entropy):
+            return tuple(on.run("log_prob", options, row_outputs=("entropy",)))
+        return on.run("log_prob", options)[0]
+
+    return with_whole_layers(compute, (input, linear_weight, linear_bias))
 
 
 def linear_kl_divergence(
@@ -102,9 +112,13 @@ def linear_kl_divergence(
     >>> hidden, head = torch.randn(4, 16), torch.nn.Linear(16, 100)
     >>> nt.linear_kl_divergence(*teacher, hidden, head.weight, temperature=2.0).mean().backward()
     """
-    on = LayerCaller((x_input, x_weight, x_bias), dtype, y=(y_input, y_weight, y_bias))
-    options = on.logit_options(softcap=softcap, temperature=temperature)
-    return on.run("kl_divergence", options)[0]
+
+    def compute(x: LayerArguments, y: LayerArguments) -> Tensor:
+        on = two_layer_caller(x, y, dtype)
+        options = on.logit_options(softcap=softcap, temperature=temperature)
+        return on.run("kl_divergence", options)[0]
+
+    return with_whole_layers(compute, (x_input, x_weight, x_bias), (y_input, y_weight, y_bias))
 
 
 def linear_js_divergence(
@@ -126,6 +140,10 @@ def linear_js_divergence(
     >>> hidden, head = torch.randn(4, 16), torch.nn.Linear(16, 100)
     >>> nt.linear_js_divergence(*teacher, hidden, head.weight, temperature=2.0).mean().backward()
     """
-    on = LayerCaller((x_input, x_weight, x_bias), dtype, y=(y_input, y_weight, y_bias))
-    options = on.logit_options(softcap=softcap, temperature=temperature)
-    return on.run("js_divergence", options | functions.mixture_options(beta))[0]
+
+    def compute(x: LayerArguments, y: LayerArguments) -> Tensor:
+        on = two_layer_caller(x, y, dtype)
+        options = on.logit_options(softcap=softcap, temperature=temperature)
+        return on.run("js_divergence", options | functions.mixture_options(beta))[0]
+
+    return with_whole_layers(compute, (x_input, x_weight, x_bias), (y_input, y_weight, y_bias))

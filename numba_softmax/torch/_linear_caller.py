@@ -16,6 +16,8 @@ from ._linear_operator import run_linear
 
 LayerArguments = tuple[Tensor, Tensor, Tensor | None]  # The input, the weight and the bias.
 LINEAR_NAMES = ("input", "linear_weight", "linear_bias")
+X_NAMES = ("x_input", "x_weight", "x_bias")
+Y_NAMES = ("y_input", "y_weight", "y_bias")
 
 
 class LayerCaller(TensorCaller):
@@ -31,10 +33,7 @@ class LayerCaller(TensorCaller):
         if y is None:
             self.layers = {"x": _checked_layer(x, LINEAR_NAMES)}
         else:
-            self.layers = {
-                "x": _checked_layer(x, ("x_input", "x_weight", "x_bias")),
-                "y": _checked_layer(y, ("y_input", "y_weight", "y_bias")),
-            }
+            self.layers = {"x": _checked_layer(x, X_NAMES), "y": _checked_layer(y, Y_NAMES)}
             _check_sides_agree(x, y)
         if is_transformed():
             raise TypeError("the linear functions have no forward mode, and none of torch.func")
@@ -51,8 +50,11 @@ class LayerCaller(TensorCaller):
         flat = {name: self._by_token(operation, name, value) for name, value in options.items()}
         call, (_, *tensors) = self.call(operation, flat, *args, **fields)
         results = run_linear(call, self.layers, tensors)
-        shape = self.input_shape[:-1] if call.reduction == "none" else ()
-        return [result.reshape(shape) for result in results]
+        if call.reduction != "none" or len(self.input_shape) == 2:
+            return results
+        # No result may be a view. Changing a view in place drops the hooks on it, and FSDP reduces
+        # the gradients from a hook on what a model returns.
+        return [result.reshape(self.input_shape[:-1]).clone() for result in results]
 
     def _by_token(self, operation: str, name: str, value: Any) -> Any:
         tokens, count = self.input_shape[:-1], self.x.shape[0]
