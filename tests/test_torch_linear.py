@@ -262,3 +262,114 @@ def test_a_graph_takes_every_token_and_gives_the_same_values(device):  # noqa: F
         captured = nt.linear_cross_entropy(x, weight, target, reduction="none")
     graph.replay()
     torch.testing.assert_close(captured, expected)
+
+
+def test_a_sum_divided_by_a_count_of_no_tokens_has_gradients_of_zero():
+    (x, weight, bias), target = layer(), torch.full((2, 7), -100)
+    loss = nt.linear_cross_entropy(x, weight, target, linear_bias=bias, reduction="sum") / 0
+    assert not any(each.any() for each in torch.autograd.grad(loss, (x, weight, bias)))
+
+
+def bytes_held_by(call, *inputs):
+    """Return how much autograd holds for the backward pass, beyond the inputs."""
+    held = {}
+
+    def pack(tensor):
+        held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        call(*inputs)
+    for each in inputs:
+        held.pop(each.untyped_storage().data_ptr(), None)
+    return sum(each.nbytes() for each in held.values())
+
+
+@pytest.mark.parametrize("name", ["cross_entropy", exhaustive("kl_divergence")])
+def test_early_gradients_are_held_only_if_the_logits_are_no_smaller(name):
+    def call(x, weight, teacher):
+        if name == "kl_divergence":
+            return nt.linear_kl_divergence(x.detach(), teacher, x, weight)
+        return nt.linear_cross_entropy(x, weight, torch.zeros(len(x), dtype=torch.int64))
+
+    weights = leaf(500, 32), leaf(500, 32).detach()
+    assert bytes_held_by(call, leaf(8, 32), *weights) < weights[0].nbytes / 100
+    assert bytes_held_by(call, leaf(32, 32), *weights) > weights[0].nbytes
+
+
+@pytest.mark.exhaustive
+def test_one_program_serves_tokens_on_both_sides_of_the_hidden_size():
+    class Head(torch.nn.Linear):
+        def forward(self, x, target):
+            return nt.linear_cross_entropy(x, self.weight, target)
+
+    head, tokens = Head(6, CLASSES, bias=False).double(), {0: torch.export.Dim("tokens")}
+    inputs = [(leaf(count, 6), torch.arange(count)) for count in (9, 3)]
+    exported = torch.export.export(head, inputs[0], dynamic_shapes=(tokens, tokens)).module()
+    compiled = torch.compile(head, fullgraph=True, backend="aot_eager", dynamic=True)
+    for x, target in inputs:
+        for program in (exported, compiled):
+            theirs = F.cross_entropy(F.linear(x, head.weight), target)
+            assert_same_with_gradients(program(x, target), theirs, x)
+
+
+@pytest.fixture
+def matmul():
+    """PyTorch's settings of matrix products, which are put back after the test."""
+    before = torch.backends.cuda.matmul.allow_fp16_accumulation
+    nt._linear_chunks._try_to_widen.cache_clear()
+    yield torch.backends.cuda.matmul
+    torch.backends.cuda.matmul.allow_fp16_accumulation = before
+    nt._linear_chunks._try_to_widen.cache_clear()
+
+
+def test_whether_products_widen_follows_fp16_accumulation(matmul, monkeypatch):
+    def addmm_of_a_gpu(*_, **__):
+        if matmul.allow_fp16_accumulation:
+            raise RuntimeError("float32 results are not supported with allow_fp16_accumulation")
+
+    monkeypatch.setattr(torch, "addmm", addmm_of_a_gpu)
+    for allowed in (False, True, False):
+        matmul.allow_fp16_accumulation = allowed
+        widens = nt._linear_chunks._products_widen(torch.device("cpu"), torch.half, torch.float)
+        assert widens != allowed
+
+
+@needs_gpu
+def test_fp16_accumulation_may_be_switched_between_calls(device, matmul):  # noqa: F811
+    if device != "cuda":
+        pytest.skip("the setting is the GPU's")
+    (x, weight, _), target = layer(torch.float16), some_indices(2, 7, classes=CLASSES)
+    theirs = F.cross_entropy(F.linear(x.float(), weight.float()).mT, target)
+    for allowed in (False, True, False):
+        matmul.allow_fp16_accumulation = allowed
+        ours = nt.linear_cross_entropy(x, weight, target)
+        torch.testing.assert_close(ours, theirs)
+        expected = torch.autograd.grad(theirs, (x, weight), retain_graph=True)
+        for each, wanted in zip(torch.autograd.grad(ours, (x, weight)), expected, strict=True):
+            assert (each - wanted).norm() <= 2**-8 * wanted.norm()  # A few roundings to float16.
+
+
+@pytest.mark.exhaustive
+@needs_gpu
+@pytest.mark.parametrize("reduction", ["sum", "none"])
+def test_a_graph_may_be_warmed_up_with_tokens_ignored(device, reduction, monkeypatch):  # noqa: F811
+    """The warm-up has one long row and the graph hundreds, so it loads kernels as it captures."""
+    if device != "cuda":
+        pytest.skip("graphs are the GPU's")
+
+    def step():
+        loss = nt.linear_cross_entropy(x, weight, target, reduction=reduction)
+        return loss.detach(), *torch.autograd.grad(loss.sum(), (x, weight))
+
+    monkeypatch.setattr(table, "MAX_LINEAR_CHUNK_TOKENS", 512)
+    monkeypatch.setattr(table, "MIN_LINEAR_CHUNK_TOKENS", 512)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x, weight = leaf(700, 6), leaf(70001, 6)
+        target = torch.where(torch.arange(700) == 3, 5, -100)
+        step()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=torch.cuda.current_stream()):
+            captured = step()
+        target.copy_(some_indices(700, classes=70001))
+        graph.replay()
+        torch.testing.assert_close(captured, step())

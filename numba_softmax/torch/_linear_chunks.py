@@ -269,11 +269,21 @@ def _pass_on(
         total += of_logits.sum(0, dtype=total.dtype)
 
 
-@cache
 def _products_widen(device: torch.device, narrow: torch.dtype, wide: torch.dtype) -> bool:
-    """PyTorch can give a product of halves in float32 on a GPU alone, and not in every version."""
+    """PyTorch can give a product of halves in float32 on a GPU alone, and not in every version.
+
+    It also refuses for float16 while `allow_fp16_accumulation` is set, and users may switch that.
+    """
     if narrow == wide:
         return False
+    return _try_to_widen(device, narrow, wide, torch.backends.cuda.matmul.allow_fp16_accumulation)
+
+
+@cache
+def _try_to_widen(
+    device: torch.device, narrow: torch.dtype, wide: torch.dtype, fp16_accumulation: bool
+) -> bool:
+    """`fp16_accumulation` is only a part of the cache's key."""
     total = torch.zeros(8, 8, dtype=wide, device=device)
     factor = total.to(narrow)
     try:

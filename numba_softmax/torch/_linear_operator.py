@@ -6,6 +6,9 @@ backward pass then only scales them. Otherwise it computes the logits again.
 
 A divergence gives a value for each token, but is nearly always averaged. So it has early gradients
 too, which serve if the upstream gradient turns out to be the same for every token.
+
+Early gradients are held until the backward pass, so a call has them only if they are no larger than
+the logits that the plain layer would hold.
 """
 
 from collections.abc import Sequence
@@ -14,6 +17,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from .._autodiff.calls import Arrays, Call
 from .._autodiff.records import upstream_names
@@ -39,13 +43,26 @@ _LAYER = "Tensor input, Tensor weight, Tensor? bias, Tensor[] options, bool[] wa
 def run_linear(call: Call, layers: Layers, options: Sequence[Tensor]) -> list[Tensor]:
     """Return the call's results."""
     is_early = (call.reduction != "none" or "y" in layers) and torch.is_grad_enabled()
-    # In float16, small gradients underflow unless the loss scale is in them from the start.
-    is_early = is_early and all(each.input.dtype != torch.float16 for each in layers.values())
+    is_early = is_early and all(_suits_early_gradients(call, each) for each in layers.values())
     tensors = [tensor for layer in layers.values() for tensor in layer]
     wanted = [is_early and each is not None and each.requires_grad for each in tensors]
     of_y = [each for each in tensors[3:] if each is not None]
     outputs = _forward(*layers["x"], [*options, *of_y], wanted, *arguments_of(call))
     return outputs[: len(upstream_names(call))]
+
+
+def _suits_early_gradients(call: Call, layer: Layer) -> bool:
+    if layer.input.dtype == torch.float16:
+        return False  # Small gradients underflow unless the loss scale is in them from the start.
+    # Ranks must agree, since they sum the input's gradient in the pass that computes it. So with a
+    # group it does not count that this rank's weight is frozen.
+    if not layer.weight.requires_grad and not call.group:
+        return True
+    # The weight's gradient is (classes, hidden), and the logits are (tokens, classes).
+    tokens, hidden = layer.input.shape
+    # An exported program must serve every number of tokens. Compiled code may depend on it.
+    is_known = statically_known_true if torch.compiler.is_exporting() else guard_or_false
+    return is_known(tokens >= hidden)
 
 
 def _operands(call: Call, x: Layer, options: Sequence[Tensor]) -> tuple[Layers, Arrays]:
@@ -147,10 +164,10 @@ def _late_gradients(
 
 
 def _is_uniform(upstream: Tensor) -> bool:
-    """Whether all tokens have one gradient. It must not be 0, which would not erase a NaN."""
+    """Whether all tokens have one upstream gradient."""
     if upstream.ndim == 0 or not len(upstream) or cannot_wait(upstream):
         return False
-    return bool(((upstream == upstream[0]) & (upstream != 0)).all())
+    return bool((upstream == upstream[0]).all())
 
 
 @_late_gradients.register_fake
