@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .._problem import functions
+from ._autograd import is_transformed
 from ._caller import TensorCaller
 
 
@@ -59,4 +60,14 @@ def softmax_top_k(
     """
     on = TensorCaller(x, dim, dtype)
     options = on.logit_options(scale, softcap, bias, where, causal, temperature, sinks)
-    return functions.softmax_top_k(on, options, k, renormalize, log)
+    values, indices = functions.softmax_top_k(on, options, k, renormalize, log)
+    return _apart_from_autograd(values) if renormalize else values, indices
+
+
+def _apart_from_autograd(values: Tensor) -> Tensor:
+    """Copy values that the backward pass keeps, so that a router may scale its own in place."""
+    # Under `vmap` or in an exported program, values that require no gradient may get one later.
+    if not (values.requires_grad or is_transformed() or torch.compiler.is_exporting()):
+        return values
+    # Inductor would remove a clone, and return the very tensor that it keeps.
+    return values.neg().neg() if torch.compiler.is_compiling() else values.clone()
