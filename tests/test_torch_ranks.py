@@ -108,6 +108,8 @@ def check_refusals(own, split):
         nt.log_prob(x[:, own], indices, group=group)
     with pytest.raises(ValueError, match="weight has 50 values, but this rank has"):
         nt.cross_entropy(x[:, own], indices, torch.ones(50), **split)
+    with pytest.raises(ValueError, match="weight has 30 values"):  # They cover one rank's run.
+        nt.cross_entropy(x[:, own], indices, torch.ones(30), **split)
     with pytest.raises(TypeError, match="with a group there are only first gradients"):
         torch.autograd.grad(ours.sum(), x, create_graph=True)
     with pytest.raises(TypeError, match="a group has no forward mode"):

@@ -44,8 +44,13 @@ def in_own_classes(
         own["targets"] = options["targets"].long() - first_class
         own["ignore_index"] = options["ignore_index"] - first_class
     if isinstance(weight := options.get("weight"), Tensor) and weight.numel() > classes:
-        own["weight"] = weight[first_class : first_class + classes]
-        own["all_weights"] = float(weight.numel())  # Only the exchange can tell if that is right.
+        # Only the exchange can tell if the count is right. Until then a run that the weights do not
+        # cover is padded: an error on this rank alone would leave the others waiting.
+        run = weight[first_class : first_class + classes]
+        if weight.ndim == 1 and len(run) < classes:
+            run = torch.nn.functional.pad(run, (0, classes - len(run)))
+        own["weight"] = run
+        own["all_weights"] = float(weight.numel())
     return own
 
 
