@@ -24,6 +24,10 @@ def causal_lm_loss(
 
         model.loss_function = nt.causal_lm_loss
 
+    Set it on the Transformers model itself: on a PEFT model, that is `model.get_base_model()`. A
+    `Trainer` with `label_smoothing_factor` or `compute_loss_func` calls no model's loss, and one
+    with `bf16` or `fp16` makes a float32 copy of the logits that the model returns.
+
     Args:
         logits: `(..., positions, classes)`.
         labels: Each position's own token, which the position before it is to predict.
