@@ -59,6 +59,11 @@ def check_logits(*_):
     ours, theirs = (nt.cross_entropy(each, target, temperature=temperature) for each in (shard, x))
     assert_like_whole(ours, [temperature], theirs, [temperature])
 
+    masked = torch.full((64, 4), torch.finfo().min).index_fill(1, torch.tensor(0), 0)
+    smoothed = partial(nt.cross_entropy, target=torch.zeros(64).long(), label_smoothing=0.5)
+    mean = smoothed(distributed(masked, mesh, Shard(0))).full_tensor()
+    torch.testing.assert_close(mean, torch.tensor(0.375 * torch.finfo().max))
+
 
 def check_layers(*_):
     wholes = x, weight, bias = leaf(3, 5, 4), leaf(CLASSES, 4), leaf(CLASSES)

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from .._autodiff.calls import mean_of
+from .._operations.sums import LOSS_SCALE
 from .._options.table import Options, matched_axes, option
 from .._support.integers import ceil_div
 from ._autograd import TORCH
@@ -172,12 +173,17 @@ class _ShardsCaller(TensorCaller):
         default = self.x.dtype if self.x.is_floating_point() else torch.float64
         dtype = self.local.call(operation, {})[0].dtype or default
         self.local.dtype = acc_dtype(dtype, self.x.dtype)  # The loss is rounded once, at the end.
-        total = self.local.run(operation, shards, reduction="sum")[0]
-        pair = torch.stack([total, self._divisor(options, shards).to(total)])
+        # An output layer must be asked for the sum, or it could not compute its gradients early.
+        is_summed = reduction == "sum" or type(self.local) is not TensorCaller
+        losses = self.local.run(operation, shards, reduction="sum" if is_summed else "none")[0]
+        total, scaled = losses.sum(), (losses * LOSS_SCALE).sum()
+        sums = torch.stack([total, scaled, self._divisor(options, shards).to(total)])
         replicated = [None] * self.mesh.ndim
-        parts = DTensor.from_local(pair, self.mesh, _placements(replicated, self.token_axes))
-        total, divisor = parts.full_tensor()
-        loss = mean_of(TORCH, total, divisor) if reduction == "mean" else total
+        parts = DTensor.from_local(sums, self.mesh, _placements(replicated, self.token_axes))
+        loss, scaled, divisor = parts.full_tensor()
+        if reduction == "mean":  # The plain sum may overflow where the mean does not.
+            of_scaled = mean_of(TORCH, scaled, divisor * LOSS_SCALE)
+            loss = torch.where(loss.isfinite(), mean_of(TORCH, loss, divisor), of_scaled)
         return DTensor.from_local(loss.to(dtype), self.mesh, _placements(replicated))
 
     def _divisor(self, options: Options, shards: Options) -> Tensor:
