@@ -300,3 +300,8 @@ def test_every_row_can_be_selected_from_on_every_gpu(shape, dtype, operation, gp
         assert_covers(chosen, rows)
     for launch in chosen.launches:
         assert_within_limits(launch, gpu)
+
+
+def test_a_tile_is_not_chosen_where_shared_memory_cannot_hold_it():
+    chosen = plan((9999, 3, 1365), 1, "float64", "softmax_backward", gpu=TURING)
+    assert chosen.launches[0].shared_bytes <= TURING.shared_bytes

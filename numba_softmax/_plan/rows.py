@@ -21,6 +21,9 @@ def in_tile(costs: TilingCosts) -> Tiling | None:
     )
     if not 0 < interleaved_rows(layout) * layout.length <= most:
         return None
+    least_bytes = interleaved_rows(layout) * layout.length * max(layout.itemsizes)
+    if least_bytes * len(layout.itemsizes) > costs.staging_room(blocks_per_sm=1):
+        return None
     if not _tile_pays(costs):
         return None
     block_size, tile_bytes = table.MODEST_TILE if costs.is_modest else table.TILES[costs.itemsize]
