@@ -20,6 +20,7 @@ from .tiers import case, exhaustive
 pytestmark = pytest.mark.skipif(SIMULATED, reason="the simulator's process cannot compile")
 pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
 compiler = None if SIMULATED else importlib.import_module("numba_softmax._cuda.compile")
+lean = None if SIMULATED else importlib.import_module("numba_softmax._cuda.arch.ptx.lean")
 
 
 def ptx_of(config):
@@ -282,11 +283,7 @@ def test_a_users_kernel_keeps_its_values_in_registers(holder):
     from .device_kernels import kernel_for
 
     matrix = float32[:, ::1]
-    with compiler.compiling_for((9, 0)):
-        kernel = kernel_for(holder, "float32")
-        ptx, _ = compiler.cuda.compile(
-            kernel, (matrix, matrix), device=False, cc=(9, 0), abi="numba"
-        )
+    ptx = lean.stock_ptx(kernel_for(holder, "float32"), (matrix, matrix), (9, 0))
     assert ".f64" not in ptx
     assert ".local" not in ptx
     assert (".shared .align 16" in ptx) == (holder == "block")
@@ -298,11 +295,9 @@ def test_the_ladder_is_in_float32_and_its_last_step_in_registers():
 
     from numba_softmax.ladder import _kernels
 
-    cuda = compiler.cuda
     matrix = float32[:, ::1]
     for kernel in (_kernels.shared_memory, _kernels.warps_per_block, _kernels.rows_per_warp(16)):
-        with compiler.compiling_for((9, 0)):
-            ptx, _ = cuda.compile(kernel, (matrix, matrix), device=False, cc=(9, 0), abi="numba")
+        ptx = lean.stock_ptx(kernel, (matrix, matrix), (9, 0))
         assert ".f64" not in ptx
         assert ".local" not in ptx
 

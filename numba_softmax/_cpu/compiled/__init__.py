@@ -17,7 +17,7 @@ from ..workspace import (
 )
 from .converters import converter_for
 from .driver_loop import driver_loop
-from .jit import jit
+from .jit import module_of
 from .pool_threads import lead, serve
 from .ragged import ragged_for
 from .tile_maths import tile_maths_for
@@ -44,15 +44,9 @@ def to_module(unit: Unit) -> llvm.ModuleRef:
             function = converter_for(unit)
         case Routine():
             function = _ROUTINES[unit]
-    signature = (types.int64,) * unit.arguments
-    compiled = jit(function)
-    compiled.compile(signature)
-    result = compiled.overloads[signature]
-    module = result.library.linked_module()
-    module.link_in(_c_entry_point(result.fndesc.mangled_name, unit.arguments))
-    for symbol in (*module.functions, *module.global_variables):
-        if not symbol.is_declaration and symbol.name != ENTRY_POINT:
-            symbol.linkage = "internal"
+    module, name, _ = module_of(function, (types.int64,) * unit.arguments)
+    module.link_in(_c_entry_point(name, unit.arguments))
+    module.get_function(name).linkage = "internal"
     builder = llvm.create_pass_builder(target_machine(), llvm.PipelineTuningOptions(speed_level=3))
     builder.getModulePassManager().run(module, builder)
     return module

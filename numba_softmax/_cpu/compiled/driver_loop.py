@@ -28,7 +28,7 @@ load_float64 = loader("float64")
 # The offset of the data pointer in a NumPy array object, which NumPy's C API fixes.
 DATA_POINTER = object.__basicsize__
 # Inlining is not forced: a subroutine is called from several places, and works on a whole tile.
-subroutine = partial(jit, forceinline=False)
+subroutine = partial(jit, is_inlined=False)
 
 
 def driver_loop(workspace: WorkspaceAddress, first: int, end: int) -> None:

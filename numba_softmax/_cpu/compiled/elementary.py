@@ -12,7 +12,7 @@ from ..._support import exp64
 from .intrinsics import add_each, multiply_add
 from .jit import jit
 
-fused = partial(jit, fastmath={"contract"})  # A product and a sum may be one instruction.
+fused = partial(jit, contracts=True)  # A product and a sum may be one instruction.
 F32 = np.float32
 
 _LOG2_E = F32(1 / math.log(2))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.tuple import tuple_setitem
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from ..._operations.fused import fused_operation
@@ -12,7 +13,7 @@ from ..._operations.interface import Function, Real
 from ..._support.dtypes import SIZES
 from .elementary import cpu_math
 from .intrinsics import loader, storer
-from .jit import jit
+from .jit import for_njit, jit
 from .stretches import stretch_reducer
 
 Array = NDArray[Any]
@@ -20,25 +21,18 @@ Array = NDArray[Any]
 
 def implementation(name: str, dtype: str, rank: int) -> Function:
     """Return the plain Python function that Numba takes for `name(x, axis)`."""
-    do_contiguous_row = _row_function(name, dtype, is_contiguous=True)
-    do_strided_row = _row_function(name, dtype, is_contiguous=False)
+    do_row = _any_row_function(name, dtype)
     itemsize = SIZES[dtype]
     per_row = fused_operation(name).per_row
-
-    @jit
-    def do_row(x: int, x_stride: int, y: int, y_stride: int, length: int) -> Real:
-        if x_stride == itemsize and (per_row or y_stride == itemsize):
-            return do_contiguous_row(x, x_stride, y, y_stride, length)
-        return do_strided_row(x, x_stride, y, y_stride, length)
 
     def of_one_row(x: Array, axis: int = -1) -> Any:
         if not -1 <= axis <= 0:
             raise ValueError("axis is out of range for x")
         stride = x.strides[0] if rank else itemsize
         if per_row:
-            return do_row(np.int64(x.ctypes.data), stride, np.int64(0), stride, x.size)
+            return do_row((np.int64(x.ctypes.data), stride, 0, stride, x.size))
         y = np.empty(x.shape, x.dtype)
-        do_row(np.int64(x.ctypes.data), stride, np.int64(y.ctypes.data), np.int64(itemsize), x.size)
+        do_row((np.int64(x.ctypes.data), stride, np.int64(y.ctypes.data), itemsize, x.size))
         return y
 
     def of_rows(x: Array, axis: int = -1) -> Array:
@@ -58,7 +52,7 @@ def implementation(name: str, dtype: str, rank: int) -> Function:
         for row in np.ndindex(rows):
             x_row = np.int64(x.ctypes.data) + _dot(row, x_strides)
             y_row = np.int64(y.ctypes.data) + _dot(row, y_strides)
-            value = do_row(x_row, x.strides[reduced], y_row, y_stride, x.shape[reduced])
+            value = do_row((x_row, x.strides[reduced], y_row, y_stride, x.shape[reduced]))
             if per_row:
                 y[row] = value
         return y
@@ -67,6 +61,21 @@ def implementation(name: str, dtype: str, rank: int) -> Function:
 
 
 @cache
+def _any_row_function(name: str, dtype: str) -> Function:
+    """Return `_row_function`'s for any strides, which takes its five arguments in a tuple."""
+    do_contiguous_row = _row_function(name, dtype, is_contiguous=True)
+    do_strided_row = _row_function(name, dtype, is_contiguous=False)
+    itemsize = SIZES[dtype]
+    per_row = fused_operation(name).per_row
+
+    def do_row(x: int, x_stride: int, y: int, y_stride: int, length: int) -> Real:
+        if x_stride == itemsize and (per_row or y_stride == itemsize):
+            return do_contiguous_row(x, x_stride, y, y_stride, length)
+        return do_strided_row(x, x_stride, y, y_stride, length)
+
+    return for_njit(do_row, 5)
+
+
 def _row_function(name: str, dtype: str, *, is_contiguous: bool) -> Function:
     """Return `do_row(x, its stride, y, its stride, length)`, for two addresses.
 
@@ -102,7 +111,7 @@ def _row_function(name: str, dtype: str, *, is_contiguous: bool) -> Function:
     return jit(do_row)
 
 
-@jit
+@register_jitable
 def _without(numbers: tuple[int, ...], place: int) -> tuple[int, ...]:
     others = numbers[1:]
     for k in range(place):
@@ -110,7 +119,7 @@ def _without(numbers: tuple[int, ...], place: int) -> tuple[int, ...]:
     return others
 
 
-@jit
+@register_jitable
 def _dot(a: tuple[int, ...], b: tuple[int, ...]) -> int:
     total = 0
     for k in range(len(a)):

@@ -1,99 +1,143 @@
-"""Compiling a unit's many small functions quickly.
+"""From our functions to LLVM's form for the CPU, the short way that `_support/lean.py` describes.
 
-By default Numba optimises every function and generates its machine code, and then does both again
-in each caller. Here Numba only translates each to LLVM's form, and the unit is optimised once.
+All that the CPU path takes from the inside of Numba's compiler is imported here. Numba would
+optimise every function and generate its machine code, and then do both again in each caller. Here
+each function is only translated, and a whole unit is optimised once.
 """
 
+import hashlib
+from collections.abc import Sequence
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
-import numba
-from llvmlite.binding import ModuleRef
-from numba.core import typed_passes, untyped_passes
-from numba.core.codegen import CPUCodegen, JITCodeLibrary
-from numba.core.compiler import CompilerBase
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import (
+    analysis,
+    bytecode,
+    cgutils,
+    compiler,
+    fastmathpass,
+    funcdesc,
+    interpreter,
+    ir_utils,
+    lowering,
+    rewrites,
+    ssa,
+    transforms,
+    typed_passes,
+    typing,
+)
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.compiler_machinery import PassManager
+from numba.core.cpu import FastMathOptions
+from numba.core.datamodel.models import OpaqueModel
+from numba.core.registry import cpu_target
+from numba.core.target_extension import target_override
+from numba.core.targetconfig import ConfigStack
+from numba.extending import _Intrinsic, intrinsic
 
 from ..._operations.interface import Function
-
-# Numba's own passes, without those for what a unit never has, such as arrays and inner functions.
-_PASSES = (
-    untyped_passes.TranslateByteCode,
-    untyped_passes.FixupArgs,
-    untyped_passes.IRProcessing,
-    untyped_passes.DeadBranchPrune,
-    untyped_passes.GenericRewrites,
-    untyped_passes.ReconstructSSA,
-    typed_passes.NopythonTypeInference,
-    typed_passes.PreLowerStripPhis,
-    typed_passes.IRLegalization,
-    typed_passes.NativeLowering,
-    typed_passes.NoPythonBackend,
-)
+from ..._support.lean import Backend, Source, Types
 
 
-def jit(function: Function, **options: object) -> Any:
-    """Compile a function that only compiled code may call.
+class _Jitted:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+
+def jit(function: Any, *, is_inlined: bool = True, contracts: bool = False) -> Any:
+    """Mark a function as one that our compiled code may call. See `Source` for the options.
 
     Division by zero gives infinity, as on the GPU. The function must allocate nothing, since it is
     compiled without reference counts.
     """
-    lean = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    # `fastmath` is set here, or Numba would inherit it from the first caller, which may be a
-    # user's.
-    options = {"forceinline": True, "fastmath": False, **lean, **options}
-    return numba.njit(error_model="numpy", pipeline_class=_Translator, **options)(function)
+    return _Jitted(Source(function, is_inlined=is_inlined, contracts=contracts))
 
 
-class _Translator(CompilerBase):  # type: ignore[misc]
-    def define_pipelines(self) -> list[PassManager]:
-        state = self.state
-        state.library = _Translation(state.targetctx.codegen(), state.func_id.func_qualname)
-        # With no machine code there is no entry point, but Numba needs one as the function's key.
-        # Any built-in method of an object that is unique to the function will do.
-        state.targetctx.get_executable = lambda library, *_: library.__sizeof__
-        pipeline = PassManager("numba_softmax")
-        for each in _PASSES:
-            pipeline.add_pass(each)
-        pipeline.finalize()
-        return [pipeline]
+@global_compiler_lock
+def module_of(function: Any, args: Types) -> tuple[llvm.ModuleRef, str, Any]:
+    """Return a module with a function and all that it calls, the function's name and its signature.
+
+    Only that function is visible outside the module. As in Numba, it takes a place for its result
+    and a place for an exception before its arguments, and returns a status.
+    """
+    backend = _backend()
+    with target_override("cpu"), ConfigStack().enter(backend.flags):
+        translation, signature, _ = backend.translate(Source(function), args)
+    module = translation.code.clone()
+    module.get_function(translation.name).linkage = "external"
+    _, *callees = functions = translation.with_all_callees()
+    libraries = dict.fromkeys(library for each in functions for library in each.libraries)
+    for callee in callees:
+        module.link_in(callee.code, preserve=True)
+    for library in libraries:
+        module.link_in(library._get_module_for_linking(), preserve=True)
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != translation.name:
+            symbol.linkage = "internal"
+    return module, translation.name, signature
 
 
-class _Translation(JITCodeLibrary):  # type: ignore[misc]
-    """One function in LLVM's form, and the libraries of those that it calls."""
+def for_njit(function: Function, count: int) -> Function:
+    """Return `call(integers)`, with which a user's `njit` code runs a function of `count` int64."""
+    args = (types.int64,) * count
+    module, name, signature = module_of(function, args)
+    # Numba may cache the user's code, and load it into a process that has compiled other functions
+    # of ours. So no other code must ever get the same name.
+    unique_name = "numba_softmax_" + hashlib.sha256(module.as_bitcode()).hexdigest()
+    entry = module.get_function(name)
+    entry.name, entry.linkage = unique_name, "weak_odr"
+    result = signature.return_type
 
-    def __init__(self, codegen: CPUCodegen, name: str) -> None:
-        super().__init__(codegen, name)
-        self.callees: list[JITCodeLibrary] = []
-        self.module = self._final_module
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, packed: Sequence[Any]) -> ir.Value:
+        context.active_code_library.add_llvm_module(module.clone())
+        function_type = context.call_conv.get_function_type(result, args)
+        callee = cgutils.get_or_insert_function(builder.module, function_type, unique_name)
+        values = cgutils.unpack_tuple(builder, packed[0])
+        return context.call_conv.call_function(builder, callee, result, args, values)[1]
 
-    def add_llvm_module(self, module: ModuleRef) -> None:
-        self.module.link_in(module)
+    return intrinsic(lambda context, integers: (result(types.Tuple(args)), generate))
 
-    def add_linking_library(self, library: JITCodeLibrary) -> None:
-        self.callees.append(library)
 
-    def finalize(self) -> None:
-        self._finalized = True
+class _CpuBackend(Backend):
+    def __init__(self) -> None:
+        cpu_target.target_context.refresh()
+        self.flags = flags = compiler.Flags()
+        flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.forceinline = True
+        flags.error_model = "numpy"
+        flags.nrt = False
+        flags.fastmath = FastMathOptions(False)
+        numba = SimpleNamespace(
+            ByteCode=bytecode.ByteCode,
+            FunctionIdentity=bytecode.FunctionIdentity,
+            Interpreter=interpreter.Interpreter,
+            Lower=lowering.Lower,
+            OpaqueModel=OpaqueModel,
+            PreLowerStripPhis=typed_passes.PreLowerStripPhis,
+            build_definitions=ir_utils.build_definitions,
+            canonicalize_cfg=transforms.canonicalize_cfg,
+            dead_branch_prune=analysis.dead_branch_prune,
+            describe=funcdesc.PythonFunctionDescriptor.from_specialized_function,
+            fold_arguments=typing.fold_arguments,
+            reconstruct_ssa=ssa.reconstruct_ssa,
+            rewrite_registry=rewrites.rewrite_registry,
+            type_inference_stage=typed_passes.type_inference_stage,
+        )
+        target = compiler._make_subtarget(cpu_target.target_context, flags)
+        super().__init__(numba, target.subtarget(enable_nrt=False))
 
-    @global_compiler_lock
-    def linked_module(self) -> ModuleRef:
-        """Return the function's code together with that of all that it calls."""
-        libraries = [self]
-        module = self.module.clone()
-        for caller in libraries:  # The list grows as the loop goes.
-            for callee in getattr(caller, "callees", ()):  # Numba's libraries are linked already.
-                if callee not in libraries:
-                    libraries.append(callee)
-                    is_ours = isinstance(callee, _Translation)
-                    code = callee.module if is_ours else callee._get_module_for_linking()
-                    module.link_in(code, preserve=True)
-        return module
+    def source_of(self, value: Any) -> Source | None:
+        if isinstance(value, _Intrinsic) and value.__module__.startswith("numba_softmax."):
+            return Source(value._defn, is_intrinsic=True)
+        return value.source if isinstance(value, _Jitted) else None
 
-    def _get_module_for_linking(self) -> ModuleRef:
-        """Return the module that Numba links into an ordinary `njit` caller."""
-        module = self.linked_module()
-        for function in module.functions:
-            if not function.is_declaration:
-                function.linkage = "linkonce_odr"  # Another callee may define the same function.
-        return module
+    def code_of(self, lowering: Any, source: Source, *, is_kernel: bool) -> llvm.ModuleRef:
+        if source.contracts:
+            fastmathpass.rewrite_module(lowering.module, FastMathOptions({"contract"}))
+        return llvm.parse_assembly(str(lowering.module))
+
+
+_backend = cache(_CpuBackend)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from llvmlite.ir import IRBuilder
 from numba import cuda, types
+from numba.cuda import config
 from numba.cuda.extending import overload
 
 from ...._operations.interface import Function
@@ -14,13 +15,16 @@ __all__ = ["by_element_type", "by_number_type", "cuda", "device", "limit_unroll"
 __all__ += ["users_cuda"]
 
 users_cuda = cuda
+# Numba's full debug mode would compile each function apart, so its setting gives line numbers.
+DEBUG_OPTIONS = {"debug": False, "lineinfo": bool(config.CUDA_DEBUGINFO_DEFAULT)}
 _NOUNROLL = r".pragma \22nounroll\22;"
 
 
 def device(function: Function) -> Function:
     """Make a device function. It is always inlined, or its arrays could not stay in registers."""
-    dispatcher = cuda.jit(device=True, forceinline=True)(function)
+    dispatcher = cuda.jit(device=True, forceinline=True, **DEBUG_OPTIONS)(function)
     dispatcher.compile_device = locating_errors(function)(dispatcher.compile_device)
+    dispatcher.is_ours = True  # For `lean.py`, which leaves all other functions to Numba.
     return dispatcher
 
 

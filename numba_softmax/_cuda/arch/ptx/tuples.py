@@ -15,7 +15,7 @@ from numba import typeof, types
 from numba.cuda.extending import intrinsic
 
 from ...._operations.interface import Function, State
-from .emit import I64, Context
+from .emit import I1, I64, Context
 
 Typed = tuple[Any, Function]  # What an intrinsic's typer returns: a signature and its code.
 
@@ -85,6 +85,8 @@ def records(fields: Mapping[str, Function], count: int) -> Function:
 
     Each field's function takes `args`, and gives a tuple of `count` values or one value for all.
     """
+    # Numba's debug information divides by the size of a tuple's items, so a record is never empty.
+    fields = fields or {"unused": _false}
 
     def records(context: Context, *given: types.Type) -> Typed:
         calls = [_Call(field, given, _unchanged) for field in fields.values()]
@@ -145,6 +147,12 @@ def choose(context: Context, items: types.Type, index: types.Type) -> Typed:
         return chosen
 
     return items[0](items, types.int64), generate
+
+
+@intrinsic
+def _false(context: Context, *given: types.Type) -> Typed:
+    signature = types.boolean(types.StarArgTuple.from_types(given))
+    return signature, lambda *_: I1(0)
 
 
 @cache  # With the same class, kernels share the functions that are compiled for it.
