@@ -57,14 +57,14 @@ class Case(NamedTuple):
 
     def plan(self, gpu):
         """Return the plan of a case with no options."""
-        x, others = dense_spec(self.shape, self.dtype).placeholder(), {}
+        x, others = ns.placeholder(self.shape, self.dtype), {}
         if self.inputs == 2:
             others["y"] = x
         if self.operation == "cross_entropy":
-            others["targets"] = dense_spec(self.row_shape, "int64").placeholder()
+            others["targets"] = ns.placeholder(self.row_shape, "int64")
         question = Question(None, gpu)
         getattr(ns, self.operation)(x, axis=self.axis, kernel=question, **others)
-        return ExplainedPlan(question.answered)
+        return ExplainedPlan.of(question)
 
     @property
     def layout(self):

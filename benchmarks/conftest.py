@@ -4,6 +4,7 @@ import os
 import re
 from functools import cache
 from importlib.metadata import distributions
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +27,14 @@ def pytest_xdist_auto_num_workers():
 def pytest_addoption(parser):
     parser.addoption("--store", action="store_true", help="put the lines in results.json")
     parser.addoption("--seed", type=int, default=400, help="of the shapes that are drawn at random")
+    parser.addoption("--baseline", type=Path, help="a checkout of another version, to time as well")
+
+
+@pytest.fixture
+def baseline(request):
+    """The checkout that `--baseline` names, in a list, or else an empty list."""
+    path = request.config.getoption("--baseline")
+    return [path.resolve()] if path else []
 
 
 @pytest.fixture

@@ -1,91 +1,87 @@
 """How long some programs wait for the compiler, with an empty cache. It needs no GPU."""
 
-import logging
-import logging.handlers
-import multiprocessing
+import json
 import os
+import statistics
+import subprocess
+import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
-import numpy as np
 import pytest
 
-from numba_softmax import special
+import numba_softmax as ns
 from numba_softmax._cuda.cache import cubin_for
 from tests.plans import HOPPER
 
 from . import changing_shapes
 from .machines import CPU
 
-
-def decoding():
-    compile_for_an_h100(changing_shapes.decoding())
-
-
-def attention_training():
-    compile_for_an_h100(changing_shapes.attention_training())
+ROOT = Path(ns.__file__).parents[1]
+ROUNDS = 3
 
 
-def compile_for_an_h100(calls):
-    for call in calls:
-        for launch in call.plan(HOPPER).launches:
-            cubin_for(launch.config)
-
-
-def special_on_small_arrays():
-    """Three functions, each on five arrays of two types."""
-    call_special([((100,), None), ((64, 10), 1), ((4, 1000), 1), ((50, 20), 0), ((4, 5, 6), 1)])
-
-
-def special_on_large_arrays():
-    """The same, on arrays that need threads and both orders of the loops."""
-    shapes = [(10**5,), (9999, 10), (99, 999), (99, 999), (9, 99, 99)]
-    call_special(list(zip(shapes, [None, 1, 0, 1, 1], strict=True)))
-
-
-def call_special(cases):
-    for function in (special.softmax, special.log_softmax, special.logsumexp):
-        for n, (shape, axis) in enumerate(cases):
-            function(np.zeros(shape, np.float32 if n % 2 else np.float64), axis)
-            call_ends.append(time.perf_counter())
-
-
-call_ends = []
-
-
-def measure(program):
-    log = logging.handlers.BufferingHandler(capacity=10**6)
-    logging.getLogger("numba_softmax").addHandler(log)
-    logging.getLogger("numba_softmax").setLevel(logging.INFO)
+def run_cold(checkout, *arguments):
+    """Run Python on the package in `checkout`, with an empty cache. Return what it prints."""
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["NUMBA_SOFTMAX_CACHE_DIR"] = folder
-        start = time.perf_counter()
-        program()
-    seconds = [record.args[1] for record in log.buffer]
-    first = call_ends[0] - start if call_ends else seconds[0]
-    return len(seconds), first, sum(seconds)
+        settings = {"NUMBA_SOFTMAX_CACHE_DIR": folder, "PYTHONPATH": str(checkout)}
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.check_output(command, env=os.environ | settings, cwd=folder, text=True)
+
+
+def first_calls(device):
+    return lambda checkout: json.loads(run_cold(checkout, ROOT / "benchmarks/waits.py", device))
+
+
+def tour(checkout):
+    """The time is the processor's, over all threads and with the notebook's plots."""
+    before = os.times()
+    run_cold(checkout, "-m", "nbclient.cli", ROOT / "notebooks/1_tour.ipynb")
+    after = os.times()
+    seconds = after.children_user + after.children_system
+    return {"CPU: the tour notebook": seconds - before.children_user - before.children_system}
 
 
 PROGRAMS = {
-    "CPU: three functions of `special`, each on five small arrays of two types": (
-        special_on_small_arrays
-    ),
-    "CPU: the same on arrays that need threads and both orders of the loops": (
-        special_on_large_arrays
-    ),
-    "H100: decoding, bf16 `(4, 32, 1, n)` with `scale`, for n from 1 to 8192": decoding,
-    "H100: 1000 steps of attention training, bf16 `(1 to 16, 12, n, n)` with `scale`, `causal` and "
-    "`where`, for n from 8 to 1024": attention_training,
+    "gpu": (first_calls("gpu"), "cuda.core"),
+    "cpu": (first_calls("cpu"), "numba"),
+    "tour": (tour, "nbclient"),
 }
 
 
-@pytest.mark.parametrize("label", PROGRAMS, ids=lambda label: PROGRAMS[label].__name__)
-def test_compiles(race, publish, label):
-    if label.startswith("H100"):
-        pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as new_process:
-        count, first, total = new_process.submit(measure, PROGRAMS[label]).result()
-    race({"ours": lambda: total}, rounds=1)
-    cells = {"Program": label, "Compiles": count, "First call, s": first, "All compiles, s": total}
-    publish("compiles", cells, CPU)
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_first_calls(race, publish, baseline, name):
+    program, needed = PROGRAMS[name]
+    pytest.importorskip(needed)
+    checkouts = [ROOT, *baseline]
+    rounds = [[program(checkout) for checkout in checkouts] for _ in range(ROUNDS)]
+    race({"ours": iter([sum(each[0].values()) for each in rounds]).__next__}, rounds=1)
+    for step in rounds[0][0]:
+        ours, *earlier = (
+            statistics.median(times[step] for times in of_checkout)
+            for of_checkout in zip(*rounds, strict=True)
+        )
+        cells = {"Work": step, "Seconds": ours}
+        if earlier:
+            cells["Baseline / ours"] = earlier[0] / ours
+        publish("compiles", cells, CPU)
+
+
+CHANGING = {
+    "GPU: decoding with `scale`, on every length from 1 to 8192": changing_shapes.decoding,
+    "GPU: 1000 steps of attention training on changing shapes": changing_shapes.attention_training,
+}
+
+
+@pytest.mark.parametrize("label", CHANGING, ids=lambda label: CHANGING[label].__name__)
+def test_changing_shapes(race, publish, monkeypatch, tmp_path, label):
+    pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
+    monkeypatch.setenv("NUMBA_SOFTMAX_CACHE_DIR", str(tmp_path))
+    configs = {each.config for call in CHANGING[label]() for each in call.plan(HOPPER).launches}
+    start = time.perf_counter()
+    for config in configs:
+        cubin_for(config)
+    seconds = time.perf_counter() - start
+    race({"ours": lambda: seconds}, rounds=1)
+    publish("compiles", {"Work": f"{label} ({len(configs)} kernels)", "Seconds": seconds}, CPU)

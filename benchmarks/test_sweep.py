@@ -2,8 +2,8 @@
 
 import pytest
 
+import numba_softmax as ns
 from numba_softmax._support.dtypes import SIZES
-from numba_softmax.bench._compare import compile_plans
 
 from .drawn import COUNT, LARGE_BYTES, draw
 from .machines import needs_gpu
@@ -21,7 +21,7 @@ def cases(request):
     from numba_softmax._cuda import driver
 
     drawn = draw(request.config.getoption("--seed"))
-    compile_plans([case.plan(driver.gpu_of(0)) for case in drawn])
+    ns.precompile(case.plan(driver.gpu_of(0)) for case in drawn)
     return drawn
 
 

@@ -6,6 +6,7 @@ from ._api.entropy import entropy, log_prob
 from ._api.explain import GPUS, explain, has_gpu
 from ._api.groups import groups_of
 from ._api.loss import cross_entropy, cross_entropy_and_gradient
+from ._api.precompile import placeholder, precompile
 from ._api.sample import sample, softmax_top_k
 from ._api.segments import segment_log_softmax, segment_logsumexp, segment_softmax
 from ._api.softmax import log_softmax, logsumexp, softmax
@@ -28,6 +29,8 @@ __all__ = [
     "log_softmax",
     "log_softmax_backward",
     "logsumexp",
+    "placeholder",
+    "precompile",
     "sample",
     "segment_log_softmax",
     "segment_logsumexp",

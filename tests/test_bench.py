@@ -157,7 +157,7 @@ def test_bad_arguments():
 
 
 def test_a_long_run_shows_its_progress_at_a_prompt(monkeypatch, capsys):
-    monkeypatch.setattr(_timers, "QUIET_SECONDS", -1)
+    monkeypatch.setattr("numba_softmax._support.progress.QUIET_SECONDS", -1)
     monkeypatch.setattr(sys, "ps1", ">>> ", raising=False)
     assert _timers.take_turns({"a": iter([3e-3, 1e-3, 2e-3]).__next__}, rounds=3) == {"a": 2e-3}
     assert "timing: 0 of 3" in capsys.readouterr().err

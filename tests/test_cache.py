@@ -57,14 +57,16 @@ def test_each_compile_is_logged_and_a_load_is_not(compiled, caplog):
         cache.cubin_for(ONE)
         cache.cubin_for(ONE)
     (message,) = caplog.messages
-    assert re.fullmatch(r"Compiled softmax of float32 for sm_90 \(.*warp.*\) in [\d.]+ s", message)
+    assert re.fullmatch(
+        r"Compiled softmax of float32 \(.*warp.*sm_90\) for the GPU in [\d.]+ s", message
+    )
 
 
 @pytest.mark.parametrize("was_collecting", [True, False])
 def test_a_failed_compile_leaves_the_garbage_collector_as_it_was(was_collecting):
     gc.enable() if was_collecting else gc.disable()
     try:
-        with pytest.raises(ZeroDivisionError), compiling("nothing"):
+        with pytest.raises(ZeroDivisionError), compiling("nothing", "CPU"):
             raise ZeroDivisionError
         assert gc.isenabled() == was_collecting
     finally:

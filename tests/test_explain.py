@@ -180,7 +180,7 @@ def test_registers_are_what_the_driver_counts():
 
 
 def test_a_compile_is_announced_only_at_a_prompt(monkeypatch, capsys):
-    for printed in ("", "numba_softmax: compiling a kernel\n"):
-        with compiling.compiling("a kernel"):
+    for printed in ("", "numba_softmax: compiling a kernel for the GPU\n"):
+        with compiling.compiling("a kernel", "GPU"):
             monkeypatch.setattr(sys, "ps1", ">>> ", raising=False)
         assert capsys.readouterr().err == printed

@@ -76,6 +76,6 @@ class ArrayCaller(Caller):
         """Return the caller of a small step on the same device, which chooses its own kernel."""
         kernel, device, stream = self.placement
         forced = kernel.kernel if isinstance(kernel, Question) else kernel
-        question: Any = Question(None, kernel.gpu) if isinstance(kernel, Question) else None
+        question: Any = kernel.for_side_step() if isinstance(kernel, Question) else None
         device = device or (device_of(forced) if forced else None)
         return ArrayCaller(inputs[0], axis, dtype, None, question, device, stream, *inputs[1:])

@@ -1,6 +1,7 @@
 """Showing how a call would run."""
 
 import inspect
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._problem.request import Axis, KernelArgument
 from .._runtime.questions import Question
 from .._support.dtypes import Array
 from .groups import groups_of
+from .precompile import placeholder, precompile
 from .softmax import softmax
 
 GPUS = tuple(gpus.GPUS)
@@ -40,24 +42,26 @@ def explain(
     """Return the plan that a call would follow. Nothing is read, compiled or run.
 
     Args:
-        x: The function's first argument. `np.empty` will do.
+        x: The function's first argument. A `placeholder` will do, here and for any other array.
         gpu: One of `GPUS`, to plan as if `x` were on it, on any machine.
         function: One of this module's functions that compute.
         axis, kernel, device, arguments: The function's other arguments, by name.
 
-    >>> x, targets = np.empty((4096, 151936), np.float16), np.empty(4096, np.int64)
+    >>> x, targets = ns.placeholder((4096, 151936), "float16"), ns.placeholder(4096, "int64")
     >>> ns.explain(x, gpu="A100", function=ns.cross_entropy, targets=targets).kernel
     'online'
     """
     check_function(function)
+    if isinstance(x, tuple) and all(isinstance(each, numbers.Integral) for each in x):
+        raise TypeError(f"x must be an array, but looks like a shape; pass placeholder({tuple(x)})")
     question = Question(kernel, None if gpu is None else gpus.gpu_named(gpu))
     function(x, **with_axis(axis, arguments), kernel=question, device=device)
-    return ExplainedPlan(question.answered)
+    return ExplainedPlan.of(question)
 
 
 def check_function(function: Any) -> None:
     is_ours = inspect.isfunction(function) and function.__module__.startswith(f"{__package__}.")
-    if not is_ours or function in (explain, has_gpu, groups_of):
+    if not is_ours or function in (explain, has_gpu, groups_of, placeholder, precompile):
         raise TypeError(
             f"function must be one of numba_softmax's own, such as log_softmax; got {function!r}"
         )

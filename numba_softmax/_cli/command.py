@@ -2,24 +2,32 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from functools import partial
+from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import bench
+from .. import __version__, bench
 from .._api.explain import GPUS, explain
+from .._api.precompile import placeholder
 from .._api.softmax import softmax
 from .._cuda import presence
-from .._problem.layout import dense_spec
+from .._inspect.ahead import fill_cache
+from .._plan import Gpu
+from .._plan.gpus import gpu_named
 from .._problem.request import KERNELS
+from .._runtime.pieces import Piece
+from .._support import disk_cache
 from .._support.dtypes import DTYPES, FLOATS
 from ..bench._timers import by_the_clock, take_turns
 from . import files
 from .accuracy import worst_error
+from .precompile import FUNCTIONS, pieces_for_cpu, pieces_for_gpu
 
 PROGRAM = "numba-softmax"
 SHAPE = (4, 128, 2048)
@@ -53,9 +61,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     mode.add_argument("--compare", action="store_true", help="also time each installed library")
     mode.add_argument("--tune", action="store_true", help="also time the other plans, on a GPU")
     mode.add_argument(
-        "--gpu", choices=GPUS, metavar="NAME", help=f"only show the plan for: {', '.join(GPUS)}"
+        "--precompile",
+        action="store_true",
+        help="only compile the main functions for every shape, in --dtype (default: float32)",
     )
+    parser.add_argument(
+        "--gpu",
+        choices=GPUS,
+        metavar="NAME",
+        help=f"only show the plan, or precompile, for one of: {', '.join(GPUS)}",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     options = parser.parse_args(argv)
+    if options.gpu and (options.compare or options.tune):
+        parser.error("--gpu runs nothing, so it is not allowed with --compare or --tune")
     try:
         result_takes_stdout = options.output and files.is_standard_output(options.output)
         with redirect_stdout(sys.stderr if result_takes_stdout else sys.stdout):
@@ -63,9 +82,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OSError, ValueError, TypeError, RuntimeError, MemoryError, OverflowError) as error:
         print(f"{PROGRAM}: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        print(f"{PROGRAM}: interrupted", file=sys.stderr)
+        return 130
 
 
 def _report(options: argparse.Namespace) -> int:
+    if options.precompile:
+        return _precompile(options)
     if options.gpu:
         return _report_plan(options)
     if options.tune:
@@ -106,11 +130,48 @@ def _report(options: argparse.Namespace) -> int:
     return 0
 
 
+def _precompile(options: argparse.Namespace) -> int:
+    if options.file or options.shape or options.output or options.kernel or options.axis != -1:
+        raise ValueError(
+            "--precompile serves every shape and axis, so it takes only --gpu, --dtype and --device"
+        )
+    if options.gpu and options.device == "cpu":
+        raise ValueError("--gpu names a GPU, so --device cannot be cpu")
+    dtype = options.dtype or "float32"
+    gpu = gpu_named(options.gpu) if options.gpu else _own_gpu(options.device)
+    pieces: dict[str, Iterator[Piece]] = {}  # By the device.
+    if not (options.gpu or options.device == "cuda"):
+        pieces["CPU"] = pieces_for_cpu(dtype)
+    if gpu:
+        presence.require_compiler(gpu.capability)
+        pieces[gpu.name] = pieces_for_gpu(dtype, gpu)
+    print(f"device  {' and '.join(pieces)}")
+    print(f"calls   {', '.join(each.__name__ for each in FUNCTIONS)}, in {dtype}", flush=True)
+    start = time.perf_counter()
+    count = fill_cache(chain(*pieces.values()))
+    print(f"done    {count} pieces compiled in {time.perf_counter() - start:.0f} s")
+    print(f"cache   {disk_cache.folder()}")
+    return 0
+
+
+def _own_gpu(device: str | None) -> Gpu | None:
+    """Return this machine's GPU, if it has one and `device` allows it."""
+    if device == "cpu":
+        return None
+    if obstacle := "the simulator compiles nothing" if presence.SIMULATED else presence.obstacle():
+        if device:
+            raise RuntimeError(f"--device cuda needs a GPU, but {obstacle}; name one with --gpu")
+        return None
+    from .._cuda import driver
+
+    return driver.gpu_of(driver.current_device())
+
+
 def _report_plan(options: argparse.Namespace) -> int:
     if options.output is not None:
         raise ValueError("--gpu runs nothing, so there is no result for -o to save")
     if options.file is None:  # Nothing is read, so any size will do.
-        x = dense_spec(options.shape or SHAPE, options.dtype or "float32").placeholder()
+        x: Any = placeholder(options.shape or SHAPE, options.dtype or "float32")
     else:
         x = _input(options)
     chosen = {name: getattr(options, name) for name in ("kernel", "device", "gpu", "dtype")}

@@ -25,27 +25,32 @@ def function_of(unit: Unit) -> Callable[..., None]:
 @cache
 @uninterrupted()
 def address_of(unit: Unit) -> int:
-    def build() -> bytes:
-        from numba import config  # Slow to load, and not needed if the cache has the code.
-
-        if config.DISABLE_JIT:
-            raise RuntimeError("this call has to be compiled, but NUMBA_DISABLE_JIT is set")
-        with compiling(f"{unit} for the CPU"):
-            from .compiled import to_object
-
-            return to_object(unit)
-
     with _loading:
         if unit not in _engines:
-            if isinstance(unit, Routine | Converter) or unit.operation.is_in_package:
-                code = disk_cache.cached(_fingerprint() + repr(unit).encode(), build)
-            else:
-                code = build()
+            key = key_of(unit)
+            code = build(unit) if key is None else disk_cache.cached(key, lambda: build(unit))
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             _engines[unit] = engine
         return _engines[unit].get_function_address(ENTRY_POINT)
+
+
+def build(unit: Unit) -> bytes:
+    with compiling(str(unit), "CPU"):
+        from numba import config  # Slow to load, and not needed if the cache has the code.
+
+        if config.DISABLE_JIT:
+            raise RuntimeError("this call has to be compiled, but NUMBA_DISABLE_JIT is set")
+        from .compiled import to_object
+
+        return to_object(unit)
+
+
+def key_of(unit: Unit) -> bytes | None:
+    """Return a unit's key in the disk cache, or None if the cache must not keep it."""
+    is_ours = isinstance(unit, Routine | Converter) or unit.operation.is_in_package
+    return _fingerprint() + repr(unit).encode() if is_ours else None
 
 
 @cache

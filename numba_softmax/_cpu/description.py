@@ -13,7 +13,7 @@ from . import workspace
 from .code import address_of
 from .pool_memory import SPACING
 from .tiling import CpuTiling, LoopNest
-from .workspace import CACHE_LINE, Converter, Header, Loop, Operand, TileMaths
+from .workspace import CACHE_LINE, Converter, Header, Loop, Operand, TileMaths, Unit
 
 
 class WorkspaceSetup(NamedTuple):
@@ -39,6 +39,7 @@ def describe(
     acc_dtype = layout.acc_dtype
     maths = TileMaths(operation, acc_dtype, tiling.along)
     kinds = _operand_kinds(maths, layout.dtypes, swapped, in_place)
+    tile_maths = address_of(maths)  # It comes first, so that a message of a compile names it.
     count = len(kinds)
     no_strides = (0,) * (count - len(layout.dtypes))  # For the scalars and the prepared buffers.
     panel_loops = _loop_table(tiling.panels, no_strides)
@@ -80,7 +81,7 @@ def describe(
         tile_loop=tile_loop,
         fields=used,
         scratch=used + field_bytes,
-        tile_maths=address_of(maths),
+        tile_maths=tile_maths,
         copy=address_of(Converter(acc_dtype, acc_dtype)) if tiling.parts > 1 else 0,
         acc_itemsize=SIZES[acc_dtype],
         state_size=state_size,
@@ -105,6 +106,14 @@ def describe(
     numbers = (*header[2:], *chain(*operands), *panel_loops, *tile_loops)
     constants = struct.pack(f"{len(numbers)}q", *numbers)
     return WorkspaceSetup(constants, round_up(header.scratch + scratch_bytes, SPACING))
+
+
+def described_units(layout: Layout, tiling: CpuTiling, swapped: tuple[bool, ...]) -> list[Unit]:
+    """Return the units that `describe` may ask for, with any `out` and any number of threads."""
+    maths = TileMaths(layout.operation, layout.acc_dtype, tiling.along)
+    kinds = _operand_kinds(maths, layout.dtypes, swapped, False)
+    converters = [kind.converter for kind in kinds if kind.role != workspace.PREPARED]
+    return [maths, *converters, Converter(layout.acc_dtype, layout.acc_dtype)]
 
 
 @cache

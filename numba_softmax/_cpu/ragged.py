@@ -23,10 +23,7 @@ class RaggedProgram:
 
     def __init__(self, layout: Layout, swapped: tuple[bool, ...], max_threads: int) -> None:
         operation = layout.operation
-        dtypes = tuple(
-            ">" * each + dtype for each, dtype in zip(swapped, layout.dtypes, strict=True)
-        )
-        unit = Ragged(operation, dtypes, layout.acc_dtype, _vectors_for(layout))
+        unit = ragged_unit(layout, swapped)
         across, *outer = layout.kept
         # An empty segment is work only where it has a result.
         row_work = max(layout.length + layout.segments * operation.per_row, 1)
@@ -47,7 +44,7 @@ class RaggedProgram:
         dimensions = [
             *chain(*((size, *strides) for size, strides, _ in layout.reduced + layout.kept))
         ]
-        given = f"{len(dtypes)}q{len(operation.fusion.scalars)}d"
+        given = f"{len(layout.dtypes)}q{len(operation.fusion.scalars)}d"
         self.format = f"{len(header)}q{given}{len(dimensions)}q"
         self.header = header._replace(fields=round_up(struct.calcsize(self.format), SPACING))
         self.dimensions = dimensions
@@ -61,6 +58,11 @@ class RaggedProgram:
         addresses = [array.ctypes.data for array in arrays]
         description = struct.pack(self.format, *self.header, *addresses, *scalars, *self.dimensions)
         self.runner.run_tasks(description, self.tasks)
+
+
+def ragged_unit(layout: Layout, swapped: tuple[bool, ...]) -> Ragged:
+    dtypes = tuple(">" * each + dtype for each, dtype in zip(swapped, layout.dtypes, strict=True))
+    return Ragged(layout.operation, dtypes, layout.acc_dtype, _vectors_for(layout))
 
 
 def _vectors_for(layout: Layout) -> Vectors:

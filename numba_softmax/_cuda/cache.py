@@ -10,24 +10,22 @@ from .toolkit import linker_release, nvvm_release
 
 
 def cubin_for(config: KernelConfig) -> bytes:
-    def build() -> bytes:
-        check_capability(config.capability)
-        with compiling(str(config)):
-            from .compile import to_cubin  # It imports Numba, which is slow to load.
-
-            return to_cubin(config)
-
-    if not config.operation.is_in_package:
-        return build()
-    return disk_cache.cached(_key(config), build)
+    if (key := key_of(config)) is None:
+        return build(config)
+    return disk_cache.cached(key, lambda: build(config))
 
 
-def is_cached(config: KernelConfig) -> bool:
-    return disk_cache.path_of(_key(config)).exists()
+def build(config: KernelConfig) -> bytes:
+    check_capability(config.capability)
+    with compiling(str(config), "GPU"):
+        from .compile import to_cubin  # It imports Numba, which is slow to load.
+
+        return to_cubin(config)
 
 
-def _key(config: KernelConfig) -> bytes:
-    return _fingerprint() + repr(config).encode()
+def key_of(config: KernelConfig) -> bytes | None:
+    """Return a kernel's key in the disk cache, or None if the cache must not keep it."""
+    return _fingerprint() + repr(config).encode() if config.operation.is_in_package else None
 
 
 @cache

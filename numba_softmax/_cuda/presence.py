@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import warnings
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 
@@ -45,6 +46,7 @@ def check_capability(capability: tuple[int, int]) -> None:
     _refuse_gpu_arrays(toolkit.capability_fault(capability))
 
 
+@cache
 def require_compiler(capability: tuple[int, int]) -> None:
     """Raise a RuntimeError unless kernels can be compiled, whether or not they could run here."""
     if fault := _install_fault(for_driver=False) or toolkit.capability_fault(capability):

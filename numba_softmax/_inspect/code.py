@@ -7,7 +7,7 @@ from pathlib import Path
 from .._cuda import presence
 from .._plan.config import KernelConfig
 from .._plan.kernels import kernel_of
-from .elsewhere import in_new_process, with_numba
+from .elsewhere import with_numba
 
 # The record in a cubin's `.nv.info` section that has a function's symbol and its register count.
 # The kernel's is the highest, since it covers any function that it calls.
@@ -32,17 +32,11 @@ def ptx(config: KernelConfig) -> Code:
 
 @cache
 def registers(config: KernelConfig) -> int:
-    return max(map(ord, _REGISTER_COUNT.findall(with_numba(_cubin, config, simulated=False))))
+    return register_count(with_numba(_cubin, config, simulated=False))
 
 
-def fill_cache(configs: list[KernelConfig]) -> None:
-    """Compile in a process of its own, so that several can run side by side."""
-    in_new_process(_cubins, configs, simulated=False)
-
-
-def _cubins(configs: list[KernelConfig]) -> None:
-    for config in configs:
-        _cubin(config)
+def register_count(cubin: bytes) -> int:
+    return max(map(ord, _REGISTER_COUNT.findall(cubin)))
 
 
 def _ptx(config: KernelConfig) -> str:

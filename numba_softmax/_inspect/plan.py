@@ -1,11 +1,13 @@
 """The plan that `explain` returns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._plan.alternatives import alternatives
 from .._plan.build import Launch
 from .._problem.request import GivenPlan
-from .._runtime.questions import Answer
+from .._runtime.pieces import Piece
+from .._runtime.questions import Answer, Question
 from .._support.tables import as_html
 from . import code
 from .holders import holders
@@ -24,19 +26,27 @@ class ExplainedPlan(GivenPlan):
     ('cluster', (2670, 16), 128)
     """
 
-    def __init__(self, answer: Answer) -> None:
+    def __init__(self, answer: Answer, other_steps: Sequence[Answer] = ()) -> None:
         self._answer = answer
-        plan, self.layout, _, self.choice = answer
+        self._other_steps = other_steps
+        plan = answer.plan
+        self.layout = answer.layout
+        self.choice = answer.choice
         self.kernel = plan.kernel
         self.reason = plan.reason
         launches = plan.launches
         # A ragged call prepares for its last launch. Of two others, the first reads all the input.
         main = (launches[-1] if plan.kernel == "ragged" else launches[0]) if launches else None
         self._launch = main
-        self._configs = [launch.config for launch in launches]
         self.grid = main.grid if main else None
         self.block_size = main.block_size if main else None
         self.shared_bytes = main.shared_bytes if main else None
+
+    @classmethod
+    def of(cls, question: Question) -> "ExplainedPlan":
+        """Return the plan of the call that has answered a question."""
+        main = question.answered
+        return cls(main, [step for step in question.steps if step is not main])
 
     def source(self) -> str:
         """Return the file with the Python kernel.
@@ -92,7 +102,8 @@ class ExplainedPlan(GivenPlan):
         """
         answer = self._answer
         plans = alternatives(answer.launched, answer.gpu) if answer.gpu else []
-        others = (ExplainedPlan(answer._replace(plan=each, choice=each.tiling)) for each in plans)
+        answers = (answer._replace(plan=each, choice=each.tiling) for each in plans)
+        others = (ExplainedPlan(each, self._other_steps) for each in answers)
         return [each for each in others if each != self]
 
     @property
@@ -146,6 +157,10 @@ class ExplainedPlan(GivenPlan):
     def _identity(self) -> object:
         plan = self._answer.plan
         return self.layout, plan.kernel, plan.reason, plan.launches, plan.params
+
+    def _pieces(self) -> list[Piece]:
+        """Return the compiled code that the whole call needs."""
+        return [piece for step in (self._answer, *self._other_steps) for piece in step.pieces()]
 
     def _main(self, asked_for: str) -> Launch:
         if self._launch is None:

@@ -15,7 +15,7 @@ from .fold_choices import in_fold
 
 
 def for_columns(costs: TilingCosts) -> Tiling:
-    return _in_warp(costs) or in_fold(costs.layout, costs.gpu)
+    return columns_in_warp(costs) or in_fold(costs.layout, costs.gpu)
 
 
 def _by_width(costs: TilingCosts, widths: table.Widths) -> list[TilingCosts]:
@@ -38,7 +38,7 @@ def _by_width(costs: TilingCosts, widths: table.Widths) -> list[TilingCosts]:
     return [replace(one_thread, threads_across=across) for across in acrosses]
 
 
-def _in_warp(costs: TilingCosts) -> Tiling | None:
+def columns_in_warp(costs: TilingCosts) -> Tiling | None:
     """Return a tiling with whole columns in a warp's registers, or None if they are too long.
 
     A column gets the fewest lanes that keep the fragment small, or else the fewest that hold it.

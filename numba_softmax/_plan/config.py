@@ -64,8 +64,8 @@ class KernelConfig(NamedTuple):
     def __str__(self) -> str:
         architecture = "sm_{}{}".format(*self.capability)
         return (
-            f"{self.operation} of {self.dtypes[0]} for {architecture} "
-            f"({self.name}, {self.vectors} x {self.vector_size} elements a thread)"
+            f"{self.operation} of {self.dtypes[0]} "
+            f"({self.name}, {self.vectors} x {self.vector_size} elements a thread, {architecture})"
         )
 
     @property

@@ -11,6 +11,7 @@ GPUS = {
         Gpu("L4", (8, 9), sm_count=58, shared_bytes=99 * KIB, max_cluster_size=1),
         Gpu("RTX 4090", (8, 9), sm_count=128, shared_bytes=99 * KIB, max_cluster_size=1),
         Gpu("H100", (9, 0), sm_count=132, shared_bytes=227 * KIB, max_cluster_size=16),
+        Gpu("H200", (9, 0), sm_count=132, shared_bytes=227 * KIB, max_cluster_size=16),
         Gpu("B200", (10, 0), sm_count=148, shared_bytes=227 * KIB, max_cluster_size=16),
         Gpu("RTX 5090", (12, 0), sm_count=170, shared_bytes=99 * KIB, max_cluster_size=8),
     )

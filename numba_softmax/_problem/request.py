@@ -2,6 +2,7 @@
 
 import numbers
 import operator
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, SupportsIndex
@@ -119,15 +120,19 @@ def stream_handle(stream: object) -> int:
 
 
 def float_type(dtype: DTypeLike) -> str:
-    """Return the name of a float type, given NumPy's, PyTorch's or JAX's object for it."""
+    return type_among(FLOATS, dtype)
+
+
+def type_among(names: Collection[str], dtype: DTypeLike) -> str:
+    """Return the name of one of these types, given NumPy's, PyTorch's or JAX's object for it."""
     name = name_of(dtype)
-    if name not in FLOATS:
+    if name not in names:
         try:
             name = np.dtype(dtype).name
         except TypeError:
             name = repr(dtype)
-    if name not in FLOATS:
-        raise TypeError(f"dtype must be one of {', '.join(FLOATS)}; got {name}")
+    if name not in names:
+        raise TypeError(f"dtype must be one of {', '.join(names)}; got {name}")
     return name
 
 

@@ -1,6 +1,6 @@
 """A call on arrays in host memory. It runs on the CPU, on the GPU or in the simulator."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,7 +13,8 @@ from .._arrays.labels import check_labels
 from .._arrays.views import HostDescription, describe, scalar_if_no_axes, unbroadcast
 from .._cuda import presence
 from .._operations.fusion import PLAIN
-from .._plan import Gpu, Plan, choice_for, table
+from .._plan import Gpu, Plan, choice_for, plan_for, table
+from .._plan.config import KernelConfig
 from .._problem.host_values import check_host_values, scalar_checker
 from .._problem.layout import VECTOR_BYTES, ArraySpec, Layout, spec_of
 from .._problem.loss_steps import loss_steps
@@ -26,10 +27,12 @@ from .._support.memo import Memo
 from . import simulator
 from .staging import pipeline
 from .staging.bound_operation import BoundOperation
+from .staging.packing import pack
 
 if TYPE_CHECKING:
     from .._cpu.program import Program
     from .._cpu.ragged import RaggedProgram
+    from .._cpu.workspace import Unit
 
 Descriptions = tuple[HostDescription | None, ...]
 
@@ -155,16 +158,50 @@ def _run_loss(
 
 def explain(request: Request, specs: OperandSpecs, stream: int | None) -> tuple[Plan, Gpu | None]:
     """Return the plan, and the GPU if the whole call goes there in one piece."""
-    given = (*specs.inputs, specs.result, *specs.options, *specs.extra_outputs)
-    arrays = [spec.placeholder(VECTOR_BYTES + spec.misalignment) for spec in given]
-    prepared = _prepared[request, describe(arrays[: len(request.names)])]
-    destination = _destination(request, prepared, stream)
+    bound, prepared = _without_memory(request, specs)
+    destination = _destination(request, prepared, stream, 'pass gpu="H100" to plan for one, ')
     if destination == "cpu":
         return Plan("cpu", _why_the_cpu(request, prepared)), None
-    bound = BoundOperation.of(request, specs, arrays, ())
     if destination == "simulator":
         return simulator.explain(bound, prepared.choice)
     return pipeline.explain(bound, _gpu_slots().current().gpu, prepared.choice)
+
+
+def pieces_for(
+    request: Request, specs: OperandSpecs, stream: int | None, swapped: Collection[str]
+) -> list["KernelConfig | Unit"]:
+    """Return the code that a call needs. `swapped` names its operands in the other byte order."""
+    bound, prepared = _without_memory(request, specs, swapped)
+    destination = _destination(request, prepared, stream)
+    if prepared.writes_nothing:
+        return []
+    if destination == "cpu" or not prepared.size:
+        return _cpu().units_for(prepared.layout, bound.swapped)
+    if destination == "simulator":
+        return []
+    layouts: set[Layout] = set()
+    units: list[Unit] = []
+    pipeline.run_in_chunks(
+        bound,
+        prepared.choice,
+        run_chunk=lambda chunk: layouts.add(pack(chunk).layout),
+        run_on_cpu=lambda part: units.extend(_cpu().units_for(part.layout(), part.swapped)),
+    )
+    plans = [plan_for(layout, _gpu_slots().current().gpu, prepared.choice) for layout in layouts]
+    return [*(launch.config for plan in plans for launch in plan.launches), *units]
+
+
+def _without_memory(
+    request: Request, specs: OperandSpecs, swapped: Collection[str] = ()
+) -> tuple[BoundOperation, PreparedHostCall]:
+    """Return a call on arrays whose elements must never be read."""
+    given = (*specs.inputs, specs.result, *specs.options, *specs.extra_outputs)
+    arrays = [spec.placeholder(VECTOR_BYTES + spec.misalignment) for spec in given]
+    for k, name in enumerate(request.names):
+        if name in swapped:
+            arrays[k] = arrays[k].view(arrays[k].dtype.newbyteorder())
+    prepared = _prepared[request, describe(arrays[: len(request.names)])]
+    return BoundOperation.of(request, specs, arrays, ()), prepared
 
 
 @cache
@@ -193,7 +230,7 @@ def _cpu() -> ModuleType:
 
 
 def _destination(
-    request: Request, prepared: PreparedHostCall, stream: int | None
+    request: Request, prepared: PreparedHostCall, stream: int | None, advice: str = ""
 ) -> Literal["cpu", "cuda", "simulator"]:
     if request.device == "cpu":
         if stream is not None:
@@ -203,7 +240,7 @@ def _destination(
         return "simulator"
     if request.device:
         asked = spelled(request.kernel) if request.kernel else 'device="cuda"'
-        presence.require(asked, "leave that out, or ")
+        presence.require(asked, f"{advice}leave that out, or ")
     elif stream is None and not _pays_for_the_trip(request, prepared):
         return "cpu"  # Decided without starting CUDA.
     return "cpu" if presence.obstacle() else "cuda"

@@ -2,22 +2,34 @@
 
 import gc
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .progress import is_interactive
+from .users_call import description_of, is_first_time, users_call
+
+FORBIDDING_VARIABLE = "NUMBA_SOFTMAX_NO_COMPILE"
 _log = logging.getLogger("numba_softmax")
 
 
 @contextmanager
-def compiling(what: str) -> Iterator[None]:
-    """Log a compile and its time, and pause the garbage collector meanwhile.
+def compiling(piece: str, device: str) -> Iterator[None]:
+    """Announce and log the compile of one piece of code, or refuse it if compiles are forbidden.
 
-    Numba makes objects by the million, and the collector would search them again and again.
+    The garbage collector is paused meanwhile. Numba makes objects by the million, and the collector
+    would search them again and again.
     """
-    if is_interactive():
-        print(f"numba_softmax: compiling {what}", file=sys.stderr, flush=True)
+    if os.environ.get(FORBIDDING_VARIABLE, "0") not in ("", "0"):
+        raise RuntimeError(
+            f"{description_of(users_call()) or piece} has to be compiled for the {device}, but "
+            f"{FORBIDDING_VARIABLE} is set. Give its plan to numba_softmax.precompile beforehand"
+        )
+    if is_interactive() and is_first_time(users_call()):
+        what = description_of(users_call()) or piece
+        print(f"numba_softmax: compiling {what} for the {device}", file=sys.stderr, flush=True)
     start = time.perf_counter()
     was_collecting = gc.isenabled()
     gc.disable()
@@ -27,10 +39,4 @@ def compiling(what: str) -> Iterator[None]:
         if was_collecting:
             gc.collect(0)  # Numba's dead exceptions hold the caller's frames, and so its arrays.
             gc.enable()
-    _log.info("Compiled %s in %.1f s", what, time.perf_counter() - start)
-
-
-def is_interactive() -> bool:
-    """Whether a person waits for each call: in Jupyter, or at IPython's or Python's prompt."""
-    ipython = sys.modules.get("IPython")
-    return hasattr(sys, "ps1") or bool(ipython and ipython.get_ipython())
+    _log.info("Compiled %s in %.1f s", f"{piece} for the {device}", time.perf_counter() - start)

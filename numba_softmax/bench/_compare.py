@@ -1,26 +1,22 @@
 """The three ways to time: several functions, a call's plans, and one function under pytest."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 from .._api.explain import OWN_AXIS, explain, with_axis
+from .._api.precompile import precompile
 from .._api.softmax import softmax
 from .._arrays.adapters import gpu_library, has_adapter
 from .._arrays.download import to_host
-from .._cuda.presence import SIMULATED
-from .._inspect.code import fill_cache
 from .._inspect.plan import ExplainedPlan
 from .._problem.request import Axis
-from .._support import threads
 from .._support.dtypes import Array
 from ._contest import contest, rig_for, rotated, size_of
-from ._timers import ROUNDS, with_progress
+from ._timers import ROUNDS
 from ._timings import Timings
 
 Function = Callable[[Array], Any]
-KERNELS_PER_PROCESS = 2  # Fewer do not pay for a process's start.
 
 
 def compare(functions: Mapping[str, Function], x: Array) -> Timings[str]:
@@ -69,8 +65,7 @@ def tune(
     x = _checked(x)
     default = explain(x, axis, function=function, **arguments)
     plans = [default, *default.alternatives()]
-    if not SIMULATED:
-        compile_plans(plans)
+    precompile(plans)
     # Operands as large as `x` rotate with it.
     large = [name for name, each in arguments.items() if getattr(each, "shape", None) == x.shape]
     inputs = (x, *(arguments.pop(name) for name in large))
@@ -126,17 +121,3 @@ def _checked(x: Array) -> Array:
     if 0 in x.shape:
         raise ValueError(f"x has shape {tuple(x.shape)}, so there is nothing to time")
     return x.detach() if hasattr(x, "detach") else x
-
-
-def compile_plans(plans: list[ExplainedPlan]) -> None:
-    """Fill the disk cache on every core."""
-    from .._cuda.cache import is_cached
-
-    configs = dict.fromkeys(config for plan in plans for config in plan._configs)
-    # The cache keeps no code of a user's own operation, which another process would not even know.
-    missing = [each for each in configs if each.operation.is_in_package and not is_cached(each)]
-    if (processes := min(threads.available(), len(missing) // KERNELS_PER_PROCESS)) > 1:
-        with ThreadPoolExecutor(processes) as pool:
-            jobs = [pool.submit(fill_cache, missing[k::processes]) for k in range(processes)]
-            for job in with_progress(f"compiling {len(missing)} kernels in batches", jobs):
-                job.result()

@@ -12,9 +12,10 @@ from .._cuda.presence import SIMULATED
 from .._support import threads
 from .._support.bounds import finfo, relative_bound
 from .._support.dtypes import FLOATS, SIZES, Array, name_of
+from .._support.progress import with_progress
 from ._results import on_the_host
 from ._rigs import Rig
-from ._timers import Operands, Timer, copies_to_rotate, take_turns, with_progress
+from ._timers import Operands, Timer, copies_to_rotate, take_turns
 from ._timings import Timings
 
 Key = TypeVar("Key", bound=Hashable)
@@ -67,7 +68,7 @@ def contest(
     wrong = set()
     expected: Results | None = None
     untouched = [rig.copy(each) for each in sets[0][:inputs]]  # A call may overwrite its inputs.
-    for key in with_progress("checking", list(calls)):
+    for key in with_progress("checking", list(calls), len(calls)):
         try:
             before_check()
             results = _results(rig, calls[key](*map(rig.copy, untouched), *sets[0][inputs:]))

@@ -22,7 +22,7 @@ WIDTHS = [*range(1, 71), 197, 1031, 4099]
 
 @pytest.fixture(autouse=True)
 def even_short_columns_are_folded(monkeypatch):
-    monkeypatch.setattr(columns, "_in_warp", lambda rows: None)
+    monkeypatch.setattr(columns, "columns_in_warp", lambda rows: None)
     prepared.prepare.cache_clear()
     yield
     prepared.prepare.cache_clear()

@@ -61,6 +61,11 @@ class BoundOperation(NamedTuple):
         """The result, and the extra outputs."""
         return tuple(self.arrays[k] for k in self.operation.output_indices)
 
+    @property
+    def swapped(self) -> tuple[bool, ...]:
+        """Whether each operand is in the other byte order."""
+        return tuple(not array.dtype.isnative for array in self.arrays)
+
     def chunk(self, slices: Slices) -> "BoundOperation":
         valid_length = self.valid_length
         if self.operation.fusion.causal:

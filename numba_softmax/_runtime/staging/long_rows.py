@@ -28,6 +28,7 @@ class ChunkShards(NamedTuple):
     bound: BoundOperation
     chunks: Chunks
     run_on_gpu: Runner
+    run_on_cpu: Runner
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -59,7 +60,8 @@ class ChunkShards(NamedTuple):
         return states
 
     def map_merge(self, states: NDArray[Any]) -> NDArray[Any]:
-        return sharded.merge(partial(_compute, run_on_cpu, self.bound), states, self.bound.options)
+        compute = partial(_compute, self.run_on_cpu, self.bound)
+        return sharded.merge(compute, states, self.bound.options)
 
     def map_apply(self, states: NDArray[Any]) -> None:
         def apply(runner: Runner, slices: Slices) -> None:
@@ -68,7 +70,7 @@ class ChunkShards(NamedTuple):
             sharded.apply(partial(_compute, runner, chunk), chunk.inputs, chunk.options, of_chunk)
 
         if self.bound.operation.per_row:
-            apply(run_on_cpu, tuple(slice(0, size) for size in self.bound.shape))
+            apply(self.run_on_cpu, tuple(slice(0, size) for size in self.bound.shape))
         else:
             self.chunks.for_each(lambda number: apply(self.run_on_gpu, self.chunks.slices(number)))
 
@@ -96,9 +98,8 @@ def _compute(
 
 
 def run_on_cpu(bound: BoundOperation) -> None:
-    swapped = tuple(not array.dtype.isnative for array in bound.arrays)
     with uninterrupted():
         from ..._cpu.program import program_for
 
-        program = program_for(bound.layout(), swapped, threads.available(), in_place=False)
+        program = program_for(bound.layout(), bound.swapped, threads.available(), in_place=False)
     program.compute(bound.arrays, bound.scalars)

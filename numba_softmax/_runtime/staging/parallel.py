@@ -1,13 +1,16 @@
 """A parallel for loop on Python threads, which take a call's chunks through the GPU."""
 
+import sys
 import threading
 from collections.abc import Callable, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import FrameType
 
 from ..._plan import table
 from ..._support import forks
 from ..._support.interrupts import uninterrupted
+from ..._support.users_call import on_behalf_of
 
 
 def parallel_for(task: Callable[[int], object], count: int, threads: int) -> None:
@@ -37,11 +40,15 @@ def parallel_for(task: Callable[[int], object], count: int, threads: int) -> Non
                 ended += 1
                 progress.notify()
 
+    def help_with(call: FrameType, signals: Sized) -> None:
+        with on_behalf_of(call):
+            work(signals)
+
     while started < count:  # Resume the tasks if a signal's handler returns without raising.
         with uninterrupted() as signals:
             with suppress(RuntimeError):  # Once Python starts to shut down, the caller works alone.
                 for _ in range(min(threads, count - started) - 1):
-                    _helpers().submit(work, signals)
+                    _helpers().submit(help_with, sys._getframe(1), signals)
             work(signals)
             with progress:
                 while ended < started:

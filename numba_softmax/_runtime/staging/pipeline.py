@@ -19,7 +19,7 @@ from ..._support.interrupts import uninterrupted
 from .. import sharded
 from .bound_operation import BoundOperation
 from .chunks import chunks_of
-from .long_rows import ChunkShards, run_on_cpu
+from .long_rows import ChunkShards, Runner, run_on_cpu
 from .packing import Packing, pack
 
 
@@ -41,7 +41,13 @@ class Slots(Protocol):
 def run_through_slots(bound: BoundOperation, slots: Slots, choice: Choice) -> None:
     if choice:  # Check a chosen kernel's limits against the whole call, not a chunk.
         _plan(bound, slots.gpu, choice)
-    run_chunk = partial(_run_chunk, slots, choice)
+    run_in_chunks(bound, choice, partial(_run_chunk, slots, choice), run_on_cpu)
+
+
+def run_in_chunks(
+    bound: BoundOperation, choice: Choice, run_chunk: Runner, run_on_cpu: Runner
+) -> None:
+    """Cut a call into chunks for the GPU, and into whatever work on them is left to the CPU."""
     if is_left_to_the_cpu(bound):
         return run_on_cpu(bound)
     if bound.operation.has_segments:
@@ -54,7 +60,7 @@ def run_through_slots(bound: BoundOperation, slots: Slots, choice: Choice) -> No
             f"in {chunks.total} chunks; copy it to the GPU first"
         )
     if chunks.splits_rows:
-        sharded.run(ChunkShards(bound, chunks, run_chunk))
+        sharded.run(ChunkShards(bound, chunks, run_chunk, run_on_cpu))
     else:
         chunks.for_each(lambda number: run_chunk(bound.chunk(chunks.slices(number))))
 

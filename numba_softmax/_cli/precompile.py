@@ -1,0 +1,42 @@
+"""The command's `--precompile`: the main functions with no options, on any contiguous array."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._api.backward import log_softmax_backward, softmax_backward
+from .._api.loss import cross_entropy
+from .._api.precompile import placeholder
+from .._api.softmax import log_softmax, logsumexp, softmax
+from .._plan import Gpu
+from .._plan.coverage import kernels_for_any_shape, kernels_for_one_row
+from .._runtime.pieces import Piece
+from .._runtime.questions import Answer, Question
+
+FUNCTIONS = softmax, log_softmax, logsumexp, softmax_backward, log_softmax_backward, cross_entropy
+
+
+def pieces_for_cpu(dtype: str) -> Iterator[Piece]:
+    """The CPU's code serves every shape, with its vectors either along the rows or across them."""
+    for function in FUNCTIONS:
+        for axis in (0, 1):
+            for step in _steps(function, dtype, axis, None):
+                yield from step.pieces()
+
+
+def pieces_for_gpu(dtype: str, gpu: Gpu) -> Iterator[Piece]:
+    for function in FUNCTIONS:
+        main, *totals = _steps(function, dtype, 1, gpu)
+        yield from kernels_for_any_shape(main.layout, gpu)
+        for total in totals:  # A loss's mean takes all the rows' losses as one row.
+            yield from kernels_for_one_row(total.layout, gpu)
+
+
+def _steps(function: Callable[..., Any], dtype: str, axis: int, gpu: Gpu | None) -> list[Answer]:
+    arrays = [placeholder((1024, 1024), dtype)]
+    if function is cross_entropy:
+        arrays.append(placeholder(1024, "int64"))
+    elif function in (softmax_backward, log_softmax_backward):
+        arrays *= 2
+    question = Question(None, gpu)
+    function(*arrays, axis=axis, kernel=question, device=None if gpu else "cpu")
+    return question.steps
