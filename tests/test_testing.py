@@ -1,6 +1,7 @@
 """`numba_softmax.testing`: its formulas against SciPy's, and its checks against planted faults."""
 
 import ast
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,70 @@ def test_a_right_softmax_passes(dtype):
     testing.check_softmax(lambda x: ns.softmax(x, out=x, device="cpu"), dtype=dtype)
 
 
+def textbook(name, x, axis):
+    """In the type of `x`, and with no `log1p`."""
+    largest = x.max(axis, keepdims=True)
+    total = np.exp(x - largest).sum(axis, keepdims=True, dtype=np.float64).astype(x.dtype)
+    return {
+        "softmax": np.exp(x - largest) / total,
+        "log_softmax": x - largest - np.log(total),
+        "logsumexp": (largest + np.log(total)).squeeze(axis),
+    }[name]
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+@pytest.mark.parametrize(
+    ("axis", "dtype"), [(-1, np.float32), (0, np.float32), (1, np.float64), (-3, np.float32)]
+)
+def test_each_function_on_each_axis(name, axis, dtype):
+    check = partial(testing.check_softmax, axis=axis, dtype=dtype, function=getattr(ns, name))
+    check(lambda x: textbook(name, x, axis))
+    with pytest.raises(AssertionError, match=rf"an ordinary row, .* axis {axis} of shape \("):
+        check(lambda x: textbook(name, x, axis) + 5e-5, lengths=[2])
+    with pytest.raises(AssertionError, match=r"right for axis \d|f gave shape"):
+        check(lambda x: textbook(name, x, (axis + 1) % x.ndim))
+
+
+def test_a_logsumexp_may_keep_its_axis():
+    testing.check_softmax(lambda x: textbook("logsumexp", x, 1)[:, None], function=ns.logsumexp)
+
+
+@pytest.mark.parametrize(
+    ("options", "shapes"),
+    [
+        ({"lengths": [1, 5]}, [(9, 1), (9, 5), (37, 5), (131, 5), (521, 5), (1031, 5)]),
+        ({"lengths": [40000]}, [(9, 40000), (37, 40000)]),
+        ({"lengths": [5], "rows": [4, 64], "axis": 0}, [(5, 4)] * 3 + [(5, 64)]),
+        ({"lengths": [5], "rows": 10, "axis": 2}, [(2, 10, 5)]),
+    ],
+)
+def test_the_shapes_that_are_sent(options, shapes):
+    sent = []
+
+    def f(x):
+        assert x.flags.c_contiguous
+        sent.append(x.shape)
+        return textbook("softmax", x, options.get("axis", -1))
+
+    testing.check_softmax(f, **options)
+    assert sent == shapes
+
+
+@np.errstate(all="ignore")
+def test_one_row_at_a_time_still_meets_every_kind():
+    with pytest.raises(AssertionError, match=r"a row near 1000, .* of shape \(1, 7\)"):
+        testing.check_softmax(with_no_maximum, lengths=[7], rows=1)
+
+
 def test_bad_arguments():
+    with pytest.raises(ValueError, match="rows must be one or more integers above 0"):
+        testing.check_softmax(plain, rows=0)
+    with pytest.raises(TypeError, match="axis must be one integer"):
+        testing.check_softmax(plain, axis=(0, 1))
+    with pytest.raises(TypeError, match=r"function must be ns\.softmax, "):
+        testing.check_softmax(plain, function=ns.entropy)
+    with pytest.raises(TypeError, match="f must be a function"):
+        testing.check_softmax(np.zeros(3))
     with pytest.raises(ValueError, match="lengths must be one or more"):
         testing.check_softmax(plain, lengths=[])
     with pytest.raises(TypeError, match="dtype must be one of"):

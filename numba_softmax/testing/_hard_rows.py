@@ -1,62 +1,92 @@
-"""Rows on which a softmax that is nearly right goes wrong."""
+"""Rows and shapes on which a softmax that is nearly right goes wrong."""
 
-from collections.abc import Callable, Iterable
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._api.softmax import softmax
+from .._api.softmax import log_softmax, logsumexp, softmax
 from .._arrays.download import to_host
+from .._cuda.presence import SIMULATED
 from .._problem.request import float_type
 from .._support.dtypes import DTYPES, Array
-from ._compare import assert_close
+from ._compare import Expected, assert_close
 from ._reference import reference
 
 LENGTHS = (1, 7, 32, 33, 255, 1000, 4099)
+# Primes, so that the last block is partial however many rows a block takes. The largest is more
+# than a block can have threads.
+MORE_ROWS = (37, 131, 521, 1031)
+MOST_BLOCK_THREADS = 1024
+MOST_ELEMENTS = 2**16 if SIMULATED else 2**22  # In a matrix of MORE_ROWS.
 
 
 def check_softmax(
     f: Callable[[NDArray[Any]], Array],
     *,
     lengths: Iterable[int] = LENGTHS,
+    rows: int | Iterable[int] | None = None,
+    axis: int = -1,
     dtype: DTypeLike = np.float32,
+    function: Callable[..., Any] = softmax,
 ) -> None:
-    """Raise an AssertionError unless `f(matrix)` is the softmax of each row of a NumPy matrix.
+    """Raise an AssertionError unless `f(x)` is `function(x, axis)`, on rows of every hard kind.
 
-    `f` gets one matrix of `dtype` for each length, with a row of each hard kind. It may return any
-    library's array, or fill the matrix and return that. The error names the kind and the length.
+    `x` is a NumPy matrix of `dtype` in C order. `f` may return any library's array, or fill `x` and
+    return that. The error names the shape, the row and its kind.
+
+    - `lengths` are the sizes along `axis`. A *row* lies along `axis`, so on axis 0 it is a column.
+    - `rows` is how many rows `x` has: one number or several, each tried at every length. By default
+      every length gets 9 rows. A short length then gets 37, 131, 521 and 1031, to fill more than
+      one block. In the simulator that stops once a kernel has run more threads than a block holds.
+    - `axis` is not passed to `f`. For an axis that no matrix has, `x` gains axes of size 2.
+    - `function` is `ns.softmax`, `ns.log_softmax` or `ns.logsumexp`, whose result may keep `axis`.
+      A logarithm between -1 and 1 is allowed the error of one of size 1, so `log(sum)` passes.
 
     >>> from numba_softmax import testing
     >>> testing.check_softmax(ns.softmax, lengths=[5, 100])
+    >>> testing.check_softmax(lambda x: ns.logsumexp(x, 0), axis=0, function=ns.logsumexp)
     """
     __tracebackhide__ = True
-    element_type = DTYPES[float_type(dtype)]
-    lengths = list(lengths) if isinstance(lengths, Iterable) else [lengths]
-    if not lengths or not all(isinstance(each, int | np.integer) and each > 0 for each in lengths):
-        raise ValueError(f"lengths must be one or more integers above 0; got {lengths}")
-    for length in lengths:
-        rows = _hard_rows(length)
-        x = np.array(list(rows.values())).astype(element_type)
-        try:
-            result = f(x.copy())
-        except Exception as error:
-            raise AssertionError(_about_error(f, error, list(rows), x)) from error
-        if result is None:
-            raise AssertionError("f returned None, and not the softmax")
-        y = to_host(result, "f's result")
-        if y.shape != x.shape:
-            raise AssertionError(f"f gave shape {y.shape} for a matrix of shape {x.shape}")
-        y = y.astype(element_type)  # Whatever its own type, it is held to the input's bounds.
-        for kind, row, got in zip(rows, x, y, strict=True):
-            try:
-                assert_close(got, reference(softmax, row))
-            except AssertionError as error:
-                raise AssertionError(f"wrong for {kind}, at length {length}: {error}") from None
+    if not callable(f):
+        raise TypeError(f"f must be a function of one array; got {type(f).__name__}")
+    if not _is_integer(axis):
+        raise TypeError(f"axis must be one integer; got {axis!r}")
+    if function not in (softmax, log_softmax, logsumexp):
+        raise TypeError(
+            f"function must be ns.softmax, ns.log_softmax or ns.logsumexp; got {function!r}"
+        )
+    checker = _Checker(f, function, int(axis), DTYPES[float_type(dtype)])
+    lengths = _sizes("lengths", lengths)
+    counts = [KINDS] if rows is None else _sizes("rows", rows)
+    threads = {}  # By the length, in its latest check.
+    for length, count in itertools.product(lengths, counts):
+        threads[length] = checker.check(count, length)
+    if rows is None:
+        short = min((length for length in lengths if length > 1), default=1)
+        for count in MORE_ROWS:
+            if threads[short] <= MOST_BLOCK_THREADS and count * short <= MOST_ELEMENTS:
+                threads[short] = checker.check(count, short)
 
 
-def _hard_rows(length: int) -> dict[str, NDArray[Any]]:
-    noise = np.random.default_rng(length).normal(0, 2, length)
+def _is_integer(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def _sizes(name: str, given: Any) -> list[int]:
+    sizes = list(given) if isinstance(given, Iterable) else [given]
+    if not sizes or not all(_is_integer(each) and each > 0 for each in sizes):
+        raise ValueError(f"{name} must be one or more integers above 0; got {sizes}")
+    return list(map(int, sizes))
+
+
+def _one_of_each_kind(noise: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    length = len(noise)
     place = np.arange(length)
     is_last = place == length - 1
     return {
@@ -72,15 +102,115 @@ def _hard_rows(length: int) -> dict[str, NDArray[Any]]:
     }
 
 
-def _about_error(f: Callable[..., Any], error: Exception, kinds: list[str], x: NDArray[Any]) -> str:
-    """Name the first kind of row that makes `f` raise. The simulator does on an overflow."""
+KINDS = len(_one_of_each_kind(np.zeros(1)))
 
-    def raises(row: NDArray[Any]) -> bool:
-        try:
-            f(np.tile(row, (len(x), 1)))
-        except Exception:
-            return True
-        return False
 
-    kind = next((kind for kind, row in zip(kinds, x, strict=True) if raises(row)), "all the rows")
-    return f"f raised {error!r} for {kind}, at length {x.shape[1]}"
+def _hard_rows(length: int) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Yield each kind's name and row in turn, without end, and with new noise every time round."""
+    generator = np.random.default_rng(length)
+    while True:
+        yield from _one_of_each_kind(generator.normal(0, 2, length)).items()
+
+
+@dataclass(frozen=True)
+class _Checker:
+    f: Callable[[NDArray[Any]], Array]
+    function: Callable[..., Any]
+    axis: int
+    dtype: np.dtype[Any]
+
+    def check(self, count: int, length: int) -> int:
+        """Check `count` rows at a time until every kind has had its turn.
+
+        Return the most threads that a kernel ran for one matrix in the simulator, or else 0.
+        """
+        __tracebackhide__ = True
+        ndim = max(2, self.axis + 1, -self.axis)
+        shape = (*[2] * (ndim - 2), count, length)
+        source, threads = _hard_rows(length), 0
+        for _ in range(0, KINDS, count):
+            kinds, rows = zip(*(next(source) for _ in range(math.prod(shape[:-1]))), strict=True)
+            logits = np.reshape(rows, shape).astype(self.dtype)
+            try:
+                result, threads = _call_and_count_threads(self.f, self._laid_out(logits))
+            except Exception as error:
+                raise AssertionError(self._about_error(error, kinds, logits)) from error
+            self._compare(result, kinds, logits)
+        return threads
+
+    def _laid_out(self, logits: NDArray[Any]) -> NDArray[Any]:
+        """Return the `x` for `f`, from `logits` whose rows lie along the last axis."""
+        return np.moveaxis(logits, -1, self.axis).copy()
+
+    def _compare(self, result: Array, kinds: tuple[str, ...], logits: NDArray[Any]) -> None:
+        __tracebackhide__ = True
+        name, x = self.function.__name__, self._laid_out(logits)
+        if result is None:
+            raise AssertionError(f"f returned None, and not the {name}")
+        # Whatever its own type, the result is held to the input's bounds.
+        y = to_host(result, "f's result").astype(self.dtype)
+        expected = self._expected(x, self.axis)
+        right_shape = logits.shape[:-1] if self.function is logsumexp else x.shape
+        if y.shape not in (right_shape, expected.shape):
+            raise AssertionError(
+                f"f gave shape {y.shape} for x of shape {x.shape}, whose {name} along axis "
+                f"{self.axis} has shape {right_shape}"
+            )
+        y = y.reshape(expected.shape)
+        with suppress(AssertionError):
+            assert_close(y, expected)
+            return
+        results = np.moveaxis(y, self.axis, -1).reshape(len(kinds), -1)
+        for number, row in enumerate(logits.reshape(len(kinds), -1)):
+            try:
+                assert_close(results[number], self._expected(row, 0))
+            except AssertionError as error:
+                raise AssertionError(
+                    f"wrong for {kinds[number]}, at length {len(row)}: in row {number} of "
+                    f"{len(kinds)}, along axis {self.axis} of shape {x.shape}, {error}"
+                    f"{self._about_other_axes(x, y)}"
+                ) from None
+
+    def _expected(self, x: NDArray[Any], axis: int) -> Expected:
+        """Return the reference, which has as many axes as `x`."""
+        options = {"keepdims": True} if self.function is logsumexp else {}
+        expected = reference(self.function, x, axis, **options)
+        if self.function is not softmax:
+            # An absolute error in a logarithm is a relative error in the probability or the sum. So
+            # this asks of those what is asked of a softmax, and no `log1p` is needed to pass.
+            expected.terms = np.maximum(expected.terms, 1)
+        return expected
+
+    def _about_other_axes(self, x: NDArray[Any], y: NDArray[Any]) -> str:
+        for axis in range(x.ndim):
+            with suppress(AssertionError):
+                assert_close(y, self._expected(x, axis))
+                return f". The result is right for axis {axis}; f is called as f(x), with no axis"
+        return ""
+
+    def _about_error(self, error: Exception, kinds: tuple[str, ...], logits: NDArray[Any]) -> str:
+        """Name the first kind of row that makes `f` raise. The simulator does on an overflow."""
+
+        def raises(row: NDArray[Any]) -> bool:
+            try:
+                self.f(self._laid_out(np.broadcast_to(row, logits.shape)))
+            except Exception:
+                return True
+            return False
+
+        rows = zip(kinds[:KINDS], logits.reshape(len(kinds), -1), strict=False)
+        kind = next((kind for kind, row in rows if raises(row)), "all the rows")
+        return (
+            f"f raised {error!r} for {kind}, at length {logits.shape[-1]}: along axis {self.axis} "
+            f"of shape {self._laid_out(logits).shape}"
+        )
+
+
+def _call_and_count_threads(f: Callable[..., Array], x: NDArray[Any]) -> tuple[Array, int]:
+    """Return `f(x)`, and the most threads that one kernel ran in the simulator, or else 0."""
+    if not SIMULATED:
+        return f(x), 0
+    from .._cuda.arch.simulator.counting import counting_threads
+
+    with counting_threads() as by_kernel:
+        return f(x), max(by_kernel.values(), default=0)
