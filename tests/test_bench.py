@@ -145,7 +145,57 @@ def test_peers_agree_on_the_host(library):
     assert not any(timings.notes.values())
 
 
+each_function = pytest.mark.parametrize("function", [ns.softmax, ns.log_softmax, ns.logsumexp])
+
+
+def assert_peers_compute(function, x, axis):
+    entries = bench.peers(x, axis, function=function)
+    testing.assert_close(entries["numba_softmax"](x), testing.reference(function, x, axis))
+    timings = bench.compare(entries, x)
+    assert len(timings.seconds) == len(entries) > 1, timings
+    assert not timings.wrong, timings
+
+
+@pytest.mark.exhaustive
+@each_function
+@pytest.mark.parametrize("axis", [0, -2, 2])
+def test_peers_of_each_function_on_each_axis(function, axis):
+    assert_peers_compute(function, X.reshape(8, 80, 100), axis)
+
+
+def test_record_passes_arguments_on_and_rotates_the_large_ones():
+    calls, small, out = [], np.ones(3), np.zeros_like(X)
+
+    def f(x, same, small, *, out, scale):
+        calls.append((x is same, id(small), out.ctypes.data))
+        return np.multiply(x, scale, out=out)
+
+    fixture = Mock(disabled=False, extra_info={}, pedantic=lambda run, rounds: [run(), run()])
+    assert bench.record(fixture, f, X, X, small, out=out, scale=2) is out
+    np.testing.assert_array_equal(out, 2 * X)
+    assert {each[:2] for each in calls} == {(True, id(small))}
+    assert len({each[2] for each in calls}) > 2
+    assert fixture._timer() > 0
+
+
+def test_record_times_nothing_in_the_simulator(benchmark, monkeypatch):
+    monkeypatch.setattr("numba_softmax.bench._compare.SIMULATED", True)
+    benchmark.disabled, f = False, Mock(return_value=X)
+    with pytest.warns(UserWarning, match="bench.record timed nothing"):
+        assert bench.record(benchmark, f, X) is X
+    assert f.call_count == 1
+    assert benchmark.stats is None
+
+
 def test_bad_arguments():
+    with pytest.raises(np.exceptions.AxisError, match="axis 2 is out of bounds"):
+        bench.peers(X, 2)
+    with pytest.raises(TypeError, match="axis must be one integer"):
+        bench.peers(X, None)
+    with pytest.raises(TypeError, match=r"function must be ns\.softmax, "):
+        bench.peers(X, function="softmax")
+    with pytest.raises(TypeError, match="f must be a function"):
+        bench.record(Mock(), X, X)
     with pytest.raises(TypeError, match="functions must be a dict"):
         bench.compare([ns.softmax], X)
     with pytest.raises(TypeError, match=r"functions\['a'\] must be a function"):
@@ -179,6 +229,24 @@ def test_peers_agree_on_a_gpu_and_are_captured(library):
     timings = bench.compare(bench.peers(x), x)
     assert len(timings.seconds) > 1
     assert not any(timings.notes.values()), timings
+
+
+@needs_gpu
+@each_function
+@pytest.mark.parametrize("library", ["numba", "torch"])
+def test_peers_of_each_function_on_a_gpus_columns(library, function):
+    assert_peers_compute(function, on_gpu(library), 0)
+
+
+@needs_gpu
+@pytest.mark.parametrize("library", ["numba", "torch"])
+def test_record_captures_a_call_with_several_arrays(library):
+    fixture = Mock(disabled=False, extra_info={}, pedantic=lambda run, rounds: run())
+    dy, y = on_gpu(library), ns.softmax(on_gpu(library), 0)
+    result = bench.record(fixture, ns.softmax_backward, dy, y, axis=0)
+    testing.assert_close(result, testing.reference(ns.softmax_backward, dy, y, axis=0))
+    assert fixture.extra_info["note"] == ""
+    assert fixture._timer() > 0
 
 
 @needs_gpu

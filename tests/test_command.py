@@ -80,7 +80,7 @@ def test_a_forced_kernel_in_the_simulator():
         (["--gpu", "H900"], "invalid choice"),
         (["--gpu", "T4", "-o", "y.npy"], "--gpu runs nothing"),
         (["--tune", "--device", "cpu"], "--tune times a GPU's plans"),
-        (["--shape", "2,2", "--compare", "--axis", "0"], "--compare times the last axis"),
+        (["--shape", "2,2", "--compare", "--axis", "2"], "axis 2 is out of bounds"),
         (["--kernel", "fast"], "invalid choice"),
         (["--kernel", "warp", "--device", "cpu"], "device cannot be"),
     ],
@@ -210,9 +210,13 @@ def test_a_plan_for_a_named_gpu_takes_no_memory(capsys):
 
 
 @pytest.mark.exhaustive
-def test_compare(capsys):
-    status, printed, _ = run(capsys, "--shape", "64,1000", "--compare", "--device", "cpu")
+@pytest.mark.parametrize("axis", ["-1", "0"])
+def test_compare(capsys, axis):
+    arguments = "--shape", "64,1000", "--axis", axis, "--compare", "--device", "cpu"
+    status, printed, _ = run(capsys, *arguments)
     assert status == 0
+    assert "differs" not in printed
+    assert "raised" not in printed
     assert {"numba_softmax", "SciPy"} <= {line.partition(" ")[0] for line in printed.splitlines()}
 
 

@@ -97,8 +97,6 @@ def _report(options: argparse.Namespace) -> int:
             raise ValueError("--tune times a GPU's plans, so it takes no --kernel or --device cpu")
         presence.require("--tune")
     x = _input(options)
-    if options.compare and options.axis not in (-1, x.ndim - 1):
-        raise ValueError(f"--compare times the last axis, so --axis cannot be {options.axis}")
     has_gpu = presence.SIMULATED or (options.device is None and presence.obstacle() is None)
     run_on = {"kernel": options.kernel, "device": options.device or ("cuda" if has_gpu else None)}
     plan = explain(x, options.axis, dtype=options.dtype, **run_on)
@@ -121,7 +119,8 @@ def _report(options: argparse.Namespace) -> int:
     if not error <= allowed:
         raise RuntimeError("the result is outside the promised accuracy; please report this")
     if options.compare:
-        print(f"\n{bench.compare(bench.peers(resident) | {'numba_softmax': run}, resident)}")
+        entries = bench.peers(resident, options.axis) | {"numba_softmax": run}
+        print(f"\n{bench.compare(entries, resident)}")
     if options.tune:
         print(f"\n{bench.tune(resident, options.axis, dtype=options.dtype)}")
     if options.output is not None:

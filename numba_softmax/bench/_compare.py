@@ -1,5 +1,7 @@
 """The three ways to time: several functions, a call's plans, and one function under pytest."""
 
+import operator
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -9,6 +11,7 @@ from .._api.precompile import precompile
 from .._api.softmax import softmax
 from .._arrays.adapters import gpu_library, has_adapter
 from .._arrays.download import to_host
+from .._cuda.presence import SIMULATED
 from .._inspect.plan import ExplainedPlan
 from .._problem.request import Axis
 from .._support.dtypes import Array
@@ -89,21 +92,49 @@ def tune(
         return contest(rig, calls, sets, inputs=len(inputs), before_check=spoil)
 
 
-def record(benchmark: Any, f: Function, x: Array) -> Any:
-    """Time `f(x)` as `compare` does, into pytest-benchmark's fixture. Return `f(x)`.
+def record(benchmark: Any, f: Callable[..., Any], x: Array, *args: Any, **keywords: Any) -> Any:
+    """Time `f(x, *args, **keywords)` as `compare` does, into pytest-benchmark's fixture.
+
+    Return the result of one call. `f` gets copies of `x`, and the timed calls also get copies of
+    any other array of the same library and shape, so that none of them stays in a cache.
+    In the simulator `f` is called once, and a warning says that nothing was timed.
 
     >>> def test_speed(benchmark):
-    ...     bench.record(benchmark, ns.softmax, np.zeros((64, 1000), np.float32))
+    ...     bench.record(benchmark, ns.softmax, np.zeros((64, 1000), np.float32), axis=0)
     """
-    x = _checked(x)
+    if not callable(f):
+        raise TypeError(f"f must be a function; got {type(f).__name__}")
+    given, x = x, _checked(x)
+    # By the `id` of the argument, so that an array that is passed twice, as in `out=x`, stays one.
+    large = {id(given): x}
+    for each in (*args, *keywords.values()):
+        if type(each) is type(x) and each.shape == x.shape:
+            large.setdefault(id(each), _checked(each))
+
+    def bound(*copies: Array) -> Callable[[], Any]:
+        copy_of = dict(zip(large, copies, strict=False))
+        positional = [copy_of.get(id(each), each) for each in args]
+        named = {name: copy_of.get(id(each), each) for name, each in keywords.items()}
+        return partial(f, copies[0], *positional, **named)
+
+    if SIMULATED and not benchmark.disabled:
+        benchmark.disabled = True  # As under --benchmark-disable, the test gets no line of figures.
+        warnings.warn(
+            "bench.record timed nothing: the CUDA simulator's times say nothing of a GPU's, so it "
+            "called f once. To time it, run without NUMBA_ENABLE_CUDASIM=1",
+            stacklevel=2,
+        )
     rig = rig_for(x)
     with rig.active():
-        result = f(rig.copy(x))
+        result = bound(rig.copy(x))()
         rig.wait(result)
         if benchmark.disabled:
             benchmark(lambda: None)
         else:
-            timer, note = rig.timer(f, rotated(rig, (x,), 2 * size_of(x)))
+            operands = tuple(large.values())
+            sets = rotated(rig, operands, size_of(operands) + size_of(x))
+            # The arguments are bound beforehand, so that the clock does not count that.
+            timer, note = rig.timer(operator.call, [(bound(*each),) for each in sets])
             benchmark.extra_info.update(device=rig.device, note=note)
             feed(benchmark, timer)
     return result

@@ -1,51 +1,67 @@
-"""Other libraries' softmaxes along the last axis, as functions of one kind of array.
+"""Other libraries' softmax, log_softmax and logsumexp, as functions of one kind of array.
 
 Each imports its library when it is first called, so a broken one only marks its own line.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from .._api.softmax import softmax
 from .._arrays.adapters import gpu_library
 from .._arrays.download import to_host
 from .._cuda.presence import SIMULATED
 from .._support.dtypes import Array, name_of
+from ..testing._arguments import check_axis_and_function
 
 Function = Callable[[Array], Any]
+Peer = Callable[[str, int, Array], Any]  # Of the function's name, the axis and the array.
 
 
-def peers(x: Array) -> dict[str, Function]:
-    """Return our softmax along the last axis, and then each installed library's for `x`'s device.
+def peers(
+    x: Array, axis: int = -1, *, function: Callable[..., Any] = softmax
+) -> dict[str, Function]:
+    """Return our `function` along `axis`, and then each installed library's for `x`'s device.
 
-    Those are SciPy's, PyTorch's and JAX's on the host. On a GPU they are PyTorch's, CuPy's,
-    QuACK's, FlashInfer's and Liger's, or JAX's for its own arrays.
+    `function` is `ns.softmax`, `ns.log_softmax` or `ns.logsumexp`. The others are SciPy's,
+    PyTorch's and JAX's on the host. On a GPU they are PyTorch's and CuPy's, or JAX's for its own
+    arrays. QuACK, FlashInfer and Liger join those for a softmax along the last axis.
 
     >>> from numba_softmax import bench
-    >>> list(bench.peers(np.zeros((2, 3))))[:2]
+    >>> list(bench.peers(np.zeros((2, 3)), axis=0, function=ns.logsumexp))[:2]
     ['numba_softmax', 'SciPy']
     """
-    others: dict[str, tuple[str, Function]]
+    check_axis_and_function(axis, function)
+    axis, ndim = int(axis), max(len(x.shape) if hasattr(x, "shape") else np.ndim(x), 1)
+    is_last_axis = normalize_axis_index(axis, ndim) == ndim - 1
+    others: dict[str, tuple[str, Peer]]  # Each one's package, and its function.
     if hasattr(x, "block_until_ready"):
         others = {"JAX": ("jax", _in_jax)}
     elif gpu_library(x) and not SIMULATED:
-        others = {name: (package, _on_gpu(name)) for name, (package, *_) in ON_TENSORS.items()}
+        others = {"PyTorch": ("torch", _on_gpu(_in_torch))}
+        if function is softmax and is_last_axis:
+            for library, (package, *_) in ON_TENSORS.items():
+                others[library] = package, _on_gpu(_of_rows(library))
         others["CuPy"] = "cupy", _in_cupy
     else:
         others = {"SciPy": ("scipy", _in_scipy), "PyTorch": ("torch", _in_torch)}
         others["JAX"] = "jax", _in_jax_on_host
     installed = {
-        name: function for name, (package, function) in others.items() if find_spec(package)
+        library: partial(peer, function.__name__, axis)
+        for library, (package, peer) in others.items()
+        if find_spec(package)
     }
-    return {"numba_softmax": softmax, **installed}
+    return {"numba_softmax": partial(function, axis=axis), **installed}
 
 
-# Each one's package, its module, and its softmax of the rows of a tensor, given that module.
+# The libraries that have only a softmax along the last axis of a GPU's tensor. For each: its
+# package, its module, and its softmax, given that module.
 ON_TENSORS: dict[str, tuple[str, str, Callable[[Any, Array], Array]]] = {
-    "PyTorch": ("torch", "torch", lambda module, x: module.softmax(x, -1)),
     "QuACK": ("quack", "quack", lambda module, x: module.softmax(x.flatten(0, -2)).view(x.shape)),
     "FlashInfer": (
         "flashinfer",
@@ -60,56 +76,63 @@ ON_TENSORS: dict[str, tuple[str, str, Callable[[Any, Array], Array]]] = {
 }
 
 
-def _on_gpu(name: str) -> Function:
-    _, module, of_rows = ON_TENSORS[name]
+def _of_rows(library: str) -> Peer:
+    _, module, softmax_of_rows = ON_TENSORS[library]
+    return lambda name, axis, x: softmax_of_rows(import_module(module), x)
 
-    def function(x: Array) -> Array:
+
+def _on_gpu(of_tensor: Peer) -> Peer:
+    """Let a peer that takes tensors take any GPU array, with no copy and on the array's stream."""
+
+    def peer(name: str, axis: int, x: Array) -> Array:
         import torch
 
         if isinstance(x, torch.Tensor):
-            return of_rows(import_module(module), x)
+            return of_tensor(name, axis, x)
         with torch.cuda.stream(torch.cuda.ExternalStream(_stream_of(x))):
             tensor = torch.as_tensor(_Unsynchronised(x), device="cuda")
-            return of_rows(import_module(module), tensor.view(getattr(torch, x.dtype.name)))
+            return of_tensor(name, axis, tensor.view(getattr(torch, x.dtype.name)))
 
-    return function
+    return peer
 
 
-def _in_cupy(x: Array) -> Array:
+def _in_cupy(name: str, axis: int, x: Array) -> Array:
     import cupy
     from cupyx.scipy import special
 
     with cupy.cuda.Stream.from_external(_Stream(_stream_of(x))):
-        return special.softmax(cupy.asarray(_Unsynchronised(x)).view(name_of(x.dtype)), axis=-1)
+        array = cupy.asarray(_Unsynchronised(x)).view(name_of(x.dtype))
+        return getattr(special, name)(array, axis=axis)
 
 
-def _in_scipy(x: Array) -> Array:
-    return import_module("scipy.special").softmax(to_host(x), axis=-1)
+def _in_scipy(name: str, axis: int, x: Array) -> Array:
+    return getattr(import_module("scipy.special"), name)(to_host(x), axis=axis)
 
 
-def _in_torch(x: Array) -> Array:
+def _in_torch(name: str, axis: int, x: Array) -> Array:
     import torch
 
-    return torch.softmax(x if isinstance(x, torch.Tensor) else torch.as_tensor(to_host(x)), -1)
+    tensor = x if isinstance(x, torch.Tensor) else torch.as_tensor(to_host(x))
+    return getattr(torch, name)(tensor, axis)
 
 
-def _in_jax(x: Array) -> Array:
-    return _jitted()(x)
+def _in_jax(name: str, axis: int, x: Array) -> Array:
+    return _jitted(name, axis)(x)
 
 
-def _in_jax_on_host(x: Array) -> Array:
+def _in_jax_on_host(name: str, axis: int, x: Array) -> Array:
     import jax
 
     array = to_host(x)
     with jax.enable_x64(array.itemsize == 8):
-        return _jitted()(jax.device_put(array, jax.devices("cpu")[0]))
+        return _jitted(name, axis)(jax.device_put(array, jax.devices("cpu")[0]))
 
 
 @cache
-def _jitted() -> Function:
+def _jitted(name: str, axis: int) -> Function:
     import jax
 
-    return jax.jit(jax.nn.softmax)
+    return jax.jit(partial(getattr(jax.nn, name), axis=axis))
 
 
 def _stream_of(x: Array) -> int:

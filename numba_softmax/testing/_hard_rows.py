@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._api.softmax import log_softmax, logsumexp, softmax
+from .._api.softmax import logsumexp, softmax
 from .._arrays.download import to_host
 from .._cuda.presence import SIMULATED
 from .._problem.request import float_type
 from .._support.dtypes import DTYPES, Array
+from ._arguments import check_axis_and_function, is_integer
 from ._compare import Expected, assert_close
 from ._reference import reference
 
@@ -55,12 +56,7 @@ def check_softmax(
     __tracebackhide__ = True
     if not callable(f):
         raise TypeError(f"f must be a function of one array; got {type(f).__name__}")
-    if not _is_integer(axis):
-        raise TypeError(f"axis must be one integer; got {axis!r}")
-    if function not in (softmax, log_softmax, logsumexp):
-        raise TypeError(
-            f"function must be ns.softmax, ns.log_softmax or ns.logsumexp; got {function!r}"
-        )
+    check_axis_and_function(axis, function)
     checker = _Checker(f, function, int(axis), DTYPES[float_type(dtype)])
     lengths = _sizes("lengths", lengths)
     counts = [KINDS] if rows is None else _sizes("rows", rows)
@@ -74,13 +70,9 @@ def check_softmax(
                 threads[short] = checker.check(count, short)
 
 
-def _is_integer(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
-
-
 def _sizes(name: str, given: Any) -> list[int]:
     sizes = list(given) if isinstance(given, Iterable) else [given]
-    if not sizes or not all(_is_integer(each) and each > 0 for each in sizes):
+    if not sizes or not all(is_integer(each) and each > 0 for each in sizes):
         raise ValueError(f"{name} must be one or more integers above 0; got {sizes}")
     return list(map(int, sizes))
 
