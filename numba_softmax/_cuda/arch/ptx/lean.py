@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from numba import cuda
-from numba.cuda import compiler, dispatcher, lowering, typing, utils
+from numba.cuda import codegen, compiler, dispatcher, lowering, typing, utils
 from numba.cuda.core import (
     analysis,
     bytecode,
@@ -78,6 +78,27 @@ def stock_ptx(kernel: Any, args: Types, capability: Capability, **options: objec
     with compiling_for(capability):
         ptx, _ = cuda.compile(kernel, args, device=False, abi="numba", cc=capability, **options)
     return str(ptx)
+
+
+def stock_code(kernel: Any, args: Types, capability: Capability) -> tuple[str, bytes]:
+    """Return the PTX and the machine code that a launch of any kernel would make, with no GPU.
+
+    Unlike `stock_ptx`, this follows all the kernel's options, and links as Numba does. Its
+    link-time optimisation can change the number of registers.
+    """
+    thread = threading.current_thread()
+    target = (*capability, "a" if capability >= (9, 0) else "")  # As Numba names a real GPU's.
+    with compiling_for(capability):
+        ask = codegen.CUDACodeLibrary._ensure_cc
+        codegen.CUDACodeLibrary._ensure_cc = lambda library, given: ask(
+            library, given or (target if threading.current_thread() is thread else None)
+        )
+        try:
+            options = kernel.targetoptions | {"link": list(kernel.targetoptions.get("link", ()))}
+            library = dispatcher._Kernel(kernel.py_func, args, **options).library
+            return str(library.get_asm_str()), bytes(library.get_cubin().code)
+        finally:
+            codegen.CUDACodeLibrary._ensure_cc = ask
 
 
 @contextmanager
