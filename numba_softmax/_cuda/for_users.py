@@ -7,24 +7,11 @@ import numpy as np
 
 from .._operations.fused import fused_operation
 from .._operations.interface import Function, Real, Reduction, State, Summation, Sums
-from .._plan.config import WARP, state_bytes
 from .._support.dtypes import DTYPES
-from .arch import (
-    MATH,
-    by_element_type,
-    by_number_type,
-    cast_like,
-    cuda,
-    device,
-    static_shared,
-    zipped,
-)
-from .reduce.block import block_reduce
-from .reduce.buffer import SharedBuffers
-from .reduce.warp import warp_reduce
+from .arch import MATH, by_element_type, by_number_type, cast_like, device, zipped
+from .reduce.any_block import NO_OPTIONS, any_block_reduce, any_warp_reduce
 
 Holder = Literal["thread", "warp", "block"]
-NO_OPTIONS = ()
 RUN = 128  # The most terms in a running sum. In a longer one, small terms would be rounded away.
 
 
@@ -117,16 +104,4 @@ def _summer(summation: Summation) -> Function:
 def _all_reduce(reduction: Reduction, holder: Holder) -> Function:
     if holder == "thread":
         return device(lambda state: state)
-    if holder == "warp":
-        reduce_warp = warp_reduce(reduction, in_any_block=True)
-        return device(lambda state: reduce_warp(state, NO_OPTIONS))
-    reduce_block = block_reduce(reduction)
-    buffer_address = static_shared(WARP * state_bytes(reduction.identity))
-
-    @device
-    def reduce(own: State) -> State:
-        state = reduce_block(own, NO_OPTIONS, SharedBuffers(buffer_address(), 0), call_index=0)
-        cuda.syncthreads()  # Nothing counts the calls, so they cannot take turns on two buffers.
-        return state
-
-    return reduce
+    return any_warp_reduce(reduction) if holder == "warp" else any_block_reduce(reduction)

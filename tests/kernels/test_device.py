@@ -13,7 +13,15 @@ pytestmark = pytest.mark.kernels
 @pytest.mark.parametrize("dtype", ["float32", exhaustive("float64")])
 @pytest.mark.parametrize(
     ("holder", "threads", "block"),
-    [("thread", 1, (3, 1)), ("warp", 32, (8, 4)), ("block", 64, (64, 1))],
+    [
+        ("thread", 1, (3, 1)),
+        ("warp", 32, (8, 4)),
+        ("warp", 21, (7, 3)),
+        ("block", 64, (64, 1)),
+        ("block", 33, (11, 3)),
+        exhaustive("block", 128, (32, 4)),
+        exhaustive("block", 96, (3, 32)),
+    ],
 )
 def test_each_holder_again_and_again(holder, threads, block, dtype):
     from ..device_kernels import PER_THREAD, kernel_for

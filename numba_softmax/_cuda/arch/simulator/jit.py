@@ -9,7 +9,7 @@ import numpy as np
 from ...._operations.interface import Function
 from . import machine
 from .machine import Dim, current
-from .users import adopt_thread
+from .users import UsersBlock, adopt_thread
 
 
 class SimulatedCuda:
@@ -42,7 +42,7 @@ class SimulatedCuda:
 
     @property
     def laneid(self) -> int:
-        return (current.index.y * current.block_dim.x + current.index.x) % 32
+        return current.number % 32
 
     def grid(self, dimensions: int) -> int:
         assert dimensions == 1
@@ -62,6 +62,8 @@ class SimulatedCuda:
         return current.shuffle_xor(value, lane_mask)
 
     def shfl_sync(self, mask: int, value: object, lane: int) -> object:
+        if isinstance(current.block, UsersBlock):  # Its last warp may lack some lanes.
+            return current.block.shuffle(current.reduction, mask, value, int(lane))
         return self._of_every_lane(value)[lane]
 
     def ballot_sync(self, mask: int, condition: bool) -> int:

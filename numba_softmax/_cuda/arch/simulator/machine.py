@@ -7,7 +7,6 @@ barrier.
 """
 
 import ctypes
-import math
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -29,6 +28,7 @@ _one_launch_at_a_time = threading.Lock()
 class Dim(NamedTuple):
     x: int
     y: int = 1
+    z: int = 0  # Set only in a user's kernel. Ours have two axes, and never read it.
 
 
 class Latch:
@@ -156,9 +156,14 @@ class Thread(threading.local):
     memory: Memory
     reduction: object  # In a user's kernel, which of our device functions it is in.
 
+    @property
+    def number(self) -> int:
+        """Its place in the block, in the order that makes warps."""
+        index, size = self.index, self.block_dim
+        return (index.z * size.y + index.y) * size.x + index.x
+
     def shuffle_xor(self, value: object, lane_mask: int) -> object:
-        own = self.index.y * self.block_dim.x + self.index.x
-        return self.block.shuffle_xor(own, value, lane_mask)
+        return self.block.shuffle_xor(self.number, value, lane_mask)
 
 
 current = Thread()
@@ -175,7 +180,7 @@ def launch(
 ) -> None:
     """Run a function once for each thread of a grid. Blocks are taken along y first."""
     indices = [Dim(x, y) for x in range(grid_dim.x) for y in range(grid_dim.y)]
-    block_size = math.prod(block_dim)
+    block_size = block_dim.x * block_dim.y
 
     def run_thread() -> None:
         current.index = Dim(cuda.threadIdx.x, cuda.threadIdx.y)
@@ -206,6 +211,6 @@ def launch(
             profiler = sys.getprofile()
             sys.setprofile(sleep_instead_of_polling)
             try:
-                cuda.jit(run_thread)[1, (*block_dim, len(blocks))]()
+                cuda.jit(run_thread)[1, (block_dim.x, block_dim.y, len(blocks))]()
             finally:
                 sys.setprofile(profiler)

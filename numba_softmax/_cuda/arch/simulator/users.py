@@ -19,12 +19,13 @@ from numba.cuda.simulator.kernel import _get_kernel_context
 from ...._plan.config import WARP
 from .machine import Block, Dim, Memory, current
 
+MOST_THREADS = 1024
 STATIC_SHARED_BYTES = 512
 FULL_MASK = 0xFFFFFFFF
 UNDEFINED_INTEGER = -559038737
 POLL_SECONDS = 0.05
 _CUDA_FOLDER = str(Path(__file__).parents[2])
-_SHUFFLE_RULE = "every lane in the mask of a shuffle or a warp reduction must reach it"
+_SHUFFLE_RULE = "every lane in the mask of a shuffle, a vote or a warp reduction must reach it"
 _BARRIER_RULE = "every thread of the block must reach a block reduction"
 
 
@@ -58,7 +59,7 @@ class UsersBlock(Block):
         return values.get(source, value)
 
     def of_each_lane(self, kind: object, mask: int, value: object) -> dict[int, object]:
-        first, lane = current.index.x // WARP * WARP, current.index.x % WARP
+        first, lane = current.number // WARP * WARP, current.number % WARP
         if not int(mask) >> lane & 1:
             raise RuntimeError(f"{_users_line()}: lane {lane} must be in the mask that it passes")
         named = (
@@ -91,7 +92,7 @@ class UsersBlock(Block):
         key = kind, frozenset(threads)
         with self._lock:
             meeting = self._meetings.get(key) or self._meetings.setdefault(key, Meeting(key[1]))
-            meeting.values[current.index.x] = value
+            meeting.values[current.number] = value
             if len(meeting.values) == len(meeting.threads):
                 self._meetings.pop(key).ended.set()
         own: Any = threading.current_thread()
@@ -115,10 +116,12 @@ def adopt_thread() -> UsersBlock:
     if not hasattr(thread, "users_block"):
         manager = thread._manager  # The simulator has one for each block.
         threads = manager.block_state.size
+        if threads > MOST_THREADS:
+            raise ValueError(f"a GPU's block has at most {MOST_THREADS} threads; got {threads}")
         thread.users_block = vars(manager).setdefault("users_block", UsersBlock(threads))
         thread.is_alive = partial(thread.users_block.poll, thread)
-        current.index = Dim(thread.thread_id)
-        current.block_dim = Dim(threads)
+        current.index = Dim(*thread.threadIdx)
+        current.block_dim = Dim(*manager.block_state.shape)
         current.block = thread.users_block
         current.memory = Memory()
     return thread.users_block
@@ -151,12 +154,18 @@ class UsersCuda:
         votes = adopt_thread().of_each_lane("ballot", mask, predicate)
         return sum(1 << lane for lane, vote in votes.items() if vote)
 
+    def any_sync(self, mask: int, predicate: object) -> bool:
+        return any(adopt_thread().of_each_lane("any", mask, predicate).values())
+
+    def all_sync(self, mask: int, predicate: object) -> bool:
+        return all(adopt_thread().of_each_lane("all", mask, predicate).values())
+
 
 users_cuda = UsersCuda()
 
 
 def _shuffle(kind: object, mask: int, value: object, source_of: Callable[[int], int]) -> object:
-    return adopt_thread().shuffle(kind, mask, value, int(source_of(current.index.x % WARP)))
+    return adopt_thread().shuffle(kind, mask, value, int(source_of(current.number % WARP)))
 
 
 def _can_run(thread: Any, in_same_block: Any, waiting: set[int]) -> bool:
