@@ -1,6 +1,7 @@
 """Device functions for your own `numba.cuda.jit` kernels. They run in Numba's simulator too.
 
-`cuda` is `numba.cuda`. In the simulator it gains the four shuffles, `ballot_sync` and `syncwarp`.
+`cuda` is `numba.cuda`. In the simulator it gains the four shuffles, `ballot_sync`, `any_sync`,
+`all_sync` and `syncwarp`. `compile_for` compiles a kernel with no GPU, to find its typing errors.
 
     from numba_softmax import device
     from numba_softmax.device import cuda
@@ -11,8 +12,9 @@
 
 `values` is the calling thread's 1-D array of float32 or float64, padded with `-inf`, and the row is
 the `values` of all the threads that hold it. `value` is one float or integer of 32 or 64 bits. A
-`warp_` function needs a whole warp, and a `block_` function a 1-D block of whole warps. All those
-threads must make the call, and may do so any number of times.
+`warp_` function takes all the lanes of the caller's warp, and a `block_` function all the threads
+of its block. All those threads must make the call, and may do so any number of times. The block may
+have any shape and size, though a multiple of 32 threads is the fastest.
 """
 
 from ._cuda.presence import require_numba_cuda
@@ -21,6 +23,7 @@ require_numba_cuda(__name__)
 
 from ._cuda.arch import users_cuda as cuda  # noqa: E402
 from ._cuda.for_users import all_reduce_function, device_function  # noqa: E402
+from ._inspect.users_kernel import compile_for  # noqa: E402
 from ._operations.interface import Function  # noqa: E402
 
 __all__ = [
@@ -28,6 +31,7 @@ __all__ = [
     "block_max",
     "block_softmax",
     "block_sum",
+    "compile_for",
     "cuda",
     "logsumexp",
     "softmax",

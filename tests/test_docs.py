@@ -79,13 +79,16 @@ def test_examples_give_right_results(page, request, capsys):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("number", [0, 1])
+@pytest.mark.parametrize("number", [0, 1, 2])
 def test_the_downstream_projects_commands(number, tmp_path):
     page = ROOT / "docs" / "your_project.md"
     for example in EXAMPLES[page]:
         (tmp_path / example.split()[1]).write_text(example)
     command = re.findall(r"```sh\n(.*)\n```", page.read_text())[number]
-    assert ("2 passed", "test_softmax[(4096, 128)]")[number] in run_pytest(command, tmp_path)
+    if "test_types" in command:
+        pytest.importorskip("numba_cuda")
+    printed = ("2 passed", "1 passed", "test_softmax[(4096, 128)]")[number]
+    assert printed in run_pytest(command, tmp_path)
 
 
 @pytest.mark.exhaustive
