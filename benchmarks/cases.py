@@ -129,6 +129,11 @@ FUSED = [
 ]
 
 LADDER = Case("ladder", F32, (32768, 128))
+LATER_STEPS = {  # Each on a shape of the kind that it is for.
+    "block_in_registers": Case("ladder", F32, (32768, 4096)),
+    "online": Case("ladder", F32, (1024, 131072)),
+    "strided": Case("ladder", F32, (1024, 131072), 0),
+}
 
 # Each power of two, and an odd length between it and the next.
 LENGTHS = sorted({2**n for n in range(1, 21)} | {int(1.45 * 2**n) | 1 for n in range(1, 20)})

@@ -5,14 +5,13 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from functools import partial
 
 import pytest
 
 import numba_softmax as ns
 from numba_softmax.bench._timers import by_the_clock
 
-from .cases import FUSED, LADDER, OTHER_OPERATIONS, SOFTMAX, SWEEP
+from .cases import FUSED, OTHER_OPERATIONS, SOFTMAX, SWEEP
 from .machines import needs_gpu
 
 pytestmark = needs_gpu
@@ -109,25 +108,3 @@ def test_lengths(rig, race, publish, case):
     raw = beside_peers(rig, race, case, left_out=("CuPy", "JAX"))
     cells = cells_of(case, kernel_of(case), raw["microseconds"])
     publish("lengths", cells, rig.device, dtype=case.dtype, length=case.shape[-1], **raw)
-
-
-def test_the_ladder(rig, race, publish):
-    """Under `ncu`, this also gives each step's instructions, issue slots and occupancy."""
-    from numba_softmax import ladder
-    from numba_softmax.device import cuda
-
-    def step(name, x, out):
-        kernel, blocks, threads = ladder._launch(name, x.shape)
-        arrays = (cuda.as_cuda_array(each, sync=False) for each in (x, out))
-        kernel[blocks, threads, cuda.external_stream(rig.stream)](*arrays)
-        return out
-
-    buffers = Buffers(LADDER)
-    timers = {f"`{s}`": checked_timer(rig, buffers, s, partial(step, s)) for s in ladder.STEPS}
-    times = race(
-        timers | {"the tuned kernel": our_timer(rig, buffers), "ceiling": ceiling(rig, buffers)}
-    )
-    of_copy, first = times.pop("ceiling"), times["`thread_per_row`"]
-    for name, time in times.items():
-        cells = {"Step": name, "µs": 1e6 * time, "Efficiency": of_copy / time, "Gain": first / time}
-        publish("ladder", cells, rig.device)

@@ -253,7 +253,7 @@ def test_record_captures_a_call_with_several_arrays(library):
 @pytest.mark.filterwarnings("ignore:.*under-utilization")
 def test_a_users_kernel_is_captured_only_on_the_arrays_stream():
     from numba_softmax.device import cuda
-    from numba_softmax.ladder._kernels import warp_shuffle
+    from numba_softmax.ladder.warp_shuffle import warp_shuffle
 
     def mine(x, stream):
         warp_shuffle[len(x), 32, stream](x, y := cuda.device_array_like(x, x.stream))

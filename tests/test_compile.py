@@ -290,16 +290,27 @@ def test_a_users_kernel_keeps_its_values_in_registers(holder):
     assert compiler.assemble(ptx, plan((9, 9)).launches[0].config).startswith(b"\x7fELF")
 
 
-def test_the_ladder_is_in_float32_and_its_last_step_in_registers():
+@pytest.mark.parametrize(
+    "name",
+    [
+        exhaustive("shared_memory"),
+        exhaustive("warps_per_block"),
+        exhaustive("rows_per_warp"),
+        "block_in_registers",
+        exhaustive("online"),
+        exhaustive("strided"),
+    ],
+)
+def test_the_ladder_is_in_float32_and_in_registers(name):
     from numba import float32
 
-    from numba_softmax.ladder import _kernels
-
-    matrix = float32[:, ::1]
-    for kernel in (_kernels.shared_memory, _kernels.warps_per_block, _kernels.rows_per_warp(16)):
-        ptx = lean.stock_ptx(kernel, (matrix, matrix), (9, 0))
-        assert ".f64" not in ptx
-        assert ".local" not in ptx
+    kernel = getattr(importlib.import_module(f"numba_softmax.ladder.{name}"), name)
+    kernel = kernel(16) if name == "rows_per_warp" else kernel
+    fastmath = kernel.targetoptions["fastmath"]
+    for matrix in (float32[:, ::1], float32[::1, :]):  # The second is for the other axis.
+        ptx = lean.stock_ptx(kernel, (matrix, matrix), (9, 0), fastmath=fastmath)
+        assert not re.search(r"\.f64|\.local|(div|rem)\.[su]64", ptx)
+        assert "0fFF800000" in ptx  # Fast maths has not done away with -inf.
 
 
 def test_every_instruction_has_a_twin_in_the_simulator():
