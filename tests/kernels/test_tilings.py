@@ -69,6 +69,7 @@ TILINGS = [
         strips("streamed", 8, 4, 2, parts=3, sync="launches"),
         [(1, 75, 40), (1, 75, 27), (1, 75, 33)],
     ),
+    (Tiling("partly_shared", 64, 2, staging_bytes=4096), [(2, 2048), (3, 2029)]),
 ]
 
 
