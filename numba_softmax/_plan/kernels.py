@@ -16,7 +16,7 @@ _OF_ROWS = {
     ("warp", "tile"): Kernel("warp", "tile", "tile_kernel"),
     ("block", "registers"): Kernel("block", "block", "block_kernel"),
     ("block", "shared"): Kernel("block", "block", "staged_block_kernel"),
-    ("block", "partly_shared"): Kernel("online", "block", "staged_block_kernel"),
+    ("block", "partly_shared"): Kernel("online", "online", "partly_staged_kernel"),
     ("block", "streamed"): Kernel("online", "online", "online_kernel"),
 }
 _OF_ROWS_IN_PARTS = {

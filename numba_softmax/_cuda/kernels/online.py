@@ -6,6 +6,11 @@ Block `b` takes row `b`, one fragment for each thread at a time, laid out as in 
 
 The first pass keeps a running state, such as a maximum and a sum. The second reads the row again
 and stores the results. An operation with one result for each row needs only the first.
+
+If a good share of the row fits in the block's shared memory, `partly_staged_kernel` keeps the first
+fragments there, and reads only the others twice:
+
+    | staged: read once | staged: read once | streamed: read twice | streamed: read twice | ...
 """
 
 from ..._operations.interface import Function, RowStats, State
@@ -21,6 +26,7 @@ from ..operation import operation_for
 from ..reduce.block import block_reduce
 from ..reduce.buffer import shared_buffers
 from ..reduce.thread import thread_reducer
+from .staging import staged_storer, staging_pass_for
 
 
 def online_kernel(config: KernelConfig) -> Function:
@@ -50,6 +56,44 @@ def online_kernel(config: KernelConfig) -> Function:
         store_head_and_tail(params, view, values, stats)
         store_row_outputs(params, view, stats)
         second_pass(params, view, values, stats, first=0)
+
+    return kernel
+
+
+def partly_staged_kernel(config: KernelConfig) -> Function:
+    """The same, but each thread keeps its first fragments in shared memory between the passes."""
+    op = operation_for(config)
+    fragment_shape = config.fragment_shape
+    acc_dtype = DTYPES[config.acc_dtype].type
+    row_view = row_viewer(config)
+    load_head_and_tail = head_tail_loader(config)
+    stage_and_reduce = staging_pass_for(config)
+    first_pass = first_pass_for(config)
+    combine = op.reduction.combine
+    reduce = block_reduce(op.reduction)
+    finalize = op.finalize
+    store_head_and_tail = head_tail_storer(config)
+    store_row_outputs = row_output_storer(config)
+    second_pass = second_pass_for(config)
+    store_staged = staged_storer(config)
+
+    @cuda.jit
+    def kernel(params: Params) -> None:
+        view = row_view(params, row=cuda.blockIdx.x, part=0, thread=cuda.threadIdx.x)
+        values = cuda.local.array(fragment_shape, acc_dtype)
+        staged = min(view.own_fragments, params.staged_fragments)
+
+        load_head_and_tail(params, view, values)
+        of_staged = stage_and_reduce(params, view, values, staged)
+        of_streamed = first_pass(params, view, values, first=staged)
+        thread_state = combine(of_staged, of_streamed, view.options)
+        row_state = reduce(thread_state, view.options, shared_buffers(params), call_index=0)
+        stats = finalize(row_state, row_state, view.options)
+
+        store_head_and_tail(params, view, values, stats)
+        store_row_outputs(params, view, stats)
+        second_pass(params, view, values, stats, first=staged)
+        store_staged(params, view, values, stats, staged)
 
     return kernel
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from ..._operations.interface import Function, State
 from ..._plan.config import KernelConfig, Params
-from ..._plan.table import STAGED_AHEAD
-from ..arch import copy_waiter, device
+from ..arch import device
 from ..columns import Columns
-from ..io.load import STAGED, body_loader, fragment_stager, head_tail_loader, row_loader
-from ..io.store import body_storer, head_tail_storer, row_output_storer, row_storer
+from ..io.load import head_tail_loader, row_loader
+from ..io.store import head_tail_storer, row_output_storer, row_storer
 from ..io.view import Fragment, RowView
 from ..operation import operation_for
 from ..reduce.thread import thread_reducer
 from .online import first_pass_for, second_pass_for
+from .staging import staged_storer, staging_pass_for
 
 
 class RowStorage(NamedTuple):
@@ -52,43 +52,31 @@ def in_registers(config: KernelConfig) -> RowStorage:
 
 
 def in_shared_memory(config: KernelConfig) -> RowStorage:
-    """Each thread stages its fragments in shared memory, in the input's own type.
+    """Each thread stages its fragments in shared memory, as `staging.py` says.
 
-    The copies are asynchronous and need no registers, so they run several fragments ahead of the
-    reduction. A thread reads back only what it staged itself, so no barrier is needed. Of a partly
-    staged row, the other fragments are streamed as in `online.py`, and only those are read twice.
+    Of a partly staged row, the other fragments are streamed as in `online.py`, and only those are
+    read twice.
     """
     op = operation_for(config)
     columns = Columns.of(config)
     is_partly_staged = config.storage == "partly_shared"
     has_head_and_tail = config.head_tail_size > 0
-    identity = columns.repeat(op.reduction.identity)
-    stage = fragment_stager(config)
-    wait_for_copies = copy_waiter(config.capability, in_flight=STAGED_AHEAD)
-    load_staged = body_loader(config, STAGED)
+    stage_and_reduce = staging_pass_for(config)
     load_head_and_tail = head_tail_loader(config)
-    reduce_body = thread_reducer(config, config.body)
     reduce_head_and_tail = thread_reducer(config, config.head_and_tail)
     first_pass = first_pass_for(config)
     combine = columns.each(op.reduction.combine)
     finalize = columns.each(op.finalize)
     store_head_and_tail = head_tail_storer(config)
     store_row_outputs = row_output_storer(config)
-    store_body = body_storer(config)
+    store_staged = staged_storer(config)
     second_pass = second_pass_for(config)
 
     @device
     def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
         staged = min(view.own_fragments, params.staged_fragments)
         load_head_and_tail(params, view, values)
-        state = identity
-        for fragment in range(-STAGED_AHEAD, staged):
-            if fragment + STAGED_AHEAD < staged:
-                stage(params, view, fragment + STAGED_AHEAD)
-            wait_for_copies()
-            if fragment >= 0:
-                load_staged(params, view, fragment, values)
-                state = combine(state, reduce_body(values, view.options), view.options)
+        state = stage_and_reduce(params, view, values, staged)
         if is_partly_staged:
             return combine(state, first_pass(params, view, values, first=staged), view.options)
         if has_head_and_tail:
@@ -105,9 +93,7 @@ def in_shared_memory(config: KernelConfig) -> RowStorage:
         store_row_outputs(params, view, stats)
         if is_partly_staged:
             second_pass(params, view, values, stats, first=staged)
-        for fragment in range(staged):
-            load_staged(params, view, fragment, values)
-            store_body(params, view, fragment, values, stats)
+        store_staged(params, view, values, stats, staged)
 
     return RowStorage(load_and_reduce, finalize_and_store)
 
