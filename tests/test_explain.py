@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._inspect.holders import holders
 from numba_softmax._support import compiling
 
 from .reference import assert_right, logits
@@ -120,37 +119,6 @@ def test_bad_arguments():
         ns.explain(X, function=ns.cross_entropy)
     with pytest.raises(ValueError, match='device is "cpu"'):
         ns.explain(X, gpu="T4", device="cpu")
-
-
-def held_by(plan):
-    return holders(plan._answer.launched, plan._launch, plan._answer.plan.params)
-
-
-def test_the_picture_is_of_the_warp_kernels_own_indexing():
-    row, place, block, thread = held_by(ns.explain(np.empty((9999, 128), np.float32), gpu="H100"))
-    np.testing.assert_array_equal(block * 16 + thread // 8, row)  # A row has 8 lanes,
-    np.testing.assert_array_equal(thread % 8, place // 4 % 8)  # which take its vectors in turn.
-    assert len(row) == 16 * 16 * 128
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize(
-    ("x", "axis", "arguments"),
-    [
-        (np.empty((999, 20001), np.float16)[:, 1:], 1, {}),
-        (np.empty((99999, 7), np.float32), 1, {}),
-        (np.empty((9, 200, 300), np.float32)[:, ::-1], 1, {}),
-        (X, 1, {"function": ns.cross_entropy, "targets": TARGETS}),
-        (X, 1, {"function": ns.js_divergence, "y": X}),
-        (X, 1, {"function": ns.sample, "uniform": 0.5}),
-    ],
-)
-def test_the_first_row_is_all_in_the_picture(x, axis, arguments):
-    plan = ns.explain(x, axis, gpu="H100", **arguments)
-    held = held_by(plan)
-    np.testing.assert_array_equal(np.sort(held.place[held.row == 0]), np.arange(x.shape[axis]))
-    pytest.importorskip("matplotlib")
-    assert len(plan.plot().axes) == 3
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._plan.alternatives import alternatives
 from .._plan.build import Launch
+from .._plan.kernels import kernel_of
 from .._problem.request import GivenPlan
 from .._runtime.pieces import Piece
 from .._runtime.questions import Answer, Question
@@ -71,10 +72,11 @@ class ExplainedPlan(GivenPlan):
         return code.registers(self._main("registers").config)
 
     def plot(self) -> Any:
-        """Return a Matplotlib figure of which block, warp and lane hold which elements.
+        """Return a Matplotlib figure of where a row stays, and of who holds which elements.
 
-        It comes from running the kernel's own indexing, for the first few blocks and their
-        threads' first fragments.
+        The first panel has the first few blocks. It marks what stays in registers, what stays in
+        shared memory and what is read twice. The other two look closer, at the first block's warps
+        and threads, and come from running the kernel's own indexing.
 
         >>> ns.explain(np.empty((99, 128)), gpu="T4").plot().savefig("plan.png")  # doctest: +SKIP
         """
@@ -82,13 +84,21 @@ class ExplainedPlan(GivenPlan):
         assert params is not None
         if self.kernel == "ragged":
             raise ValueError("a ragged plan has no plot, since the offsets decide who holds what")
-        held = holders(self._answer.launched, launch, params)
-        if not (held.block == 0).any():
+        layout, gpu = self._answer.launched, self._answer.gpu
+        threads = holders(launch, params, layout.misalignments)
+        if not threads.size:
             raise ValueError("this plan has no plot, since its first block loads nothing")
-        config = launch.config
-        title = f"{self.kernel}: {self.reason}"
-        is_columns = self._answer.launched.is_columns
-        return picture(held, title, is_columns=is_columns, vector_size=config.vector_size)
+        heading = f"{layout.operation}" + (f" on the {gpu.name}" if gpu else "")
+        file = code.source_file(launch.config).name
+        heading += f': the "{self.kernel}" kernel ({kernel_of(launch.config).factory} in {file})'
+        return picture(
+            launch,
+            params,
+            threads,
+            heading=heading,
+            reason=self.reason,
+            is_columns=layout.is_columns,
+        )
 
     def alternatives(self) -> list["ExplainedPlan"]:
         """Return the other sensible plans for this call, on the same GPU.

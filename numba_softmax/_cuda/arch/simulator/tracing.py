@@ -16,10 +16,7 @@ from ...._support.dtypes import SIZES
 from .machine import Block, Dim, Memory, Wave, current
 
 ARRAY_SPACING = 2**50  # Operand `k` is at `k + 1` times this.
-MAX_THREADS = 2048
-MAX_BLOCKS = 16
-MAX_ELEMENTS = 96  # That a thread loads from global memory to its registers.
-MAX_SHUFFLES = 200
+FRAGMENTS = 2  # That a thread is followed through. The second shows how the pattern repeats.
 
 
 class _Stop(Exception):
@@ -27,24 +24,22 @@ class _Stop(Exception):
 
 
 class _Tracer(Block, Memory):
-    def __init__(self, index: Dim, launch: Launch) -> None:
-        Block.__init__(self, index, 1, 0)
-        self.config = launch.config
-        self.itemsize = SIZES[launch.config.dtypes[0]]
+    def __init__(self, launch: Launch) -> None:
+        Block.__init__(self, Dim(0, 0), 1, 0)
+        config = self.config = launch.config
+        self.itemsize = SIZES[config.dtypes[0]]
         self.tile: dict[int, int] = {}  # Where each element in shared memory came from.
-        self.begin_thread()
-
-    def begin_thread(self) -> None:
-        self.held: list[int] = []  # Offsets in the first input.
-        self.shuffles = 0
+        self.held: list[int] = []  # By the running thread, as offsets in the first input.
+        single_elements = config.head_tail_size + config.has_ends
+        self.most_held = FRAGMENTS * config.vectors * config.vector_size + single_elements
 
     def syncthreads(self) -> None:
-        if self.held or self.config.scope == "cluster":
+        if self.held or self.config.storage != "tile":
             raise _Stop
 
     def shuffle_xor(self, thread: int, value: object, lane_mask: int) -> object:
-        self.shuffles += 1
-        if self.shuffles > MAX_SHUFFLES:
+        # Only in a tile or a selection does a thread go on to other elements after a shuffle.
+        if self.config.storage not in ("tile", "summaries"):
             raise _Stop
         return value
 
@@ -55,11 +50,7 @@ class _Tracer(Block, Memory):
 
     def read(self, space: str, address: int, size: int, shifted: bool) -> NDArray[np.uint8]:
         if space != "shared":
-            if len(self.held) >= MAX_ELEMENTS:
-                raise _Stop
-            self.held += self._offsets(address, size)
-        elif self.config.storage != "tile":  # The thread has staged its first fragments.
-            raise _Stop
+            self._hold(self._offsets(address, size))
         elif address in self.tile:
             self.held.append(self.tile[address])
         return self.view(space, address, size)
@@ -69,7 +60,12 @@ class _Tracer(Block, Memory):
         if self.config.storage == "tile":
             self.tile |= {to + k * self.itemsize: offset for k, offset in enumerate(offsets)}
         else:
-            self.held += offsets
+            self._hold(offsets)
+
+    def _hold(self, offsets: range) -> None:
+        self.held += offsets
+        if len(self.held) >= self.most_held:
+            raise _Stop
 
     def _offsets(self, address: int, size: int) -> range:
         offset = int(address) - ARRAY_SPACING
@@ -79,25 +75,22 @@ class _Tracer(Block, Memory):
 def trace(
     kernel: Callable[[Params], None], launch: Launch, params: Params, misalignments: tuple[int, ...]
 ) -> NDArray[np.int64]:
-    """Return `(offset, block, thread)` for each element of the input that the first blocks hold."""
+    """Return `(offset, thread)` for each element of the input that the first block loads first."""
     addresses = tuple((k + 1) * ARRAY_SPACING + each for k, each in enumerate(misalignments))
     params = params._replace(addresses=addresses, scalars=(1.0,) * len(params.scalars))
-    groups, parts = launch.grid
-    blocks = min(groups * parts, MAX_BLOCKS, MAX_THREADS // launch.block_size)
-    current.grid_dim = Dim(groups, parts)
+    current.grid_dim = Dim(*launch.grid)
     current.block_dim = Dim(launch.block_size)
     current.wave = Wave([], 1)
-    found = []
-    for block in range(blocks):
-        tracer = current.block = current.memory = _Tracer(Dim(*divmod(block, parts)), launch)
-        # A tile's elements are loaded by other threads than hold them, so fill it first.
-        for is_recorded in (False, True) if launch.config.storage == "tile" else (True,):
-            for thread in range(launch.block_size):
-                current.index = Dim(thread)
-                tracer.begin_thread()
-                with suppress(_Stop), np.errstate(all="ignore"):
-                    kernel(params)
-                found += [(offset, block, thread) for offset in tracer.held if is_recorded]
-    table = np.array(found, np.int64).reshape(-1, 3)
+    tracer = current.block = current.memory = _Tracer(launch)
+    # A tile's elements are loaded by other threads than hold them, so a first round fills it.
+    for _ in range(2 if launch.config.storage == "tile" else 1):
+        found = []
+        for thread in range(launch.block_size):
+            current.index = Dim(thread)
+            tracer.held = []
+            with suppress(_Stop), np.errstate(all="ignore"):
+                kernel(params)
+            found += [(offset, thread) for offset in tracer.held]
+    table = np.array(found, np.int64).reshape(-1, 2)
     table[:, 0] -= misalignments[0]
     return table

@@ -1,0 +1,124 @@
+"""A plan's name, source and picture. `kernels/test_picture.py` checks what the picture claims."""
+
+from itertools import combinations, product
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import numba_softmax as ns
+from numba_softmax._inspect.holders import holders
+from numba_softmax._inspect.residence import stretches
+from numba_softmax._plan.kernels import kernel_of
+
+# The files that a plan of each name may show. No file is named after another plan's kernel.
+FILES = {
+    "warp": {"warp", "tile", "router", "sampler"},
+    "block": {"block", "sampler"},
+    "cluster": {"cluster", "sampler"},
+    "online": {"online"},
+    "cooperative": {"cooperative"},
+    "strided": {"strided", "short_columns"},
+    "selection": {"selection"},
+}
+# What a plan's reason says of each residence in its picture.
+REASONS = {
+    "registers": "stays in the registers",
+    "shared": "stays in the shared memory",
+    "tile": "arrives in a tile",
+    "read_twice": "streamed",
+    "read_once": "streamed",
+    "summarised": "is read once",
+}
+DRAW = {"function": ns.sample, "uniform": 0.5}
+CALLS = [{}, {"function": ns.logsumexp}, {**DRAW, "top_p": 0.9}]
+LENGTHS = [10, 128, 1001, 8192, 24000, 50257, 131072, 10**7]
+
+
+def plan_of(shape, axis=-1, dtype="float32", **arguments):
+    return ns.explain(ns.placeholder(shape, dtype), axis, **arguments)
+
+
+def holders_of(plan):
+    return holders(plan._launch, plan._answer.plan.params, plan._answer.launched.misalignments)
+
+
+@pytest.mark.parametrize("gpu", ns.GPUS)
+def test_the_name_the_source_and_the_picture_agree(gpu):
+    kernels = Path(ns.__file__).parent / "_cuda" / "kernels"
+    plans = [
+        plan_of((rows, length), dtype=dtype, gpu=gpu, **call)
+        for rows, length, dtype, call in product((2, 2048), LENGTHS, ("float16", "float32"), CALLS)
+    ]
+    plans += [plan_of((length, width), 0, gpu=gpu) for length in LENGTHS for width in (3, 1000)]
+    plans += plan_of((2048, 50257), gpu=gpu).alternatives()
+    plans += plan_of((2048, 8192), gpu=gpu).alternatives()
+    for plan in plans:
+        name, module, factory = kernel_of(plan._launch.config)  # This is what gets compiled.
+        assert name == plan.kernel
+        assert module in FILES[name], plan
+        assert plan.source() == (kernels / f"{module}.py").read_text()
+        assert f"def {factory}(" in plan.source()
+        for stretch in stretches(plan._launch, plan._answer.plan.params):
+            assert REASONS[stretch.residence] in plan.reason
+    assert {plan.kernel for plan in plans} >= FILES.keys() - {"cluster"}
+
+
+def test_a_partly_staged_row_is_the_online_kernels():
+    plan = plan_of((2048, 50257), gpu="A100")
+    forced = plan_of((2048, 50257), gpu="A100", kernel=plan.kernel)
+    assert (plan.kernel, plan.source()) == ("online", forced.source())
+    residences = [each.residence for each in stretches(plan._launch, plan._answer.plan.params)]
+    assert residences == ["shared", "read_twice"]
+
+
+def test_the_picture_is_of_the_warp_kernels_own_indexing():
+    row, place = np.indices((16, 128))
+    # A row has 8 lanes, which take its vectors in turn.
+    expected = row * 8 + place // 4 % 8
+    np.testing.assert_array_equal(holders_of(plan_of((9999, 128), gpu="H100")), expected)
+
+
+@pytest.mark.exhaustive
+def test_an_overlapping_or_causal_row_is_drawn_like_any_other():
+    expected = holders_of(plan_of((99999, 128), gpu="H100"))
+    x = np.broadcast_to(np.empty(128, np.float32), (99999, 128))
+    np.testing.assert_array_equal(holders_of(ns.explain(x, gpu="H100")), expected)
+    windows = np.lib.stride_tricks.sliding_window_view(np.empty(9999, np.float32), 128)
+    assert holders_of(ns.explain(windows, gpu="H100")).shape[1] == 128
+    assert holders_of(plan_of((999, 128, 128), gpu="H100", causal=True)).shape[1] == 128
+
+
+X = ns.placeholder((64, 5000), "float32")
+LONG = ns.placeholder((2, 10**8 + 1), "float16")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("x", "axis", "gpu", "arguments", "phrases"),
+    [
+        (ns.placeholder((2048, 50257), "float32"), 1, "A100", {}, ["shared memory", "read twice"]),
+        (ns.placeholder((99999, 7), "float32"), 1, "T4", {}, ["once into shared memory"]),
+        (np.empty((9, 200, 300), np.float32)[:, ::-1], 1, "H100", {}, ["of a column"]),
+        (ns.placeholder((10**8, 3), "float32"), 0, "T4", {}, ["read twice"]),
+        (LONG, 1, "T4", {"function": ns.js_divergence, "y": LONG}, ["not kept", "one by one"]),
+        (X, 1, "H100", DRAW, ["maximum and sum", "read again"]),
+    ],
+)
+def test_a_picture_can_be_read(x, axis, gpu, arguments, phrases):
+    pytest.importorskip("matplotlib")
+    plan = ns.explain(x, axis, gpu=gpu, **arguments)
+    figure = plan.plot()
+    _, module, factory = kernel_of(plan._launch.config)
+    assert f'"{plan.kernel}" kernel ({factory} in {module}.py)' in figure.get_suptitle()
+    legend = " ".join(text.get_text() for text in figure.legends[0].texts)
+    assert all(phrase in legend for phrase in phrases), legend
+
+    assert len(figure.axes) == 3
+    for panel in figure.axes:
+        assert panel.texts
+        assert all([panel.get_xlabel(), panel.get_ylabel()])
+        boxes = [text.get_window_extent() for text in panel.texts]
+        assert not any(a.fully_overlaps(b) for a, b in combinations(boxes, 2))
+    drawn = figure.get_tightbbox()
+    assert 0 <= drawn.x0 < drawn.x1 <= figure.get_figwidth()
