@@ -26,7 +26,7 @@ def run(*arguments, **variables):
 
 
 def test_no_function_is_left_out():
-    others = {"GPUS", "KERNELS", "explain", "has_gpu", "groups_of"}
+    others = {"GPUS", "KERNELS", "explain", "has_gpu", "groups_of", "placeholder", "precompile"}
     assert {name.split()[0] for name in calls("float32", 9)} == set(ns.__all__) - others
 
 
