@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numba_softmax as ns
 from numba_softmax._inspect.plan import ExplainedPlan
+from numba_softmax._inspect.questions import Question
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._problem.layout import dense_spec, layout_of
-from numba_softmax._runtime.questions import Question
 from numba_softmax._support.dtypes import SIZES
 
 SHORT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
@@ -148,8 +148,6 @@ HOST = [
     Case("host", F32, (8192, 4096), operation="log_softmax"),
     Case("host", F64, (8192, 4096)),
     Case("host", F16, (8192, 4096)),
-    Case("host", F32, (10,)),
-    *(Case("host", F32, (rows, 4096)) for rows in (16, 256, 1638, 16384)),
 ]
 
 # Where threads and the cost of a call count.

@@ -6,6 +6,8 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, settings
 
+from numba_softmax._runtime import replay
+
 from .targets import KERNEL_TARGETS, SIMULATED, TARGETS
 
 settings.register_profile(
@@ -31,6 +33,12 @@ CPU_TAKES_TURNS = {
     "test_divergences.py": 3,
     "test_log_prob.py": 3,
 }
+
+
+@pytest.fixture(autouse=True)
+def no_call_is_replayed_from_another_test():
+    """Tests change the planner's numbers, and a replay would keep to the earlier plan."""
+    replay.recipes.clear()
 
 
 @pytest.fixture(params=TARGETS, ids=lambda target: target.name)

@@ -16,6 +16,8 @@ import pytest
 import numba_softmax as ns
 from numba_softmax._cpu import code, compiled, workspace
 from numba_softmax._cpu.compiled.elementary import cpu_math
+from numba_softmax._cpu.compiled.intrinsics import loader, storer
+from numba_softmax._cpu.compiled.jit import for_njit
 from numba_softmax._cpu.ragged import RaggedProgram
 from numba_softmax._cpu.tiling import cpu_tiling
 from numba_softmax._operations.fused import FusedOperation
@@ -23,6 +25,7 @@ from numba_softmax._operations.fusion import Fusion
 from numba_softmax._plan import table
 from numba_softmax._problem.layout import dense_spec
 from numba_softmax._runtime import host as on_host
+from numba_softmax._runtime import replay
 from numba_softmax._runtime.dispatch import call
 from numba_softmax._support import threads as thread_pool
 from numba_softmax._support.memo import Memo
@@ -53,7 +56,8 @@ def threads(monkeypatch):
 
     def use(count):
         monkeypatch.setattr(thread_pool, "available", lambda: count)
-        monkeypatch.setattr(on_host, "_prepared", Memo(on_host.PreparedHostCall, 64))
+        monkeypatch.setattr(on_host, "prepared_calls", Memo(on_host.PreparedHostCall, 64))
+        replay.recipes.clear()
 
     monkeypatch.setattr(table, "CPU_MIN_PARALLEL", 1)
     monkeypatch.setattr(table, "CPU_BATCH", 1)
@@ -142,12 +146,23 @@ def test_halves_convert_as_numpy_does(dtype):
 def test_elementary_functions(real, allowed):
     math, info = cpu_math(real), np.finfo(real)
     exp, log, log1p, tanh = math.exp, math.log, math.log1p, math.tanh
-    each = numba.njit(lambda x: (exp(x), log(x), log1p(x), tanh(x)))
+    load, store = loader(real), storer(real)
+
+    def evaluate(source, target, count):
+        for i in range(count):
+            x = load(source, i)
+            store(target, 4 * i, exp(x))
+            store(target, 4 * i + 1, log(x))
+            store(target, 4 * i + 2, log1p(x))
+            store(target, 4 * i + 3, tanh(x))
+
     sizes = [*np.geomspace(1e-30, 80, 999), *np.linspace(0, 3, 999), info.smallest_subnormal]
     x = np.array([*sizes, *np.negative(sizes), -1, 1e4, -1e4, np.inf, -np.inf, np.nan], real)
     wide = x.astype(np.longdouble)
     expected = np.array([np.exp(wide), np.log(wide), np.log1p(wide), np.tanh(wide)]).T.astype(real)
-    np.testing.assert_allclose([each(value) for value in x], expected, rtol=allowed)
+    found, run = np.empty((len(x), 4), real), for_njit(evaluate, 3)
+    numba.njit(lambda integers: run(integers))((x.ctypes.data, found.ctypes.data, len(x)))
+    np.testing.assert_allclose(found, expected, rtol=allowed)
 
 
 @pytest.mark.parametrize("along", [True, False])

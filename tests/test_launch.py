@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._runtime import device, prepared
+from numba_softmax._runtime import prepared, replay
 
 from .plans import HOPPER
 
@@ -107,10 +107,10 @@ def driver(monkeypatch):
 
     recorder = RecordingDriver()
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
-    monkeypatch.setattr(_direct, "_current_stream", lambda device: STREAM)
+    monkeypatch.setattr("numba_softmax._arrays.torch._current_device", lambda: 0)  # Not theirs.
     monkeypatch.setattr(Torch, "stream", lambda self, array: STREAM)
-    own_scratch = Torch.scratch  # PyTorch can allocate on no other stream without a GPU.
-    monkeypatch.setattr(Torch, "scratch", lambda *given: own_scratch(*given[:-1], True))
+    own_empty = Torch.empty  # PyTorch can allocate on no other stream without a GPU.
+    monkeypatch.setattr(Torch, "empty", lambda *given, **_: own_empty(*given[:4], True))
     monkeypatch.setattr(Torch, "record_stream", recorder.record_stream)
     monkeypatch.setattr(driver, "gpu_of", lambda device: HOPPER)
     monkeypatch.setattr(driver, "using", recorder.using)
@@ -125,9 +125,8 @@ def driver(monkeypatch):
     monkeypatch.setattr(launch, "_launch_config", lambda each: recorder.note(launch_config(each)))
     monkeypatch.setattr(launch, "_fits", lambda each, device: recorder.fits(each))
     yield recorder
-    _direct._prepare.cache_clear()
+    _direct._runners.clear()
     prepared.prepare.cache_clear()
-    device._prepare_plain.cache_clear()
 
 
 def addresses(*tensors):
@@ -235,6 +234,29 @@ def test_sampling_writes_only_each_runs_summary_and_each_rows_results(driver):
     assert (select.params.scalars, select.config.acc_dtype) == ((50,), "float32")
     assert select.params.scratch
     assert (tokens.dtype, log_p.dtype) == (torch.int64, torch.float32)
+
+
+def test_a_replayed_call_launches_on_its_own_addresses_and_numbers(driver):
+    from numba_softmax import torch as nt
+
+    for softmax in (ns.softmax, nt.softmax):
+        replay.recipes.clear()
+        for temperature in (0.5, 0.25, 0.75):
+            x, bias = torch.empty(2, 8, 64)
+            y = softmax(x, -1, bias=bias, temperature=temperature)
+            assert driver.launches[-1].params.addresses == addresses(x, y, bias)
+            assert driver.launches[-1].params.scalars == (temperature,)
+        assert len(replay.recipes) == 1
+    assert nt.softmax(x, -1, bias=bias.requires_grad_(), temperature=0.5).requires_grad
+
+
+def test_a_replayed_call_still_checks_and_marks_its_out(driver):
+    x = torch.empty(16, 8)
+    for version in (1, 2):
+        assert ns.softmax(x[:4], out=x[8:12])._version == version
+    with pytest.raises(ValueError, match="out overlaps x"):
+        ns.softmax(x[:4], out=x[2:6])
+    assert len(driver.launches) == 2
 
 
 def test_another_context_is_left_as_it_was(driver):

@@ -2,22 +2,26 @@
 
 import _thread
 import math
+import signal
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import numba_softmax as ns
 from numba_softmax._arrays.views import unbroadcast
+from numba_softmax._cpu.copy import copy
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.fusion import Fusion
 from numba_softmax._plan import table
 from numba_softmax._problem.layout import dense_spec
-from numba_softmax._runtime.staging import chunks
+from numba_softmax._runtime.staging import chunks, pipeline
 from numba_softmax._runtime.staging.bound_operation import BoundOperation
+from numba_softmax._runtime.staging.slots import Slot, Slots
 
 from .reference import FLOATS, assert_right, logits
 from .targets import needs_gpu
@@ -81,3 +85,58 @@ def test_ctrl_c_stops_a_long_call_and_the_next_one_works(device, ctrl_c):
     assert_right(ns.logsumexp(small, device=device)[:1], "logsumexp", small[:1])
     np.testing.assert_array_equal(out, stopped)
     assert np.isnan(out).mean() > 0.9
+
+
+@settings(max_examples=60)
+@given(data=st.data())
+def test_a_copy_on_the_pools_threads_is_numpys(data):
+    shape = data.draw(st.lists(st.sampled_from([1, 2, 7, 130, 9000]), min_size=1, max_size=4))
+    assume(math.prod(shape) < 2**21)
+    dtype = np.dtype(data.draw(st.sampled_from(["f4", "f2"])))
+
+    def any_view(dtype):
+        steps = [data.draw(st.sampled_from([1, 1, -1, 2])) for _ in shape]
+        sizes = [size * abs(step) for size, step in zip(shape, steps, strict=True)]
+        memory = np.zeros(sizes, dtype, order=data.draw(st.sampled_from("CF")))
+        return memory, memory[tuple(slice(None, None, step) for step in steps)]
+
+    _, source = any_view(dtype.newbyteorder(data.draw(st.sampled_from("<>"))))
+    memory, target = any_view(dtype)
+    source[...] = np.random.default_rng(0).uniform(1, 2, shape)
+    copy(target, source)
+    np.testing.assert_array_equal(target, source)
+    assert np.count_nonzero(memory) == source.size
+
+
+class LateSlot(Slot):
+    """Stands in for a GPU that doubles a chunk, and does so only when it is waited for."""
+
+    def make_ready(self):
+        self.memory = np.empty(2**12, np.uint8)
+
+    def start(self, packing, scalars, valid_length):
+        self.packing = packing
+        if self.interrupts:
+            signal.raise_signal(signal.SIGINT)
+
+    def wait(self):
+        (x,), (y,) = self.packing.inputs, self.packing.outputs
+        y.spec.array(self.memory, y.offset)[...] = 2 * x.spec.array(self.memory, x.offset)
+
+
+@pytest.mark.parametrize("handler_raises", [False, True])
+def test_a_signal_waits_for_the_chunks_under_way(monkeypatch, ctrl_c, handler_raises):
+    monkeypatch.setattr(table, "CHUNK_BYTES", 1024)
+    slots = Slots(None, [LateSlot() for _ in range(4)])
+    for number, slot in enumerate(slots.all):
+        slot.interrupts = number == 2
+    x, y, held = np.ones((64, 128), np.float32), np.zeros((64, 128), np.float32), []
+    if not handler_raises:
+        signal.signal(signal.SIGINT, lambda *_: held.extend(s.lock.locked() for s in slots.all))
+    trip = pipeline.trip_for(
+        BoundOperation(FusedOperation("softmax"), (x, y), (1,), ()), slots, None
+    )
+    with pytest.raises(KeyboardInterrupt) if handler_raises else nullcontext():
+        trip(slots, (x, y), ())
+    assert np.count_nonzero(y == 2) == 128 * (3 if handler_raises else 64)
+    assert not any(held + [slot.lock.locked() for slot in slots.all])

@@ -19,8 +19,8 @@ from numba_softmax._cli import precompile as command
 from numba_softmax._cli.command import main
 from numba_softmax._inspect import ahead
 from numba_softmax._inspect.plan import ExplainedPlan
+from numba_softmax._inspect.questions import Question
 from numba_softmax._plan.gpus import GPUS
-from numba_softmax._runtime.questions import Question
 from numba_softmax._support import disk_cache
 
 from .targets import HAS_GPU, SIMULATED, needs_gpu

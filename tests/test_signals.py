@@ -4,14 +4,10 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-import time
 
-import numpy as np
 import pytest
 
-from numba_softmax._runtime.staging.parallel import parallel_for
-
+from .targets import needs_gpu
 from .tiers import exhaustive
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs SIGALRM")
@@ -33,6 +29,9 @@ FAMILIES = {
     "a draw": lambda out: ns.sample(x, 0.5, out=out, device="cpu"),
     "ragged": lambda out: ns.segment_softmax(flat, halves, out=out, device="cpu"),
     "ragged columns": lambda out: ns.segment_softmax(x, [0, 9, 128], out=out, device="cpu"),
+    "a short trip": lambda out: ns.softmax(x[:4, :256], out=out, device="cuda"),
+    "a trip in chunks": lambda out: ns.softmax(x, out=out, device="cuda"),
+    "a trip of one row": lambda out: ns.softmax(np.tile(flat, 2), out=out, device="cuda"),
 }
 call = FAMILIES[sys.argv[1]]
 """
@@ -46,7 +45,11 @@ SLOW = (
     "a draw",
     "ragged columns",
 )
-each_family = pytest.mark.parametrize("family", [*QUICK, *map(exhaustive, SLOW)])
+TRIPS = ("a short trip", "a trip in chunks", "a trip of one row")
+each_family = pytest.mark.parametrize(
+    "family",
+    [*QUICK, *map(exhaustive, SLOW), *(pytest.param(each, marks=needs_gpu) for each in TRIPS)],
+)
 
 
 def run(script, family, **variables):
@@ -119,34 +122,3 @@ signal.raise_signal(signal.SIGTERM)
 assert file.tell()
 """
     run(script, "rows")
-
-
-def test_each_chunk_is_taken_once():
-    done = []
-    parallel_for(done.append, 20_000, 8)
-    np.testing.assert_array_equal(np.sort(done), np.arange(20_000))
-
-
-def test_an_error_in_any_chunk_ends_the_call():
-    done = []
-    with pytest.raises(ZeroDivisionError):
-        parallel_for(lambda n: done.append(1 / (n - 5)), 10**8, 3)
-    assert len(done) < 10**7
-
-
-def test_ctrl_c_waits_for_the_chunks_in_hand(ctrl_c):
-    caller, started, ended = threading.get_ident(), threading.Event(), threading.Event()
-
-    def task(number):
-        if threading.get_ident() == caller:
-            started.wait(60)
-            return
-        started.set()
-        time.sleep(0.1)
-        signal.pthread_kill(caller, signal.SIGINT)
-        time.sleep(0.1)
-        ended.set()
-
-    with pytest.raises(KeyboardInterrupt):
-        parallel_for(task, 2, 2)
-    assert ended.is_set()

@@ -4,9 +4,10 @@ from numpy.typing import DTypeLike
 
 from .._problem.request import Axis, KernelArgument
 from .._support.dtypes import Array
-from .caller import ArrayCaller
+from .caller import ArrayCaller, quick
 
 
+@quick
 def softmax_backward(
     dy: Array,
     y: Array,
@@ -30,6 +31,7 @@ def softmax_backward(
     return on.run("softmax_backward", on.options(scale=scale))[0]
 
 
+@quick
 def log_softmax_backward(
     dy: Array,
     y: Array,

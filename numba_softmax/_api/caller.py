@@ -7,12 +7,15 @@ from numpy.typing import DTypeLike
 
 from .._arrays.adapters import holds_floats
 from .._arrays.labels import Labels, check_labels
+from .._inspect.questions import Question
 from .._options.table import Options
 from .._problem.caller import Caller
 from .._problem.request import Axis, KernelArgument, asked_for, device_of
-from .._runtime.dispatch import call
-from .._runtime.questions import Question
+from .._runtime.dispatch import call, is_traced
+from .._runtime.replay import replayed
 from .._support.dtypes import Array
+
+quick = replayed(lambda x: None if is_traced() else True)
 
 
 class ArrayCaller(Caller):

@@ -5,9 +5,10 @@ from numpy.typing import DTypeLike
 from .._problem import functions
 from .._problem.request import Axis, KernelArgument
 from .._support.dtypes import Array
-from .caller import ArrayCaller
+from .caller import ArrayCaller, quick
 
 
+@quick
 def kl_divergence(
     x: Array,
     y: Array,
@@ -36,6 +37,7 @@ def kl_divergence(
     return functions.kl_divergence(on, options, y)
 
 
+@quick
 def js_divergence(
     x: Array,
     y: Array,

@@ -5,9 +5,10 @@ from numpy.typing import DTypeLike
 from .._problem import functions
 from .._problem.request import Axis, KernelArgument
 from .._support.dtypes import Array
-from .caller import ArrayCaller
+from .caller import ArrayCaller, quick
 
 
+@quick
 def entropy(
     x: Array,
     axis: Axis = -1,
@@ -38,6 +39,7 @@ def entropy(
     return on.run("entropy", options)[0]
 
 
+@quick
 def log_prob(
     x: Array,
     indices: Array,

@@ -7,9 +7,9 @@ from typing import Any
 
 from .._cuda import presence
 from .._inspect.plan import ExplainedPlan
+from .._inspect.questions import Question
 from .._plan import gpus
 from .._problem.request import Axis, KernelArgument
-from .._runtime.questions import Question
 from .._support.dtypes import Array
 from .groups import groups_of
 from .precompile import placeholder, precompile

@@ -8,9 +8,10 @@ from .._options.table import check_type
 from .._problem import functions
 from .._problem.request import KernelArgument, asked_for, float_type
 from .._support.dtypes import Array, accumulator_type, result_type
-from .caller import ArrayCaller
+from .caller import ArrayCaller, quick
 
 
+@quick
 def cross_entropy(
     x: Array,
     targets: Array,
@@ -60,6 +61,7 @@ def cross_entropy(
     )
 
 
+@quick
 def cross_entropy_and_gradient(
     x: Array,
     targets: Array,

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._arrays.placeholder import Placeholder
+from .._inspect.pieces import Piece
 from .._inspect.plan import ExplainedPlan
 from .._problem.layout import dense_spec
 from .._problem.request import type_among
-from .._runtime.pieces import Piece
 from .._support.dtypes import DTYPES, SIZES
 
 

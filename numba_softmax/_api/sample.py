@@ -5,9 +5,10 @@ from numpy.typing import DTypeLike
 from .._problem import functions
 from .._problem.request import KernelArgument
 from .._support.dtypes import Array
-from .caller import ArrayCaller
+from .caller import ArrayCaller, quick
 
 
+@quick
 def sample(
     x: Array,
     uniform: Array | float,
@@ -56,6 +57,7 @@ def sample(
     return functions.sample(on, options, filters, uniform, temperature, return_log_prob)
 
 
+@quick
 def softmax_top_k(
     x: Array,
     k: int,

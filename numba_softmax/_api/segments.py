@@ -6,9 +6,10 @@ from .._problem import functions
 from .._problem.functions import Groups
 from .._problem.request import KernelArgument
 from .._support.dtypes import Array
-from .caller import ArrayCaller
+from .caller import ArrayCaller, quick
 
 
+@quick
 def segment_softmax(
     x: Array,
     offsets: Array | Groups,
@@ -46,6 +47,7 @@ def segment_softmax(
     )
 
 
+@quick
 def segment_log_softmax(
     x: Array,
     offsets: Array | Groups,
@@ -70,6 +72,7 @@ def segment_log_softmax(
     )
 
 
+@quick
 def segment_logsumexp(
     x: Array,
     offsets: Array | Groups,

@@ -5,11 +5,11 @@ from numpy.typing import DTypeLike
 from .._options.table import Options
 from .._problem import functions
 from .._problem.request import Axis, KernelArgument
-from .._runtime.dispatch import call_plain
 from .._support.dtypes import Array
-from .caller import ArrayCaller
+from .caller import ArrayCaller, quick
 
 
+@quick
 def softmax(
     x: Array,
     axis: Axis = -1,
@@ -68,19 +68,11 @@ def softmax(
     >>> ns.softmax([[0.0, 0.0], [0.0, 9.0]], causal=True)[0].tolist()
     [1.0, 0.0]
     """
-    blends = type(alpha) is not float or type(beta) is not float or alpha != 1.0 or beta
-    if (  # On a small array, the general way would add a tenth to the time.
-        scale is softcap is bias is where is temperature is sinks is None
-        and top_k is top_p is min_p is dtype is out is kernel is device is stream is None
-        and causal is batch_invariant is False
-        and not blends
-    ):
-        return call_plain("softmax", x, axis)
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
     options = on.logit_options(
         scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
     )
-    blend = on.options(alpha=alpha, beta=beta) if blends else {}
+    blend = on.options(alpha=alpha, beta=beta)
     if "beta" in blend:
         if out is None:
             raise ValueError(f"beta is {blend['beta']}, which adds to out, but out is None")
@@ -90,6 +82,7 @@ def softmax(
     return on.run("softmax", options | blend)[0]
 
 
+@quick
 def log_softmax(
     x: Array,
     axis: Axis = -1,
@@ -125,6 +118,7 @@ def log_softmax(
     return on.run("log_softmax", options)[0]
 
 
+@quick
 def logsumexp(
     x: Array,
     axis: Axis = -1,

@@ -22,6 +22,11 @@ def gpu_library(array: Array) -> Library | None:
     return library if library and library.on_gpu(array) else None
 
 
+def library_of_arrays(kind: type) -> Library | None:
+    """Return the adapter for a class, if that is of arrays that could be on a GPU."""
+    return _library_of(kind) if _can_export(kind) or _adapter_name(kind) != "other" else None
+
+
 def has_adapter(array: Array) -> bool:
     """Whether an array is on a GPU, or of a library that gets results of its own kind."""
     return _adapter_name(array.__class__) != "other" or gpu_library(array) is not None
@@ -106,7 +111,10 @@ def _library_of(array_class: type) -> Library | None:
 def _adapter_name(array_class: type) -> str:
     if array_class.__module__.startswith("numba.cuda.simulator."):
         return "simulated"
-    protocols = ("__dlpack__", "__cuda_array_interface__")
-    is_array = any(hasattr(array_class, protocol) for protocol in protocols)
+    is_array = _can_export(array_class)
     packages = [base.__module__.partition(".")[0] for base in array_class.__mro__ if is_array]
     return next((_ADAPTERS[package] for package in packages if package in _ADAPTERS), "other")
+
+
+def _can_export(array_class: type) -> bool:
+    return hasattr(array_class, "__dlpack__") or hasattr(array_class, "__cuda_array_interface__")

@@ -1,6 +1,7 @@
 """CuPy arrays."""
 
 import math
+from collections.abc import Hashable
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -19,6 +20,12 @@ class Cupy(Library):
     def stream(self, array: cupy.ndarray) -> int:
         return cupy.cuda.get_current_stream(array.device.id).ptr
 
+    def address(self, array: cupy.ndarray) -> int:
+        return array.data.ptr
+
+    def key(self, array: cupy.ndarray) -> Hashable:
+        return self, self.describe("", array, 0)[1]
+
     def describe(
         self, name: str, array: cupy.ndarray, stream: int
     ) -> tuple[int, Description, cupy.ndarray]:
@@ -28,7 +35,7 @@ class Cupy(Library):
         return address, description, array
 
     def empty(
-        self, like: cupy.ndarray, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
+        self, like: cupy.ndarray, spec: ArraySpec, stream: int, is_own_stream: bool
     ) -> tuple[cupy.ndarray, int]:
         memory = _from_pool(
             like, math.prod(spec.shape) * SIZES[spec.dtype], None if is_own_stream else stream

@@ -37,7 +37,7 @@ class Jax(Other):
         return address, description, array
 
     def empty(
-        self, like: jax.Array, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
+        self, like: jax.Array, spec: ArraySpec, stream: int, is_own_stream: bool
     ) -> tuple[jax.Array, int]:
         with jax.enable_x64(True):
             result = jax.numpy.empty(spec.shape, DTYPES[spec.dtype], device=like.device)

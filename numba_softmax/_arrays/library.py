@@ -1,7 +1,7 @@
 """What we need of an array library. The defaults suit one with no streams or allocator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ LEGACY_STREAM = 1  # The default stream's handle, as both the driver and DLPack 
 # Device, shape, strides, bytes in a unit of stride, type, and address modulo 16. It is built for
 # every call, to look up what has been prepared, so it is a plain tuple of the library's objects.
 Description = tuple[int, Sequence[int], Sequence[int], int, object, int]
+Allocator = Callable[[Array, int], tuple[Array, int]]  # (like, stream) -> (array, address)
 
 
 class Library(ABC):
@@ -48,6 +49,20 @@ class Library(ABC):
     def describe(self, name: str, array: Array, stream: int) -> tuple[int, Description, object]:
         """Return a GPU array's address, its description, and the object that keeps its memory."""
 
+    def address(self, array: Array) -> int:
+        """Return the address of an array that has passed its checks, on its own stream."""
+        return self.describe("", array, self.stream(array))[0]
+
+    def key(self, array: Array) -> Any:
+        """Return all that a call's checks and plan depend on, or raise if that cannot be told.
+
+        An exported array is described anew in each step, so its key need only serve the checks.
+        """
+        if self.is_exported:
+            return type(array), array.shape, array.dtype, self.on_gpu(array)
+        stream = self.stream(array)
+        return self, stream, self.describe("", array, stream)[1]
+
     def dtype(self, name: str, array: Array) -> object:
         """Return a GPU array's element type. One that is exported may have no attribute for it."""
         _, description, _ = self.describe(name, array, self.stream(array))
@@ -56,13 +71,20 @@ class Library(ABC):
 
     @abstractmethod
     def empty(
-        self, like: Array, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
+        self, like: Array, spec: ArraySpec, stream: int, is_own_stream: bool
     ) -> tuple[Array, int]:
         """Return a new array on `like`'s GPU, and its address.
 
-        `same_spec` says that `spec` is that of `like`, and `is_own_stream` that `stream` is what
-        `self.stream(like)` gives. Either may allow a quicker way.
+        `is_own_stream` says that `stream` is what `self.stream(like)` gives.
         """
+
+    def allocator(self, like: Array, spec: ArraySpec, is_own_stream: bool) -> Allocator:
+        """Return `empty` for arrays with the key of `like`, with what it can do in advance done."""
+        return lambda like, stream: self.empty(like, spec, stream, is_own_stream)
+
+    def scratch_allocator(self, like: Array, size: int, is_own_stream: bool) -> Allocator:
+        """The same for memory that may be dropped as soon as its work is on the stream."""
+        return lambda like, stream: self.scratch(like, size, stream, is_own_stream)
 
     def scratch(
         self, like: Array, size: int, stream: int, is_own_stream: bool

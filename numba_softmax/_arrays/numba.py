@@ -20,6 +20,9 @@ class Numba(Library):
     def stream(self, array: DeviceNDArray) -> int:
         return int(array.stream) or LEGACY_STREAM
 
+    def address(self, array: DeviceNDArray) -> int:
+        return _address(array)
+
     def describe(
         self, name: str, array: DeviceNDArray, stream: int
     ) -> tuple[int, Description, DeviceNDArray]:
@@ -35,7 +38,6 @@ class Numba(Library):
         self,
         like: DeviceNDArray,
         spec: ArraySpec,
-        same_spec: bool,
         stream: int,
         is_own_stream: bool,
     ) -> tuple[DeviceNDArray, int]:

@@ -61,7 +61,7 @@ class Other(Library):
         return exported.ptr, description, exported
 
     def empty(
-        self, like: Any, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
+        self, like: Any, spec: ArraySpec, stream: int, is_own_stream: bool
     ) -> tuple[Any, int]:
         from .._cuda.driver import Buffer
 

@@ -25,7 +25,6 @@ class Simulated(Library):
         self,
         like: FakeCUDAArray,
         spec: ArraySpec,
-        same_spec: bool,
         stream: int,
         is_own_stream: bool,
     ) -> tuple[FakeCUDAArray, int]:
@@ -35,7 +34,7 @@ class Simulated(Library):
     def scratch(
         self, like: FakeCUDAArray, size: int, stream: int, is_own_stream: bool
     ) -> tuple[object, int]:
-        return self.empty(like, dense_spec((size,), "uint8"), False, stream, is_own_stream)
+        return self.empty(like, dense_spec((size,), "uint8"), stream, is_own_stream)
 
     def record_stream(self, memory: Any, device: int, stream: int) -> None:
         """A launch has ended by the time that it returns."""

@@ -1,5 +1,6 @@
 """PyTorch tensors."""
 
+from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -11,10 +12,17 @@ from torch.autograd import forward_ad
 from .._options.table import check_type
 from .._problem.layout import VECTOR_BYTES, ArraySpec
 from .._support.dtypes import DTYPES, SIZES, name_of
-from .library import LEGACY_STREAM, Description, Library
+from .library import LEGACY_STREAM, Allocator, Description, Library
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+# Inductor's compiled code allocates with this, in half the time of `torch.empty`.
+_empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
+_current_device: Any = getattr(torch._C, "_cuda_getDevice", None)  # A CPU build has none.
 
 
 class Torch(Library):
+    address = staticmethod(Tensor.data_ptr)
+
     def on_gpu(self, array: Tensor) -> bool:
         return array.is_cuda
 
@@ -37,7 +45,7 @@ class Torch(Library):
         return torch.from_numpy(result)
 
     def mark_written(self, array: Tensor) -> None:
-        torch.autograd.graph.increment_version(array)
+        torch._C._increment_version((array,))  # The public function takes twice as long.
 
     def stream(self, array: Tensor) -> int:
         # The public `current_stream()` builds an object, and costs as much as our launch.
@@ -68,28 +76,51 @@ class Torch(Library):
             array,
         )
 
+    def key(self, array: Tensor) -> Hashable:
+        if (
+            (array.requires_grad and torch.is_grad_enabled())
+            or array.__class__ not in _PLAIN
+            or forward_ad._current_level >= 0
+            or array.is_neg()
+        ):
+            raise LookupError("such a tensor is checked in each call")
+        address = array.data_ptr()
+        device = array.is_cuda, array.get_device()
+        return (
+            array.shape,
+            array.stride(),
+            array.dtype,
+            device,
+            address % VECTOR_BYTES if address else None,
+        )
+
     def empty(
-        self, like: Tensor, spec: ArraySpec, same_spec: bool, stream: int, is_own_stream: bool
+        self, like: Tensor, spec: ArraySpec, stream: int, is_own_stream: bool
     ) -> tuple[Tensor, int]:
         if not is_own_stream:
             # The allocator orders a block's reuse by the stream that it was allocated on.
             with torch.cuda.stream(_stream_object(stream, like.get_device())):
-                return self.empty(like, spec, same_spec, stream, is_own_stream=True)
-        if same_spec:
-            result = torch.empty_like(like)
-        else:
-            strides, dtype = _strides_and_dtype(spec)
-            result = like.new_empty_strided(spec.shape, strides, dtype=dtype)
+                return self.empty(like, spec, stream, is_own_stream=True)
+        strides, dtype = _strides_and_dtype(spec)
+        result = like.new_empty_strided(spec.shape, strides, dtype=dtype)
         return result, result.data_ptr()
 
-    def scratch(
-        self, like: Tensor, size: int, stream: int, is_own_stream: bool
-    ) -> tuple[Tensor, int]:
-        if not is_own_stream:
-            with torch.cuda.stream(_stream_object(stream, like.get_device())):
-                return self.scratch(like, size, stream, is_own_stream=True)
-        memory = like.new_empty(size, dtype=torch.uint8)
-        return memory, memory.data_ptr()
+    def allocator(self, like: Tensor, spec: ArraySpec, is_own_stream: bool) -> Allocator:
+        if not is_own_stream or like.__class__ not in _PLAIN:
+            return super().allocator(like, spec, is_own_stream)
+        shape, device = spec.shape, like.get_device()
+        strides, dtype = _strides_and_dtype(spec)
+
+        def allocate(like: Tensor, stream: int) -> tuple[Tensor, int]:
+            if _current_device() != device:
+                return self.empty(like, spec, stream, is_own_stream=True)
+            result = _empty_on_current_device(shape, strides, dtype)
+            return result, result.data_ptr()
+
+        return allocate
+
+    def scratch_allocator(self, like: Tensor, size: int, is_own_stream: bool) -> Allocator:
+        return self.allocator(like, ArraySpec((size,), (1,), "uint8"), is_own_stream)
 
     def record_stream(self, memory: Tensor, device: int, stream: int) -> None:
         memory.record_stream(_stream_object(stream, device))

@@ -18,10 +18,10 @@ from .._api.precompile import placeholder
 from .._api.softmax import softmax
 from .._cuda import presence
 from .._inspect.ahead import fill_cache
+from .._inspect.pieces import Piece
 from .._plan import Gpu
 from .._plan.gpus import gpu_named
 from .._problem.request import KERNELS
-from .._runtime.pieces import Piece
 from .._support import disk_cache
 from .._support.dtypes import DTYPES, FLOATS
 from ..bench._timers import by_the_clock, take_turns

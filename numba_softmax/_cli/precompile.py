@@ -7,16 +7,21 @@ from .._api.backward import log_softmax_backward, softmax_backward
 from .._api.loss import cross_entropy
 from .._api.precompile import placeholder
 from .._api.softmax import log_softmax, logsumexp, softmax
+from .._inspect.pieces import Piece
+from .._inspect.questions import Answer, Question
 from .._plan import Gpu
 from .._plan.coverage import kernels_for_any_shape, kernels_for_one_row
-from .._runtime.pieces import Piece
-from .._runtime.questions import Answer, Question
+from .._support.dtypes import DTYPES
 
 FUNCTIONS = softmax, log_softmax, logsumexp, softmax_backward, log_softmax_backward, cross_entropy
 
 
 def pieces_for_cpu(dtype: str) -> Iterator[Piece]:
     """The CPU's code serves every shape, with its vectors either along the rows or across them."""
+    from .._cpu.copy import copy_units
+
+    for name in (dtype, "int64"):  # For host arrays and their targets that go through a GPU.
+        yield from copy_units(DTYPES[name])
     for function in FUNCTIONS:
         for axis in (0, 1):
             for step in _steps(function, dtype, axis, None):

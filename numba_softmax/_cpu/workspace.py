@@ -10,6 +10,7 @@ is compiled only for what it depends on:
   through a *view* that is contiguous and of the accumulator type: the buffer, or the operand itself
   if that needs no conversion;
 - a *ragged* unit takes the place of all three in a call on segments, which has no tiles;
+- the *copier* moves a host array to or from pinned memory, on its way through a GPU;
 - the pool's *leader* and *worker* share a call's tasks among threads.
 
 A *task* is a panel, or a part of one. A *batch* is the tasks that a thread claims at once, and a
@@ -135,6 +136,7 @@ class Routine(NamedTuple):
 
 
 DRIVER_LOOP = Routine("driver loop", arguments=3)  # (workspace, first task, end task)
+COPIER = Routine("copier", arguments=3)  # (workspace, first task, end task): see `copy.py`.
 POOL_LEADER = Routine("pool's leader", arguments=2)  # (pool, job)
 POOL_WORKER = Routine("pool's worker", arguments=1)  # (its own record)
 
@@ -151,6 +153,23 @@ class Converter(NamedTuple):
 
     def __str__(self) -> str:
         return f"a copy from {self.source} to {self.target}"
+
+
+class CopyHeader(NamedTuple):
+    """A copy's description starts so. A `CopyLoop` for each dimension follows, innermost first."""
+
+    target: int  # The `id` of each array.
+    source: int
+    dimensions: int  # At least two. A task takes a block of the first two.
+    copy_bytes: int  # The address of `memcpy`, if the first dimension is contiguous in both arrays.
+    converter: int  # Otherwise that of a `Converter`.
+
+
+class CopyLoop(NamedTuple):
+    size: int
+    block_length: int
+    target_stride: int
+    source_stride: int
 
 
 class Fields(NamedTuple):

@@ -6,6 +6,7 @@ import struct
 import threading
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from typing import Any
 
 from .._plan import Choice, plan_for
 from .._plan.build import Gpu, Launch, Plan
@@ -35,6 +36,7 @@ class Launcher:
     def __init__(self, layout: Layout, choice: Choice, device: int) -> None:
         self._load = partial(_load, layout, choice, device)
         self._device = device
+        self._context = int(driver.context(device))
         self.on_whole_gpu = self._load(driver.gpu_of(device))
         self.scratch_bytes = self.on_whole_gpu.plan.scratch_bytes
         self._in_green_contexts: dict[int, LoadedPlan] = {}
@@ -42,11 +44,9 @@ class Launcher:
     def start(
         self, addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
     ) -> None:
-        is_current, launch = self.on_whole_gpu.ready
-        if self._in_green_contexts or not is_current():
-            self._start_in_any_context(addresses, scratch, scalars, stream)
-        elif status := launch(addresses, scratch, scalars, stream):
-            _raise_unless_too_large(status)
+        if self._in_green_contexts or self.on_whole_gpu.launch(
+            addresses, scratch, scalars, stream, self._context
+        ):
             self._start_in_any_context(addresses, scratch, scalars, stream)
 
     def _start_in_any_context(
@@ -59,66 +59,87 @@ class Launcher:
                 if loaded.plan.scratch_bytes > self.scratch_bytes:
                     larger = driver.Buffer(loaded.plan.scratch_bytes, self._device, stream)
                     scratch = larger.address
-                _, launch = loaded.ready
-                if not (status := launch(addresses, scratch, scalars, stream)):
+                if not loaded.launch(addresses, scratch, scalars, stream):
                     return
-                _raise_unless_too_large(status)
                 loaded = self._load(_less_of(loaded.gpu, loaded.plan.launches[0]))
                 # A refusal would spoil the capture of a graph, so later calls must not meet it.
                 self._in_green_contexts[green_context] = loaded
 
 
-class LoadedPlan(threading.local):
-    """A plan whose kernels are loaded. Each thread gets its own copy of the `Params` to fill in."""
+class LoadedPlan:
+    """A plan whose kernels are loaded."""
 
     def __init__(self, plan: Plan, gpu: Gpu, device: int) -> None:
-        assert plan.params is not None
         self.plan = plan
         self.gpu = gpu
+        with _loading:
+            self._functions = [int(_function(each.config, device)) for each in plan.launches]
+        self._idle = [self._new_arguments()]
 
+    def launch(
+        self,
+        addresses: Sequence[int],
+        scratch: int,
+        scalars: Sequence[float],
+        stream: int,
+        context: int = 0,
+        valid_length: int | None = None,
+    ) -> bool:
+        """Launch the kernels, and return whether that was refused. Nothing has run if it was.
+
+        It is refused if the blocks that wait for each other do not fit, or if a `context` is given
+        and is not current. The chunks of a host array share a plan, and each gives its own
+        `valid_length`.
+        """
+        # The arguments are taken out while in use, since another thread or a signal handler may
+        # launch the same plan meanwhile.
+        try:
+            taken = self._idle.pop()
+        except IndexError:
+            taken = self._new_arguments()
+        get_context, current, fill, params, valid_length_field, launch_kernel, launches, _ = taken
+        if context and (get_context() or current.value != context):
+            self._idle.append(taken)
+            return True
+        fill(params, 0, scratch, *scalars, *addresses)
+        if valid_length is not None:
+            valid_length_field.value = valid_length
+        for stream_field, arguments in launches:
+            stream_field.value = stream
+            if status := launch_kernel(*arguments):
+                if status not in _TOO_LARGE:  # Only a plan's first launch can be too large.
+                    checked((cu.CUresult(status),))
+                return True
+        self._idle.append(taken)
+        return False
+
+    def _new_arguments(self) -> tuple[Any, ...]:
+        """Return the memory that the driver reads a launch from, and the means to fill it in."""
+        plan = self.plan
+        assert plan.params is not None
         # Numba passes each number of a tuple as a parameter of its own, here all of 8 bytes.
         numbers = list(_flatten(plan.params))
         params = (ctypes.c_int64 * len(numbers))(*map(int, numbers))
         start = ctypes.addressof(params)
         pointers = (Pointer * len(numbers))(*range(start, start + 8 * len(numbers), 8))
         fill = struct.Struct(f"q{len(plan.params.scalars)}d{len(plan.params.addresses)}q").pack_into
-        # The chunks of a host array share a launcher, and each sets this field anew.
         before = _flatten(plan.params[: Params._fields.index("valid_length")])
-        self.valid_length = ctypes.c_int64.from_buffer(params, 8 * len(list(before)))
+        valid_length = ctypes.c_int64.from_buffer(params, 8 * len(list(before)))
 
-        self.configs = [_launch_config(launch) for launch in plan.launches]  # They own memory.
-        launches = []
-        for each, config in zip(plan.launches, self.configs, strict=True):
-            with _loading:
-                function = Pointer(int(_function(each.config, device)))
-            stream_field = Pointer.from_address(config.hStream.getPtr())
-            launches.append((stream_field, (Pointer(config.getPtr()), function, pointers, None)))
-
+        configs = [_launch_config(launch) for launch in plan.launches]  # They own memory.
+        launches = [
+            (
+                Pointer.from_address(config.hStream.getPtr()),
+                (Pointer(config.getPtr()), Pointer(function), pointers, None),
+            )
+            for function, config in zip(self._functions, configs, strict=True)
+        ]
         # The two calls that every launch makes go through ctypes, which has less overhead.
         library = driver_library()
         current = Pointer()
-        update_current = partial(library.cuCtxGetCurrent, ctypes.byref(current))
+        get_context = partial(library.cuCtxGetCurrent, ctypes.byref(current))
         launch_kernel = library.cuLaunchKernelEx
-        context = int(driver.context(device))
-
-        def is_current() -> bool:
-            """Whether the GPU's primary context is this thread's current one."""
-            update_current()
-            return current.value == context
-
-        def launch(
-            addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
-        ) -> int:
-            """Return the driver's status, which is 0 if all the kernels were launched."""
-            fill(params, 0, scratch, *scalars, *addresses)
-            for stream_field, arguments in launches:
-                stream_field.value = stream
-                if status := launch_kernel(*arguments):
-                    return status
-            return 0
-
-        # One attribute, because each lookup on a thread-local object costs as much as a call.
-        self.ready = is_current, launch
+        return get_context, current, fill, params, valid_length, launch_kernel, launches, configs
 
 
 @uninterrupted()
@@ -140,12 +161,6 @@ def _less_of(gpu: Gpu, too_large: Launch) -> Gpu:
     if too_large.config.is_cooperative:
         return gpu._replace(has_cooperative_launch=False)
     return gpu._replace(max_cluster_size=too_large.grid[1] // 2)
-
-
-def _raise_unless_too_large(status: int) -> None:
-    """Blocks wait for each other only in a plan's first launch, so nothing has run by then."""
-    if status not in _TOO_LARGE:
-        checked((cu.CUresult(status),))
 
 
 def _fits(launch: Launch, device: int) -> bool:

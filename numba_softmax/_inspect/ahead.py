@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from queue import SimpleQueue
 
-from .._runtime.pieces import Piece, cache_key, machine_code
 from .._support import disk_cache, threads
 from .._support.integers import ceil_div
 from .._support.progress import with_progress
 from .elsewhere import Worker
+from .pieces import Piece, cache_key, machine_code
 
 _PIECES_PER_WORKER = 2  # Fewer do not pay for a process's start.
 

@@ -7,12 +7,12 @@ from .._plan.alternatives import alternatives
 from .._plan.build import Launch
 from .._plan.kernels import kernel_of
 from .._problem.request import GivenPlan
-from .._runtime.pieces import Piece
-from .._runtime.questions import Answer, Question
 from .._support.tables import as_html
 from . import code
 from .holders import holders
 from .picture import picture
+from .pieces import Piece
+from .questions import Answer, Question
 
 
 class ExplainedPlan(GivenPlan):

@@ -299,7 +299,14 @@ FEW_HOST_THREADS = 4  # With more CPU threads, only top-p still gains from the t
 PREPARED_HOST_CALLS = 8192  # Combinations of shapes and options that are remembered.
 STAGING_SLOTS = 16
 CHUNK_BYTES = 16 * MIB  # For a chunk's operands together, pinned and again on the GPU.
-MIN_CHUNK_BYTES = 4 * MIB  # A smaller chunk gains less from a slot of its own than it costs.
+# A call has this many slots at once: one is being filled or emptied while the GPU has the others.
+SLOTS_PER_CALL = 3
+CHUNKS_PER_CALL = 4  # A call that would fit in fewer chunks is cut into this many, so they overlap,
+MIN_CHUNK_BYTES = 2 * MIB  # but into none smaller than this.
+# Up to this size of a chunk, a kernel reads and writes the pinned buffer itself. That is slower
+# than a copy to the GPU, but does not wait for two copies to start.
+MAX_PINNED_ACCESS_BYTES = 256 * KIB
+MIN_SHARED_COPY_BYTES = 256 * KIB  # A smaller array is copied by the caller's thread alone.
 # The fewest columns side by side in a chunk. A narrower one is slow to copy.
 MIN_CHUNK_COLUMNS = 128
 SPLIT_CHUNK_COLUMNS = 1024  # The columns in a chunk that cannot have their whole length anyway.
@@ -327,6 +334,8 @@ CPU_BATCH = 2**13  # Elements that a thread claims at a time, and the fewest wor
 CPU_MAX_TASK = 2**22  # The most elements in a task. A longer panel is cut into parts.
 # Panels are also cut into parts if a thread would get fewer tasks than this.
 CPU_TASKS_PER_THREAD = 2
+CPU_COPY_TASK_BYTES = 32 * KIB
+CPU_COPY_TASKS_PER_THREAD = 4  # Fewer are not worth waking a thread.
 CPU_RAGGED_TASK = 2**15  # Elements, in whole segments.
 CPU_RAGGED_ACROSS = 4  # Fewer ragged rows side by side are quicker one at a time.
 CPU_JOB = 2**25  # Elements for each thread between two chances to notice Ctrl-C.

@@ -138,30 +138,38 @@ def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Seque
     if operation.has_segments:
         segments = specs[operation.operands.index("offsets")].shape[axes[0]] - 1
 
-    def merged(group: Iterable[int]) -> tuple[Dimension, ...]:
-        dimensions: list[Dimension] = []
+    def dimensions_of(group: Iterable[int]) -> tuple[Dimension, ...]:
+        dimensions = []
         for axis in sorted(group, key=lambda axis: abs(leading_strides[axis]) or math.inf):
             # A ragged axis stays at length 1 too, since its strides lead to the next segment.
             if shape[axis] == 1 and not (operation.has_segments and axis in axes):
                 continue
             strides = tuple(spec.strides[axis] * (spec.shape[axis] > 1) for spec in specs)
             # Each query sees one key more than the query before.
-            outer = Dimension(shape[axis], strides, int(is_causal and axis == len(shape) - 2))
-            if dimensions and _continues(dimensions[-1], outer):
-                dimensions[-1] = dimensions[-1]._replace(size=dimensions[-1].size * outer.size)
-            else:
-                dimensions.append(outer)
-        return tuple(dimensions) or (Dimension(1, tuple(SIZES[spec.dtype] for spec in specs)),)
+            growth = int(is_causal and axis == len(shape) - 2)
+            dimensions.append(Dimension(shape[axis], strides, growth))
+        return merged(dimensions) or (Dimension(1, tuple(SIZES[spec.dtype] for spec in specs)),)
 
     return Layout(
         operation,
         dtypes=tuple(spec.dtype for spec in specs),
         misalignments=tuple(spec.misalignment for spec in specs),
-        kept=merged(axis for axis in range(len(shape)) if axis not in axes),
-        reduced=merged(axes),
+        kept=dimensions_of(axis for axis in range(len(shape)) if axis not in axes),
+        reduced=dimensions_of(axes),
         valid_length=shape[-1] - shape[-2] + 1 if is_causal else 0,  # The last query sees all.
         segments=segments,
     )
+
+
+def merged(innermost_first: Iterable[Dimension]) -> tuple[Dimension, ...]:
+    """Join each dimension to the one before it, wherever one dimension can index both."""
+    dimensions: list[Dimension] = []
+    for outer in innermost_first:
+        if dimensions and _continues(dimensions[-1], outer):
+            dimensions[-1] = dimensions[-1]._replace(size=dimensions[-1].size * outer.size)
+        else:
+            dimensions.append(outer)
+    return tuple(dimensions)
 
 
 def _continues(inner: Dimension, outer: Dimension) -> bool:

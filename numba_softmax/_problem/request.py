@@ -2,7 +2,7 @@
 
 import numbers
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, SupportsIndex
@@ -29,6 +29,15 @@ class GivenPlan:
 
 
 KernelArgument = str | GivenPlan | None
+
+
+class BaseQuestion:
+    """What `explain` gives a function as its `kernel`. Each step then asks it, and does not run."""
+
+    kernel: KernelArgument
+
+    def answer(self, request: "Request", given: Sequence[Any], stream: int | None) -> list[Any]:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,17 +1,17 @@
 """A call on arrays that are on a GPU: what has to be done for every call."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._arrays.adapters import gpu_library
-from .._arrays.library import Description, Library
-from .._problem.layout import ArraySpec
-from .._problem.request import Request, make_request
+from .._arrays.library import Library
+from .._problem.request import Request
 from .._support.dtypes import Array
-from .prepared import Descriptions, Prepared, Start, prepare
+from .prepared import Descriptions, Prepared, prepare
+from .replay import Runner
 
 _OVERLAP_WORK: Any = 10**5  # How hard NumPy may try to prove that interleaved arrays are apart.
 
@@ -23,86 +23,96 @@ def run(
     scalars: Sequence[float],
     stream: int | None,
     is_first_step: bool = False,
-) -> list[Array]:
-    """Return the result and the extra outputs. `given` has the arrays of `request.names`."""
+) -> tuple[list[Array], Runner]:
+    """Return the outputs, and a runner for other arrays with the same keys.
+
+    `given` has the arrays of `request.names`, and the outputs are the result and the extra ones.
+    """
     names = request.names
     x = given[0]
     is_own_stream = stream is None
-    if stream is None:
-        stream = library.stream(x)
-    orders_memory = is_own_stream and not library.is_exported
-    address, description, memory = library.describe(names[0], x, stream)
-    addresses = [address]
-    descriptions: Descriptions = (description,)
-    # Memory whose library does not know that `stream` uses it, and must be told.
-    borrowed = [] if orders_memory else [(library, memory)]
+    on_stream = library.stream(x) if stream is None else stream
+    addresses = []
+    descriptions: Descriptions = ()
+    borrowed = []  # Memory whose library does not know that the stream uses it, and must be told.
     out_library = library
-    for array in given[1:]:
-        name = names[len(addresses)]
-        if array is None and name == "out":
-            descriptions += (None,)
-        elif owner := gpu_library(array):
-            address, description, memory = owner.describe(name, array, stream)
-            descriptions += (description,)
-            if owner is not library or not orders_memory:
+    for name, array in zip(names, given, strict=True):
+        address, description = 0, None
+        if owner := gpu_library(array):
+            address, description, memory = owner.describe(name, array, on_stream)
+            out_library = owner if name == "out" else out_library
+            if owner is not library or library.is_exported or not is_own_stream:
                 borrowed.append((owner, memory))
-                out_library = owner if name == "out" else out_library
-        else:
+        elif array is not None or name != "out":
             raise ValueError(f"{name} is not on a GPU, but {names[0]} is")
         addresses.append(address)
+        descriptions += (description,)
     prepared = prepare(request, descriptions, library.c_order)
-    out_index = prepared.out_index
+    runner = runner_for(names, prepared, library, x, is_own_stream, out_library)
+    outputs = runner(given, scalars, on_stream, addresses)
 
-    result = out = given[out_index]
-    if out is None:
-        spec = prepared.specs[out_index]
-        same_spec = prepared.same_spec
-        result, addresses[out_index] = library.empty(x, spec, same_spec, stream, is_own_stream)
-    else:
-        _check_overlap(names, prepared, addresses)
-    results = [result]
-    for spec in prepared.extra_outputs:
-        output, address = library.empty(x, spec, False, stream, is_own_stream)
-        results.append(output)
-        addresses.append(address)
-    scratch = 0
-    if scratch_bytes := prepared.scratch_bytes:
+    if not borrowed and all(each is None or library.stream(each) == on_stream for each in given):
+        return outputs, runner
+    for owner, memory in borrowed:
+        owner.record_stream(memory, descriptions[0][0], on_stream)  # type: ignore[index]
+    if library.is_exported and not is_first_step:
+        out = given[prepared.out_index]
+        outputs = [each if each is out else library.deliver(each, on_stream) for each in outputs]
+    again = partial(run, request, library, stream=stream, is_first_step=is_first_step)
+    return outputs, lambda given, scalars: again(given, scalars)[0]
+
+
+def runner_for(
+    names: Sequence[str],
+    prepared: Prepared,
+    library: Library,
+    like: Array,
+    is_own_stream: bool = True,
+    out_library: Library | None = None,
+) -> Callable[..., list[Array]]:
+    """Return the function that makes a call's outputs and launches its kernels.
+
+    Given only the arrays and the scalars, it takes them to be `library`'s, on their own stream.
+    """
+    start, out_index = prepared.start, prepared.out_index
+    stream_of, address_of = library.stream, library.address
+    mark_written = (out_library or library).mark_written
+    new_result, *new_outputs = (
+        library.allocator(like, spec, is_own_stream)
+        for spec in (prepared.specs[out_index], *prepared.extra_outputs)
+    )
+    size = prepared.scratch_bytes
+    new_scratch = library.scratch_allocator(like, size, is_own_stream) if size else None
+
+    def runner(
+        given: Sequence[Array], scalars: Sequence[float], stream: int = 0, addresses: Any = None
+    ) -> list[Array]:
+        x = given[0]
+        if addresses is None:
+            stream = stream_of(x)
+            addresses = []
+            for array in given:
+                addresses.append(0 if array is None else address_of(array))
+        result = out = given[out_index]
+        if out is None:
+            result, addresses[out_index] = new_result(x, stream)
+        else:
+            _check_overlap(names, prepared, addresses)
+        outputs = [result]
+        for new_output in new_outputs:
+            output, address = new_output(x, stream)
+            outputs.append(output)
+            addresses.append(address)
         # The scratch memory is freed on return, which is safe: an allocator reuses it only for
         # later work on the same stream.
-        _memory, scratch = library.scratch(x, scratch_bytes, stream, is_own_stream)
-    if prepared.start:
-        prepared.start(addresses, scratch, scalars, stream)
+        _memory, scratch = new_scratch(x, stream) if new_scratch else (None, 0)
+        if start:
+            start(addresses, scratch, scalars, stream)
+        if out is not None:
+            mark_written(out)
+        return outputs
 
-    if out is not None:
-        out_library.mark_written(out)
-    for owner, memory in borrowed:
-        owner.record_stream(memory, descriptions[0][0], stream)  # type: ignore[index]
-    if library.is_exported and not is_first_step:
-        return [each if each is out else library.deliver(each, stream) for each in results]
-    return results
-
-
-def run_plain(name: str, axis: int, library: Library, x: Array) -> list[Array]:
-    """`run` for the commonest call, whose every other argument is at its default, in less time."""
-    stream = library.stream(x)
-    address, description, _ = library.describe("x", x, stream)
-    request, start, spec, same_spec = _prepare_plain(name, axis, description)
-    if start is None:
-        return run(request, library, (x, None), (), None)
-    result, result_address = library.empty(x, spec, same_spec, stream, True)
-    start((address, result_address), 0, (), stream)
-    return [result]
-
-
-@lru_cache(4096)
-def _prepare_plain(
-    name: str, axis: int, description: Description
-) -> tuple[Request, Start | None, ArraySpec, bool]:
-    """Return what `run_plain` needs. The `Start` is None if the call has to go through `run`."""
-    request = make_request(name, axis)
-    prepared = prepare(request, (description, None), False)
-    start = None if prepared.scratch_bytes else prepared.start
-    return request, start, prepared.specs[1], prepared.same_spec
+    return runner
 
 
 def _check_overlap(names: Sequence[str], prepared: Prepared, addresses: Sequence[int]) -> None:

@@ -12,25 +12,23 @@ from .._operations.modes import Mode
 from .._operations.registry import OPERATIONS
 from .._options.table import Options
 from .._options.values import checked_value
-from .._problem.request import GivenPlan, KernelArgument, device_of, make_request, stream_handle
+from .._problem.request import (
+    BaseQuestion,
+    GivenPlan,
+    KernelArgument,
+    device_of,
+    make_request,
+    stream_handle,
+)
 from .._support.dtypes import Array
 from . import device as on_device
 from . import host as on_host
-from .questions import Question
+from . import replay
 
 
-def _is_traced() -> bool:
+def is_traced() -> bool:
     """Whether `torch.compile` is tracing the caller."""
-    return sys.modules["torch"].compiler.is_dynamo_compiling()
-
-
-def call_plain(name: str, x: Array, axis: object) -> Array:
-    """`call` with every other argument at its default, in less time for an array on a GPU."""
-    if type(axis) is int and not ("torch._dynamo" in sys.modules and _is_traced()):
-        library = gpu_library(x)
-        if library and not library.is_exported:
-            return on_device.run_plain(name, axis, library, x)[0]
-    return call(name, (x, None), axis, {})[0]
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 def call(
@@ -39,7 +37,7 @@ def call(
     axis: object,
     options: Options,
     dtype: DTypeLike | None = None,
-    kernel: KernelArgument | Question = None,
+    kernel: KernelArgument | BaseQuestion = None,
     device: str | None = None,
     stream: object = None,
     *,
@@ -59,26 +57,14 @@ def call(
 
     The other arguments are as the user gave them, and are checked here.
     """
-    if "torch._dynamo" in sys.modules and _is_traced():  # Dynamo must not trace the rest.
+    if is_traced():  # Dynamo must not trace the rest.
         keywords = {"keepdims": keepdims, "row_outputs": row_outputs, "mode": mode}
         keywords |= {"reduction": reduction, "is_first_step": is_first_step}
         untraced = sys.modules["torch"].compiler.disable(call)
         return untraced(name, arrays, axis, options, dtype, kernel, device, stream, **keywords)
     x = arrays[0]
-    is_plain = (
-        arrays[1] is dtype is kernel is stream is None
-        and type(axis) is int
-        and mode == "full"
-        and len(arrays) == 2
-        and not (options or row_outputs or keepdims)
-    )
-    if is_plain and type(x) is np.ndarray:
-        return on_host.run_plain(make_request(name, axis, None, None, device), x)
     library = gpu_library(x)
-    if library:
-        if is_plain and device is None and not library.is_exported:
-            return on_device.run_plain(name, axis, library, x)  # type: ignore[arg-type]
-    elif np.ma.isMaskedArray(x) and OPERATIONS[name].inputs == ("x",):
+    if np.ma.isMaskedArray(x) and OPERATIONS[name].inputs == ("x",):
         arrays = (x.data, *arrays[1:])
         options = {**options, "mask": checked_value("mask", x.mask)}
 
@@ -88,7 +74,7 @@ def call(
         fusion, option_arrays, scalars = split(options, row_outputs)
         arrays += tuple(option_arrays)
     question = None
-    if isinstance(kernel, Question):
+    if isinstance(kernel, BaseQuestion):
         question, kernel = kernel, kernel.kernel
     if is_first_step and isinstance(kernel, GivenPlan):  # The plan is that of the last step.
         device, kernel = device_of(kernel), None
@@ -100,5 +86,9 @@ def call(
     if question:
         return question.answer(request, arrays, handle)
     if library:
-        return on_device.run(request, library, arrays, scalars, handle, is_first_step)
-    return on_host.run(request, arrays, scalars, handle)
+        outputs, runner = on_device.run(request, library, arrays, scalars, handle, is_first_step)
+    else:
+        runner = on_host.runner_for(request, arrays, handle)
+        outputs = runner(arrays, scalars)
+    replay.note(request, runner, arrays, scalars, outputs)
+    return outputs

@@ -1,7 +1,7 @@
 """A call on arrays in host memory. It runs on the CPU, on the GPU or in the simulator."""
 
-from collections.abc import Collection, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,196 +12,191 @@ from .._arrays import adapters
 from .._arrays.labels import check_labels
 from .._arrays.views import HostDescription, describe, scalar_if_no_axes, unbroadcast
 from .._cuda import presence
-from .._operations.fusion import PLAIN
-from .._plan import Gpu, Plan, choice_for, plan_for, table
-from .._plan.config import KernelConfig
+from .._plan import choice_for, table
 from .._problem.host_values import check_host_values, scalar_checker
-from .._problem.layout import VECTOR_BYTES, ArraySpec, Layout, spec_of
+from .._problem.layout import ArraySpec, Layout, spec_of
 from .._problem.loss_steps import loss_steps
 from .._problem.request import Request, spelled
-from .._problem.shapes import OperandSpecs, layout_for, operand_specs
+from .._problem.shapes import layout_for, operand_specs
 from .._support import threads
 from .._support.dtypes import Array
 from .._support.interrupts import uninterrupted
 from .._support.memo import Memo
 from . import simulator
+from .replay import Runner
 from .staging import pipeline
-from .staging.bound_operation import BoundOperation
-from .staging.packing import pack
+from .staging.bound_operation import BoundOperation, ranked_shapes
 
 if TYPE_CHECKING:
     from .._cpu.program import Program
     from .._cpu.ragged import RaggedProgram
-    from .._cpu.workspace import Unit
 
 Descriptions = tuple[HostDescription | None, ...]
+Destination = Literal["cpu", "cuda", "simulator"]
+
+
+def runner_for(request: Request, given: Sequence[Array], stream: int | None) -> Runner:
+    """Return what runs a call on arrays with the keys of `given`, which are `request.names`."""
+    for name, array in zip(request.names, given, strict=True):
+        if type(array) is not np.ndarray and (array is not None or name != "out"):
+            return partial(_run_converted, request, stream)
+        if name == "out" and array is not None:
+            adapters.as_writable_numpy(array, request.names[0])
+    if request.reduction != "none":
+        return partial(_run_loss, request, stream)
+    run = prepared_calls[request, describe(given)].run
+    return run if stream is None else partial(run, stream=stream)
+
+
+def _run_converted(
+    request: Request, stream: int | None, given: Sequence[Array], scalars: Sequence[float]
+) -> list[Array]:
+    names = request.names
+    arrays = list(given)
+    converted = 0
+    for k, array in enumerate(given):
+        if names[k] == "out" and array is not None:
+            arrays[k] = np.asarray(adapters.as_writable_numpy(array, names[0]))
+        elif names[k] != "out" and type(array) is not np.ndarray:
+            arrays[k] = adapters.as_numpy(names[k], array, names[0])
+            converted += 1
+    if converted > 1:
+        check_labels(dict(zip(names, given, strict=True)), request.axis)
+    if request.reduction != "none":
+        outputs = _run_loss(request, stream, arrays, scalars)
+    else:
+        outputs = prepared_calls[request, describe(arrays)].run(arrays, scalars, stream)
+    outputs = [adapters.from_numpy(np.asarray(each), given[0]) for each in outputs]
+    if (out := given[request.operation.out_index]) is not None:
+        adapters.mark_written(out)
+        outputs[0] = out
+    return outputs
+
+
+def _run_loss(
+    request: Request, stream: int | None, given: Sequence[Array], scalars: Sequence[float]
+) -> list[Array]:
+    def run(step: Request, arrays: list[Array], scalars: Sequence[float]) -> list[Array]:
+        return prepared_calls[step, describe(arrays)].run(arrays, scalars, stream)
+
+    x, out, *options = given
+    rows, total, kept = loss_steps(request, _specs(describe(given)))
+    losses, *of_rows = run(rows.request, [x, None, *options], scalars)
+    loss, *divisor = run(total.request, [*map(np.asarray, (losses, *of_rows[kept:])), out], ())
+    return [loss, *of_rows[:kept], *divisor]
 
 
 class PreparedHostCall:
     """What is worked out once for a request and its arrays' shapes, strides and types."""
 
     def __init__(self, request: Request, descriptions: Descriptions) -> None:
+        self.request = request
         self.specs = specs = operand_specs(request, _specs(descriptions))
         self.layout = layout = layout_for(request, specs)
         self.choice = choice_for(request.kernel, layout)
-        self.acc_dtype = layout.acc_dtype
-        self.check_scalars = scalar_checker(request.operation, self.acc_dtype)
-        self.out_index = len(specs.inputs)
-        self.writes_nothing = specs.writes_nothing
-        # In bytes, of the first input.
-        self.size = layout.rows * layout.length * layout.itemsizes[0]
+        self.size = layout.rows * layout.length * layout.itemsizes[0]  # Of the first input.
+        self._acc_dtype = layout.acc_dtype
+        self._check_scalars = scalar_checker(request.operation, self._acc_dtype)
+        self._writes_nothing = specs.writes_nothing
         swapped = [each is not None and not each[2].isnative for each in descriptions]
         self._swapped = (*swapped, *[False] * len(specs.extra_outputs))
         self._programs: dict[tuple[bool, int], Program | RaggedProgram] = {}
+        self._trip: tuple[pipeline.Trip, list[tuple[int, ...]]] | None = None
 
-    def cpu_program(self, in_place: bool) -> "Program | RaggedProgram":
+    def run(
+        self, given: Sequence[Array], scalars: Sequence[float], stream: int | None = None
+    ) -> list[Array]:
+        """Return the result and the extra outputs. A new one with no axes is a NumPy scalar."""
+        request, specs, arrays = self.request, self.specs, [*given]
+        out_index = len(specs.inputs)
+        out = result = arrays[out_index]
+        if out is not None:
+            adapters.as_writable_numpy(out, request.names[0])
+        if len(arrays) > out_index + 1 or scalars:
+            fusion = request.operation.fusion
+            values = (*arrays[out_index + 1 :], *scalars)
+            options = dict(zip(fusion.arrays + fusion.scalars, values, strict=True))
+            check_host_values(request, options, specs.inputs[0].shape, self._acc_dtype)
+        if self._check_scalars:
+            self._check_scalars(scalars)
+        destination = self.destination(stream)
+
+        empty = ArraySpec.on_a_cache_line if destination == "simulator" else ArraySpec.array
+        prepared, in_place = self, False
+        if out is None:
+            result = arrays[out_index] = empty(specs.result)
+        else:
+            in_place = _copy_partial_overlaps(arrays, self.layout)
+            prepared = prepared_calls[request, describe(arrays)]  # A copy has other strides.
+        extra_outputs = [*map(empty, specs.extra_outputs)]
+        arrays += extra_outputs
+
+        if self._writes_nothing:
+            pass
+        elif destination == "cpu" or not self.size:  # No kernel can be launched on an empty input.
+            prepared._cpu_program(in_place).compute(arrays, scalars)
+        else:
+            prepared._take_trip(destination, arrays, scalars, stream)
+        result = scalar_if_no_axes(result) if out is None else out
+        return [result, *map(scalar_if_no_axes, extra_outputs)]
+
+    def destination(self, stream: int | None, advice: str = "") -> Destination:
+        """`advice` is for the error of a call that asks for a GPU where there is none."""
+        request = self.request
+        if request.device == "cpu":
+            if stream is not None:
+                raise ValueError('stream belongs to a GPU, so device cannot be "cpu"')
+            return "cpu"
+        if presence.SIMULATED:
+            return "simulator"
+        if not request.device and stream is None and not self.pays_for_the_trip():
+            return "cpu"  # Decided without starting CUDA.
+        if not presence.obstacle():
+            return "cuda"
+        if request.device:
+            asked = spelled(request.kernel) if request.kernel else 'device="cuda"'
+            presence.require(asked, f"{advice}leave that out, or ")
+        return "cpu"
+
+    def pays_for_the_trip(self) -> bool:
+        """Whether the call should go to the GPU by default.
+
+        Few should: the copies to a GPU and back take as long as most operations do on the CPU.
+        """
+        thread_count = threads.available()
+        if self.size < table.MIN_HOST_BYTES_FOR_GPU * thread_count:
+            return False
+        operation = self.request.operation
+        if operation.fusion.batch_invariant:  # A large batch must run where a small one does.
+            return False
+        if operation.selects and operation.fusion.has("softcap"):
+            # Softmax will apply the filter's threshold on the CPU, whose tanh rounds differently.
+            return False
+        if thread_count <= table.FEW_HOST_THREADS:
+            return operation.selects or operation.name == "js_divergence"
+        return operation.fusion.has("top_p")  # With more threads, the trip gets little faster.
+
+    def _cpu_program(self, in_place: bool) -> "Program | RaggedProgram":
         max_threads = threads.available()
         if not (program := self._programs.get((in_place, max_threads))):
             program = _cpu().program_for(self.layout, self._swapped, max_threads, in_place=in_place)
             self._programs[in_place, max_threads] = program
         return program
 
-
-_prepared = Memo(PreparedHostCall, table.PREPARED_HOST_CALLS)
-
-
-def run(
-    request: Request, given: Sequence[Array], scalars: Sequence[float], stream: int | None
-) -> list[Array]:
-    """Return the result and the extra outputs. `given` has the arrays of `request.names`."""
-    names = request.names
-    arrays = list(given)
-    converted = 0
-    for k, array in enumerate(given):
-        if names[k] == "out":
-            arrays[k] = array if array is None else adapters.as_writable_numpy(array, names[0])
-        elif type(array) is not np.ndarray:
-            arrays[k] = adapters.as_numpy(names[k], array, names[0])
-            converted += 1
-    if converted > 1:
-        check_labels(dict(zip(names, given, strict=True)), request.axis)
-    run_steps = _run_numpy if request.reduction == "none" else _run_loss
-    outputs = run_steps(request, arrays, scalars, stream)
-
-    out = given[request.operation.out_index]
-    if out is None and type(given[0]) is np.ndarray:
-        return [*map(scalar_if_no_axes, outputs)]
-    result, *extra_outputs = outputs
-    if out is None:
-        out = adapters.from_numpy(result, given[0])
-    else:
-        adapters.mark_written(out)
-    return [out, *[adapters.from_numpy(output, given[0]) for output in extra_outputs]]
+    def _take_trip(
+        self, to: Destination, arrays: list[Array], scalars: Sequence[float], stream: int | None
+    ) -> None:
+        slots = _gpu_slots().current(stream) if to == "cuda" else simulator.new_slots()
+        if not self._trip:
+            example = BoundOperation.of(self.request, self.specs, arrays)
+            trip_for = pipeline.trip_for if to == "cuda" else simulator.trip_for
+            shapes = ranked_shapes(self.request, self.specs)
+            self._trip = trip_for(example, slots, self.choice), shapes
+        trip, shapes = self._trip
+        trip(slots, [*map(np.ndarray.reshape, arrays, shapes)], scalars)
 
 
-def run_plain(request: Request, x: NDArray[Any]) -> list[Array]:
-    """`run` for the commonest call, which has no `out` and no options, in less time."""
-    prepared = _prepared[request, ((x.shape, x.strides, x.dtype), None)]
-    if prepared.writes_nothing or _destination(request, prepared, None) != "cpu":
-        return run(request, (x, None), (), None)
-    result = prepared.specs.result.array()
-    prepared.cpu_program(False).compute((x, result), ())
-    return [scalar_if_no_axes(result)]
-
-
-def _run_numpy(
-    request: Request, arrays: list[Array], scalars: Sequence[float], stream: int | None
-) -> list[NDArray[Any]]:
-    prepared = _prepared[request, describe(arrays)]
-    specs = prepared.specs
-    out_index = prepared.out_index
-    if (fusion := request.operation.fusion) is not PLAIN:
-        values = (*arrays[out_index + 1 :], *scalars)
-        options = dict(zip(fusion.arrays + fusion.scalars, values, strict=True))
-        check_host_values(request, options, specs.inputs[0].shape, prepared.acc_dtype)
-        if prepared.check_scalars:
-            prepared.check_scalars(scalars)
-    destination = _destination(request, prepared, stream)
-
-    empty = ArraySpec.on_a_cache_line if destination == "simulator" else ArraySpec.array
-    in_place = False
-    if arrays[out_index] is None:
-        arrays[out_index] = empty(specs.result)
-    else:
-        in_place = _copy_partial_overlaps(arrays, prepared.layout)
-        prepared = _prepared[request, describe(arrays)]  # A copy has other strides.
-    outputs = [arrays[out_index], *map(empty, specs.extra_outputs)]
-    arrays += outputs[1:]
-
-    if prepared.writes_nothing:
-        pass
-    # An empty input leaves nothing to launch a kernel on.
-    elif destination == "cpu" or not prepared.size:
-        prepared.cpu_program(in_place).compute(arrays, scalars)
-    elif destination == "simulator":
-        simulator.simulate(BoundOperation.of(request, specs, arrays, scalars), prepared.choice)
-    else:
-        slots = _gpu_slots().current()
-        if stream is not None:
-            slots.wait_for(stream)
-        pipeline.run_through_slots(
-            BoundOperation.of(request, specs, arrays, scalars), slots, prepared.choice
-        )
-    return outputs
-
-
-def _run_loss(
-    request: Request, arrays: list[Array], scalars: Sequence[float], stream: int | None
-) -> list[NDArray[Any]]:
-    x, out, *options = arrays
-    steps = loss_steps(request, _specs(describe(arrays)))
-    losses, *of_rows = _run_numpy(steps.rows.request, [x, None, *options], scalars, stream)
-    weights = of_rows[steps.kept :]
-    loss, *divisor = _run_numpy(steps.total.request, [losses, *weights, out], (), stream)
-    return [loss, *of_rows[: steps.kept], *divisor]
-
-
-def explain(request: Request, specs: OperandSpecs, stream: int | None) -> tuple[Plan, Gpu | None]:
-    """Return the plan, and the GPU if the whole call goes there in one piece."""
-    bound, prepared = _without_memory(request, specs)
-    destination = _destination(request, prepared, stream, 'pass gpu="H100" to plan for one, ')
-    if destination == "cpu":
-        return Plan("cpu", _why_the_cpu(request, prepared)), None
-    if destination == "simulator":
-        return simulator.explain(bound, prepared.choice)
-    return pipeline.explain(bound, _gpu_slots().current().gpu, prepared.choice)
-
-
-def pieces_for(
-    request: Request, specs: OperandSpecs, stream: int | None, swapped: Collection[str]
-) -> list["KernelConfig | Unit"]:
-    """Return the code that a call needs. `swapped` names its operands in the other byte order."""
-    bound, prepared = _without_memory(request, specs, swapped)
-    destination = _destination(request, prepared, stream)
-    if prepared.writes_nothing:
-        return []
-    if destination == "cpu" or not prepared.size:
-        return _cpu().units_for(prepared.layout, bound.swapped)
-    if destination == "simulator":
-        return []
-    layouts: set[Layout] = set()
-    units: list[Unit] = []
-    pipeline.run_in_chunks(
-        bound,
-        prepared.choice,
-        run_chunk=lambda chunk: layouts.add(pack(chunk).layout),
-        run_on_cpu=lambda part: units.extend(_cpu().units_for(part.layout(), part.swapped)),
-    )
-    plans = [plan_for(layout, _gpu_slots().current().gpu, prepared.choice) for layout in layouts]
-    return [*(launch.config for plan in plans for launch in plan.launches), *units]
-
-
-def _without_memory(
-    request: Request, specs: OperandSpecs, swapped: Collection[str] = ()
-) -> tuple[BoundOperation, PreparedHostCall]:
-    """Return a call on arrays whose elements must never be read."""
-    given = (*specs.inputs, specs.result, *specs.options, *specs.extra_outputs)
-    arrays = [spec.placeholder(VECTOR_BYTES + spec.misalignment) for spec in given]
-    for k, name in enumerate(request.names):
-        if name in swapped:
-            arrays[k] = arrays[k].view(arrays[k].dtype.newbyteorder())
-    prepared = _prepared[request, describe(arrays[: len(request.names)])]
-    return BoundOperation.of(request, specs, arrays, ()), prepared
+prepared_calls = Memo(PreparedHostCall, table.PREPARED_HOST_CALLS)
 
 
 @cache
@@ -227,51 +222,6 @@ def _cpu() -> ModuleType:
     from .._cpu import program
 
     return program
-
-
-def _destination(
-    request: Request, prepared: PreparedHostCall, stream: int | None, advice: str = ""
-) -> Literal["cpu", "cuda", "simulator"]:
-    if request.device == "cpu":
-        if stream is not None:
-            raise ValueError('stream belongs to a GPU, so device cannot be "cpu"')
-        return "cpu"
-    if presence.SIMULATED:
-        return "simulator"
-    if request.device:
-        asked = spelled(request.kernel) if request.kernel else 'device="cuda"'
-        presence.require(asked, f"{advice}leave that out, or ")
-    elif stream is None and not _pays_for_the_trip(request, prepared):
-        return "cpu"  # Decided without starting CUDA.
-    return "cpu" if presence.obstacle() else "cuda"
-
-
-def _pays_for_the_trip(request: Request, prepared: PreparedHostCall) -> bool:
-    """Whether a call on host arrays should go to the GPU by default.
-
-    Few should: the copies to a GPU and back take as long as most operations do on the CPU.
-    """
-    operation = request.operation
-    if operation.fusion.batch_invariant:  # A large batch must run where a small one does.
-        return False
-    if operation.selects and operation.fusion.has("softcap"):
-        # Softmax will apply the filter's threshold on the CPU, whose tanh rounds differently.
-        return False
-    thread_count = threads.available()
-    is_heavy = operation.selects or operation.name == "js_divergence"
-    # With more threads the trip gets little faster, so only top-p still gains from it.
-    gains = is_heavy if thread_count <= table.FEW_HOST_THREADS else operation.fusion.has("top_p")
-    return gains and prepared.size >= table.MIN_HOST_BYTES_FOR_GPU * thread_count
-
-
-def _why_the_cpu(request: Request, prepared: PreparedHostCall) -> str:
-    if request.device:
-        return 'device="cpu" asks for it'
-    if _pays_for_the_trip(request, prepared):
-        return str(presence.obstacle())
-    return (
-        'x is on the host, where the CPU beats a trip to a GPU; device="cuda" would make the trip'
-    )
 
 
 def _copy_partial_overlaps(arrays: list[NDArray[Any]], layout: Layout) -> bool:

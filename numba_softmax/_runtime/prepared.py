@@ -30,7 +30,6 @@ class Prepared(NamedTuple):
     out_index: int
     specs: tuple[ArraySpec, ...]  # Of `request.names`.
     extra_outputs: tuple[ArraySpec, ...]
-    same_spec: bool = False  # Whether the result has the spec of the first input.
     # The operands that `out` must not overlap: each one's number, the bytes that it spans counted
     # from its address, and whether it may be the very same array.
     apart: tuple[tuple[int, int, int, bool], ...] = ()
@@ -59,7 +58,6 @@ def prepare(request: Request, descriptions: Descriptions, c_order: bool, /) -> P
         out_index,
         specs,
         operands.extra_outputs,
-        same_spec=specs[0]._replace(misalignment=result.misalignment) == result,
         apart=tuple(
             (k, *spec.extent, spec == result and layout.moves_with_result(k))
             for k, spec in enumerate(specs)
@@ -111,9 +109,19 @@ def _checked_specs(
 
 def _load(request: Request, operands: OperandSpecs, device: int) -> tuple[Start | None, int]:
     """Return the function that launches one operation, and the scratch memory that it needs."""
-    launch, scratch_bytes = _load_unchecked(request, operands, device)
-    check = scalar_checker(request.operation, layout_for(request, operands).acc_dtype)
-    if not (launch and check):
+    layout = layout_for(request, operands)
+    choice = choice_for(request.kernel, layout)
+    if operands.writes_nothing:
+        return None, 0
+    if SIMULATED:
+        specs = (*operands.inputs, operands.result, *operands.options, *operands.extra_outputs)
+        launch, scratch_bytes = simulator.starter(layout, choice, specs), 0
+    else:
+        from .._cuda.launch import Launcher
+
+        launcher = Launcher(layout, choice, device)
+        launch, scratch_bytes = launcher.start, launcher.scratch_bytes
+    if not (check := scalar_checker(request.operation, layout.acc_dtype)):
         return launch, scratch_bytes
 
     def start(
@@ -123,22 +131,6 @@ def _load(request: Request, operands: OperandSpecs, device: int) -> tuple[Start 
         launch(addresses, scratch, scalars, stream)
 
     return start, scratch_bytes
-
-
-def _load_unchecked(
-    request: Request, operands: OperandSpecs, device: int
-) -> tuple[Start | None, int]:
-    layout = layout_for(request, operands)
-    choice = choice_for(request.kernel, layout)
-    if operands.writes_nothing:
-        return None, 0
-    if SIMULATED:
-        specs = (*operands.inputs, operands.result, *operands.options, *operands.extra_outputs)
-        return simulator.starter(layout, choice, specs), 0
-    from .._cuda.launch import Launcher
-
-    launcher = Launcher(layout, choice, device)
-    return launcher.start, launcher.scratch_bytes
 
 
 def _prepare_loss(steps: LossSteps, device: int) -> Prepared:

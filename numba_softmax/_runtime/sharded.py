@@ -70,18 +70,21 @@ def merge(compute: Compute, states: Array, options: Options, stack: Stack = np.s
 
     It works in float64, which keeps the error of many calls of `combine` small.
     """
-    # No element is read, but the state may depend on which options the call has.
-    of_rows = {
-        name: 0.0 if is_per_element(name) else value
-        for name, value in options.items()
-        if name != "causal"
-    }
-    return stack(compute("merge", list(states), of_rows, "float64"))
+    return stack(compute("merge", list(states), merge_options(options), "float64"))
+
+
+def merge_options(options: Options) -> Options:
+    """No element is read, but the state may depend on which options the call has."""
+    kept = {name: value for name, value in options.items() if name != "causal"}
+    return {name: 0.0 if is_per_element(name) else value for name, value in kept.items()}
 
 
 def apply(
     compute: Compute, inputs: Sequence[Array], options: Options, states: Array
 ) -> Sequence[Array]:
     """Return a shard's result and extra outputs, given the states of its whole rows."""
-    fields = dict(zip(state_names(len(states)), states, strict=True))
-    return compute("apply", inputs, options | fields, None)  # The state must come last.
+    return compute("apply", inputs, apply_options(options, states), None)
+
+
+def apply_options(options: Options, states: Array) -> Options:
+    return options | dict(zip(state_names(len(states)), states, strict=True))  # They must be last.

@@ -2,38 +2,40 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .._plan import Choice, Gpu, Plan, plan_for
+from .._plan import Choice, Gpu, plan_for, table
 from .._plan.build import Launch
 from .._problem.layout import ArraySpec, Layout, dense_spec
 from .._support.interrupts import uninterrupted
 from .staging import pipeline
-from .staging.bound_operation import BoundOperation
-from .staging.chunks import chunks_of, staging_slot_bytes
+from .staging.bound_operation import BoundOperation, broadcast
+from .staging.chunks import staging_slot_bytes
 from .staging.packing import Packing
+from .staging.slots import Arrays, Slot, Slots
 
 # Each simulated thread is a Python thread, so plan for a tiny GPU.
 GPU = Gpu("CUDA simulator", (9, 0), sm_count=2, shared_bytes=227 * 1024, max_cluster_size=3)
 
 
-def simulate(bound: BoundOperation, choice: Choice) -> None:
-    if _needs_staging(bound):
-        pipeline.run_through_slots(bound, SimulatedSlots(), choice)
-    else:
-        addresses = [array.ctypes.data for array in bound.arrays]
-        extents = [range(*byte_bounds(array)) for array in bound.arrays]
-        _launch(bound.layout(), choice, addresses, bound.scalars, extents)
+def trip_for(example: BoundOperation, slots: Slots, choice: Choice) -> pipeline.Trip:
+    """As `pipeline.trip_for`, but without staging where the simulator can do without."""
+    through_slots = pipeline.trip_for(example, slots, choice)
+    shapes = [array.shape for array in example.arrays]
+    bound = example._replace(arrays=())
 
+    def trip(slots: Slots, arrays: Arrays, scalars: Sequence[float]) -> None:
+        whole = bound._replace(arrays=tuple(map(broadcast, arrays, shapes)))
+        if needs_staging(whole):
+            return through_slots(slots, arrays, scalars)
+        addresses = [array.ctypes.data for array in arrays]
+        extents = [range(*byte_bounds(array)) for array in arrays]
+        return _launch(whole.layout(), choice, addresses, scalars, extents)
 
-def explain(bound: BoundOperation, choice: Choice) -> tuple[Plan, Gpu | None]:
-    if 0 not in bound.shape and _needs_staging(bound):
-        return pipeline.explain(bound, GPU, choice)
-    return plan_for(bound.layout(), GPU, choice), GPU
+    return trip
 
 
 def starter(layout: Layout, choice: Choice, specs: Sequence[ArraySpec]) -> Callable[..., None]:
@@ -50,32 +52,29 @@ def starter(layout: Layout, choice: Choice, specs: Sequence[ArraySpec]) -> Calla
     return start
 
 
-class SimulatedSlot:
-    def __init__(self) -> None:
+class SimulatedSlot(Slot):
+    def make_ready(self) -> None:
         self.memory = dense_spec((staging_slot_bytes(),), "uint8").on_a_cache_line()
 
-    def compute_chunk(self, packing: Packing, choice: Choice, chunk: BoundOperation) -> None:
+    def start(self, packing: Packing, scalars: Sequence[float], valid_length: int) -> None:
         start = self.memory.ctypes.data
         addresses = [start + offset for offset in packing.offsets]
         extent = range(start, start + packing.output_bytes.stop)
-        layout = packing.layout._replace(valid_length=chunk.valid_length)
-        _launch(layout, choice, addresses, chunk.scalars, [extent])
+        layout = packing.layout._replace(valid_length=valid_length)
+        _launch(layout, packing.choice, addresses, scalars, [extent])
+
+    def wait(self) -> None:
+        """A launch has ended by the time that it returns."""
 
 
-class SimulatedSlots:
-    gpu = GPU
-
-    def borrow(self) -> AbstractContextManager[SimulatedSlot]:
-        return nullcontext(SimulatedSlot())
+def new_slots() -> Slots:
+    return Slots(GPU, [SimulatedSlot() for _ in range(table.SLOTS_PER_CALL)])
 
 
-def _needs_staging(bound: BoundOperation) -> bool:
-    """Whether the call has to go through staging slots.
-
-    Without staging, the kernels see the arrays' own strides and alignment, as they do on a GPU.
-    """
+def needs_staging(bound: BoundOperation) -> bool:
+    """Without staging, the kernels see the arrays' own strides and alignment, as on a GPU."""
     is_plain = all(array.dtype.isnative and array.flags.aligned for array in bound.arrays)
-    return not is_plain or chunks_of(bound).total > 1 or pipeline.is_left_to_the_cpu(bound)
+    return not (is_plain and pipeline.is_one_chunk(bound))
 
 
 def _launch(

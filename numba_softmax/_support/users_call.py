@@ -3,17 +3,14 @@
 Only a call that compiles needs this, so the others are spared passing their names down.
 """
 
+import inspect
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import FrameType, FunctionType
 
 from .dtypes import name_of
 
 _PUBLIC_MODULES = [f"numba_softmax{each}" for each in ("", ".torch", ".jax", ".special", ".dask")]
 _NOT_OPTIONS = ("out", "kernel", "device", "stream")
-_helper = threading.local()
 
 
 def users_call() -> FrameType:
@@ -21,7 +18,7 @@ def users_call() -> FrameType:
 
     There is no public function in a backward pass, or in a callback from JAX.
     """
-    frame: FrameType | None = getattr(_helper, "caller", None) or sys._getframe()
+    frame: FrameType | None = sys._getframe()
     outermost = sys._getframe()
     while frame:
         if _public_function(frame):
@@ -30,16 +27,6 @@ def users_call() -> FrameType:
             outermost = frame
         frame = frame.f_back
     return outermost
-
-
-@contextmanager
-def on_behalf_of(caller: FrameType) -> Iterator[None]:
-    """In a thread that helps with another's call, make `users_call` search that other's stack."""
-    _helper.caller = caller
-    try:
-        yield
-    finally:
-        _helper.caller = None
 
 
 def is_first_time(call: FrameType) -> bool:
@@ -71,7 +58,7 @@ def description_of(call: FrameType) -> str | None:
 
 def _public_function(frame: FrameType) -> FunctionType | None:
     for module in _PUBLIC_MODULES:
-        function = getattr(sys.modules.get(module), frame.f_code.co_name, None)
+        function = inspect.unwrap(getattr(sys.modules.get(module), frame.f_code.co_name, print))
         if getattr(function, "__code__", None) is frame.f_code:
             return function
     return None

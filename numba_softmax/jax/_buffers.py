@@ -81,7 +81,8 @@ def callback_for(call: Call, arrays: Sequence[jax.Array | Buffer]) -> Callable[.
                 for result, spec in zip(results, outputs, strict=True)
             )
             arrays = [*map(np.asarray, buffers)]
-            computed = host.run(on_cpu, [*arrays[:inputs], out, *arrays[inputs:]], scalars, None)
+            arrays.insert(inputs, out)
+            computed = host.runner_for(on_cpu, arrays, None)(arrays, scalars)
             for result, values in zip(others, computed[1:], strict=True):
                 result[...] = values
             return

@@ -35,6 +35,7 @@ from .._autodiff.records import (
 )
 from .._autodiff.saved import Saved
 from .._options.table import option
+from .._runtime.replay import replayed
 from ._direct import acc_dtype, run_directly
 from ._operator import call_of, operator, run_as_operator, too_old_to_transform
 
@@ -64,6 +65,21 @@ def run(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
                 outputs = _apply_eager(call, *tensors)
                 return outputs if call.row_outputs else (outputs,)
     return run_directly(call, tensors)
+
+
+def _state_for_replay(x: Tensor) -> bool | None:
+    """Only a call that `run` gives to `run_directly` is replayed. Autocast sets its type.
+
+    Where another tensor requires a gradient, that one has no key.
+    """
+    if not is_eager((x,)) or is_transformed():
+        return None
+    if x.requires_grad and torch.is_grad_enabled():
+        return None
+    return torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+
+
+quick = replayed(_state_for_replay)
 
 
 def _run_operator(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -5,29 +5,31 @@ costs several times what it does in a loop.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .._arrays.torch import LIBRARY
 from .._autodiff.calls import Arrays, Call
 from .._options.table import Options
 from .._problem.layout import VECTOR_BYTES
-from .._runtime import dispatch
-from .._runtime.prepared import Prepared, prepare
+from .._problem.request import Request
+from .._runtime import dispatch, replay
+from .._runtime.device import runner_for
+from .._runtime.prepared import prepare
 from .._support.dtypes import accumulator_type, name_of
+from .._support.memo import Bounded
 
-_current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # A CPU build has none.
+_runners: Bounded[tuple[Request, replay.Runner, list[float], int]] = Bounded(capacity=4096)
 
 
 def run_directly(call: Call, tensors: Sequence[Tensor], c_order: bool = False) -> list[Tensor]:
-    """`_runtime/device.py`'s `run` for what is simplest there: new results, on PyTorch's stream.
+    """Run a call on GPU tensors whose options are checked, with new results, on PyTorch's stream.
 
     Anything else, and anything that has to be refused, is left to `run_checked`.
     """
-    addresses = []
     layouts = []
     for tensor in tensors:
         try:
@@ -44,27 +46,21 @@ def run_directly(call: Call, tensors: Sequence[Tensor], c_order: bool = False) -
         except RuntimeError:  # It is sparse or nested.
             address = 0
         if not address or not tensor.is_cuda or tensor.is_neg():
-            outputs = run_checked(call, [each.detach() for each in tensors])
+            outputs = run_checked(call, [*map(_detached, tensors)])
             return [each.contiguous() for each in outputs] if c_order else outputs
-        addresses.append(address)
-    prepared, scalars = _prepare(call, c_order, *layouts)
-    out_index = prepared.out_index
-
-    x = tensors[0]
-    stream = _current_stream(layouts[0][0])  # type: ignore[misc]
-    result, address = LIBRARY.empty(x, prepared.specs[out_index], prepared.same_spec, stream, True)
-    addresses.insert(out_index, address)
-    outputs = [result]
-    for spec in prepared.extra_outputs:
-        output, address = LIBRARY.empty(x, spec, False, stream, True)
-        outputs.append(output)
-        addresses.append(address)
-    scratch = 0
-    if scratch_bytes := prepared.scratch_bytes:
-        _memory, scratch = LIBRARY.scratch(x, scratch_bytes, stream, True)
-    if prepared.start:
-        prepared.start(addresses, scratch, scalars, stream)
+    key = call, c_order, type(tensors[0]), *layouts
+    if not (found := _runners.get(key)):
+        _runners.put(key, found := _runner_for(call, c_order, tensors[0], layouts))
+    request, runner, scalars, inputs = found
+    operands = [*tensors[:inputs], None, *tensors[inputs:]]  # There is no `out`.
+    outputs = runner(operands, scalars)
+    replay.note(request, runner, operands, scalars, outputs)
     return outputs
+
+
+def _detached(tensor: Tensor) -> Tensor:
+    """A tensor with no derivatives is left as it is, so that the call can be replayed."""
+    return tensor.detach() if tensor.requires_grad or forward_ad._current_level >= 0 else tensor
 
 
 def run_checked(call: Call, tensors: Sequence[Tensor], out: Tensor | None = None) -> list[Tensor]:
@@ -107,12 +103,15 @@ def result_dtype(call: Call, tensors: Sequence[Tensor]) -> torch.dtype:
     return call.dtype or getattr(torch, call.request(None)[0].operation.result_dtype(dtypes))
 
 
-@lru_cache(4096)
-def _prepare(call: Call, c_order: bool, *layouts: tuple[Any, ...]) -> tuple[Prepared, list[float]]:
+def _runner_for(
+    call: Call, c_order: bool, x: Tensor, layouts: list[tuple[Any, ...]]
+) -> tuple[Request, replay.Runner, list[float], int]:
     request, scalars = call.request(None)
+    inputs = call.input_count(layouts)
     descriptions: list[Any] = [
         (device, shape, strides, dtype.itemsize, dtype, misalignment)
         for device, shape, strides, dtype, misalignment in layouts
     ]
-    descriptions.insert(call.input_count(layouts), None)  # There is no `out`.
-    return prepare(request, tuple(descriptions), c_order), scalars
+    descriptions.insert(inputs, None)
+    prepared = prepare(request, tuple(descriptions), c_order)
+    return request, runner_for(request.names, prepared, LIBRARY, x), scalars, inputs

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from .._problem import functions
+from ._autograd import quick
 from ._caller import Dim, TensorCaller
 
 
+@quick
 def kl_divergence(
     x: Tensor,
     y: Tensor,
@@ -27,6 +29,7 @@ def kl_divergence(
     return functions.kl_divergence(on, options, y)
 
 
+@quick
 def js_divergence(
     x: Tensor,
     y: Tensor,

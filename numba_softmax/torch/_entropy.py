@@ -5,10 +5,12 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from .._problem import functions
+from ._autograd import quick
 from ._caller import Dim, TensorCaller
 from ._dtensors import logits_caller
 
 
+@quick
 def entropy(
     x: Tensor,
     dim: Dim = -1,
@@ -31,6 +33,7 @@ def entropy(
     return on.run("entropy", options)[0]
 
 
+@quick
 def log_prob(
     x: Tensor,
     indices: Tensor,

@@ -5,9 +5,11 @@ from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from .._problem import functions
+from ._autograd import quick
 from ._dtensors import logits_caller
 
 
+@quick
 def cross_entropy(
     input: Tensor,
     target: Tensor,

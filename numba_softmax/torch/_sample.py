@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from .._problem import functions
-from ._autograd import is_transformed
+from ._autograd import is_transformed, quick
 from ._caller import TensorCaller
 
 
+@quick
 def sample(
     x: Tensor,
     uniform: Tensor | float,
@@ -37,6 +38,7 @@ def sample(
     return functions.sample(on, options, filters, uniform, temperature, return_log_prob)
 
 
+@quick
 def softmax_top_k(
     x: Tensor,
     k: int,

@@ -5,9 +5,11 @@ from torch import Tensor
 
 from .._problem import functions
 from .._problem.functions import Groups
+from ._autograd import quick
 from ._caller import TensorCaller
 
 
+@quick
 def segment_softmax(
     x: Tensor,
     offsets: Tensor | Groups,
@@ -28,6 +30,7 @@ def segment_softmax(
     )
 
 
+@quick
 def segment_log_softmax(
     x: Tensor,
     offsets: Tensor | Groups,
@@ -48,6 +51,7 @@ def segment_log_softmax(
     )
 
 
+@quick
 def segment_logsumexp(
     x: Tensor,
     offsets: Tensor | Groups,

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from .._problem import functions
+from ._autograd import quick
 from ._caller import Dim, TensorCaller
 
 
+@quick
 def softmax(
     input: Tensor,
     dim: Dim,
@@ -33,6 +35,7 @@ def softmax(
     return on.run("softmax", options)[0]
 
 
+@quick
 def log_softmax(
     input: Tensor,
     dim: Dim,
@@ -59,6 +62,7 @@ def log_softmax(
     return on.run("log_softmax", options)[0]
 
 
+@quick
 def logsumexp(
     input: Tensor,
     dim: Dim,

@@ -17,6 +17,12 @@ from ..targets import needs_gpu
 pytestmark = needs_gpu
 
 
+def pinned_bytes():
+    from numba_softmax._runtime.staging import gpu_slots
+
+    return sum(slot.memory.nbytes for slot in gpu_slots.current().all if slot.on_host)
+
+
 @pytest.mark.parametrize("function", ["softmax", "log_softmax", "logsumexp"])
 @pytest.mark.parametrize(
     ("shape", "axis"), [((3001, 4096), 1), ((3, 4000001), 1), ((4000, 3001), 0), ((40001, 300), 0)]
@@ -28,15 +34,38 @@ def test_many_chunks_agree_with_the_cpu(function, shape, axis):
 
 
 def test_more_callers_than_slots():
-    from numba_softmax._runtime.staging import gpu_slots
-
     def is_right(seed):
         x = logits((700, 4096), seed=seed)
         return np.allclose(ns.softmax(x, device="cuda"), ns.softmax(x, device="cpu"), 2e-5, 0)
 
     with ThreadPoolExecutor(24) as pool:
         assert all(pool.map(is_right, range(24)))
-    assert 1 < len(gpu_slots.current().idle) <= 16
+    assert pinned_bytes() <= 257 * 2**20
+
+
+def test_eight_threads_of_mixed_small_and_large_calls():
+    shapes = [(8, 128), (16, 1024), (64, 4096), (1024, 4096), (3, 3 * 10**6), (5000, 3001)]
+    cases = [(logits(shape), axis) for shape in shapes for axis in (0, 1)]
+    expected = [ns.softmax(x, axis, dtype=np.float64, device="cpu") for x, axis in cases]
+
+    def wrong_calls(seed):
+        order = np.random.default_rng(seed).integers(len(cases), size=40)
+        results = ((k, ns.softmax(*cases[k], device="cuda")) for k in order)
+        return sum(not np.allclose(y, expected[k], 2e-5, 0) for k, y in results)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(wrong_calls, range(8))) == 0
+    assert 0 < pinned_bytes() <= 257 * 2**20
+
+
+@pytest.mark.parametrize("shape", [(5, 70), (700, 1030), (3000, 2050)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_any_layout_of_the_input_and_of_out(shape, axis):
+    x, where = logits(shape).astype(">f4")[::-1, ::2], np.arange(shape[1] // 2) != 3
+    out = np.zeros((x.shape[1], x.shape[0] + 1), ">f4")[:, 1:].T
+    expected = ns.softmax(x, axis, where=where, dtype=np.float64, device="cpu")
+    assert ns.softmax(x, axis, where=where, out=out, device="cuda") is out
+    np.testing.assert_allclose(out, expected, rtol=2e-5)
 
 
 def test_a_stream_is_waited_for():
@@ -53,14 +82,12 @@ def test_a_stream_is_waited_for():
 
 @pytest.mark.parametrize("axis", [1, 0, None])
 def test_a_memory_map_passes_through_bounded_gpu_memory(tmp_path, axis):
-    from numba_softmax._runtime.staging import gpu_slots
-
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float16, (2**16, 2**13))
     x[-1, -1] = peak = 8 if axis is not None else 20
     ns.softmax(x, axis, out=x, device="cuda")
     length = x.size if axis is None else x.shape[axis]
     assert x[-1, -1] == pytest.approx(1 / (1 + (length - 1) * np.exp(-peak)), rel=1e-3)
-    assert sum(slot.memory.nbytes for slot in gpu_slots.current().idle) <= 257 * 2**20
+    assert pinned_bytes() <= 257 * 2**20
 
 
 def test_a_forked_worker_of_a_process_that_uses_the_gpu_gets_the_cpu():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._runtime import device, prepared
+from numba_softmax._runtime import prepared, replay
 
 from ..kernels.test_sampling import check_sample
 from ..reference import FLOATS, assert_right, logits, operands
@@ -69,7 +69,7 @@ def without_clusters(monkeypatch):
 
 def forget_plans():
     prepared.prepare.cache_clear()
-    device._prepare_plain.cache_clear()
+    replay.recipes.clear()
 
 
 @pytest.mark.parametrize(("shape", "axis"), LARGE[3:])

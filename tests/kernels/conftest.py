@@ -11,7 +11,7 @@ from ..targets import SIMULATED
 def small_arrays_are_tiled_like_large_ones(monkeypatch):
     """Otherwise the CPU would take all the cases here along their rows."""
     monkeypatch.setattr(table, "CPU_SMALL_ELEMENTS", 0)
-    monkeypatch.setattr(host, "_prepared", Memo(host.PreparedHostCall, 64))
+    monkeypatch.setattr(host, "prepared_calls", Memo(host.PreparedHostCall, 64))
 
 
 @pytest.fixture

@@ -94,9 +94,9 @@ def launch(monkeypatch, kernel, scope, grid, threads, given, reduced, sizes):
     only = Launch(config._replace(capability=gpu.capability), grid, threads, shared_bytes, False)
     mirrors = Mirror(given), Mirror(reduced)
     addresses = [each.__cuda_array_interface__["data"][0] for each in mirrors]
-    _, start = launch.LoadedPlan(Plan("", "", (only,), params), None, 0).ready
+    loaded = launch.LoadedPlan(Plan("", "", (only,), params), None, 0)
     with launch.driver.using(0):
-        assert start(addresses, 0, (), 1) == 0
+        assert not loaded.launch(addresses, 0, (), 1)
     mirrors[1].copy_back()
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from numba_softmax import _plan
 from numba_softmax._plan.build import Tiling
-from numba_softmax._runtime import prepared
+from numba_softmax._runtime import prepared, replay
 
 from ..reference import FLOATS, logits, operands
 from ..targets import Target
@@ -77,6 +77,7 @@ TILINGS = [
 def force(monkeypatch):
     yield lambda tiling: monkeypatch.setattr(_plan, "choose", lambda *_: tiling)
     prepared.prepare.cache_clear()
+    replay.recipes.clear()
 
 
 CALLS = [

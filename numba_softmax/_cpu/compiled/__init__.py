@@ -6,6 +6,7 @@ from numba import types
 from ..._operations.interface import Function
 from ..machine import ENTRY_POINT, target_machine
 from ..workspace import (
+    COPIER,
     DRIVER_LOOP,
     POOL_LEADER,
     POOL_WORKER,
@@ -16,6 +17,7 @@ from ..workspace import (
     Unit,
 )
 from .converters import converter_for
+from .copier import copier
 from .driver_loop import driver_loop
 from .jit import module_of
 from .pool_threads import lead, serve
@@ -23,6 +25,7 @@ from .ragged import ragged_for
 from .tile_maths import tile_maths_for
 
 _ROUTINES: dict[Routine, Function] = {
+    COPIER: copier,
     DRIVER_LOOP: driver_loop,
     POOL_LEADER: lead,
     POOL_WORKER: serve,

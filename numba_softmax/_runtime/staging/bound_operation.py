@@ -26,20 +26,13 @@ class BoundOperation(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        request: Request,
-        specs: OperandSpecs,
-        arrays: Sequence[NDArray[Any]],
-        scalars: Sequence[float],
+        cls, request: Request, specs: OperandSpecs, arrays: Sequence[NDArray[Any]]
     ) -> "BoundOperation":
+        """Return a call with no scalars yet."""
         equal_ranks, axes = with_equal_ranks(request, specs)
-        views = tuple(
-            array.reshape(spec.shape)
-            if array.size == math.prod(spec.shape)
-            else np.broadcast_to(array, spec.shape)
-            for array, spec in zip(arrays, equal_ranks, strict=True)
-        )
-        return cls(request.operation, views, axes, scalars, layout_for(request, specs).valid_length)
+        pairs = zip(arrays, ranked_shapes(request, specs), equal_ranks, strict=True)
+        views = tuple(broadcast(array.reshape(shape), spec.shape) for array, shape, spec in pairs)
+        return cls(request.operation, views, axes, (), layout_for(request, specs).valid_length)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,6 +69,22 @@ class BoundOperation(NamedTuple):
     def layout(self) -> Layout:
         layout = layout_of(self.operation, [spec_of(array) for array in self.arrays], self.axes)
         return layout._replace(valid_length=self.valid_length)
+
+
+def ranked_shapes(request: Request, specs: OperandSpecs) -> list[tuple[int, ...]]:
+    """Return each operand's shape with axes of length 1 put in, so that all have the same rank."""
+    own = (*specs.inputs, specs.result, *specs.options, *specs.extra_outputs)
+    return [
+        full.shape
+        if math.prod(spec.shape) == math.prod(full.shape)
+        else (1,) * (len(full.shape) - len(spec.shape)) + spec.shape
+        for spec, full in zip(own, with_equal_ranks(request, specs)[0], strict=True)
+    ]
+
+
+def broadcast(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """Like `np.broadcast_to`, but an array that has the shape already stays writable."""
+    return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
 def sliced(array: NDArray[Any], slices: Slices) -> NDArray[Any]:

@@ -1,15 +1,12 @@
 """Cutting a call into chunks that each fit in a staging slot."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._arrays.views import unbroadcast
 from ..._plan import table
-from ..._support import threads
 from ..._support.integers import ceil_div, round_up
 from .bound_operation import BoundOperation, Slices
-from .parallel import parallel_for
 
 # A slot has this much room beyond a chunk: half for the alignment of its operands, and half for
 # the float64 states of its rows, if they span chunks.
@@ -39,10 +36,6 @@ class Chunks(NamedTuple):
     def slices(self, number: int) -> Slices:
         axes = zip(self.position(number), self.shape, strict=True)
         return tuple([slice(n * size, (n + 1) * size) for n, size in axes])
-
-    def for_each(self, task: Callable[[int], object]) -> None:
-        """Call `task` with each chunk's number, on a thread for each slot."""
-        parallel_for(task, self.total, min(threads.available(), table.STAGING_SLOTS))
 
 
 def chunks_of(bound: BoundOperation) -> Chunks:
@@ -84,8 +77,8 @@ def chunks_of(bound: BoundOperation) -> Chunks:
         with_room_for_states = SPARE_BYTES // 2 // (8 * max(bound.operation.sizes.state, 1))
         chunk = longest_with(min(table.SPLIT_CHUNK_COLUMNS, with_room_for_states))
     else:
-        per_slot = bytes_in(list(shape)) // table.STAGING_SLOTS
+        share = bytes_in(list(shape)) // table.CHUNKS_PER_CALL
         for axis in kept:
-            grow(chunk, axis, min(max(per_slot, table.MIN_CHUNK_BYTES), table.CHUNK_BYTES))
+            grow(chunk, axis, min(max(share, table.MIN_CHUNK_BYTES), table.CHUNK_BYTES))
     counts = tuple(map(ceil_div, shape, chunk))
     return Chunks(tuple(chunk), counts, any(counts[axis] > 1 for axis in reduced))

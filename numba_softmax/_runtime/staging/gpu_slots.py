@@ -1,85 +1,93 @@
-"""A GPU's staging slots: the pinned buffers, GPU buffers and streams that chunks travel through."""
+"""The staging slots of a real GPU."""
 
 import ctypes
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from cuda.bindings import driver as cu
 
 from ..._cuda import driver
-from ..._cuda.driver import checked
+from ..._cuda.driver import checked, cu
 from ..._cuda.launch import Launcher
-from ..._plan import Choice, table
-from .bound_operation import BoundOperation
+from ..._plan import table
+from ..._support.interrupts import uninterrupted
 from .chunks import staging_slot_bytes
 from .packing import Packing
+from .slots import Slot, Slots
 
 
-class GpuSlot:
-    """A staging slot. It is never freed, since pinning memory costs far more than filling it."""
+class GpuSlot(Slot):
+    """Its memory is never freed, since pinning it costs far more than filling it."""
 
     def __init__(self, device: int) -> None:
-        size = staging_slot_bytes()
+        super().__init__()
         self.device = device
-        # GPU memory comes first, as the likelier allocation to fail.
-        self.on_gpu = int(checked(cu.cuMemAlloc(size)))
-        self.on_host = int(checked(cu.cuMemHostAlloc(size, 0)))
-        self.stream = int(checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-        pinned = (ctypes.c_char * size).from_address(self.on_host)
-        self.memory = np.frombuffer(memoryview(pinned), np.uint8)
+        self.context = driver.context(device)
+        self.on_gpu = self.on_host = self.stream = 0
+        self.is_running = False
 
-    def compute_chunk(self, packing: Packing, choice: Choice, chunk: BoundOperation) -> None:
-        launcher = _launcher_for(packing.layout, choice, self.device)
-        launcher.on_whole_gpu.valid_length.value = chunk.valid_length
-        addresses = [self.on_gpu + offset for offset in packing.offsets]
+    def make_ready(self) -> None:
+        if self.is_running:
+            self.wait()
+        if not self.stream:
+            size = staging_slot_bytes()
+            with uninterrupted(), driver.using(self.device):
+                self.on_gpu = self.on_gpu or int(checked(cu.cuMemAlloc(size)))
+                self.on_host = self.on_host or int(checked(cu.cuMemHostAlloc(size, 0)))
+                pinned = (ctypes.c_char * size).from_address(self.on_host)
+                self.memory = np.frombuffer(memoryview(pinned), np.uint8)
+                flags = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
+                self.stream = int(checked(cu.cuStreamCreate(flags)))
+
+    def start(self, packing: Packing, scalars: Sequence[float], valid_length: int) -> None:
+        loaded = _launcher_for(packing, self.device).on_whole_gpu
+        stream, on_gpu, on_host = self.stream, self.on_gpu, self.on_host
         outputs = packing.output_bytes
-        stream = self.stream
-        size = launcher.scratch_bytes
-        scratch = driver.Buffer(size, self.device, stream) if size else None
+        is_copied = outputs.stop > table.MAX_PINNED_ACCESS_BYTES
+        start = on_gpu if is_copied else on_host
+        addresses = [start + offset for offset in packing.offsets]
+        scratch = on_gpu + outputs.stop
+        if outputs.stop + loaded.plan.scratch_bytes > len(self.memory):
+            apart = driver.Buffer(loaded.plan.scratch_bytes, self.device, stream)
+            scratch = apart.address
+
+        self.is_running = True
+        cu.cuCtxPushCurrent(self.context)  # `driver.using` would take a tenth of a short trip.
         try:
-            checked(cu.cuMemcpyHtoDAsync(self.on_gpu, self.on_host, outputs.start, stream))
-            launcher.start(addresses, scratch.address if scratch else 0, chunk.scalars, stream)
-            to = self.on_host + outputs.start
-            checked(cu.cuMemcpyDtoHAsync(to, self.on_gpu + outputs.start, len(outputs), stream))
-        finally:  # Wait after an error too, or a late download would land in the next chunk.
-            checked(cu.cuStreamSynchronize(stream))
+            if is_copied:
+                checked(cu.cuMemcpyHtoDAsync(on_gpu, on_host, outputs.start, stream))
+            if loaded.launch(addresses, scratch, scalars, stream, 0, valid_length):
+                raise RuntimeError("the GPU has refused a launch that it had said would fit")
+            if is_copied:
+                to, source = on_host + outputs.start, on_gpu + outputs.start
+                checked(cu.cuMemcpyDtoHAsync(to, source, len(outputs), stream))
+        finally:
+            cu.cuCtxPopCurrent()
+
+    def wait(self) -> None:
+        cu.cuCtxPushCurrent(self.context)
+        try:
+            checked(cu.cuStreamSynchronize(self.stream))
+        finally:
+            cu.cuCtxPopCurrent()
+        self.is_running = False
 
 
-class GpuSlots:
-    """One GPU's slots, which all calls share. They are made as they come to be needed."""
-
-    def __init__(self, device: int) -> None:
-        self.device = device
-        self.gpu = driver.gpu_of(device)
-        self.idle: list[GpuSlot] = []
-        self.permits = threading.Semaphore(table.STAGING_SLOTS)
-
-    @contextmanager
-    def borrow(self) -> Iterator[GpuSlot]:
-        with self.permits, driver.using(self.device):
-            try:
-                slot = self.idle.pop()
-            except IndexError:
-                slot = GpuSlot(self.device)
-            try:
-                yield slot
-            finally:
-                self.idle.append(slot)
-
-    def wait_for(self, stream: int) -> None:
-        with driver.using_own_streams(self.device):
-            checked(cu.cuStreamSynchronize(stream))
-
-
-def current() -> GpuSlots:
-    """Return the slots of this thread's GPU."""
+def current(after: int | None = None) -> Slots:
+    """Return the slots of this thread's GPU, once the stream `after` has done its work."""
     device = driver.current_device()
-    return _by_device.get(device) or _by_device.setdefault(device, GpuSlots(device))
+    if after is not None:
+        with driver.using_own_streams(device):
+            checked(cu.cuStreamSynchronize(after))
+    if device not in _by_device:
+        slots = [GpuSlot(device) for _ in range(table.STAGING_SLOTS)]
+        _by_device.setdefault(device, Slots(driver.gpu_of(device), slots))
+    return _by_device[device]
 
 
-_by_device: dict[int, GpuSlots] = {}
+_by_device: dict[int, Slots] = {}
 
-_launcher_for = lru_cache(256)(Launcher)
+
+@lru_cache(256)
+def _launcher_for(packing: Packing, device: int) -> Launcher:
+    return Launcher(packing.layout, packing.choice, device)

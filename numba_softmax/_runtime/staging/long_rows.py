@@ -4,8 +4,7 @@ Each chunk goes to the GPU once for its states, and again for its results. The s
 the CPU merges them, and computes any results that have one value for each row.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,14 +20,14 @@ from .. import sharded
 from .bound_operation import BoundOperation, Slices, sliced
 from .chunks import Chunks
 
-Runner = Callable[[BoundOperation], None]
+Runner = Callable[[Iterable[BoundOperation]], None]
 
 
 class ChunkShards(NamedTuple):
     bound: BoundOperation
     chunks: Chunks
-    run_on_gpu: Runner
-    run_on_cpu: Runner
+    on_gpu: Runner
+    on_cpu: Runner
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -41,65 +40,55 @@ class ChunkShards(NamedTuple):
                 f"{bound.operation.name} takes targets, so its rows must fit in a chunk on their "
                 'way through the GPU; pass device="cpu"'
             )
-        acc_dtype = bound.layout().acc_dtype
         shape = [self.chunks.counts[a] if a in self.axes else n for a, n in enumerate(bound.shape)]
-        states = np.empty((bound.operation.sizes.state, *shape), acc_dtype)
+        states = np.empty((bound.operation.sizes.state, *shape), bound.layout().acc_dtype)
 
-        def reduce_chunk(number: int) -> None:
-            slices = self.chunks.slices(number)
-            position = self.chunks.position(number)
+        def reducing(number: int) -> BoundOperation:
+            slices, position = self.chunks.slices(number), self.chunks.position(number)
             place = [
                 slice(n, n + 1) if a in self.axes else slices[a] for a, n in enumerate(position)
             ]
             chunk = bound.chunk(slices)
-            compute = partial(_compute, self.run_on_gpu, chunk)
-            of_chunk = sharded.partial(compute, chunk.inputs, chunk.options, acc_dtype)
-            states[(slice(None), *place)] = of_chunk
+            return _step(chunk, states[:, *place], "partial", chunk.inputs, chunk.options)
 
-        self.chunks.for_each(reduce_chunk)
+        self.on_gpu(map(reducing, range(self.chunks.total)))
         return states
 
     def map_merge(self, states: NDArray[Any]) -> NDArray[Any]:
-        compute = partial(_compute, self.run_on_cpu, self.bound)
-        return sharded.merge(compute, states, self.bound.options)
+        shape = [1 if axis in self.axes else size for axis, size in enumerate(self.bound.shape)]
+        merged = np.empty((len(states), *shape), np.float64)
+        options = sharded.merge_options(self.bound.options)
+        self.on_cpu([_step(self.bound, merged, "merge", list(states), options)])
+        return merged
 
     def map_apply(self, states: NDArray[Any]) -> None:
-        def apply(runner: Runner, slices: Slices) -> None:
+        def applying(slices: Slices) -> BoundOperation:
             chunk = self.bound.chunk(slices)
-            of_chunk = sliced(states, (slice(None), *slices))
-            sharded.apply(partial(_compute, runner, chunk), chunk.inputs, chunk.options, of_chunk)
+            options = sharded.apply_options(chunk.options, sliced(states, (slice(None), *slices)))
+            return _step(chunk, chunk.outputs, "apply", chunk.inputs, options)
 
         if self.bound.operation.per_row:
-            apply(self.run_on_cpu, tuple(slice(0, size) for size in self.bound.shape))
+            self.on_cpu([applying(tuple(slice(0, size) for size in self.bound.shape))])
         else:
-            self.chunks.for_each(lambda number: apply(self.run_on_gpu, self.chunks.slices(number)))
+            self.on_gpu(map(applying, map(self.chunks.slices, range(self.chunks.total))))
 
 
-def _compute(
-    runner: Runner,
-    bound: BoundOperation,
-    mode: Mode,
-    inputs: Sequence[NDArray[Any]],
-    options: Options,
-    dtype: str | None,
-) -> Sequence[NDArray[Any]]:
-    """A `sharded.Compute`, which writes the call's own outputs or else new states."""
+def _step(
+    bound: BoundOperation, outputs: Any, mode: Mode, inputs: Sequence[Any], options: Options
+) -> BoundOperation:
     # The state may depend on which row outputs the call has, so every mode is told of them.
     fusion, option_arrays, scalars = split(options, bound.operation.extra_outputs)
     operation = fused_operation(bound.operation.name, fusion, mode)
-    if mode == "apply":
-        outputs = bound.outputs
-    else:
-        shape = [1 if axis in bound.axes else size for axis, size in enumerate(bound.shape)]
-        outputs = tuple(np.empty(shape, dtype) for _ in operation.row_outputs)
     arrays = (*inputs, outputs[0], *option_arrays, *outputs[1:])
-    runner(BoundOperation(operation, arrays, bound.axes, scalars, bound.valid_length))
-    return outputs
+    return BoundOperation(operation, arrays, bound.axes, scalars, bound.valid_length)
 
 
-def run_on_cpu(bound: BoundOperation) -> None:
-    with uninterrupted():
-        from ..._cpu.program import program_for
+def run_on_cpu(steps: Iterable[BoundOperation]) -> None:
+    for bound in steps:
+        with uninterrupted():
+            from ..._cpu.program import program_for
 
-        program = program_for(bound.layout(), bound.swapped, threads.available(), in_place=False)
-    program.compute(bound.arrays, bound.scalars)
+            program = program_for(
+                bound.layout(), bound.swapped, threads.available(), in_place=False
+            )
+        program.compute(bound.arrays, bound.scalars)

@@ -1,12 +1,14 @@
 """Where a chunk's operands go in a staging slot, worked out once for all equal chunks."""
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
 from types import EllipsisType
 from typing import NamedTuple
 
 from ..._arrays.views import HostDescription, describe
 from ..._operations.fused import FusedOperation
+from ..._plan import Choice
 from ..._problem.layout import ArraySpec, Layout, dense_spec, layout_of
 from ..._support.integers import round_up
 from .bound_operation import BoundOperation
@@ -22,16 +24,18 @@ class Copy(NamedTuple):
     offset: int  # The copy's place in the slot, in bytes.
 
 
-class Packing(NamedTuple):
+@dataclass(frozen=True, eq=False)  # Hashing by identity costs nothing.
+class Packing:
     layout: Layout  # Without its valid length, which differs from chunk to chunk.
+    choice: Choice
     inputs: list[Copy]
     outputs: list[Copy]
     offsets: list[int]  # In the order of the operands.
     output_bytes: range  # Where the outputs lie in the slot. The inputs lie before them.
 
 
-def pack(bound: BoundOperation) -> Packing:
-    return _pack(bound.operation, bound.axes, describe(bound.arrays))
+def pack(bound: BoundOperation, choice: Choice) -> Packing:
+    return _pack(bound.operation, bound.axes, describe(bound.arrays), choice)
 
 
 @lru_cache(256)
@@ -39,6 +43,7 @@ def _pack(
     operation: FusedOperation,
     axes: tuple[int, ...],
     descriptions: tuple[HostDescription, ...],
+    choice: Choice,
 ) -> Packing:
     operands = range(len(descriptions))
     outputs = operation.output_indices
@@ -59,6 +64,7 @@ def _pack(
     layout = layout_of(operation, [specs[k] for k in operands], axes)
     return Packing(
         layout._replace(valid_length=0),
+        choice,
         inputs=[copies[k] for k in inputs],
         outputs=[copies[k] for k in outputs],
         offsets=[copies[k].offset for k in operands],

@@ -1,83 +1,75 @@
-"""Taking a call's chunks through the GPU, on several threads.
+"""Taking a call through the GPU, in chunks that each fit in a staging slot.
 
-A *staging slot* is a pinned buffer, a GPU buffer and a stream. A thread borrows one and takes a
-chunk all the way through: copy in, upload, kernel, download, copy out. With several threads doing
-so, all five overlap. The copies also make any layout and byte order plain.
+A chunk is copied into a slot's pinned buffer, uploaded, computed, downloaded and copied out. The
+caller's thread does the first and the last of those, with the help of the CPU path's threads. It
+takes a few slots in turn, so that the GPU has the other chunks meanwhile.
 """
 
-import dataclasses
-from contextlib import AbstractContextManager
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
-from typing import Protocol
+from itertools import cycle
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..._plan import Choice, Gpu, Plan, plan_for, table
+from ..._plan import Choice, plan_for, table
 from ..._plan.build import Tiling
 from ..._support.interrupts import uninterrupted
 from .. import sharded
-from .bound_operation import BoundOperation
+from .bound_operation import BoundOperation, broadcast
 from .chunks import chunks_of
 from .long_rows import ChunkShards, Runner, run_on_cpu
-from .packing import Packing, pack
+from .packing import pack
+from .slots import Arrays, Slots
+
+Trip = Callable[[Slots, Arrays, Sequence[float]], None]
 
 
-class Slot(Protocol):
-    memory: NDArray[np.uint8]
+def trip_for(example: BoundOperation, slots: Slots, choice: Choice) -> Trip:
+    """Return the function that makes any call like `example`, from its arrays and scalars.
 
-    def compute_chunk(self, packing: Packing, choice: Choice, chunk: BoundOperation) -> None:
-        """Compute the outputs in `memory` from the inputs there."""
+    The arrays must have the rank of the example's, and need not have been broadcast.
+    """
+    operation, axes, valid_length = example.operation, example.axes, example.valid_length
+    shapes = [array.shape for array in example.arrays]
+    packing = pack(example, choice)
+    if choice:  # Check a chosen kernel's limits against the whole call, and not against a chunk.
+        plan_for(packing.layout, slots.gpu, choice)
+
+    def in_one_chunk(slots: Slots, arrays: Arrays, scalars: Sequence[float]) -> None:
+        slot = slots.idle()
+        with slot.lock:
+            slot.send(packing, arrays, scalars, valid_length)
+            slot.receive(packing, arrays)
+
+    def in_chunks(slots: Slots, arrays: Arrays, scalars: Sequence[float]) -> None:
+        whole = tuple(map(broadcast, arrays, shapes))
+        bound = BoundOperation(operation, whole, axes, scalars, valid_length)
+        run_in_chunks(bound, choice, partial(_through_slots, slots, choice), run_on_cpu)
+
+    return in_one_chunk if is_one_chunk(example) else in_chunks
 
 
-class Slots(Protocol):
-    """A GPU's staging slots, or the simulator's."""
-
-    gpu: Gpu
-
-    def borrow(self) -> AbstractContextManager[Slot]: ...
+def is_one_chunk(bound: BoundOperation) -> bool:
+    if is_left_to_the_cpu(bound):
+        return False
+    return bound.operation.has_segments or chunks_of(bound).total == 1
 
 
-def run_through_slots(bound: BoundOperation, slots: Slots, choice: Choice) -> None:
-    if choice:  # Check a chosen kernel's limits against the whole call, not a chunk.
-        _plan(bound, slots.gpu, choice)
-    run_in_chunks(bound, choice, partial(_run_chunk, slots, choice), run_on_cpu)
-
-
-def run_in_chunks(
-    bound: BoundOperation, choice: Choice, run_chunk: Runner, run_on_cpu: Runner
-) -> None:
+def run_in_chunks(bound: BoundOperation, choice: Choice, on_gpu: Runner, on_cpu: Runner) -> None:
     """Cut a call into chunks for the GPU, and into whatever work on them is left to the CPU."""
     if is_left_to_the_cpu(bound):
-        return run_on_cpu(bound)
-    if bound.operation.has_segments:
-        with uninterrupted():
-            return run_chunk(bound)
+        return on_cpu([bound])
+    if is_one_chunk(bound):
+        return on_gpu([bound])
     chunks = chunks_of(bound)
-    if chunks.total > 1 and isinstance(choice, Tiling):
+    if isinstance(choice, Tiling):
         raise ValueError(
             f"kernel is a plan for a whole array on a GPU, but x is on the host and would go there "
             f"in {chunks.total} chunks; copy it to the GPU first"
         )
     if chunks.splits_rows:
-        sharded.run(ChunkShards(bound, chunks, run_chunk, run_on_cpu))
-    else:
-        chunks.for_each(lambda number: run_chunk(bound.chunk(chunks.slices(number))))
-
-
-def explain(bound: BoundOperation, gpu: Gpu, choice: Choice) -> tuple[Plan, Gpu | None]:
-    """Return the plan of the first chunk, and the GPU if there is no other chunk."""
-    whole = _plan(bound, gpu, choice)
-    if 0 not in bound.shape and is_left_to_the_cpu(bound):
-        return Plan("cpu", "chunks for the GPU would cut its rows or segments"), None
-    if 0 in bound.shape or bound.operation.has_segments or (chunks := chunks_of(bound)).total == 1:
-        return whole, gpu
-    plan = _plan(bound.chunk(chunks.slices(0)), gpu, choice)
-    trips = "twice, as rows span them" if chunks.splits_rows else "once"
-    reason = (
-        f"{plan.reason}; that is one of {chunks.total} chunks, which each go to the GPU {trips}"
-    )
-    return dataclasses.replace(plan, reason=reason), None
+        return sharded.run(ChunkShards(bound, chunks, on_gpu, on_cpu))
+    return on_gpu(bound.chunk(chunks.slices(number)) for number in range(chunks.total))
 
 
 def is_left_to_the_cpu(bound: BoundOperation) -> bool:
@@ -101,15 +93,25 @@ def is_left_to_the_cpu(bound: BoundOperation) -> bool:
     return operation.selects and chunks_of(bound).splits_rows
 
 
-def _plan(bound: BoundOperation, gpu: Gpu, choice: Choice) -> Plan:
-    return plan_for(pack(bound).layout, gpu, choice)
-
-
-def _run_chunk(slots: Slots, choice: Choice, chunk: BoundOperation) -> None:
-    packing = pack(chunk)
-    with slots.borrow() as slot:
-        for operand, index, spec, offset in packing.inputs:
-            spec.array(slot.memory, offset)[...] = chunk.arrays[operand][index]
-        slot.compute_chunk(packing, choice, chunk)
-        for operand, index, spec, offset in packing.outputs:
-            chunk.arrays[operand][index] = spec.array(slot.memory, offset)
+def _through_slots(slots: Slots, choice: Choice, chunks: Iterable[BoundOperation]) -> None:
+    """A signal's handler runs once the chunks under way are done, and may let the rest go on."""
+    waiting = iter(chunks)
+    chunk = next(waiting, None)
+    while chunk:
+        own = [slots.idle()]
+        with uninterrupted() as signals, own[0].lock, ExitStack() as locks:
+            for slot in slots.all:  # A call waits for one slot only, or two could block each other.
+                if len(own) < table.SLOTS_PER_CALL and slot.lock.acquire(blocking=False):
+                    locks.callback(slot.lock.release)
+                    own.append(slot)
+            under_way: deque[Callable[[], None]] = deque()
+            for slot in cycle(own):
+                packing = pack(chunk, choice)
+                slot.send(packing, chunk.arrays, chunk.scalars, chunk.valid_length)
+                under_way.append(partial(slot.receive, packing, chunk.arrays))
+                if not (chunk := next(waiting, None)) or signals:
+                    break
+                if len(under_way) == len(own):
+                    under_way.popleft()()
+            for receive in under_way:
+                receive()

@@ -13,12 +13,13 @@ from .._arrays.placeholder import Placeholder
 from .._plan import Choice, Gpu, Plan, choice_for, plan_for
 from .._problem.layout import ArraySpec, Layout, dense_spec, spec_of
 from .._problem.loss_steps import loss_steps, output_specs
-from .._problem.request import KernelArgument, Request
+from .._problem.request import BaseQuestion, KernelArgument, Request
 from .._problem.shapes import OperandSpecs, layout_for, operand_specs
+from .._runtime import simulator
+from .._runtime.prepared import gpu_of, spec_on_gpu
 from .._support.dtypes import Array
-from . import host, simulator
+from .on_host import pieces_on_host, plan_on_host
 from .pieces import Piece
-from .prepared import gpu_of, spec_on_gpu
 
 
 class Answer(NamedTuple):
@@ -28,7 +29,7 @@ class Answer(NamedTuple):
     layout: Layout  # Of the whole step.
     gpu: Gpu | None  # None if no other tiling could be chosen: on the CPU, or in several chunks.
     choice: Choice  # What makes a call follow this plan.
-    host_pieces: Callable[[], Sequence[Piece]]  # The code that it needs, where `gpu` is None.
+    host_pieces: Callable[[], Sequence[Piece]]  # The code that it needs for host arrays.
 
     @property
     def launched(self) -> Layout:
@@ -37,12 +38,11 @@ class Answer(NamedTuple):
 
     def pieces(self) -> Sequence[Piece]:
         """Return the compiled code that the step needs. The simulator's kernels need none."""
-        if self.gpu is None:
-            return self.host_pieces()
-        return [] if self.gpu == simulator.GPU else [each.config for each in self.plan.launches]
+        launches = () if self.gpu in (None, simulator.GPU) else self.plan.launches
+        return [*(launch.config for launch in launches), *self.host_pieces()]
 
 
-class Question:
+class Question(BaseQuestion):
     answered: Answer  # For the function's last step, apart from a loss's mean or sum.
 
     def __init__(
@@ -80,13 +80,17 @@ class Question:
         choice = choice_for(request.kernel, layout)
         gpu = self.gpu
         if gpu is None:
-            plan, gpu = host.explain(request, operands, stream)
+            plan, gpu = plan_on_host(request, operands, stream)
         elif request.device == "cpu":
             raise ValueError('device is "cpu", but x is on a GPU, or gpu names one')
         else:
             plan = plan_for(layout, gpu, choice)
-        host_pieces = partial(host.pieces_for, request, operands, stream, swapped)
-        self.steps.append(Answer(plan, layout, gpu, plan.tiling if gpu else choice, host_pieces))
+        host_pieces = partial(pieces_on_host, request, operands, stream, swapped)
+        self.steps.append(
+            Answer(
+                plan, layout, gpu, plan.tiling if gpu else choice, list if self.gpu else host_pieces
+            )
+        )
         return self.steps[-1]
 
 

@@ -1,0 +1,88 @@
+"""Copying an array on the pool's threads. One thread cannot keep up with a GPU's bus."""
+
+import ctypes
+import math
+import struct
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._plan import table
+from .._problem.layout import Dimension, merged
+from .._support import threads
+from .._support.integers import ceil_div, round_up
+from .code import address_of
+from .pool_memory import SPACING
+from .tasks import TaskRunner
+from .tiling import Sharing
+from .workspace import COPIER, POOL_LEADER, POOL_WORKER, Converter, CopyHeader, CopyLoop, Unit
+
+_MEMMOVE = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
+_pack_ids = struct.Struct("2q").pack
+
+
+def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """Copy between two arrays of one shape and type, but for their byte order. They are apart."""
+    runner, description, tasks = _prepared(
+        source.shape,
+        target.strides,
+        source.strides,
+        target.dtype,
+        source.dtype,
+        threads.available(),
+    )
+    runner.run_tasks(_pack_ids(id(target), id(source)) + description, tasks)
+
+
+def copy_units(dtype: np.dtype[Any]) -> list[Unit]:
+    """Return the units that a copy of such an array to or from a native one may need."""
+    return [COPIER, POOL_LEADER, POOL_WORKER, _converter(dtype.itemsize, not dtype.isnative)]
+
+
+@lru_cache(1024)
+def _prepared(
+    shape: tuple[int, ...],
+    target_strides: tuple[int, ...],
+    source_strides: tuple[int, ...],
+    target_dtype: np.dtype[Any],
+    source_dtype: np.dtype[Any],
+    max_threads: int,
+) -> tuple[TaskRunner, bytes, int]:
+    itemsize = source_dtype.itemsize
+    axes = map(Dimension, shape, zip(target_strides, source_strides, strict=True))
+    long_axes = (each for each in axes if each.size > 1)
+    dimensions = merged(sorted(long_axes, key=lambda each: abs(each.strides[0])))
+    dimensions += (Dimension(1, (0, 0)),) * (2 - len(dimensions))
+
+    task_elements = table.CPU_COPY_TASK_BYTES // itemsize
+    blocks = [min(dimensions[0].size, task_elements)]
+    blocks += [task_elements // blocks[0], *[1] * (len(dimensions) - 2)]
+    loops = [
+        CopyLoop(size, block, *strides)
+        for (size, strides, _), block in zip(dimensions, blocks, strict=True)
+    ]
+    tasks = math.prod(ceil_div(loop.size, loop.block_length) for loop in loops)
+
+    swaps = target_dtype != source_dtype
+    is_contiguous = dimensions[0].strides == (itemsize, itemsize) and not swaps
+    header = CopyHeader(
+        target=0,
+        source=0,
+        dimensions=len(loops),
+        copy_bytes=_MEMMOVE if is_contiguous else 0,
+        converter=0 if is_contiguous else address_of(_converter(itemsize, swaps)),
+    )
+    numbers = (*header[2:], *chain(*loops))
+    batch = max(task_elements * tasks // math.prod(shape), 1)
+    thread_count = min(max_threads, ceil_div(tasks, batch * table.CPU_COPY_TASKS_PER_THREAD))
+    sharing = Sharing(max_threads, thread_count, batch, job_tasks=tasks)
+    runner = TaskRunner(COPIER, round_up(8 * (2 + len(numbers)), SPACING), sharing)
+    return runner, struct.pack(f"{len(numbers)}q", *numbers), tasks
+
+
+def _converter(itemsize: int, swaps: bool) -> Converter:
+    bits = f"uint{8 * itemsize}"
+    return Converter(">" * swaps + bits, bits)
