@@ -12,6 +12,7 @@ from numba_softmax.bench._compare import feed
 from numba_softmax.bench._timers import ROUNDS, take_turns
 
 from . import report
+from .baseline import process_for, timer_in
 from .machines import rig  # noqa: F401
 
 TABLES = pytest.StashKey[dict]()
@@ -30,11 +31,23 @@ def pytest_addoption(parser):
     parser.addoption("--baseline", type=Path, help="a checkout of another version, to time as well")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def baseline(request):
-    """The checkout that `--baseline` names, in a list, or else an empty list."""
+    """The checkout that `--baseline` names, or None."""
     path = request.config.getoption("--baseline")
-    return [path.resolve()] if path else []
+    return path and path.resolve()
+
+
+@pytest.fixture(scope="module")
+def with_baseline(baseline):
+    """Return a function that makes a timer for this version and, if there is one, the baseline."""
+
+    def timers(make_timer, *arguments):
+        earlier = {"baseline": timer_in(process, make_timer, *arguments)} if baseline else {}
+        return {"ours": make_timer(*arguments), **earlier}
+
+    with process_for(baseline) as process:  # It starts with its first task.
+        yield timers
 
 
 @pytest.fixture

@@ -70,12 +70,12 @@ def both_passes(function, x, *arguments):
     return lambda: torch.autograd.grad(function(leaf, *arguments), leaf, upstream)
 
 
-def of_softmax(make, ours, *context):
-    return lambda x, targets: (make(ours, x, -1), make(torch.softmax, x, -1), *context)
+def of_softmax(ours, *context):
+    return lambda x, _: (both_passes(ours, x, -1), both_passes(torch.softmax, x, -1), *context)
 
 
-def of_loss(make, ours):
-    return lambda x, targets: (make(ours, x, targets), make(F.cross_entropy, x, targets))
+def of_loss(x, targets):
+    return both_passes(nt.cross_entropy, x, targets), both_passes(F.cross_entropy, x, targets)
 
 
 def of_routing(x, targets):
@@ -94,19 +94,13 @@ def of_numba_array(x, targets):
 
 
 SMALL_CALLS = {
-    "`ns.softmax`": of_softmax(partial, ns.softmax),
-    "`nt.softmax`, no gradient": of_softmax(partial, nt.softmax),
-    "`nt.softmax`, both passes": of_softmax(both_passes, nt.softmax),
-    "`ns.cross_entropy`": of_loss(partial, ns.cross_entropy),
-    "`nt.cross_entropy`, no gradient": of_loss(partial, nt.cross_entropy),
-    "`nt.cross_entropy`, both passes": of_loss(both_passes, nt.cross_entropy),
+    "`nt.softmax`, both passes": of_softmax(nt.softmax),
+    "`nt.cross_entropy`, both passes": of_loss,
     "`nt.softmax_top_k`, both passes": of_routing,
     "`torch.softmax` after `nt.enable()`, both passes, passed on to PyTorch": of_softmax(
-        both_passes, torch.softmax, enabled
+        torch.softmax, enabled
     ),
-    "the same, forced onto our kernels": of_softmax(
-        both_passes, torch.softmax, partial(enabled, 0)
-    ),
+    "the same, forced onto our kernels": of_softmax(torch.softmax, partial(enabled, 0)),
     "`ns.softmax` on a Numba array, against a tensor": of_numba_array,
 }
 

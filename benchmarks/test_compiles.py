@@ -54,7 +54,7 @@ PROGRAMS = {
 def test_first_calls(race, publish, baseline, name):
     program, needed = PROGRAMS[name]
     pytest.importorskip(needed)
-    checkouts = [ROOT, *baseline]
+    checkouts = [ROOT, baseline] if baseline else [ROOT]
     rounds = [[program(checkout) for checkout in checkouts] for _ in range(ROUNDS)]
     race({"ours": iter([sum(each[0].values()) for each in rounds]).__next__}, rounds=1)
     for step in rounds[0][0]:

@@ -63,7 +63,7 @@ def test_small_arrays(race, publish, case):
     publish("small host arrays", cells, CPU)
 
 
-@pytest.mark.parametrize("case", cases.HOST[:8], ids=str)
+@pytest.mark.parametrize("case", cases.HOST, ids=str)
 def test_large_arrays(race, publish, case):
     calls = calls_of(case, "cpu")
     if case.dtype == "float16":  # SciPy would add halves up as halves.
