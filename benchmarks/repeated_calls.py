@@ -66,7 +66,7 @@ def on_the_cpu():
 
 
 def cpu_timer(label):
-    return by_the_clock(on_the_cpu()[label])
+    return by_the_clock(on_the_cpu()[label], calls=2000)
 
 
 def trips(kibibytes):
