@@ -1,7 +1,8 @@
 """Device functions for your own `numba.cuda.jit` kernels. They run in Numba's simulator too.
 
 `cuda` is `numba.cuda`. In the simulator it gains the four shuffles, `ballot_sync`, `any_sync`,
-`all_sync` and `syncwarp`. `compile_for` compiles a kernel with no GPU, to find its typing errors.
+`all_sync` and `syncwarp`, and its `jit` accepts `launch_bounds` and `max_registers`.
+`compile_for` compiles a kernel with no GPU, to find its typing errors.
 
     from numba_softmax import device
     from numba_softmax.device import cuda

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.skipif(SIMULATED, reason="the simulator's process canno
 pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
 compiler = None if SIMULATED else importlib.import_module("numba_softmax._cuda.compile")
 lean = None if SIMULATED else importlib.import_module("numba_softmax._cuda.arch.ptx.lean")
+ladder = importlib.import_module("numba_softmax.ladder")
 
 
 def ptx_of(config):
@@ -311,6 +312,44 @@ def test_the_ladder_is_in_float32_and_in_registers(name):
         ptx = lean.stock_ptx(kernel, (matrix, matrix), (9, 0), fastmath=fastmath)
         assert not re.search(r"\.f64|\.local|(div|rem)\.[su]64", ptx)
         assert "0fFF800000" in ptx  # Fast maths has not done away with -inf.
+
+
+class Launches:
+    """Stands in for a step's kernel, and notes each launch with the threads of its block."""
+
+    def __init__(self, kernel, seen):
+        self.kernel, self.seen = kernel, seen
+
+    def __getitem__(self, geometry):
+        return lambda x, y: self.seen.append((self.kernel, np.prod(geometry[1]), x, y))
+
+
+@pytest.mark.parametrize(
+    ("name", "layouts"),
+    [
+        case(name, x + y, quick=name in ("block_in_registers", "online") and x + y == "AF")
+        for name in ladder.STEPS
+        for x in "CFA"
+        for y in "CF"
+    ],
+)
+def test_a_ladder_steps_largest_block_fits_the_registers_of_an_sm(name, layouts, monkeypatch):
+    from numba_softmax import device
+
+    step, seen = importlib.import_module(f"numba_softmax.ladder.{name}"), []
+    length = getattr(step, "LONGEST", 99)
+    if name == "rows_per_warp":
+        kernel = step.rows_per_warp(length // 32)
+        monkeypatch.setattr(step, name, lambda per_lane: Launches(kernel, seen))
+    else:
+        for each in {name, "for_any_layout"} & vars(step).keys():
+            monkeypatch.setattr(step, each, Launches(getattr(step, each), seen))
+    matrix = np.zeros((4, length), np.float32)
+    matrices = {"C": matrix, "F": np.asfortranarray(matrix), "A": matrix[::2]}
+    step.launch(*(matrices[layout] for layout in layouts))
+    [(kernel, threads, x, y)] = seen
+    registers = device.compile_for(kernel, x, y).registers()
+    assert -(-registers // 8) * 8 * threads <= 65536  # A thread gets its registers in eights.
 
 
 def test_every_instruction_has_a_twin_in_the_simulator():

@@ -108,13 +108,21 @@ def block_in_registers(x, y):
             y[row, uint64(i)] = values[k] * inverse_sum
 
 
+# Other layouts need more registers for their addresses, and a block that needs more than an SM's
+# 65536 cannot start. `launch_bounds` makes the compiler fit the block. It also changes the code for
+# contiguous rows, which already fits, so that layout keeps the kernel above.
+for_any_layout = cuda.jit(launch_bounds=MAX_WARPS * WARP)(block_in_registers.py_func)
+
+
 def launch(x, y, stream=0):
     rows, length = x.shape
     if length > LONGEST:
         raise ValueError(
             f"x has rows of {length}, but block_in_registers holds at most {LONGEST} in registers"
         )
-    block_in_registers[rows, (WARP, math.ceil(length / PER_WARP)), stream](x, y)
+    is_contiguous = x.flags["C_CONTIGUOUS"] and y.flags["C_CONTIGUOUS"]
+    kernel = block_in_registers if is_contiguous else for_any_layout
+    kernel[rows, (WARP, math.ceil(length / PER_WARP)), stream](x, y)
 
 
 def softmax(x, axis=-1):

@@ -134,8 +134,16 @@ def online(x, y):
     second_pass(x[row], y[row], thread, row_max, row_sum)
 
 
+# Other layouts need more registers for their addresses, and a block that needs more than an SM's
+# 65536 cannot start. `launch_bounds` makes the compiler fit the block. It also changes the code for
+# contiguous rows, which already fits, so that layout keeps the kernel above.
+for_any_layout = cuda.jit(fastmath=True, launch_bounds=BLOCK)(online.py_func)
+
+
 def launch(x, y, stream=0):
-    online[len(x), BLOCK, stream](x, y)
+    is_contiguous = x.flags["C_CONTIGUOUS"] and y.flags["C_CONTIGUOUS"]
+    kernel = online if is_contiguous else for_any_layout
+    kernel[len(x), BLOCK, stream](x, y)
 
 
 def softmax(x, axis=-1):

@@ -135,6 +135,12 @@ class UsersCuda:
         kernel_context = _get_kernel_context() if in_kernel else None
         return getattr(kernel_context if hasattr(kernel_context, name) else cuda, name)
 
+    def jit(
+        self, *args: Any, launch_bounds: object = None, max_registers: object = None, **options: Any
+    ) -> Any:
+        """Drop the limits on registers, which the simulator's own `jit` refuses."""
+        return cuda.jit(*args, **options)
+
     def shfl_sync(self, mask: int, value: object, src_lane: int) -> object:
         return _shuffle("index", mask, value, lambda lane: src_lane % WARP)
 
