@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from numba_softmax._cuda import cache
+from numba_softmax._cuda import cache, toolkit
 from numba_softmax._support import disk_cache
 from numba_softmax._support.compiling import compiling
 from numba_softmax._support.memo import Memo
@@ -109,6 +109,17 @@ def test_a_change_of_source_or_tools_compiles_again(compiled, monkeypatch):
     monkeypatch.setattr(cache, "_fingerprint", lambda: b"edited")
     cache.cubin_for(ONE)
     assert compiled == [ONE, ONE]
+
+
+def test_the_key_is_the_same_whichever_linker_was_loaded_first(monkeypatch):
+    usual = cache._fingerprint()
+    monkeypatch.setattr("cuda.bindings.nvjitlink.version", lambda: (12, 1))
+    toolkit.linker_release.cache_clear()
+    try:
+        assert toolkit.linker_release() == (12, 1)
+        assert cache._fingerprint.__wrapped__() == usual
+    finally:
+        toolkit.linker_release.cache_clear()
 
 
 @pytest.mark.parametrize("name", ["_operations/selection/top_k.py", "_options/table.py"])

@@ -6,7 +6,7 @@ from .._plan.config import KernelConfig
 from .._support import disk_cache
 from .._support.compiling import compiling
 from .presence import check_capability
-from .toolkit import linker_release, nvvm_release
+from .toolkit import nvvm_release
 
 
 def cubin_for(config: KernelConfig) -> bytes:
@@ -30,5 +30,10 @@ def key_of(config: KernelConfig) -> bytes | None:
 
 @cache
 def _fingerprint() -> bytes:
+    """Return the part of the key that all kernels share.
+
+    The linker's release is left out, because importing PyTorch first can change which linker is
+    loaded. Such a process must still find what `--precompile` stored, and a cubin needs no linker.
+    """
     digest = disk_cache.fingerprint(["_cuda"], ["numba", "numba-cuda", "cuda-bindings"])
-    return digest + repr((nvvm_release(), linker_release())).encode()
+    return digest + repr(nvvm_release()).encode()
