@@ -89,6 +89,9 @@ def trips(kibibytes):
 
 
 def trip_timer(label, kibibytes, is_ours=True):
+    # Once glibc has freed a block this large, it reuses smaller ones in place of mapping new pages.
+    # Otherwise what ran before would decide which library's results pay for page faults.
+    np.empty(31 * 2**20, np.uint8)
     ours, in_torch = trips(kibibytes)[label]
     calls = [lambda: in_torch().cpu().numpy(), partial(ours, device="cuda")]
     np.testing.assert_allclose(calls[1](), calls[0](), rtol=2e-5, atol=1e-30)

@@ -28,8 +28,9 @@ def test_a_top_k_beyond_32_bits_is_no_filter(top_k):
         assert module.sample(x, uniform, top_k=top_k).tolist() == [1, 1, 0]
 
 
-def test_a_uniform_that_float32_would_round_to_1():
-    x, uniform = np.float32([[0, -20, -np.inf]] * 2), np.array([1 - 2**-30, 0.5])
+def test_a_uniform_that_float32_would_round_to_1(device):  # noqa: F811
+    gap = 20 if device == "cpu" else 10  # In a GPU's float32 sum, 1 + exp(-20) is 1.
+    x, uniform = np.float32([[0, -gap, -np.inf]] * 2), np.array([1 - 2**-30, 0.5])
     draw = partial(nj.sample, uniform=uniform)
     assert ns.sample(x, uniform).tolist() == draw(x).tolist() == [1, 0]
     assert jax.jit(jax.vmap(draw))(x[None]).tolist() == [[1, 0]]

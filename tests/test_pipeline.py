@@ -2,6 +2,7 @@
 
 import _thread
 import math
+import mmap
 import signal
 import threading
 from contextlib import nullcontext
@@ -14,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import numba_softmax as ns
 from numba_softmax._arrays.views import unbroadcast
-from numba_softmax._cpu.copy import copy
+from numba_softmax._cpu.copy import copy, fault_in
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.fusion import Fusion
 from numba_softmax._plan import table
@@ -140,3 +141,11 @@ def test_a_signal_waits_for_the_chunks_under_way(monkeypatch, ctrl_c, handler_ra
         trip(slots, (x, y), ())
     assert np.count_nonzero(y == 2) == 128 * (3 if handler_raises else 64)
     assert not any(held + [slot.lock.locked() for slot in slots.all])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_faulting_in_writes_once_to_each_page(dtype):
+    new = np.ones((1000, 3, 1500), dtype).transpose(1, 2, 0)
+    fault_in(new)
+    written = np.flatnonzero(new.ravel("K") == 0) * new.itemsize
+    np.testing.assert_array_equal(written, np.arange(0, new.nbytes, mmap.PAGESIZE))

@@ -205,3 +205,31 @@ def test_a_tensor_that_would_lose_a_derivative_is_refused_after_one_that_would_n
         dual = torch.autograd.forward_ad.make_dual(x.detach(), x.detach())
         with pytest.raises(TypeError, match="x has a tangent"):
             ns.softmax(dual)
+
+
+def test_an_axis_that_is_given_as_an_array_is_read_each_time():
+    x = np.arange(9.0).reshape(3, 3) ** 2
+    for axis in (0, 1):
+        np.testing.assert_array_equal(ns.logsumexp(x, (np.array(axis),)), ns.logsumexp(x, axis))
+
+
+def test_calls_of_several_steps_on_tensors_are_replayed(monkeypatch):
+    torch = pytest.importorskip("torch")
+    from numba_softmax import torch as nt
+
+    x, y, uniform = torch.randn(4, 10), torch.rand(4, 10), torch.rand(4)
+
+    def results():
+        return nt.sample(x, uniform), nt.js_divergence(x, y), nt.logsumexp(x, -1, b=y)
+
+    first = results()
+    monkeypatch.setattr(dispatch, "call", None)
+    torch.testing.assert_close(results(), first, rtol=0, atol=0)
+
+
+def test_tensors_of_one_size_in_more_layouts_than_are_remembered():
+    torch = pytest.importorskip("torch")
+    x = torch.randn(2**12)
+    for rows in [2**n for n in range(12)] * 2:
+        for view in (x.view(rows, -1), x.view(-1, rows).T):
+            torch.testing.assert_close(ns.softmax(view), view.softmax(-1))

@@ -29,13 +29,14 @@ FAMILIES = {
     "a draw": lambda out: ns.sample(x, 0.5, out=out, device="cpu"),
     "ragged": lambda out: ns.segment_softmax(flat, halves, out=out, device="cpu"),
     "ragged columns": lambda out: ns.segment_softmax(x, [0, 9, 128], out=out, device="cpu"),
+    "a small call": lambda out: ns.softmax(x[:2, :9], temperature=0.7, out=out, device="cpu"),
     "a short trip": lambda out: ns.softmax(x[:4, :256], out=out, device="cuda"),
     "a trip in chunks": lambda out: ns.softmax(x, out=out, device="cuda"),
     "a trip of one row": lambda out: ns.softmax(np.tile(flat, 2), out=out, device="cuda"),
 }
 call = FAMILIES[sys.argv[1]]
 """
-QUICK = ("rows", "ragged")
+QUICK = ("rows", "ragged", "a small call")
 SLOW = (
     "columns",
     "one row in parts",

@@ -11,11 +11,11 @@ from .._inspect.questions import Question
 from .._options.table import Options
 from .._problem.caller import Caller
 from .._problem.request import Axis, KernelArgument, asked_for, device_of
-from .._runtime.dispatch import call, is_traced
+from .._runtime.dispatch import call, mode_unless_traced
 from .._runtime.replay import replayed
 from .._support.dtypes import Array
 
-quick = replayed(lambda x: None if is_traced() else True)
+quick = replayed(mode_unless_traced)
 
 
 class ArrayCaller(Caller):

@@ -1,7 +1,8 @@
-"""An argument's *key*: all that a call's checks and plan depend on, but no address or plain number.
+"""An argument's *key*: all that a call's checks and plan depend on.
 
-`KEY_FUNCTIONS[type(argument)](argument)` gives it. That raises for an argument that has none, such
-as a list, a masked array, or a tensor that requires a gradient.
+An array's key is its shape, strides, type, device and alignment. A float's is the range that it
+lies in, and most other arguments are their own keys. `KEY_FUNCTIONS[type(argument)](argument)`
+gives it, or raises `NotReplayable`, as for a masked array or a tensor that requires a gradient.
 """
 
 import operator
@@ -13,6 +14,7 @@ import numpy as np
 from .._problem.functions import Groups
 from .._problem.request import GivenPlan, stream_handle
 from .adapters import library_of_arrays
+from .library import NotReplayable
 
 KeyFunction = Callable[[Any], Any]
 _CONSTANTS = (type(None), int, str, type, np.integer, np.bool_, np.dtype, GivenPlan)
@@ -23,17 +25,27 @@ def is_array(value: object) -> bool:
 
 
 def _float_key(value: float) -> Any:
-    """Every check of a number has one outcome throughout each of these three ranges.
+    """The checks of a number give one answer from 1e-30 to 1, and one from there to 1e30.
 
-    The values that turn an option off are 0 and 1, which are in none of them.
+    So do they for the negatives of those. Any other number, such as 0 or 1, is its own key.
     """
     if 1e-30 < value < 1e30 and value != 1:
         return float, "below 1" if value < 1 else "above 1"
     return float, "negative" if -1e30 < value < -1e-30 else value
 
 
-def _items_key(items: tuple[Any, ...]) -> Any:
-    return type(items), *[KEY_FUNCTIONS[type(item)](item) for item in items]
+def _groups_key(groups: Groups) -> Any:
+    return Groups, *[KEY_FUNCTIONS[type(part)](part) for part in groups]
+
+
+def _axes_key(axes: tuple[Any, ...]) -> Any:
+    if not all(type(axis) is int for axis in axes):
+        raise NotReplayable
+    return tuple, axes
+
+
+def _no_key(value: Any) -> Any:
+    raise NotReplayable
 
 
 def _key_function(kind: Any) -> KeyFunction:
@@ -45,7 +57,7 @@ def _key_function(kind: Any) -> KeyFunction:
         return lambda stream: (kind, stream_handle(stream))
     if issubclass(kind, _CONSTANTS) or (kind.__module__, kind.__name__) == ("torch", "dtype"):
         return lambda value: (kind, value)  # With the type, since True equals 1.
-    raise KeyError(kind)
+    return _no_key
 
 
 class _KeyFunctions(dict[type, KeyFunction]):
@@ -58,7 +70,7 @@ KEY_FUNCTIONS = _KeyFunctions(
         np.ndarray: operator.attrgetter("shape", "strides", "dtype"),
         int: operator.index,
         float: _float_key,
-        tuple: _items_key,
-        Groups: _items_key,
+        tuple: _axes_key,
+        Groups: _groups_key,
     }
 )

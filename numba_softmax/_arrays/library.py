@@ -18,6 +18,10 @@ Description = tuple[int, Sequence[int], Sequence[int], int, object, int]
 Allocator = Callable[[Array, int], tuple[Array, int]]  # (like, stream) -> (array, address)
 
 
+class NotReplayable(Exception):
+    """A call must run in full, as an argument has no key or is not simply passed to a kernel."""
+
+
 class Library(ABC):
     c_order = False  # Whether its arrays can be in no other order.
     # Whether we see its arrays only through an export, and cannot work on its own stream. Then
@@ -54,12 +58,14 @@ class Library(ABC):
         return self.describe("", array, self.stream(array))[0]
 
     def key(self, array: Array) -> Any:
-        """Return all that a call's checks and plan depend on, or raise if that cannot be told.
+        """Return all that a call's checks and plan depend on, or raise `NotReplayable`.
 
         An exported array is described anew in each step, so its key need only serve the checks.
         """
         if self.is_exported:
-            return type(array), array.shape, array.dtype, self.on_gpu(array)
+            if not hasattr(array, "shape") or not hasattr(array, "dtype"):
+                raise NotReplayable
+            return type(array), tuple(array.shape), array.dtype, self.on_gpu(array)
         stream = self.stream(array)
         return self, stream, self.describe("", array, stream)[1]
 

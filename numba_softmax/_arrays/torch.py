@@ -12,12 +12,32 @@ from torch.autograd import forward_ad
 from .._options.table import check_type
 from .._problem.layout import VECTOR_BYTES, ArraySpec
 from .._support.dtypes import DTYPES, SIZES, name_of
-from .library import LEGACY_STREAM, Allocator, Description, Library
+from .._support.memo import Bounded
+from .library import LEGACY_STREAM, Allocator, Description, Library, NotReplayable
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 # Inductor's compiled code allocates with this, in half the time of `torch.empty`.
 _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
 _current_device: Any = getattr(torch._C, "_cuda_getDevice", None)  # A CPU build has none.
+
+
+class _Layout:
+    """A tensor's class, flags, type, device, shape and strides.
+
+    To read those in Python takes a sixth of a small call. `torch.compile`'s guard does it in C++.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
+        if not torch._C._has_storage(tensor) or tensor.is_nested or tensor.is_neg():
+            raise NotReplayable
+        guard: Any = torch._C._dynamo.guards.TensorGuards
+        self.matches = guard(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        self.requires_grad = tensor.requires_grad
+        # A string keeps its hash, which a tuple does not.
+        self.key = f"{tensor.shape} {tensor.stride()} {tensor.dtype} {tensor.device}"
+
+
+_layouts: Bounded[list[_Layout]] = Bounded(capacity=4096)  # The last few of each size.
 
 
 class Torch(Library):
@@ -77,22 +97,17 @@ class Torch(Library):
         )
 
     def key(self, array: Tensor) -> Hashable:
-        if (
-            (array.requires_grad and torch.is_grad_enabled())
-            or array.__class__ not in _PLAIN
-            or forward_ad._current_level >= 0
-            or array.is_neg()
-        ):
-            raise LookupError("such a tensor is checked in each call")
+        if array.__class__ not in _PLAIN or forward_ad._current_level >= 0:
+            raise NotReplayable
+        for layout in (others := _layouts.get(array.numel(), [])):
+            if layout.matches(array):
+                break
+        else:
+            _layouts.put(array.numel(), [layout := _Layout(array), *others[:7]])
+        if layout.requires_grad and torch.is_grad_enabled():
+            raise NotReplayable
         address = array.data_ptr()
-        device = array.is_cuda, array.get_device()
-        return (
-            array.shape,
-            array.stride(),
-            array.dtype,
-            device,
-            address % VECTOR_BYTES if address else None,
-        )
+        return layout.key, address % VECTOR_BYTES if address else None
 
     def empty(
         self, like: Tensor, spec: ArraySpec, stream: int, is_own_stream: bool

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import mmap
 import struct
 from functools import lru_cache
 from itertools import chain
@@ -24,7 +25,9 @@ _MEMMOVE = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
 _pack_ids = struct.Struct("2q").pack
 
 
-def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
+def copy(
+    target: NDArray[Any], source: NDArray[Any], task_bytes: int = table.CPU_COPY_TASK_BYTES
+) -> None:
     """Copy between two arrays of one shape and type, but for their byte order. They are apart."""
     runner, description, tasks = _prepared(
         source.shape,
@@ -33,8 +36,20 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
         target.dtype,
         source.dtype,
         threads.available(),
+        task_bytes,
     )
     runner.run_tasks(_pack_ids(id(target), id(source)) + description, tasks)
+
+
+def fault_in(new: NDArray[Any]) -> None:
+    """Write to each page of a new array, so that all the threads share the system's zeroing of it.
+
+    One chunk spans only a few huge pages, so its copy would leave most threads waiting for those.
+    """
+    per_page = mmap.PAGESIZE // new.itemsize
+    firsts = new.ravel("K")[::per_page]
+    zeros = np.broadcast_to(np.zeros((), new.dtype), firsts.shape)
+    copy(firsts, zeros, task_bytes=table.HUGE_PAGE_BYTES // per_page)
 
 
 def copy_units(dtype: np.dtype[Any]) -> list[Unit]:
@@ -50,6 +65,7 @@ def _prepared(
     target_dtype: np.dtype[Any],
     source_dtype: np.dtype[Any],
     max_threads: int,
+    task_bytes: int,
 ) -> tuple[TaskRunner, bytes, int]:
     itemsize = source_dtype.itemsize
     axes = map(Dimension, shape, zip(target_strides, source_strides, strict=True))
@@ -57,7 +73,7 @@ def _prepared(
     dimensions = merged(sorted(long_axes, key=lambda each: abs(each.strides[0])))
     dimensions += (Dimension(1, (0, 0)),) * (2 - len(dimensions))
 
-    task_elements = table.CPU_COPY_TASK_BYTES // itemsize
+    task_elements = task_bytes // itemsize
     blocks = [min(dimensions[0].size, task_elements)]
     blocks += [task_elements // blocks[0], *[1] * (len(dimensions) - 2)]
     loops = [
@@ -72,7 +88,7 @@ def _prepared(
         target=0,
         source=0,
         dimensions=len(loops),
-        copy_bytes=_MEMMOVE if is_contiguous else 0,
+        memmove=_MEMMOVE if is_contiguous else 0,
         converter=0 if is_contiguous else address_of(_converter(itemsize, swaps)),
     )
     numbers = (*header[2:], *chain(*loops))

@@ -161,7 +161,7 @@ class CopyHeader(NamedTuple):
     target: int  # The `id` of each array.
     source: int
     dimensions: int  # At least two. A task takes a block of the first two.
-    copy_bytes: int  # The address of `memcpy`, if the first dimension is contiguous in both arrays.
+    memmove: int  # That function's address, if the first dimension is contiguous in both arrays.
     converter: int  # Otherwise that of a `Converter`.
 
 

@@ -44,7 +44,7 @@ class Launcher:
     def start(
         self, addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
     ) -> None:
-        if self._in_green_contexts or self.on_whole_gpu.launch(
+        if self._in_green_contexts or not self.on_whole_gpu.launch(
             addresses, scratch, scalars, stream, self._context
         ):
             self._start_in_any_context(addresses, scratch, scalars, stream)
@@ -59,7 +59,7 @@ class Launcher:
                 if loaded.plan.scratch_bytes > self.scratch_bytes:
                     larger = driver.Buffer(loaded.plan.scratch_bytes, self._device, stream)
                     scratch = larger.address
-                if not loaded.launch(addresses, scratch, scalars, stream):
+                if loaded.launch(addresses, scratch, scalars, stream):
                     return
                 loaded = self._load(_less_of(loaded.gpu, loaded.plan.launches[0]))
                 # A refusal would spoil the capture of a graph, so later calls must not meet it.
@@ -85,7 +85,7 @@ class LoadedPlan:
         context: int = 0,
         valid_length: int | None = None,
     ) -> bool:
-        """Launch the kernels, and return whether that was refused. Nothing has run if it was.
+        """Launch the kernels, and return True. If that is refused, run nothing and return False.
 
         It is refused if the blocks that wait for each other do not fit, or if a `context` is given
         and is not current. The chunks of a host array share a plan, and each gives its own
@@ -100,7 +100,7 @@ class LoadedPlan:
         get_context, current, fill, params, valid_length_field, launch_kernel, launches, _ = taken
         if context and (get_context() or current.value != context):
             self._idle.append(taken)
-            return True
+            return False
         fill(params, 0, scratch, *scalars, *addresses)
         if valid_length is not None:
             valid_length_field.value = valid_length
@@ -109,9 +109,9 @@ class LoadedPlan:
             if status := launch_kernel(*arguments):
                 if status not in _TOO_LARGE:  # Only a plan's first launch can be too large.
                     checked((cu.CUresult(status),))
-                return True
+                return False
         self._idle.append(taken)
-        return False
+        return True
 
     def _new_arguments(self) -> tuple[Any, ...]:
         """Return the memory that the driver reads a launch from, and the means to fill it in."""

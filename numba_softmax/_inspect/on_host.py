@@ -65,9 +65,8 @@ def pieces_on_host(
             packing = pack(chunk, prepared.choice)
             layouts.add(packing.layout)
             for operand, selection, _, _ in packing.inputs + packing.outputs:
-                if (
-                    array := chunk.arrays[operand][selection]
-                ).nbytes >= table.MIN_SHARED_COPY_BYTES:
+                array = chunk.arrays[operand][selection]
+                if array.nbytes >= table.MIN_SHARED_COPY_BYTES:
                     pieces.update(dict.fromkeys(copy_units(array.dtype)))
 
     def on_cpu(steps: Iterable[BoundOperation]) -> None:

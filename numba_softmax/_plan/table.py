@@ -334,6 +334,7 @@ CPU_BATCH = 2**13  # Elements that a thread claims at a time, and the fewest wor
 CPU_MAX_TASK = 2**22  # The most elements in a task. A longer panel is cut into parts.
 # Panels are also cut into parts if a thread would get fewer tasks than this.
 CPU_TASKS_PER_THREAD = 2
+HUGE_PAGE_BYTES = 2 * MIB
 CPU_COPY_TASK_BYTES = 32 * KIB
 CPU_COPY_TASKS_PER_THREAD = 4  # Fewer are not worth waking a thread.
 CPU_RAGGED_TASK = 2**15  # Elements, in whole segments.

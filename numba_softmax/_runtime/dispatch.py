@@ -26,9 +26,10 @@ from . import host as on_host
 from . import replay
 
 
-def is_traced() -> bool:
-    """Whether `torch.compile` is tracing the caller."""
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+def mode_unless_traced(x: Array) -> str | None:
+    """Return None while `torch.compile` traces the caller. No other mode matters to `call`."""
+    has_dynamo = "torch._dynamo" in sys.modules
+    return None if has_dynamo and sys.modules["torch"].compiler.is_dynamo_compiling() else "eager"
 
 
 def call(
@@ -57,7 +58,7 @@ def call(
 
     The other arguments are as the user gave them, and are checked here.
     """
-    if is_traced():  # Dynamo must not trace the rest.
+    if not mode_unless_traced(arrays[0]):  # Dynamo must not trace the rest.
         keywords = {"keepdims": keepdims, "row_outputs": row_outputs, "mode": mode}
         keywords |= {"reduction": reduction, "is_first_step": is_first_step}
         untraced = sys.modules["torch"].compiler.disable(call)

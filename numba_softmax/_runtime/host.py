@@ -26,6 +26,7 @@ from . import simulator
 from .replay import Runner
 from .staging import pipeline
 from .staging.bound_operation import BoundOperation, ranked_shapes
+from .staging.slots import on_threads
 
 if TYPE_CHECKING:
     from .._cpu.program import Program
@@ -136,6 +137,8 @@ class PreparedHostCall:
         elif destination == "cpu" or not self.size:  # No kernel can be launched on an empty input.
             prepared._cpu_program(in_place).compute(arrays, scalars)
         else:
+            if out is None and result.nbytes > table.CHUNK_BYTES:
+                on_threads().fault_in(result)
             prepared._take_trip(destination, arrays, scalars, stream)
         result = scalar_if_no_axes(result) if out is None else out
         return [result, *map(scalar_if_no_axes, extra_outputs)]

@@ -10,13 +10,14 @@ arrays and numbers. Checks of what an array holds, or of where it lies, are part
 import operator
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from .._arrays.adapters import as_numpy
 from .._arrays.keys import KEY_FUNCTIONS, is_array
+from .._arrays.library import NotReplayable
 from .._problem.functions import Groups
 from .._problem.request import Request
 from .._support.dtypes import Array
@@ -43,7 +44,7 @@ class Recipe(NamedTuple):
     constants: list[float | None]
     steps: list[tuple[Runner, Picker, Picker]]  # Each with the pickers of its arrays and scalars.
     result: Picker
-    # Float arguments that the steps' constants were derived from, each with its place.
+    # Float arguments that no step takes as they are, with their places. They must not change.
     fixed: list[tuple[int, Any]]
 
 
@@ -53,32 +54,35 @@ class _Recording(threading.local):
 
 recipes: Bounded[Recipe] = Bounded(capacity=8192)
 _recording = _Recording()
+_IN_FULL = Recipe([], [], list, [])  # For a key whose calls cannot be replayed.
 
 
 def replayed(
-    state_of: Callable[[Array], Hashable],
+    mode_of: Callable[[Array], str | None],
 ) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
     """Return the decorator for public functions.
 
-    `state_of(first argument)` is whatever else they depend on, or None if they must run in full.
+    `mode_of(an argument)` names any global mode that they depend on, such as autocast, or is None
+    if they must run in full.
     """
 
     def decorate(function: Any) -> Any:
         def call(*args: Any, **keywords: Any) -> Any:
-            if not args or (state := state_of(args[0])) is None:
-                return function(*args, **keywords)
-            if type(args[0]) is list:
-                with suppress(ValueError, TypeError):  # The function will say what is wrong.
-                    args = np.asarray(args[0]), *args[1:]
             values = [*args, *keywords.values()] if keywords else [*args]
+            if not values or not (mode := mode_of(values[0])):
+                return function(*args, **keywords)
+            if type(values[0]) is list and args:
+                values[0] = as_numpy(first_name, args[0], first_name)
+                args = values[0], *args[1:]
+            parts = [function, mode, *keywords]
             try:
-                parts = [function, state, *keywords]
                 for value in values:
                     parts.append(KEY_FUNCTIONS[type(value)](value))
-                key: Hashable = tuple(parts)
-                recipe = recipes.get(key)
-            except Exception:  # An argument has no key. If it is wrong, the function will say why.
-                key = recipe = None
+                recipe = recipes.get(key := tuple(parts))
+            except NotReplayable:
+                recipe = _IN_FULL
+            if recipe is _IN_FULL:
+                return function(*args, **keywords)
             if not recipe or (recipe.fixed and any(values[k] != was for k, was in recipe.fixed)):
                 return _record(key, function, args, keywords)
             constants, steps, result, _ = recipe
@@ -87,6 +91,7 @@ def replayed(
                 values += run(arrays(values), scalars(values))
             return result(values)
 
+        first_name = function.__code__.co_varnames[0]
         # With code of its own, each function has its name in a profile, and its own entries in the
         # cache of `torch.compile`.
         call.__code__ = call.__code__.replace(co_name=function.__name__)
@@ -102,8 +107,6 @@ def note(*step: Any) -> None:
 
 
 def _record(key: Hashable, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    if key is None:
-        return function(*args, **keywords)
     steps: list[Step] = []
     outer = _recording.steps  # A signal handler may make a call in the middle of another.
     try:
@@ -111,14 +114,20 @@ def _record(key: Hashable, function: Any, args: Sequence[Any], keywords: dict[st
         result = function(*args, **keywords)
     finally:
         _recording.steps = outer
-    with suppress(LookupError):
-        arguments = dict(zip(function.__code__.co_varnames, args, strict=False)) | keywords
+    arguments = dict(zip(function.__code__.co_varnames, args, strict=False)) | keywords
+    try:
         recipes.put(key, _recipe(arguments, steps, result))
+    except NotReplayable:
+        arrays = [id(value) for value in arguments.values() if is_array(value)]
+        if len(set(arrays)) == len(
+            arrays
+        ):  # With an array given twice, the next call may do better.
+            recipes.put(key, _IN_FULL)
     return result
 
 
 def _recipe(arguments: dict[str, Any], steps: list[Step], result: Any) -> Recipe:
-    """Raise a LookupError if the call has used an array in any way but as a step's operand."""
+    """Raise `NotReplayable` if the call has used an array in any way but as a step's operand."""
     names = list(arguments)
     constants = [None, *(scalar for step in steps for scalar in step.scalars)]
     values = [*arguments.values(), *constants]
@@ -142,7 +151,7 @@ def _recipe(arguments: dict[str, Any], steps: list[Step], result: Any) -> Recipe
         if places and places[-1] >= first_output:
             return places[-1]
         if len(places) != 1 or not is_array(array):
-            raise LookupError
+            raise NotReplayable
         return places[0]
 
     def place_of_scalar(name: str, scalar: float) -> int:
@@ -163,7 +172,7 @@ def _recipe(arguments: dict[str, Any], steps: list[Step], result: Any) -> Recipe
 
     unused = [(k, value) for k, value in enumerate(arguments.values()) if k not in used]
     if any(is_array(value) for _, value in unused):
-        raise LookupError
+        raise NotReplayable
     results = result if isinstance(result, tuple) else (result,)
     pick_result = operator.itemgetter(*(place_of_array("", each) for each in results))
     fixed = [(k, value) for k, value in unused if isinstance(value, float | np.floating)]

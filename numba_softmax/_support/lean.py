@@ -9,8 +9,8 @@ inference and lowering, so the language and the errors are Numba's. It saves tim
 - Only the passes that our code needs are run, and the typing of each call is remembered.
 - A tuple is passed to an inlined function whole. Numba would pass each number in it separately.
 
-Numba's own state is left as it is, so users' kernels and `njit` functions compile as if this file
-were not here. numba-cuda has its own copy of Numba's compiler, so a `Backend` says which copy to
+None of Numba's functions is patched, so users' kernels and `njit` functions get the stock
+compiler. numba-cuda has its own copy of Numba's compiler, so a `Backend` says which copy to
 use: `_cuda/arch/ptx/lean.py` has the GPU's, and `_cpu/compiled/jit.py` the CPU's.
 """
 

@@ -67,19 +67,23 @@ def run(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return run_directly(call, tensors)
 
 
-def _state_for_replay(x: Tensor) -> bool | None:
-    """Only a call that `run` gives to `run_directly` is replayed. Autocast sets its type.
-
-    Where another tensor requires a gradient, that one has no key.
-    """
-    if not is_eager((x,)) or is_transformed():
+def _mode_for_replay(x: Tensor) -> str | None:
+    """Only a call that `run` would give to `run_directly` is replayed. The keys check the rest."""
+    if (
+        torch.compiler.is_compiling()
+        or type(x) not in _PLAIN
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._get_tracing_state()
+        or torch._C._are_functorch_transforms_active()
+        or (x.requires_grad and torch.is_grad_enabled())
+    ):
         return None
-    if x.requires_grad and torch.is_grad_enabled():
-        return None
-    return torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+    if not torch._C._is_any_autocast_enabled():
+        return "eager"
+    return "autocast" if torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu") else "eager"
 
 
-quick = replayed(_state_for_replay)
+quick = replayed(_mode_for_replay)
 
 
 def _run_operator(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -13,7 +13,7 @@ from .._autodiff.calls import Call, with_derivatives_of
 from .._options.table import ARRAY_SHAPES, COUNTS, OPTIONS, Options
 from .._options.values import checked_value
 from .._problem.caller import Caller
-from ._autograd import TORCH, run
+from ._autograd import TORCH, is_eager, is_transformed, run
 from ._ranks import in_own_classes, name_of_group
 
 Dim = int | Sequence[int] | None
@@ -116,7 +116,9 @@ class TensorCaller(Caller):
 
     def run_first(self, operation: str, options: Options, **fields: Any) -> Sequence[Tensor]:
         call, tensors = self.call(operation, options, **fields)
-        return run(call, [tensor.detach() for tensor in tensors])
+        if not is_eager(tensors) or is_transformed() or any(x.requires_grad for x in tensors):
+            tensors = [tensor.detach() for tensor in tensors]  # This call cannot be replayed.
+        return run(call, tensors)
 
     def with_derivatives_of(self, value: Tensor, close_value: Tensor) -> Tensor:
         return with_derivatives_of(TORCH, value, close_value)

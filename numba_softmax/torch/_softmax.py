@@ -85,7 +85,7 @@ def logsumexp(
     >>> x = torch.randn(4, 10, requires_grad=True)
     >>> nt.logsumexp(x, -1).sum().backward()
     """
-    if isinstance(input, Tensor) and isinstance(b, Tensor):
+    if isinstance(input, Tensor) and isinstance(b, Tensor) and b.shape != input.shape:
         input = input.expand(torch.broadcast_shapes(input.shape, b.shape))
     on = TensorCaller(input, dim, dtype, "input")
     options = on.logit_options(

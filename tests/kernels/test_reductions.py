@@ -96,7 +96,7 @@ def launch(monkeypatch, kernel, scope, grid, threads, given, reduced, sizes):
     addresses = [each.__cuda_array_interface__["data"][0] for each in mirrors]
     loaded = launch.LoadedPlan(Plan("", "", (only,), params), None, 0)
     with launch.driver.using(0):
-        assert not loaded.launch(addresses, 0, (), 1)
+        assert loaded.launch(addresses, 0, (), 1)
     mirrors[1].copy_back()
 
 

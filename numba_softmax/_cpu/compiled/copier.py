@@ -29,10 +29,10 @@ def copier(workspace: int, first: int, end: int) -> None:
             elements = count if k == 0 else elements
             rows = count if k == 1 else rows
 
-        if header.copy_bytes:
+        if header.memmove:
             for row in range(rows):
                 places = target + row * outer.target_stride, source + row * outer.source_stride
-                call_c(header.copy_bytes, (*places, elements * inner.source_stride))
+                call_c(header.memmove, (*places, elements * inner.source_stride))
         else:
             of_source = source, outer.source_stride, inner.source_stride
             of_target = target, outer.target_stride, inner.target_stride

@@ -52,11 +52,11 @@ class GpuSlot(Slot):
             scratch = apart.address
 
         self.is_running = True
-        cu.cuCtxPushCurrent(self.context)  # `driver.using` would take a tenth of a short trip.
-        try:
+        try:  # `driver.using` would take a tenth of a short trip.
+            cu.cuCtxPushCurrent(self.context)  # A signal's handler can run after this, not before.
             if is_copied:
                 checked(cu.cuMemcpyHtoDAsync(on_gpu, on_host, outputs.start, stream))
-            if loaded.launch(addresses, scratch, scalars, stream, 0, valid_length):
+            if not loaded.launch(addresses, scratch, scalars, stream, 0, valid_length):
                 raise RuntimeError("the GPU has refused a launch that it had said would fit")
             if is_copied:
                 to, source = on_host + outputs.start, on_gpu + outputs.start
@@ -65,8 +65,8 @@ class GpuSlot(Slot):
             cu.cuCtxPopCurrent()
 
     def wait(self) -> None:
-        cu.cuCtxPushCurrent(self.context)
         try:
+            cu.cuCtxPushCurrent(self.context)
             checked(cu.cuStreamSynchronize(self.stream))
         finally:
             cu.cuCtxPopCurrent()

@@ -20,14 +20,14 @@ from .. import sharded
 from .bound_operation import BoundOperation, Slices, sliced
 from .chunks import Chunks
 
-Runner = Callable[[Iterable[BoundOperation]], None]
+ChunkRunner = Callable[[Iterable[BoundOperation]], None]
 
 
 class ChunkShards(NamedTuple):
     bound: BoundOperation
     chunks: Chunks
-    on_gpu: Runner
-    on_cpu: Runner
+    on_gpu: ChunkRunner
+    on_cpu: ChunkRunner
 
     @property
     def axes(self) -> tuple[int, ...]:

@@ -17,7 +17,7 @@ from ..._support.interrupts import uninterrupted
 from .. import sharded
 from .bound_operation import BoundOperation, broadcast
 from .chunks import chunks_of
-from .long_rows import ChunkShards, Runner, run_on_cpu
+from .long_rows import ChunkRunner, ChunkShards, run_on_cpu
 from .packing import pack
 from .slots import Arrays, Slots
 
@@ -55,7 +55,9 @@ def is_one_chunk(bound: BoundOperation) -> bool:
     return bound.operation.has_segments or chunks_of(bound).total == 1
 
 
-def run_in_chunks(bound: BoundOperation, choice: Choice, on_gpu: Runner, on_cpu: Runner) -> None:
+def run_in_chunks(
+    bound: BoundOperation, choice: Choice, on_gpu: ChunkRunner, on_cpu: ChunkRunner
+) -> None:
     """Cut a call into chunks for the GPU, and into whatever work on them is left to the CPU."""
     if is_left_to_the_cpu(bound):
         return on_cpu([bound])

@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -74,12 +75,12 @@ def _copy(target: NDArray[Any], source: NDArray[Any]) -> None:
     if source.nbytes < table.MIN_SHARED_COPY_BYTES:
         target[...] = source
     else:
-        _shared_copy()(target, source)
+        on_threads().copy(target, source)
 
 
 @cache
 @uninterrupted()
-def _shared_copy() -> Any:
-    from ..._cpu.copy import copy  # It loads LLVM, which a small array does not need.
+def on_threads() -> ModuleType:
+    from ..._cpu import copy  # It loads LLVM, which a small array does not need.
 
     return copy
