@@ -56,8 +56,10 @@ def _compile_and_store(pieces: dict[bytes, Piece]) -> None:
         workers = [cleanup.enter_context(closing(Worker(simulated=False))) for _ in range(count)]
         pool = ThreadPoolExecutor(count)
         cleanup.callback(pool.shutdown, cancel_futures=True)
+        # ExitStack runs its callbacks in reverse, so the workers are killed before the pool shuts
+        # down. Otherwise the pool would wait for the compiles that are under way.
         for worker in workers:
-            cleanup.callback(worker.kill)  # First, or the pool would wait for the compiles in hand.
+            cleanup.callback(worker.kill)
             idle.put(worker)
         jobs = {pool.submit(compile_piece, piece): key for key, piece in pieces.items()}
         for job in with_progress(doing, as_completed(jobs), len(jobs), in_logs=True):

@@ -158,7 +158,7 @@ class PreparedHostCall:
             return "cuda"
         if request.device:
             asked = spelled(request.kernel) if request.kernel else 'device="cuda"'
-            presence.require(asked, f"{advice}leave that out, or ")
+            presence.require(asked, f"{advice}leave out {asked}, or ")
         return "cpu"
 
     def pays_for_the_trip(self) -> bool:

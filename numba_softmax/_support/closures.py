@@ -23,9 +23,8 @@ def identity_of(function: FunctionType, stand_in: Callable[[object], object]) ->
 
     def key(value: object) -> Any:
         if isinstance(value, int | float | str | np.generic):
-            return type(value), repr(
-                value
-            )  # To Python, 1 equals 1.0 and True, and 0.0 equals -0.0.
+            # The value alone will not do: to Python, 1 equals 1.0 and True, and 0.0 equals -0.0.
+            return type(value), repr(value)
         if isinstance(value, tuple | list):
             return type(value), *map(key, value)
         if isinstance(value, dict):

@@ -86,8 +86,10 @@ def _find(tensor: Tensor | None) -> _Managed | None:
     if not isinstance(tensor, torch.nn.Parameter):
         return None
     for module in list(_module_state_mapping):
-        # A module that does not reshard after its forward pass holds plain parameters. Those deeper
-        # in it are served by the hooks on what it returned, but a head on its own has no others.
+        # A module that does not reshard after its forward pass is left with plain parameters. If
+        # the tensor belongs to a submodule, that forward pass has already hooked the backward pass.
+        # If it is the module's own, the module is a head that was sharded by itself. Its `forward`
+        # is never called, so we must run its hooks.
         may_own = is_dtensor(tensor) or any(tensor is each for each in module._parameters.values())
         if may_own and hasattr(module, "_get_fsdp_state"):
             for parameter in _fsdp_parameters(module._get_fsdp_state()):
