@@ -26,6 +26,8 @@ def pieces_for_cpu(dtype: str) -> Iterator[Piece]:
         for axis in (0, 1):
             for step in _steps(function, dtype, axis, None):
                 yield from step.pieces()
+    for step in _steps_of_one_loss(dtype, None):
+        yield from step.pieces()
 
 
 def pieces_for_gpu(dtype: str, gpu: Gpu) -> Iterator[Piece]:
@@ -34,6 +36,8 @@ def pieces_for_gpu(dtype: str, gpu: Gpu) -> Iterator[Piece]:
         yield from kernels_for_any_shape(main.layout, gpu)
         for total in totals:  # A loss's mean takes all the rows' losses as one row.
             yield from kernels_for_one_row(total.layout, gpu)
+    for step in _steps_of_one_loss(dtype, gpu):
+        yield from kernels_for_one_row(step.layout, gpu)
 
 
 def _steps(function: Callable[..., Any], dtype: str, axis: int, gpu: Gpu | None) -> list[Answer]:
@@ -42,6 +46,17 @@ def _steps(function: Callable[..., Any], dtype: str, axis: int, gpu: Gpu | None)
         arrays.append(placeholder(1024, "int64"))
     elif function in (softmax_backward, log_softmax_backward):
         arrays *= 2
+    return _ask(function, arrays, axis, gpu)
+
+
+def _steps_of_one_loss(dtype: str, gpu: Gpu | None) -> list[Answer]:
+    """A 1-D array's target is a number. It is passed by value, which takes different code."""
+    return _ask(cross_entropy, [placeholder(1024, dtype), 0], 0, gpu)
+
+
+def _ask(
+    function: Callable[..., Any], arguments: list[Any], axis: int, gpu: Gpu | None
+) -> list[Answer]:
     question = Question(None, gpu)
-    function(*arrays, axis=axis, kernel=question, device=None if gpu else "cpu")
+    function(*arguments, axis=axis, kernel=question, device=None if gpu else "cpu")
     return question.steps

@@ -17,6 +17,7 @@ def with_progress(
     """Yield `count` items, and count them on one line of stderr that is rewritten in place.
 
     Where stderr is a file or a pipe, nothing is shown unless `in_logs` asks for occasional lines.
+    A last line then says that the work is done, however soon that is.
     """
     is_watched = is_interactive() or sys.stderr.isatty()
     next_time = time.perf_counter() + QUIET_SECONDS
@@ -30,6 +31,8 @@ def with_progress(
         yield item
     if line and is_watched:
         print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+    elif in_logs and not is_watched:
+        print(f"{doing}: {count} of {count}, done", file=sys.stderr, flush=True)
 
 
 def is_interactive() -> bool:
