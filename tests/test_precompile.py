@@ -21,7 +21,7 @@ from numba_softmax._inspect import ahead
 from numba_softmax._inspect.plan import ExplainedPlan
 from numba_softmax._inspect.questions import Question
 from numba_softmax._plan.gpus import GPUS
-from numba_softmax._support import disk_cache
+from numba_softmax._support import disk_cache, progress
 
 from .targets import HAS_GPU, SIMULATED, needs_gpu
 from .tiers import exhaustive
@@ -100,7 +100,7 @@ def test_refusals_come_before_any_work(folder, call, error, message):
 
 @pytest.mark.skipif(HAS_GPU, reason="needs a machine with no GPU")
 def test_a_forced_kernel_with_no_gpu_suggests_naming_one():
-    with pytest.raises(RuntimeError, match='pass gpu="H100" to plan for one'):
+    with pytest.raises(RuntimeError, match='"H100" to plan for one, leave out kernel="online", or'):
         ns.explain(X, kernel="online")
 
 
@@ -155,6 +155,70 @@ def test_a_forbidden_compile_names_the_users_call(folder):
         "RuntimeError: sample of float32 (2, 9) with top_k has to be compiled for the CPU, but "
         "NUMBA_SOFTMAX_NO_COMPILE is set"
     ) in run.stderr
+    assert run.stderr.endswith("or give its plan to numba_softmax.precompile\n")
+
+
+def test_a_forbidden_compile_under_autograd_gives_advice_that_works(folder):
+    pytest.importorskip("torch")
+    script = """import os, torch, numba_softmax.torch as nt
+def step():
+    return nt.cross_entropy(torch.zeros(2, 9, requires_grad=True), torch.arange(2))
+"""
+    refusals = """
+def refuse(call):
+    os.environ["NUMBA_SOFTMAX_NO_COMPILE"] = "1"
+    try:
+        call()
+    except RuntimeError as error:
+        print(error)
+    del os.environ["NUMBA_SOFTMAX_NO_COMPILE"]
+refuse(step)
+refuse(step().backward)
+step().backward()
+"""
+    assert python(script + refusals).stdout.splitlines() == [
+        f"{call} has to be compiled for the CPU, but NUMBA_SOFTMAX_NO_COMPILE is set. To compile "
+        "it beforehand, run it once with that variable unset and the same cache folder"
+        for call in ("cross_entropy of float32 (2, 9)", "the backward pass of cross_entropy")
+    ]
+    run = python(script + "step().backward()", forbidden=True)
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize(
+    ("adapter", "name", "advised"),
+    [
+        ("torch", "cross_entropy", "cross_entropy"),
+        ("torch", "linear_cross_entropy", "softmax"),
+        ("special", "logsumexp", "logsumexp"),
+    ],
+)
+def test_explain_says_what_to_pass_for_an_adapters_function(adapter, name, advised):
+    function = getattr(pytest.importorskip(f"numba_softmax.{adapter}"), name)
+    with pytest.raises(TypeError, match=rf"{adapter}; pass one such as numba_softmax\.{advised}\."):
+        ns.explain(X, function=function)
+
+
+def test_importing_the_dask_adapter_changes_no_other_message(folder):
+    pytest.importorskip("dask.array")
+    script = "import numba_softmax.dask\nns.softmax(np.zeros(7, 'f'), scale=2.0, device='cpu')"
+    assert "softmax of float32 (7,) with scale has to be" in python(script, forbidden=True).stderr
+
+
+@pytest.mark.exhaustive
+def test_at_a_prompt_all_the_tasks_of_a_dask_call_say_one_line(folder):
+    pytest.importorskip("dask.array")
+    script = """import dask.array as da, numba_softmax.dask as nd
+sys.ps1 = ">>> "
+nd.softmax(da.ones((4, 10), chunks=(2, 5)), axis=1).compute()
+"""
+    assert python(script).stderr == "numba_softmax: compiling softmax of a Dask array for the CPU\n"
+
+
+@pytest.mark.parametrize("in_logs", [False, True])
+def test_progress_in_a_log_ends_with_a_closing_line(capsys, in_logs):
+    assert list(progress.with_progress("compiling", "ab", 2, in_logs=in_logs)) == ["a", "b"]
+    assert capsys.readouterr().err == "compiling: 2 of 2, done\n" * in_logs
 
 
 @pytest.mark.exhaustive
@@ -256,16 +320,21 @@ def drawn_calls(dtype, count, largest):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "dtype"),
+    ("gpu_name", "dtype"),
     [(None, "float16"), exhaustive("H100", "bfloat16"), exhaustive("T4", "float64")],
 )
-def test_the_command_covers_any_shape(gpu, dtype):
-    gpu = GPUS.get(gpu)
+def test_the_command_covers_any_shape(gpu_name, dtype):
+    gpu = GPUS.get(gpu_name)
     covered = set(command.pieces_for_gpu(dtype, gpu) if gpu else command.pieces_for_cpu(dtype))
     for function, arrays, axis in drawn_calls(dtype, 5000 if gpu else 300, 2**33):
         question = Question(None, gpu)
         function(*arrays, axis=axis, kernel=question, device=None if gpu else "cpu")
         assert set(ExplainedPlan.of(question)._pieces()) <= covered, (function, arrays, axis)
+    where = {"gpu": gpu_name} if gpu else {"device": "cpu"}
+    for length in (1, 7, 1000, 50257, 10**7):
+        x = ns.placeholder(length, dtype)
+        plan = ns.explain(x, function=ns.cross_entropy, targets=0, **where)
+        assert set(plan._pieces()) <= covered, length
 
 
 @pytest.mark.parametrize("flags", [["--shape", "3,4"], ["--gpu", "H100", "--device", "cpu"]])

@@ -2,6 +2,7 @@
 
 import inspect
 import numbers
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._inspect.questions import Question
 from .._plan import gpus
 from .._problem.request import Axis, KernelArgument
 from .._support.dtypes import Array
+from .._support.users_call import ADAPTERS
 from .groups import groups_of
 from .precompile import placeholder, precompile
 from .softmax import softmax
@@ -51,12 +53,27 @@ def explain(
     >>> ns.explain(x, gpu="A100", function=ns.cross_entropy, targets=targets).kernel
     'online'
     """
+    _refuse_adapter(function)
     check_function(function)
     if isinstance(x, tuple) and all(isinstance(each, numbers.Integral) for each in x):
         raise TypeError(f"x must be an array, but looks like a shape; pass placeholder({tuple(x)})")
     question = Question(kernel, None if gpu is None else gpus.gpu_named(gpu))
     function(x, **with_axis(axis, arguments), kernel=question, device=device)
     return ExplainedPlan.of(question)
+
+
+def _refuse_adapter(function: object) -> None:
+    adapter = ".".join(str(getattr(function, "__module__", "")).split(".")[:2])
+    if adapter not in ADAPTERS:
+        return
+    name = getattr(function, "__name__", "")
+    if name not in sys.modules["numba_softmax"].__all__:
+        name = "softmax"
+    raise TypeError(
+        f"function must come from numba_softmax itself, and not from {adapter}; pass one such as "
+        f"numba_softmax.{name}. To compile ahead for a function of {adapter}, run it once with the "
+        "same cache folder"
+    )
 
 
 def check_function(function: Any) -> None:

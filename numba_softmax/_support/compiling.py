@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .progress import is_interactive
-from .users_call import description_of, is_first_time, users_call
+from .users_call import description_of, has_plan, is_first_time, users_call
 
 FORBIDDING_VARIABLE = "NUMBA_SOFTMAX_NO_COMPILE"
 _log = logging.getLogger("numba_softmax")
@@ -23,12 +23,9 @@ def compiling(piece: str, device: str) -> Iterator[None]:
     would search them again and again.
     """
     if os.environ.get(FORBIDDING_VARIABLE, "0") not in ("", "0"):
-        raise RuntimeError(
-            f"{description_of(users_call()) or piece} has to be compiled for the {device}, but "
-            f"{FORBIDDING_VARIABLE} is set. Give its plan to numba_softmax.precompile beforehand"
-        )
+        raise RuntimeError(_refusal(piece, device))
     if is_interactive() and is_first_time(users_call()):
-        what = description_of(users_call()) or piece
+        what = description_of(users_call(), piece)
         print(f"numba_softmax: compiling {what} for the {device}", file=sys.stderr, flush=True)
     start = time.perf_counter()
     was_collecting = gc.isenabled()
@@ -40,3 +37,13 @@ def compiling(piece: str, device: str) -> Iterator[None]:
             gc.collect(0)  # Numba's dead exceptions hold the caller's frames, and so its arrays.
             gc.enable()
     _log.info("Compiled %s in %.1f s", f"{piece} for the {device}", time.perf_counter() - start)
+
+
+def _refusal(piece: str, device: str) -> str:
+    call = users_call()
+    other_way = ", or give its plan to numba_softmax.precompile" if has_plan(call) else ""
+    return (
+        f"{description_of(call, piece)} has to be compiled for the {device}, but "
+        f"{FORBIDDING_VARIABLE} is set. To compile it beforehand, run it once with that variable "
+        f"unset and the same cache folder{other_way}"
+    )

@@ -4,19 +4,25 @@ Only a call that compiles needs this, so the others are spared passing their nam
 """
 
 import inspect
+import re
 import sys
 from types import FrameType, FunctionType
+from typing import Any
 
 from .dtypes import name_of
 
-_PUBLIC_MODULES = [f"numba_softmax{each}" for each in ("", ".torch", ".jax", ".special", ".dask")]
+ADAPTERS = [f"numba_softmax.{each}" for each in ("torch", "jax", "special", "dask")]
+_PUBLIC_MODULES = ["numba_softmax", *ADAPTERS]
 _NOT_OPTIONS = ("out", "kernel", "device", "stream")
+# The operations whose backward pass serves public functions of other names.
+_USERS_NAMES = {"log_prob": "log_prob or entropy", "soft_cross_entropy": "cross_entropy"}
+_announced_dask_calls: dict[str, object] = {}
 
 
 def users_call() -> FrameType:
     """Return the frame of the public function under way, or else the package's outermost frame.
 
-    There is no public function in a backward pass, or in a callback from JAX.
+    There is no public function in a backward pass, a callback from JAX or a task of Dask's.
     """
     frame: FrameType | None = sys._getframe()
     outermost = sys._getframe()
@@ -34,15 +40,36 @@ def is_first_time(call: FrameType) -> bool:
 
     The mark is left among the frame's variables, so that it ends with the call. To keep the frame
     itself would keep the user's arrays alive.
+
+    The tasks of one Dask call share no frame, so their mark is kept in a dictionary instead.
     """
     mark = object()
+    if tasks := _dask_tasks(call):
+        return _announced_dask_calls.setdefault(repr(tasks), mark) is mark
     return call.f_locals.setdefault("was announced", mark) is mark
 
 
-def description_of(call: FrameType) -> str | None:
-    """Return words such as "sample of float32 (8, 1000) with top_k", if the function is public."""
-    if not (function := _public_function(call)):
-        return None
+def has_plan(call: FrameType) -> bool:
+    """Whether `explain` takes the call's function. It takes none of an adapter's."""
+    function = _public_function(call)
+    return function is not None and function.__module__.startswith("numba_softmax._api.")
+
+
+def description_of(call: FrameType, piece: str) -> str:
+    """Return words such as "sample of float32 (8, 1000) with top_k".
+
+    `piece` describes the code that is being compiled, and is used if the call has no better words.
+    """
+    if function := _public_function(call):
+        return _with_arguments(function, call)
+    if tasks := _dask_tasks(call):
+        return f"{tasks.name} of a Dask array"
+    if backward := re.match(r"(\w+)_backward\b", piece):
+        return f"the backward pass of {_USERS_NAMES.get(backward[1], backward[1])}"
+    return piece
+
+
+def _with_arguments(function: FunctionType, call: FrameType) -> str:
     arguments = call.f_locals
     words = function.__name__
     x = arguments.get(function.__code__.co_varnames[0])
@@ -57,11 +84,19 @@ def description_of(call: FrameType) -> str | None:
 
 
 def _public_function(frame: FrameType) -> FunctionType | None:
-    for module in _PUBLIC_MODULES:
-        function = inspect.unwrap(getattr(sys.modules.get(module), frame.f_code.co_name, print))
-        if getattr(function, "__code__", None) is frame.f_code:
-            return function
+    name = frame.f_code.co_name
+    for module in map(sys.modules.get, _PUBLIC_MODULES):
+        if name in getattr(module, "__all__", ()):
+            function = inspect.unwrap(getattr(module, name, print))
+            if getattr(function, "__code__", None) is frame.f_code:
+                return function
     return None
+
+
+def _dask_tasks(call: FrameType) -> Any:
+    """Return the `_Tasks` of `dask.py` if the call is one of its methods, and otherwise None."""
+    is_in_dask = call.f_globals.get("__name__") == "numba_softmax.dask"
+    return call.f_locals.get("self") if is_in_dask else None
 
 
 def _is_default(value: object, default: object) -> bool:
