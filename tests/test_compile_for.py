@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import traceback
 
 import numpy as np
 import pytest
@@ -83,11 +84,46 @@ def with_a_matrix_for_values(x):
     device.warp_softmax(x)
 
 
-@pytest.mark.parametrize("function", [with_a_float_index, with_a_typo, with_a_matrix_for_values])
-def test_an_error_names_its_line(function):
-    line = inspect.getsourcelines(function)[1] + 1
-    with pytest.raises(Exception, match=rf'test_compile_for\.py", line {line}\b'):
-        device.compile_for(cuda.jit(function), X)
+def with_no_such_function(x):
+    x[0, 0] = math.lg(x[0, 1])
+
+
+def with_no_such_name(x):
+    x[0, 0] = missing  # noqa: F821
+
+
+def with_an_allocation(x):
+    x[0, 0] = np.empty(4, np.float32)[0]
+
+
+def calling(function):
+    callee = cuda.jit(device=True)(function)
+
+    def caller(x):
+        callee(x)
+
+    return caller
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        with_a_float_index,
+        with_a_typo,
+        with_a_matrix_for_values,
+        with_no_such_function,
+        with_no_such_name,
+        with_an_allocation,
+    ],
+)
+def test_an_error_ends_with_the_innermost_line_and_is_brief(function, is_nested):
+    (_, text), first = inspect.getsourcelines(function)
+    with pytest.raises(Exception, match="In device code") as caught:
+        device.compile_for(cuda.jit(calling(calling(function)) if is_nested else function), X)
+    ending = f'test_compile_for.py", line {first + 1}, in {function.__name__}\n{text.rstrip()}'
+    assert str(caught.value).endswith(ending)
+    assert len("".join(traceback.format_exception(caught.value)).splitlines()) < 50
 
 
 @pytest.mark.parametrize(

@@ -30,9 +30,12 @@ class CompiledKernel:
 def compile_for(kernel: Any, *arguments: Any, gpu: str = "H100") -> CompiledKernel:
     """Compile a `cuda.jit` kernel for a named GPU, with no GPU, and return its code.
 
-    This finds what the simulator cannot: a typing error is raised here, with its line. The result
-    has `ptx()` and `registers()`. Numba compiles and links as for a launch, with the kernel's own
-    options, such as `fastmath` and `max_registers`. Nothing is run, and `kernel` is not changed.
+    This finds what the simulator cannot: a typing error is raised here. Its message ends with the
+    line at fault, whether that is in the kernel or in a device function that it calls.
+
+    The result has `ptx()` and `registers()`. Numba compiles and links as for a launch, with the
+    kernel's own options, such as `fastmath` and `max_registers`. Nothing is run, and `kernel` is
+    not changed.
 
     `arguments` are examples of a launch's: NumPy or device arrays, numbers and tuples. Only their
     types matter, which for an array are its dtype, its number of axes and its order in memory.
@@ -54,13 +57,15 @@ def compile_for(kernel: Any, *arguments: Any, gpu: str = "H100") -> CompiledKern
         )
     capability = GPUS[gpu].capability
     presence.require_compiler(capability)
-    from .._cuda.arch.ptx.errors import locating_errors
+    from .._cuda.arch.ptx.errors import at_users_line
     from .._cuda.arch.ptx.lean import stock_code
 
     _check_kernel(kernel, len(arguments))
     types = tuple(_type_of(kernel, place, each) for place, each in enumerate(arguments))
-    with locating_errors(kernel.py_func):
+    try:
         ptx, cubin = stock_code(kernel, types, capability)
+    except Exception as error:
+        raise at_users_line(error, kernel.py_func) from None
     return CompiledKernel(kernel.py_func.__name__, gpu, ptx, cubin)
 
 

@@ -2,6 +2,7 @@
 
 import builtins
 import dis
+import linecache
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from types import ModuleType
 from ...._operations.interface import Function
 
 _MARK = "In device code:"
+_LIBRARIES = {"numba", "numba_cuda", "numba_softmax"}
 
 
 @contextmanager
@@ -23,6 +25,39 @@ def locating_errors(function: Function) -> Iterator[None]:
             line = _line_of_typo(function, error) or _line_being_typed(error) or code.co_firstlineno
             error.args = (f'{error.args[0]}\n{_MARK} File "{code.co_filename}", line {line}',)
         raise
+
+
+def at_users_line(error: Exception, kernel: Function) -> Exception:
+    """Return the error, ending with the innermost line of the user's code that was being compiled.
+
+    If that line is known, Numba's own frames add nothing, and the error loses its traceback.
+    """
+    function, line = kernel, None
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        # Numba compiles a device function while it solves the constraint for the call to it.
+        if frame.f_code.co_name == "compile_extra" and _is_users(frame.f_locals.get("func")):
+            function, line = frame.f_locals["func"], None
+        line = _line_in(function, frame.f_locals.get("constraint")) or line
+    line = _line_of_typo(function, error) or line or _line_in(function, error)
+    code = function.__code__
+    number = line or code.co_firstlineno
+    text = linecache.getline(code.co_filename, number, function.__globals__).strip()
+    place = f'File "{code.co_filename}", line {number}, in {code.co_name}\n    {text}'.rstrip()
+    if error.args:
+        error.args = (f"{str(error.args[0]).rstrip()}\n\n{_MARK} {place}",)
+    return error.with_traceback(None) if line else error
+
+
+def _is_users(function: object) -> bool:
+    module = getattr(function, "__module__", None) or ""
+    return hasattr(function, "__code__") and module.partition(".")[0] not in _LIBRARIES
+
+
+def _line_in(function: Function, holder: object) -> int | None:
+    """Return the line of a constraint or an error of Numba's, if it is in the function's file."""
+    place = getattr(holder, "loc", None)
+    is_inside = getattr(place, "filename", None) == function.__code__.co_filename
+    return getattr(place, "line", None) if is_inside else None
 
 
 def _line_of_typo(function: Function, error: Exception) -> int | None:
