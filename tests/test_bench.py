@@ -34,7 +34,7 @@ def test_wrong_and_failing_entries_are_marked_and_never_best():
     assert not bench.compare({"in place": entries["in place"], "after it": ns.softmax}, x).wrong
     timings = bench.compare(entries, x)
     assert timings.best in ("<i>$ours", "in place")
-    assert timings.wrong == {"does nothing"}
+    assert timings.wrong == {"raises", "does nothing", "returns nothing"}
     assert (
         set(timings.seconds) == set(timings.efficiency) == {"<i>$ours", "does nothing", "in place"}
     )
@@ -120,6 +120,31 @@ def test_jax_arrays_in_any_pytree_are_waited_for():
 
     assert "lazy" in bench.compare({"lazy": lazy, "after it": after_it}, X).seconds
     assert set(was_ready) == {True}
+
+
+def test_a_peer_may_refuse_and_a_users_function_may_not(monkeypatch):
+    monkeypatch.setattr("scipy.special.softmax", lambda x, axis: refuse(x))
+    entries = {"ours": ns.softmax, "SciPy": bench.peers(X)["SciPy"], "mine": lambda x: 1 / 0}
+    timings = bench.compare(entries, X)
+    assert timings.notes["SciPy"].startswith("raised ValueError")
+    assert timings.wrong == {"mine"}
+    assert bench.compare({"mine": refuse}, X).wrong == {"mine"}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        bench.peers,
+        bench.tune,
+        lambda x: bench.compare({"ours": ns.softmax}, x),
+        lambda x: bench.record(Mock(), ns.softmax, x),
+        lambda x: testing.reference(ns.softmax, x),
+        lambda x: testing.assert_close(x, x),
+    ],
+)
+def test_a_placeholder_is_refused(call):
+    with pytest.raises(TypeError, match="only explain takes one"):
+        call(ns.placeholder((4, 8)))
 
 
 def test_when_every_entry_fails():

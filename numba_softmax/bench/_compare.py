@@ -16,6 +16,7 @@ from .._inspect.plan import ExplainedPlan
 from .._problem.request import Axis
 from .._support.dtypes import Array
 from ._contest import contest, rig_for, rotated, size_of
+from ._peers import OtherLibrarys
 from ._timers import ROUNDS
 from ._timings import Timings
 
@@ -28,6 +29,9 @@ def compare(functions: Mapping[str, Function], x: Array) -> Timings[str]:
     On a GPU it is device time, in a CUDA graph. For that, a Numba kernel must be launched on
     `x.stream`; one that cannot be captured is timed by the clock, and its line says so. One that
     raises or differs is marked, and is never `best`. The functions get copies of `x`.
+
+    The result's `wrong` has the names of those that differ or raise. Another library's function
+    from `peers` may raise without being counted, since many refuse some shapes.
 
     A function may return several arrays, in tuples, lists, dicts, dataclasses or JAX's pytrees.
     Each is waited for and checked.
@@ -46,7 +50,10 @@ def compare(functions: Mapping[str, Function], x: Array) -> Timings[str]:
     x = _checked(x)
     rig = rig_for(x)
     with rig.active():
-        return contest(rig, functions, rotated(rig, (x,), 2 * size_of(x)))
+        timings = contest(rig, functions, rotated(rig, (x,), 2 * size_of(x)))
+    raised = functions.keys() - timings.seconds.keys()
+    timings.wrong.update(name for name in raised if not isinstance(functions[name], OtherLibrarys))
+    return timings
 
 
 def tune(
@@ -59,13 +66,13 @@ def tune(
     >>> timings = bench.tune(x, axis=0, temperature=0.7)  # doctest: +SKIP
     >>> y = ns.softmax(x, axis=0, temperature=0.7, kernel=timings.best)  # doctest: +SKIP
     """
+    x = _checked(x)
     if not gpu_library(x):
         raise ValueError(
             "x is on the host, and only a GPU's plans can be tuned; copy it there first"
         )
     if refused := sorted({"kernel", "out", "stream", "gpu"} & arguments.keys()):
         raise TypeError(f"tune takes no {refused[0]}: it chooses that itself")
-    x = _checked(x)
     default = explain(x, axis, function=function, **arguments)
     plans = [default, *default.alternatives()]
     precompile(plans)

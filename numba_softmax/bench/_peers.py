@@ -15,12 +15,17 @@ from numpy.lib.array_utils import normalize_axis_index
 from .._api.softmax import softmax
 from .._arrays.adapters import gpu_library
 from .._arrays.download import to_host
+from .._arrays.placeholder import Placeholder
 from .._cuda.presence import SIMULATED
 from .._support.dtypes import Array, name_of
 from ..testing._arguments import check_axis_and_function
 
 Function = Callable[[Array], Any]
 Peer = Callable[[str, int, Array], Any]  # Of the function's name, the axis and the array.
+
+
+class OtherLibrarys(partial[Any]):
+    """A function from `peers` that is not ours. It may refuse an array without being wrong."""
 
 
 def peers(
@@ -37,6 +42,8 @@ def peers(
     ['numba_softmax', 'SciPy']
     """
     check_axis_and_function(axis, function)
+    if isinstance(x, Placeholder):
+        x.__array__()  # This raises the TypeError that any other function gives.
     axis, ndim = int(axis), max(len(x.shape) if hasattr(x, "shape") else np.ndim(x), 1)
     is_last_axis = normalize_axis_index(axis, ndim) == ndim - 1
     others: dict[str, tuple[str, Peer]]  # Each one's package, and its function.
@@ -52,7 +59,7 @@ def peers(
         others = {"SciPy": ("scipy", _in_scipy), "PyTorch": ("torch", _in_torch)}
         others["JAX"] = "jax", _in_jax_on_host
     installed = {
-        library: partial(peer, function.__name__, axis)
+        library: OtherLibrarys(peer, function.__name__, axis)
         for library, (package, peer) in others.items()
         if find_spec(package)
     }

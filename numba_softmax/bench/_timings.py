@@ -25,7 +25,9 @@ class Timings(Generic[Key]):
     seconds: dict[Key, float]  # Of one call. An entry that raised has none.
     ceiling: float  # The seconds that a plain copy takes to move as many bytes.
     notes: dict[Key, str]  # For every entry: how it failed or was timed, or else "".
-    wrong: set[Key]  # Those whose results differ from the first entry's.
+    # Those whose results differ from the first entry's. From `compare`, also those that raised,
+    # except for other libraries' functions from `peers`.
+    wrong: set[Key]
 
     @property
     def efficiency(self) -> dict[Key, float]:
