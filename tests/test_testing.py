@@ -2,6 +2,7 @@
 
 import ast
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -84,10 +85,27 @@ def textbook(name, x, axis):
 def test_each_function_on_each_axis(name, axis, dtype):
     check = partial(testing.check_softmax, axis=axis, dtype=dtype, function=getattr(ns, name))
     check(lambda x: textbook(name, x, axis))
-    with pytest.raises(AssertionError, match=rf"an ordinary row, .* axis {axis} of shape \("):
+    noun = "column" if axis == 0 else "row"
+    with pytest.raises(AssertionError, match=rf"an ordinary {noun}, .* axis {axis} of shape \("):
         check(lambda x: textbook(name, x, axis) + 5e-5, lengths=[2])
     with pytest.raises(AssertionError, match=r"right for axis \d|f gave shape"):
         check(lambda x: textbook(name, x, (axis + 1) % x.ndim))
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize("length", [1, 7])
+@pytest.mark.parametrize(
+    ("computed", "checked"), list(permutations(["softmax", "log_softmax", "logsumexp"], 2))
+)
+def test_a_result_that_is_right_for_another_function(computed, checked, length, axis):
+    options = {"lengths": [length], "axis": axis, "function": getattr(ns, checked)}
+    with pytest.raises(AssertionError, match=rf"pass function=ns\.{computed}$"):
+        testing.check_softmax(lambda x: textbook(computed, x, axis), **options)
+
+
+def test_zeros_are_not_taken_for_a_log_softmax():
+    with pytest.raises(AssertionError, match=r"column 0 .* got \[0.\], expected \[1.\] .*float32$"):
+        testing.check_softmax(np.zeros_like, axis=0)
 
 
 def test_a_logsumexp_may_keep_its_axis():

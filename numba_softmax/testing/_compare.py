@@ -72,7 +72,8 @@ def assert_close(got: Array, expected: Array) -> None:
     if wrong.any():
         raise AssertionError(
             f"{wrong.sum()} of {wrong.size} wrong, first at {np.argwhere(wrong)[:3].tolist()}: "
-            f"{values[wrong][:3]} for {rounded[wrong][:3]}, by the bounds for {got.dtype}"
+            f"got {values[wrong][:3]}, expected {rounded[wrong][:3]} "
+            f"within the bounds for {got.dtype}"
         )
 
 

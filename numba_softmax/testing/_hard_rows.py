@@ -4,13 +4,13 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._api.softmax import logsumexp, softmax
+from .._api.softmax import log_softmax, logsumexp, softmax
 from .._arrays.download import to_host
 from .._cuda.presence import SIMULATED
 from .._problem.request import float_type
@@ -43,8 +43,9 @@ def check_softmax(
 
     - `lengths` are the sizes along `axis`. A *row* lies along `axis`, so on axis 0 it is a column.
     - `rows` is how many rows `x` has: one number or several, each tried at every length. By default
-      every length gets 9 rows. A short length then gets 37, 131, 521 and 1031, to fill more than
-      one block. In the simulator that stops once a kernel has run more threads than a block holds.
+      it is 9. One short length is also tried with 37, 131, 521 and 1031 rows, so that several
+      blocks are needed. The simulator skips the rest of those once a kernel has run over 1024
+      threads, which is more than one block.
     - `axis` is not passed to `f`. For an axis that no matrix has, `x` gains axes of size 2.
     - `function` is `ns.softmax`, `ns.log_softmax` or `ns.logsumexp`, whose result may keep `axis`.
       A logarithm between -1 and 1 is allowed the error of one of size 1, so `log(sum)` passes.
@@ -146,7 +147,7 @@ class _Checker:
         if y.shape not in (right_shape, expected.shape):
             raise AssertionError(
                 f"f gave shape {y.shape} for x of shape {x.shape}, whose {name} along axis "
-                f"{self.axis} has shape {right_shape}"
+                f"{self.axis} has shape {right_shape}{self._about_other_functions(x, y)}"
             )
         y = y.reshape(expected.shape)
         with suppress(AssertionError):
@@ -158,10 +159,15 @@ class _Checker:
                 assert_close(results[number], self._expected(row, 0))
             except AssertionError as error:
                 raise AssertionError(
-                    f"wrong for {kinds[number]}, at length {len(row)}: in row {number} of "
-                    f"{len(kinds)}, along axis {self.axis} of shape {x.shape}, {error}"
-                    f"{self._about_other_axes(x, y)}"
+                    self._worded(f"wrong for {kinds[number]}, at length {len(row)}: in row ")
+                    + f"{number} of {len(kinds)}, along axis {self.axis} of shape {x.shape}, "
+                    + str(error)
+                    + (self._about_other_axes(x, y) or self._about_other_functions(x, y))
                 ) from None
+
+    def _worded(self, text: str) -> str:
+        """Call a row a column if it runs down a matrix."""
+        return text.replace("row", "column") if self.axis in (0, -2) else text
 
     def _expected(self, x: NDArray[Any], axis: int) -> Expected:
         """Return the reference, which has as many axes as `x`."""
@@ -180,6 +186,22 @@ class _Checker:
                 return f". The result is right for axis {axis}; f is called as f(x), with no axis"
         return ""
 
+    def _about_other_functions(self, x: NDArray[Any], y: NDArray[Any]) -> str:
+        if x.shape[self.axis] == 1:  # Its log_softmax is 0, as is a result that was never written.
+            x = np.concatenate([x, x - 1], self.axis).astype(self.dtype)
+            try:
+                y = to_host(self.f(x.copy())).astype(self.dtype)
+            except Exception:
+                return ""
+        for function in {softmax, log_softmax, logsumexp} - {self.function}:
+            expected = replace(self, function=function)._expected(x, self.axis)
+            is_squeezed = function is logsumexp and y.ndim == x.ndim - 1
+            with suppress(AssertionError):
+                assert_close(np.expand_dims(y, self.axis) if is_squeezed else y, expected)
+                name = function.__name__
+                return f". The result is right for {name}; to check that, pass function=ns.{name}"
+        return ""
+
     def _about_error(self, error: Exception, kinds: tuple[str, ...], logits: NDArray[Any]) -> str:
         """Name the first kind of row that makes `f` raise. The simulator does on an overflow."""
 
@@ -191,7 +213,7 @@ class _Checker:
             return False
 
         rows = zip(kinds[:KINDS], logits.reshape(len(kinds), -1), strict=False)
-        kind = next((kind for kind, row in rows if raises(row)), "all the rows")
+        kind = self._worded(next((kind for kind, row in rows if raises(row)), "all the rows"))
         return (
             f"f raised {error!r} for {kind}, at length {logits.shape[-1]}: along axis {self.axis} "
             f"of shape {self._laid_out(logits).shape}"

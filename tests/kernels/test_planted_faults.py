@@ -66,13 +66,13 @@ def test_with_no_fault(axis, rows_per_block, lanes):
     [
         ("blockIdx ignored", -1, 4, 32, r"by far the largest, .* row 4 of 9, .* shape \(9, 1\)"),
         exhaustive("blockIdx ignored", -1, 16, 32, r"row 16 of 37, .* shape \(37, 7\)"),
-        exhaustive("blockIdx ignored", 0, 32, 1, r"row 32 of 37, .* shape \(7, 37\)"),
-        exhaustive("blockIdx ignored", 0, 1024, 1, r"row 1024 of 1031, .* shape \(7, 1031\)"),
+        exhaustive("blockIdx ignored", 0, 32, 1, r"column 32 of 37, .* shape \(7, 37\)"),
+        exhaustive("blockIdx ignored", 0, 1024, 1, r"column 1024 of 1031, .* shape \(7, 1031\)"),
         ("partial block dropped", -1, 4, 32, r"half is -inf, .* row 8 of 9, .* shape \(9, 1\)"),
-        exhaustive("partial block dropped", 0, 128, 1, r"row 128 of 131, .* shape \(7, 131\)"),
-        ("wrong axis", 0, 32, 1, r"an ordinary row, .* shape \(1, 9\), .* right for axis 1"),
+        exhaustive("partial block dropped", 0, 128, 1, r"column 128 of 131, .* shape \(7, 131\)"),
+        ("wrong axis", 0, 32, 1, r"an ordinary column, .* shape \(1, 9\), .* right for axis 1"),
         ("wrong axis", -1, 32, 1, r"an ordinary row, .* shape \(9, 1\), .* right for axis 0"),
-        ("not rescaled", 0, 32, 1, r"an ordinary row, .* shape \(7, 9\)"),
+        ("not rescaled", 0, 32, 1, r"an ordinary column, .* shape \(7, 9\)"),
         exhaustive("not rescaled", -1, 1, 32, r"wrong for .* shape \(9, 33\)"),
     ],
 )
