@@ -34,7 +34,10 @@ NEG_INF = float32(-math.inf)
 def fast_exp(value):
     """The hardware's own exponential.
 
-    Only this function has `fastmath`, which also lets the compiler assume that no value is -inf.
+    `fastmath` lets the compiler assume that no value is infinite. The kernel below pads with -inf,
+    so it goes without. (The kernels of `online` and `strided` can have `fastmath`, because they
+    leave the padding to device functions.) Here -inf is safe: `exp` becomes one multiply and the
+    `ex2` instruction, which turns -inf into 0.
     """
     return math.exp(value)
 
@@ -68,7 +71,10 @@ def block_max(value):
 
 @cuda.jit(device=True)
 def block_sum(value):
-    """It has an array of its own, because a slow warp may still be reading `maxima`."""
+    """Return the sum of the block's values to every thread.
+
+    It cannot reuse the shared array of `block_max`, which a slow warp may still be reading.
+    """
     warp, lane = cuda.threadIdx.y, cuda.threadIdx.x
     sums = cuda.shared.array(MAX_WARPS, float32)
     value = warp_sum(value)
@@ -81,7 +87,7 @@ def block_sum(value):
 @cuda.jit
 def block_in_registers(x, y):
     """A block of 32 x warps threads takes a row: load, reduce, reduce, store."""
-    # Indices are unsigned. Numba tests a signed one, in case it counts from the end as -1 does.
+    # uint64 skips Numba's check for negative indices.
     row = uint64(cuda.blockIdx.x)
     first = cuda.threadIdx.y * PER_WARP + cuda.threadIdx.x
     length = x.shape[1]
@@ -91,6 +97,8 @@ def block_in_registers(x, y):
         i = first + k * WARP
         values[k] = x[row, uint64(i)] if i < length else NEG_INF
 
+    # Starting from -inf is safe, because only the whole row's maximum is ever subtracted. `online`
+    # subtracts the maximum of a part, which may be all -inf, so it starts from a finite number.
     row_max = NEG_INF
     for k in range(PER_THREAD):
         row_max = max(row_max, values[k])
@@ -108,9 +116,9 @@ def block_in_registers(x, y):
             y[row, uint64(i)] = values[k] * inverse_sum
 
 
-# Other layouts need more registers for their addresses, and a block that needs more than an SM's
-# 65536 cannot start. `launch_bounds` makes the compiler fit the block. It also changes the code for
-# contiguous rows, which already fits, so that layout keeps the kernel above.
+# A transposed or sliced array needs more registers for its addresses, and a launch fails if a block
+# needs more than an SM's 65536. `launch_bounds` makes the compiler stay within that. Contiguous
+# arrays fit anyway, so they use the kernel above, which the compiler optimises with no such limit.
 for_any_layout = cuda.jit(launch_bounds=MAX_WARPS * WARP)(block_in_registers.py_func)
 
 

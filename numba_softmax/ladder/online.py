@@ -28,6 +28,8 @@ BLOCK = 512  # Threads.
 WARPS = BLOCK // WARP
 LOADS = 16  # A thread's batch. One load at a time would leave memory idle while threads wait.
 ROUND = LOADS * BLOCK  # The elements in one batch of every thread.
+# `first_pass` sums RUN elements of a row at a time, for accuracy.
+# It must be a multiple of ROUND.
 RUN = 32 * ROUND
 # A plain 0.0 is a float64 to Numba, and would make every sum that it touches one too.
 ZERO = float32(0)
@@ -40,8 +42,10 @@ LOWEST = np.finfo(float32).min
 def fast_exp(value):
     """The hardware's own exponential.
 
-    A device function does not inherit the kernel's `fastmath`. Those that handle -inf go without,
-    because it also lets the compiler assume that no value is infinite.
+    A device function does not inherit the kernel's `fastmath`, and only this one asks for it.
+    `fastmath` lets the compiler assume that no value is infinite, which could break the `max` and
+    the padding with -inf in the other functions. Here -inf is safe: `exp` becomes one multiply and
+    the `ex2` instruction, which turns -inf into 0.
     """
     return math.exp(value)
 
@@ -58,7 +62,7 @@ def load(row, start, values):
     """Load a thread's next batch. No load waits for another, so all are in flight together."""
     for k in range(LOADS):
         i = start + k * BLOCK
-        # Numba would test a signed index, in case it counts from the end as -1 does.
+        # uint64 skips Numba's check for negative indices.
         values[k] = row[uint64(i)] if i < len(row) else NEG_INF
 
 
@@ -134,9 +138,9 @@ def online(x, y):
     second_pass(x[row], y[row], thread, row_max, row_sum)
 
 
-# Other layouts need more registers for their addresses, and a block that needs more than an SM's
-# 65536 cannot start. `launch_bounds` makes the compiler fit the block. It also changes the code for
-# contiguous rows, which already fits, so that layout keeps the kernel above.
+# A transposed or sliced array needs more registers for its addresses, and a launch fails if a block
+# needs more than an SM's 65536. `launch_bounds` makes the compiler stay within that. Contiguous
+# arrays fit anyway, so they use the kernel above, which the compiler optimises with no such limit.
 for_any_layout = cuda.jit(fastmath=True, launch_bounds=BLOCK)(online.py_func)
 
 

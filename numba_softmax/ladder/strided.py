@@ -7,9 +7,9 @@
     row 15   | t0 t1 t2 ...         t31 |                               warp 15
     row 16   | t0 t1 t2 ...         t31 |                               warp 0 again
 
-A column's elements are a whole row apart in memory. `online` sends a warp down one column, so a
-load touches 32 sectors of 32 bytes to use 4 bytes of each. This step is faster there because a warp
-lies across 32 columns, and its load is coalesced again.
+Memory is read in *sectors* of 32 bytes, and a column's elements are a whole row apart. `online`
+sends a warp down one column, so each load fetches 32 sectors and uses 4 bytes of each. This step is
+faster on columns because a warp lies across 32 of them, and uses every byte that it fetches.
 
 Each thread keeps the *state* of its share of one column, as in `online`: a maximum, and the sum of
 `exp(x - maximum)`. The lanes of a warp are in different columns and have nothing to shuffle. The 16
@@ -27,6 +27,8 @@ WARP = 32
 WARPS = 16  # In a block, and so the threads that share a column.
 LOADS = 8  # A thread's batch. One load at a time would leave memory idle while threads wait.
 ROUND = LOADS * WARPS  # The rows in one batch of every thread.
+# `first_pass` sums RUN elements of a column at a time, for accuracy.
+# It must be a multiple of ROUND.
 RUN = 64 * ROUND
 # A plain 0.0 is a float64 to Numba, and would make every sum that it touches one too.
 ZERO = float32(0)
@@ -39,8 +41,10 @@ LOWEST = np.finfo(float32).min
 def fast_exp(value):
     """The hardware's own exponential.
 
-    A device function does not inherit the kernel's `fastmath`. Those that handle -inf go without,
-    because it also lets the compiler assume that no value is infinite.
+    A device function does not inherit the kernel's `fastmath`, and only this one asks for it.
+    `fastmath` lets the compiler assume that no value is infinite, which could break the `max` and
+    the padding with -inf in the other functions. Here -inf is safe: `exp` becomes one multiply and
+    the `ex2` instruction, which turns -inf into 0.
     """
     return math.exp(value)
 
@@ -57,7 +61,7 @@ def load(column, start, values):
     """Load a thread's next batch. No load waits for another, so all are in flight together."""
     for k in range(LOADS):
         i = start + k * WARPS
-        # Numba would test a signed index, in case it counts from the end as -1 does.
+        # uint64 skips Numba's check for negative indices.
         values[k] = column[uint64(i)] if i < len(column) else NEG_INF
 
 
@@ -114,7 +118,8 @@ def strided(x, y):
 
     if is_inside:
         maxima[warp, lane], sums[warp, lane] = first_pass(x[:, column], warp)
-    cuda.syncthreads()  # Every thread must come here, so none has returned early.
+    # Every thread must reach this barrier. That is why those past the edge do not return early.
+    cuda.syncthreads()
 
     if is_inside:
         column_max, column_sum = LOWEST, ZERO
