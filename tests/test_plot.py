@@ -72,6 +72,26 @@ def test_a_partly_staged_row_is_the_online_kernels():
     assert residences == ["shared", "read_twice"]
 
 
+def test_a_reason_counts_in_words_and_says_why_rows_are_split():
+    assert plan_of((64, 50257), gpu="A100").reason.endswith(
+        "a thread takes 8 vectors of 4 at a time; "
+        "one block for each row would not fill this GPU, which has no clusters"
+    )
+    assert plan_of((1, 10**7), gpu="H100").reason.endswith("would not fill this GPU")
+    assert "fill" not in plan_of((9999, 50257), gpu="A100").reason
+    for call in CALLS:
+        assert plan_of((1, 50257), gpu="H100", **call).reason.startswith("1 row of 50257")
+
+
+@pytest.mark.exhaustive
+def test_a_picture_says_which_rows_and_blocks_it_shows():
+    pytest.importorskip("matplotlib")
+    figure = plan_of((64, 50257), gpu="A100").plot()
+    assert "The first 3 of 64 rows" in figure.axes[0].get_title("left")
+    assert any("blockIdx.y the part" in text.get_text() for text in figure.legends[0].texts)
+    assert all(text.get_text().startswith("w") for text in figure.axes[1].texts)
+
+
 def test_the_picture_is_of_the_warp_kernels_own_indexing():
     row, place = np.indices((16, 128))
     # A row has 8 lanes, which take its vectors in turn.

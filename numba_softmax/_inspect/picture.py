@@ -65,7 +65,14 @@ class Label(NamedTuple):
 
 
 def picture(
-    launch: Launch, params: Params, threads: Numbers, *, heading: str, reason: str, is_columns: bool
+    launch: Launch,
+    params: Params,
+    threads: Numbers,
+    *,
+    heading: str,
+    reason: str,
+    rows: int,
+    is_columns: bool,
 ) -> Any:
     """Return the figure. `threads[row, place]` holds that element of the first block."""
     noun = "column" if is_columns else "row"
@@ -83,7 +90,7 @@ def picture(
 
     labels = [
         _draw_blocks(panels[0], launch, params, is_columns=is_columns),
-        _draw_holders(panels[1], warps, warps, wordings=("warp {}", "w{}", "{}")),
+        _draw_holders(panels[1], warps, warps, wordings=("warp {}", "w{}")),
         _draw_holders(panels[2], threads, threads // WARP, wordings=("t{}", "{}")),
     ]
     _rule_elements(panels[2], *threads.shape)
@@ -91,7 +98,7 @@ def picture(
         box = {"fill": False, "edgecolor": "black", "linestyle": "--", "clip_on": False}
         _rectangle(panel, range(height), range(width), linewidth=1.3, zorder=2.8, **box)
     along = f"index along the {noun}"
-    for panel, lines in zip(panels, _panel_titles(launch, noun), strict=True):
+    for panel, lines in zip(panels, _panel_titles(launch, params, rows, noun), strict=True):
         panel.set_title(("\n" if is_columns else " ").join(lines), loc="left", fontsize=10)
         panel.set(xlabel=noun if is_columns else along, ylabel=along if is_columns else noun)
         panel.locator_params(integer=True, min_n_ticks=1, nbins="auto", steps=[1, 2, 5, 10])
@@ -105,15 +112,18 @@ def picture(
     return figure
 
 
-def _panel_titles(launch: Launch, noun: str) -> list[tuple[str, str]]:
-    parts = launch.grid[1]
-    extent = f"Whole {noun}s"
+def _panel_titles(launch: Launch, params: Params, rows: int, noun: str) -> list[tuple[str, str]]:
+    blocks, parts = launch.grid
+    shown = rows_of_block(launch, params, min(blocks, MAX_BLOCKS_SIDE_BY_SIDE) - 1).stop
+    extent = f"The only {noun}" if rows == 1 else f"All {rows:,} {noun}s"
+    if shown < rows:
+        extent = f"The first {shown:,} of {rows:,} {noun}s"
     if parts > MAX_PARTS:
-        extent = f"The first {FEW_PARTS} of a {noun}'s {parts} parts"
+        extent += f", {FEW_PARTS} of {parts} parts"
     block = "block (0, 0)" if parts > 1 else "block 0"
     return [
         (f"1. {extent}:", "which block, and what it keeps"),
-        ("2. Inside the dashed box of 1:", f"which warp (w) of {block}"),
+        ("2. Inside the dashed box of 1:", f"which warp of {block}"),
         ("3. Inside the dashed box of 2:", "which thread (t)"),
     ]
 
@@ -194,6 +204,9 @@ def _add_legend(figure: Any, launch: Launch, params: Params, noun: str) -> None:
             f"{noun}. These are examples: the logits decide which, and how many"
         )
         entries.append((READ_AGAIN_COLOUR, again))
+    if launch.grid[1] > 1:
+        index = f"In block (x, y), blockIdx.x chooses the {noun}s and blockIdx.y the part of them"
+        entries.append(("none", index))
     entries += [("none", note) for note in _notes(launch.config, noun)]
     handles = [Patch(facecolor=colour, label=f"{text}.") for colour, text in entries]
     figure.legend(handles=handles, loc="outside lower left", frameon=False, fontsize=9.5)

@@ -97,6 +97,7 @@ class ExplainedPlan(GivenPlan):
             threads,
             heading=heading,
             reason=self.reason,
+            rows=layout.rows,
             is_columns=layout.is_columns,
         )
 

@@ -2,7 +2,7 @@
 
 from .._problem.layout import Layout
 from .._problem.request import GivenPlan
-from .build import Gpu, Plan, Tiling
+from .build import Gpu, Plan, Tiling, counted, shape_in_words
 from .heuristics import choose, plan_of
 from .ragged import ragged_plan
 
@@ -26,7 +26,7 @@ def plan_for(layout: Layout, gpu: Gpu, choice: Choice = None) -> Plan:
         who = f'kernel="{name}"' if name else "the GPU"
         who = f"kernel's plan, on the {gpu.name}," if isinstance(choice, Tiling) else who
         raise ValueError(
-            f"{who} cannot serve {layout.rows} rows of {layout.length}: {limit}"
+            f"{who} cannot serve {counted(layout.rows, 'row')} of {layout.length}: {limit}"
         ) from None
 
 
@@ -35,7 +35,7 @@ def choice_for(kernel: str | GivenPlan | None, layout: Layout) -> Choice:
     if not isinstance(kernel, GivenPlan):
         return kernel
     made_for = kernel.layout
-    for fact in (_function, _shape, _types):
+    for fact in (_function, shape_in_words, _types):
         if fact(made_for) != fact(layout):
             raise ValueError(f"kernel is a plan for {fact(made_for)}, not for {fact(layout)}")
     if made_for._replace(misalignments=layout.misalignments) != layout:
@@ -45,10 +45,6 @@ def choice_for(kernel: str | GivenPlan | None, layout: Layout) -> Choice:
 
 def _function(layout: Layout) -> str:
     return str(layout.operation)
-
-
-def _shape(layout: Layout) -> str:
-    return f"{layout.rows} {'columns' if layout.is_columns else 'rows'} of {layout.length}"
 
 
 def _types(layout: Layout) -> str:

@@ -188,7 +188,7 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     name = kernel_of(config).name
     return Plan(
         name,
-        reason_for(layout, launches, params, rows_per_group),
+        reason_for(layout, launches, params, rows_per_group) + _why_split(layout, gpu, config),
         launches,
         params,
         scratch_bytes,
@@ -334,6 +334,23 @@ def launches_of(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
     return (first, second) if config.operation.reduces else (second,)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def shape_in_words(layout: Layout) -> str:
+    return f"{counted(layout.rows, 'column' if layout.is_columns else 'row')} of {layout.length}"
+
+
+def _why_split(layout: Layout, gpu: Gpu, config: KernelConfig) -> str:
+    """Return the clause that says why a row is spread over the grid, if it is and rows are few."""
+    per_sm = table.READ_ONLY_ROWS_PER_SM if layout.operation.per_row else table.ONLINE_ROWS_PER_SM
+    if config.scope != "grid" or layout.rows >= per_sm * gpu.sm_count:
+        return ""
+    no_clusters = ", which has no clusters" * (gpu.max_cluster_size == 1)
+    return f"; one block for each row would not fill this GPU{no_clusters}"
+
+
 def reason_for(
     layout: Layout, launches: tuple[Launch, ...], params: Params, side_by_side: int
 ) -> str:
@@ -357,11 +374,13 @@ def reason_for(
         group += f", {side_by_side} side by side" + " in folded vectors" * config.has_ends
     if config.fold and params.fold.waves > 1:
         group += f", in {params.fold.waves} waves"
+    batch = counted(config.vectors, "element")
+    if config.vector_size > 1:
+        batch = f"{counted(config.vectors, 'vector')} of {config.vector_size}"
     return (
-        f"{layout.rows} {'columns' if layout.is_columns else 'rows'} of {layout.length} "
-        f"{layout.dtypes[0]}; each {storage} {group}; {blocks * parts} blocks of "
-        f"{launches[0].block_size} threads, {config.vectors} x {config.vector_size} elements "
-        "a thread at a time"
+        f"{shape_in_words(layout)} {layout.dtypes[0]}; {'it' if layout.rows == 1 else 'each'} "
+        f"{storage} {group}; {counted(blocks * parts, 'block')} of {launches[0].block_size} "
+        f"threads; a thread takes {batch} at a time"
     ) + "; a selection first finds each one's threshold" * (
         "threshold" in config.operation.fusion.arrays
     )

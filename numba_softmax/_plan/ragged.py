@@ -4,7 +4,7 @@ from .._problem.layout import VECTOR_BYTES, Layout
 from .._support.dtypes import SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
-from .build import Gpu, Launch, Plan
+from .build import Gpu, Launch, Plan, counted
 from .config import REDUCTION_BUFFERS, SHARED_HEADER, WARP, Access, FastDivShape, KernelConfig
 from .costs import TilingCosts
 
@@ -64,7 +64,10 @@ def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
         segments=layout.segments,
         region_bytes=region_bytes,
     )
-    reason = f"{layout.segments} segments in {layout.rows} rows of {layout.length}; {blocks} blocks"
+    reason = (
+        f"{counted(layout.segments, 'segment')} in {counted(layout.rows, 'row')} of "
+        f"{layout.length}; {counted(blocks, 'block')}"
+    )
     if parts == 1:  # No segment is longer than a part, so there are no pieces to keep or merge.
         return Plan("ragged", reason, (first, third), params, DIRECTORY_BYTES)
     scratch_bytes = parts * DIRECTORY_BYTES + blocks * slots_bytes(config)

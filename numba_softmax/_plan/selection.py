@@ -9,7 +9,7 @@ from .._support.dtypes import SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
 from .alignment import align_by_address, align_by_index
-from .build import Gpu, Launch, Plan, Sync, Tiling, check_limits
+from .build import Gpu, Launch, Plan, Sync, Tiling, check_limits, counted
 from .config import SHARED_HEADER, WARP, FastDivShape, KernelConfig
 from .costs import TilingCosts
 
@@ -165,9 +165,10 @@ def selection_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         region_bytes=region_bytes,
     )
     reason = (
-        f"{layout.rows} rows of {layout.length} {layout.dtypes[0]}; each is read once by {reader}, "
-        f"in {runs} runs of {run_length}; a block of {block_size} threads then reads again those "
-        "that matter"
+        f"{counted(layout.rows, 'row')} of {layout.length} {layout.dtypes[0]}; "
+        f"{'it' if layout.rows == 1 else 'each'} is read once by {reader}, "
+        f"in {counted(runs, 'run')} of {run_length}; a block of {block_size} threads then reads "
+        "again those that matter"
     )
     scratch_bytes = layout.rows * runs * config.slot_bytes * (len(launches) - 1)
     return Plan("selection", reason, launches, params, scratch_bytes, tiling, layout)

@@ -104,7 +104,7 @@ def test_in_place_on_a_gapped_big_endian_array():
 
 def test_a_forced_kernel_has_the_limits_of_the_whole_row():
     check("softmax", logits(100), kernel="block")
-    with pytest.raises(ValueError, match='kernel="warp" cannot serve 1 rows of 2000'):
+    with pytest.raises(ValueError, match='kernel="warp" cannot serve 1 row of 2000'):
         ns.softmax(logits(2000), kernel="warp")
 
 
