@@ -79,7 +79,7 @@ def test_examples_give_right_results(page, request, capsys):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("number", [0, 1, 2])
+@pytest.mark.parametrize("number", [0, 1, 2, 3])
 def test_the_downstream_projects_commands(number, tmp_path):
     page = ROOT / "docs" / "your_project.md"
     for example in EXAMPLES[page]:
@@ -87,7 +87,7 @@ def test_the_downstream_projects_commands(number, tmp_path):
     command = re.findall(r"```sh\n(.*)\n```", page.read_text())[number]
     if "test_types" in command:
         pytest.importorskip("numba_cuda")
-    printed = ("2 passed", "1 passed", "test_softmax[(4096, 128)]")[number]
+    printed = ("2 passed", "1 passed", "test_softmax[(4096, 128)]", "timed nothing")[number]
     assert printed in run_pytest(command, tmp_path)
 
 
