@@ -96,6 +96,10 @@ def with_an_allocation(x):
     x[0, 0] = np.empty(4, np.float32)[0]
 
 
+def with_two_types(x):
+    x[0, 0] = x if x[0, 1] else 1
+
+
 def calling(function):
     callee = cuda.jit(device=True)(function)
 
@@ -115,13 +119,14 @@ def calling(function):
         with_no_such_function,
         with_no_such_name,
         with_an_allocation,
+        with_two_types,
     ],
 )
 def test_an_error_ends_with_the_innermost_line_and_is_brief(function, is_nested):
     (_, text), first = inspect.getsourcelines(function)
     with pytest.raises(Exception, match="In device code") as caught:
         device.compile_for(cuda.jit(calling(calling(function)) if is_nested else function), X)
-    ending = f'test_compile_for.py", line {first + 1}, in {function.__name__}\n{text.rstrip()}'
+    ending = f'test_compile_for.py", line {first + 1}\n{text.rstrip()}'
     assert str(caught.value).endswith(ending)
     assert len("".join(traceback.format_exception(caught.value)).splitlines()) < 50
 

@@ -2,11 +2,15 @@
 
 import builtins
 import dis
+import inspect
 import linecache
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ...._operations.interface import Function
 
@@ -38,11 +42,13 @@ def at_users_line(error: Exception, kernel: Function) -> Exception:
         if frame.f_code.co_name == "compile_extra" and _is_users(frame.f_locals.get("func")):
             function, line = frame.f_locals["func"], None
         line = _line_in(function, frame.f_locals.get("constraint")) or line
-    line = _line_of_typo(function, error) or line or _line_in(function, error)
-    code = function.__code__
-    number = line or code.co_firstlineno
-    text = linecache.getline(code.co_filename, number, function.__globals__).strip()
-    place = f'File "{code.co_filename}", line {number}, in {code.co_name}\n    {text}'.rstrip()
+    file, line = (
+        _place_of_typo(function, error, set())
+        or _first_place_in(str(error))
+        or (function.__code__.co_filename, line or _line_in(function, error))
+    )
+    number = line or function.__code__.co_firstlineno
+    place = f'File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'.rstrip()
     if error.args:
         error.args = (f"{str(error.args[0]).rstrip()}\n\n{_MARK} {place}",)
     return error.with_traceback(None) if line else error
@@ -51,6 +57,30 @@ def at_users_line(error: Exception, kernel: Function) -> Exception:
 def _is_users(function: object) -> bool:
     module = getattr(function, "__module__", None) or ""
     return hasattr(function, "__code__") and module.partition(".")[0] not in _LIBRARIES
+
+
+def _place_of_typo(
+    function: Function, error: Exception, seen: set[Function]
+) -> tuple[str, int] | None:
+    """Look in the function, and first in those that it calls and the error mentions."""
+    seen.add(function)
+    names = inspect.getclosurevars(function)
+    for value in (*names.nonlocals.values(), *names.globals.values()):
+        callee: Any = getattr(value, "py_func", None)
+        is_next = _is_users(callee) and callee not in seen and repr(callee) in str(error)
+        if is_next and (place := _place_of_typo(callee, error, seen)):
+            return place
+    line = _line_of_typo(function, error)
+    return (function.__code__.co_filename, line) if line else None
+
+
+def _first_place_in(message: str) -> tuple[str, int] | None:
+    """Some errors of a device function reach its caller only as text, innermost place first."""
+    for file, line in re.findall(r'(?m)^\W*(?:1m)?File "(.+)", line (\d+):', message):
+        package = (each for each in Path(file).resolve().parents if (each / "__init__.py").exists())
+        if not any(each.name in _LIBRARIES for each in package):
+            return str(Path(file).resolve()), int(line)
+    return None
 
 
 def _line_in(function: Function, holder: object) -> int | None:
