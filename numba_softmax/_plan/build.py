@@ -345,7 +345,7 @@ def shape_in_words(layout: Layout) -> str:
 def _why_split(layout: Layout, gpu: Gpu, config: KernelConfig) -> str:
     """Return the clause that says why a row is spread over the grid, if it is and rows are few."""
     per_sm = table.READ_ONLY_ROWS_PER_SM if layout.operation.per_row else table.ONLINE_ROWS_PER_SM
-    if config.scope != "grid" or layout.rows >= per_sm * gpu.sm_count:
+    if config.scope != "grid" or layout.is_columns or layout.rows >= per_sm * gpu.sm_count:
         return ""
     no_clusters = ", which has no clusters" * (gpu.max_cluster_size == 1)
     return f"; one block for each row would not fill this GPU{no_clusters}"
