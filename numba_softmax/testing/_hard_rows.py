@@ -193,7 +193,8 @@ class _Checker:
                 y = to_host(self.f(x.copy())).astype(self.dtype)
             except Exception:
                 return ""
-        for function in {softmax, log_softmax, logsumexp} - {self.function}:
+        functions: set[Callable[..., Any]] = {softmax, log_softmax, logsumexp}
+        for function in functions - {self.function}:
             expected = replace(self, function=function)._expected(x, self.axis)
             is_squeezed = function is logsumexp and y.ndim == x.ndim - 1
             with suppress(AssertionError):
