@@ -55,14 +55,14 @@ class Case(NamedTuple):
         """What the operation cannot avoid reading and writing."""
         return self.array_bytes * (self.inputs + (not self.per_row))
 
-    def plan(self, gpu):
+    def plan(self, gpu, kernel=None, **others):
         """Return the plan of a case with no options."""
-        x, others = ns.placeholder(self.shape, self.dtype), {}
+        x = ns.placeholder(self.shape, self.dtype)
         if self.inputs == 2:
             others["y"] = x
         if self.operation == "cross_entropy":
             others["targets"] = ns.placeholder(self.row_shape, "int64")
-        question = Question(None, gpu)
+        question = Question(kernel, gpu)
         getattr(ns, self.operation)(x, axis=self.axis, kernel=question, **others)
         return ExplainedPlan.of(question)
 

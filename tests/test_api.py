@@ -137,6 +137,7 @@ def test_only_heavy_work_on_a_large_host_array_looks_for_a_gpu(monkeypatch):
     looked = []
     monkeypatch.setattr(presence, "obstacle", lambda: looked.append(1) or "it is away")
     monkeypatch.setattr(table, "MIN_HOST_BYTES_FOR_GPU", X.nbytes)
+    monkeypatch.setattr(table, "LARGE_HOST_BYTES", X.nbytes)
     monkeypatch.setattr("numba_softmax._support.threads.available", lambda: 1)
     assert_right(ns.softmax(X), "softmax", X)
     assert 'cpu: x is on the host, where the CPU beats a trip to a GPU; device="cuda"' in repr(

@@ -36,7 +36,7 @@ def ptx_of(config):
 GPUS = (HOPPER, TURING, BLACKWELL, AMPERE)
 CALLS = {
     "warp": {"shape": (99999, 197), "dtype": "float16"},
-    "tile": {"shape": (999999, 10)},
+    "tile": {"shape": (9999999, 7), "dtype": "float16"},
     "long": {"shape": (999, 50257), "dtype": "bfloat16"},
     "block": {"shape": (9999, 4096), "dtype": "bfloat16", "operation": "log_softmax"},
     "strided": {"shape": (64, 1024, 2048), "axis": 1},

@@ -81,7 +81,7 @@ def test_ragged_scratch_is_a_small_part_of_the_input(shape, axis):
 
 
 def test_a_tile_has_its_own_source_and_the_warp_kernels_name():
-    plan = ns.explain(np.empty((99999, 3, 3), np.float32), 1, gpu="H100")
+    plan = ns.explain(np.empty((9999999, 3), np.float16), 1, gpu="H100")
     assert (plan.kernel, "def tile_kernel" in plan.source()) == ("warp", True)
 
 

@@ -22,7 +22,7 @@ from .tiers import exhaustive
     ("shape", "axis", "kernel"),
     [
         ((99999, 10), -1, "warp"),
-        ((9999, 1000), -1, "warp"),
+        ((9999, 200), -1, "warp"),
         ((9999, 8000), -1, "block"),
         ((999, 50257), -1, "cluster"),
         ((999, 2**23), -1, "online"),
@@ -196,7 +196,7 @@ def test_a_few_short_rows_share_one_kernel_at_any_length_and_address(operation, 
 
 def test_many_short_rows_and_a_forced_kernel_get_the_tuned_tiling():
     for chosen in (plan((2000, 10)), plan((2, 10), kernel="warp")):
-        assert chosen.launches[0].config.storage == "tile"
+        assert chosen.launches[0].config.lanes_per_row <= 4
 
 
 @pytest.mark.parametrize(

@@ -93,10 +93,10 @@ def test_a_picture_says_which_rows_and_blocks_it_shows():
 
 
 def test_the_picture_is_of_the_warp_kernels_own_indexing():
-    row, place = np.indices((16, 128))
-    # A row has 8 lanes, which take its vectors in turn.
-    expected = row * 8 + place // 4 % 8
-    np.testing.assert_array_equal(holders_of(plan_of((9999, 128), gpu="H100")), expected)
+    plan = plan_of((9999, 128), gpu="H100")
+    lanes = plan._launch.config.lanes_per_row  # Of a row. They take its vectors in turn.
+    row, place = np.indices((plan.block_size // lanes, 128))
+    np.testing.assert_array_equal(holders_of(plan), row * lanes + place // 4 % lanes)
 
 
 @pytest.mark.exhaustive
@@ -118,7 +118,7 @@ LONG = ns.placeholder((2, 10**8 + 1), "float16")
     ("x", "axis", "gpu", "arguments", "phrases"),
     [
         (ns.placeholder((2048, 50257), "float32"), 1, "A100", {}, ["shared memory", "read twice"]),
-        (ns.placeholder((99999, 7), "float32"), 1, "T4", {}, ["once into shared memory"]),
+        (ns.placeholder((9999999, 7), "float16"), 1, "T4", {}, ["once into shared memory"]),
         (np.empty((9, 200, 300), np.float32)[:, ::-1], 1, "H100", {}, ["of a column"]),
         (ns.placeholder((10**8, 3), "float32"), 0, "T4", {}, ["read twice"]),
         (LONG, 1, "T4", {"function": ns.js_divergence, "y": LONG}, ["not kept", "one by one"]),

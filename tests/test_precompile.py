@@ -158,6 +158,7 @@ def test_a_forbidden_compile_names_the_users_call(folder):
     assert run.stderr.endswith("or give its plan to numba_softmax.precompile\n")
 
 
+@pytest.mark.exhaustive
 def test_a_forbidden_compile_under_autograd_gives_advice_that_works(folder):
     pytest.importorskip("torch")
     script = """import os, torch, numba_softmax.torch as nt

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._arrays.keys import KEY_FUNCTIONS
+from numba_softmax._arrays.keys import key_function
 from numba_softmax._options.sizes import SIZED, sizes_of
 from numba_softmax._options.table import OPTIONS
 from numba_softmax._runtime import dispatch, replay
@@ -187,7 +187,7 @@ def test_no_check_of_a_number_changes_within_a_range_that_shares_a_key():
             least, most = sizes_of(name, "float32") if name in SIZED else (0, np.inf)
             is_checked = option.check and "float64" in option.accepts.dtypes
             outcome = is_checked and is_accepted(option.check, value), least <= abs(value) <= most
-            assert outcomes.setdefault(KEY_FUNCTIONS[float](value), outcome) == outcome, name
+            assert outcomes.setdefault(key_function(float)(value), outcome) == outcome, name
             assert value != option.off
         assert len(outcomes) == 3
 

@@ -1,12 +1,13 @@
 """An argument's *key*: all that a call's checks and plan depend on.
 
 An array's key is its shape, strides, type, device and alignment. A float's is the range that it
-lies in, and most other arguments are their own keys. `KEY_FUNCTIONS[type(argument)](argument)`
+lies in, and most other arguments are their own keys. `key_function(type(argument))(argument)`
 gives it, or raises `NotReplayable`, as for a masked array or a tensor that requires a gradient.
 """
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def _float_key(value: float) -> Any:
 
 
 def _groups_key(groups: Groups) -> Any:
-    return Groups, *[KEY_FUNCTIONS[type(part)](part) for part in groups]
+    return Groups, *[key_function(type(part))(part) for part in groups]
 
 
 def _axes_key(axes: tuple[Any, ...]) -> Any:
@@ -48,29 +49,27 @@ def _no_key(value: Any) -> Any:
     raise NotReplayable
 
 
+_OF_EXACT_TYPES: dict[type, KeyFunction] = {
+    np.ndarray: operator.attrgetter("shape", "strides", "dtype"),
+    int: operator.index,
+    float: _float_key,
+    tuple: _axes_key,
+    Groups: _groups_key,
+}
+
+
 def _key_function(kind: Any) -> KeyFunction:
+    if kind in _OF_EXACT_TYPES:
+        return _OF_EXACT_TYPES[kind]
+    if hasattr(kind, "__cuda_stream__"):
+        return lambda stream: (kind, stream_handle(stream))
     if library := library_of_arrays(kind):
         return library.key
     if issubclass(kind, np.floating):
         return lambda value: (kind, _float_key(float(value)))
-    if hasattr(kind, "__cuda_stream__"):
-        return lambda stream: (kind, stream_handle(stream))
     if issubclass(kind, _CONSTANTS) or (kind.__module__, kind.__name__) == ("torch", "dtype"):
         return lambda value: (kind, value)  # With the type, since True equals 1.
     return _no_key
 
 
-class _KeyFunctions(dict[type, KeyFunction]):
-    def __missing__(self, kind: type) -> KeyFunction:
-        return self.setdefault(kind, _key_function(kind))
-
-
-KEY_FUNCTIONS = _KeyFunctions(
-    {
-        np.ndarray: operator.attrgetter("shape", "strides", "dtype"),
-        int: operator.index,
-        float: _float_key,
-        tuple: _axes_key,
-        Groups: _groups_key,
-    }
-)
+key_function: Callable[[Any], KeyFunction] = cache(_key_function)

@@ -79,6 +79,4 @@ def _first_row(launch: Launch, params: Params, block: int) -> int:
     rows_in_block = params.tile_rows or (
         launch.block_size // config.lanes_per_row * config.columns_per_thread
     )
-    # The kernel's count of rows includes the padding at the end of each slab.
-    slab, column = divmod(min(block * rows_in_block, params.rows), params.kept.shape[0])
-    return slab * params.inner_rows + min(column, params.inner_rows)
+    return min(block * rows_in_block, params.rows)

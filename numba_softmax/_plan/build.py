@@ -1,6 +1,5 @@
 """From a tiling, which says how rows are divided among threads, to the launches that do it."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -69,6 +68,13 @@ class Tiling(NamedTuple):
     fold: FoldKind | None = None  # For columns that take a block or more: see `folds.py`.
     waves: int = 1  # How many strips of a fold each block of a cooperative grid takes in turn.
 
+    @property
+    def scope(self) -> Scope:
+        if self.parts > 1:
+            return "cluster" if self.sync == "cluster" else "grid"
+        fits_in_warp = max(self.threads_across, 1) * self.threads_per_row <= WARP
+        return "warp" if fits_in_warp and self.block_size and not self.fold else "block"
+
 
 class Launch(NamedTuple):
     config: KernelConfig
@@ -116,6 +122,8 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     if tiling.storage != "tile" and not tiling.threads_across:
         layout = _in_order_of_scattered_option(layout)
     layout = _with_rank_of_attention(layout, gpu)
+    if tiling.threads_across or (tiling.storage == "tile" and layout.is_columns):
+        layout = with_slabs(layout)
     max_vector_size = 1 if tiling.storage == "tile" else tiling.max_vector_size
     alignment = align(layout, as_columns=tiling.threads_across > 0, max_vector_size=max_vector_size)
     config = _config(layout, gpu, tiling, alignment)
@@ -131,10 +139,8 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     fragments = ceil_div(warp_fragments * config.lanes_per_row, tiling.threads_per_row)
 
     # Across the rows.
-    inner, *outer = layout.kept
     rows_per_group = config.threads_across * config.columns_per_thread
-    kept = [inner._replace(size=round_up(inner.size, rows_per_group)), *outer]
-    groups = math.prod(dimension.size for dimension in kept) // rows_per_group
+    groups = ceil_div(layout.rows, rows_per_group)
     group_size = config.threads_across * tiling.threads_per_row
     if in_warp:
         block_size = min(tiling.block_size, round_up(groups * group_size, WARP))
@@ -169,12 +175,11 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     check_limits(layout, gpu, tiling.sync, launch, fragments)
     is_causal = layout.operation.fusion.causal
     params = config.example_params._replace(
-        kept=FastDivShape.of(kept),
+        kept=FastDivShape.of(layout.kept),
         reduced=FastDivShape.of(layout.reduced),
-        valid_length_growths=tuple(each.valid_length_growth for each in kept if is_causal),
+        valid_length_growths=tuple(each.valid_length_growth for each in layout.kept if is_causal),
         valid_length=layout.valid_length,
-        rows=groups * rows_per_group,
-        inner_rows=inner.size,
+        rows=layout.rows,
         length=layout.length,
         parts=parts,
         part_length=part_length,
@@ -221,6 +226,15 @@ def can_stage(layout: Layout, accesses: tuple[Access, ...], vector_size: int) ->
     )
 
 
+def with_slabs(layout: Layout) -> Layout:
+    """Give columns a dimension that counts slabs, so that one slab shares the kernel of many."""
+    return _with_another_dimension(layout) if len(layout.kept) == 1 else layout
+
+
+def _with_another_dimension(layout: Layout) -> Layout:
+    return layout._replace(kept=(*layout.kept, Dimension(1, (0,) * len(layout.dtypes))))
+
+
 def _in_order_of_scattered_option(layout: Layout) -> Layout:
     """Return the layout with its kept dimensions in the order of the scattered option's strides.
 
@@ -243,19 +257,12 @@ def _with_rank_of_attention(layout: Layout, gpu: Gpu) -> Layout:
     has_many_rows = layout.rows > table.SOME_ATTENTION_ROWS_PER_SM * gpu.sm_count
     if has_many_rows or not (fusion.causal and fusion.has("where") and len(layout.kept) == 2):
         return layout
-    return layout._replace(kept=(*layout.kept, Dimension(1, (0,) * len(layout.dtypes))))
+    return _with_another_dimension(layout)
 
 
 def _config(layout: Layout, gpu: Gpu, tiling: Tiling, alignment: Alignment) -> KernelConfig:
     threads_across = max(tiling.threads_across, 1)
-    scope: Scope
-    if tiling.parts > 1:
-        scope = "cluster" if tiling.sync == "cluster" else "grid"
-    elif threads_across * tiling.threads_per_row <= WARP and tiling.block_size:
-        scope = "warp"
-    else:
-        scope = "block"
-    lanes_per_row = tiling.threads_per_row if scope == "warp" else WARP
+    lanes_per_row = tiling.threads_per_row if tiling.scope == "warp" else WARP
     return KernelConfig(
         operation=layout.operation,
         dtypes=layout.dtypes,
@@ -263,7 +270,7 @@ def _config(layout: Layout, gpu: Gpu, tiling: Tiling, alignment: Alignment) -> K
         reduced_rank=len(layout.reduced),
         capability=gpu.capability,
         storage=tiling.storage,
-        scope=scope,
+        scope=tiling.scope,
         which_launch="only",
         is_columns=tiling.threads_across > 0 or (tiling.storage == "tile" and layout.is_columns),
         accesses=alignment.accesses,

@@ -12,8 +12,9 @@ import numpy as np
 from .._operations.fused import FusedOperation
 from .._operations.interface import State
 from .._problem.layout import CACHE_LINE_BYTES, VECTOR_BYTES, Dimension
-from .._support.dtypes import DTYPES
+from .._support.dtypes import DTYPES, SIZES
 from .._support.integers import round_up
+from .table import MAX_UNSKIPPED_BYTES
 
 WARP = 32
 VECTORS_PER_CACHE_LINE = CACHE_LINE_BYTES // VECTOR_BYTES
@@ -96,7 +97,11 @@ class KernelConfig(NamedTuple):
         """Whether the kernel skips the loads of a row whose target is ignored.
 
         A tile, a fold or a vector across columns cannot skip them: each load serves several rows.
+        A short row is read anyway, since to wait for its target first would take as long again.
         """
+        row_bytes = self.lanes_per_row * self.body_size * SIZES[self.dtypes[0]]
+        if self.scope == "warp" and row_bytes <= MAX_UNSKIPPED_BYTES:
+            return False
         shares_loads = self.storage == "tile" or self.columns_per_thread > 1 or bool(self.fold)
         return self.operation.skips_ignored_rows and not shares_loads
 
@@ -231,12 +236,12 @@ class Params(NamedTuple):
     scratch: int  # The address of a grid's reduction buffer.
     scalars: tuple[float, ...]
     addresses: tuple[int, ...]  # Of each operand.
-    kept: FastDivShape  # The innermost size is padded, so that every group has all its columns.
+    kept: FastDivShape
     reduced: FastDivShape
     valid_length_growths: tuple[int, ...]  # For each kept dimension, in a causal call.
     valid_length: int = 0  # The first row's valid length, in a causal call.
-    rows: int = 0  # Including the padding in `kept`.
-    inner_rows: int = 0  # The innermost kept size, without padding.
+    rows: int = 0
+    inner_rows: int = 0  # The width of a fold's slab. There `kept` counts strips, and not columns.
     length: int = 0  # Of a row.
     parts: int = 0
     part_length: int = 0

@@ -59,9 +59,8 @@ class TilingCosts:
         return self.bytes_per_sm <= table.MODEST_BYTES
 
     @property
-    def is_cached(self) -> bool:
-        """Whether the L2 cache serves a second read."""
-        return self.bytes_per_sm <= table.CACHED_BYTES
+    def has_whole_vectors(self) -> bool:
+        return self.vector_size * max(self.layout.itemsizes) == VECTOR_BYTES
 
     @property
     def cluster_sizes(self) -> list[int]:
@@ -77,9 +76,7 @@ class TilingCosts:
 
     def fragment_vectors(self, *, halved: bool = False) -> int:
         """Return how many vectors a fragment should have."""
-        if self.threads_across and self.vector_size == 1:
-            elements = table.SCALAR_COLUMN_ELEMENTS[self.itemsize]
-        elif self.per_row:
+        if self.per_row:
             elements = table.READ_ONLY_FRAGMENT_ELEMENTS[self.itemsize]
         else:
             elements = table.FRAGMENT_ELEMENTS[self.itemsize]

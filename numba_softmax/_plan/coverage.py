@@ -1,62 +1,37 @@
 """Every kernel that an operation with no options can get, on contiguous arrays of any shape.
 
 Such an array, reduced along one axis, is planned as one of shape `(outer, length, inner)`. It has
-rows where `inner` is 1, and otherwise columns. The rules change their choice only at a few sizes,
-and with a size's remainder by the elements in a vector. So a grid of shapes meets every choice.
+rows where `inner` is 1, and otherwise columns. The tilings that are weighed change only at a few
+sizes, and with a size's remainder by the elements in a vector. So a grid of shapes meets them all.
 `tests/test_precompile.py` checks that with shapes that are drawn at random.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import chain, product
 
 from .._problem.layout import Layout, dense_spec, layout_of
-from .build import Gpu, Tiling
-from .columns import columns_in_warp
+from .build import Gpu
 from .config import KernelConfig
-from .costs import TilingCosts
-from .fold_choices import fold_tilings
-from .heuristics import choose, plan_of
-from .rows import in_tile
+from .heuristics import candidates, plans_of
 
-Choices = Iterator[tuple[TilingCosts, Tiling]]
 _MAX_ELEMENTS = 2**36  # More than any GPU holds.
-_LONGEST_IN_WARP = 512  # No longer column stays in a warp or a tile.
 
 
 def kernels_for_any_shape(example: Layout, gpu: Gpu) -> list[KernelConfig]:
     """Return the configs for the operation and the types of `example`."""
-    rows = _for_rows(example, gpu, [2**n for n in range(27)])
-    return _configs(chain(rows, _for_short_columns(example, gpu), _for_folds(example, gpu)))
+    lengths = sorted(_ladder(2**10, rungs_per_doubling=2) | _ladder(2**21, rungs_per_doubling=1))
+    columns = product((1, 40), lengths, (2, 3, 4, 8, 100, 101, 102, 104, 2048))
+    rows = product([2**n for n in range(27)], _row_lengths(), [1])
+    return _configs(example, gpu, chain(rows, columns))
 
 
 def kernels_for_one_row(example: Layout, gpu: Gpu) -> list[KernelConfig]:
-    return _configs(_for_rows(example, gpu, [1]))
+    return _configs(example, gpu, product([1], _row_lengths(), [1]))
 
 
-def _for_rows(example: Layout, gpu: Gpu, row_counts: list[int]) -> Choices:
-    lengths = {*range(70), *_with_each_alignment(_ladder(2**28, rungs_per_doubling=4))}
-    for rows, length in product(row_counts, lengths):
-        if rows * length <= _MAX_ELEMENTS:
-            layout = _with_shape(example, rows, length, 1)
-            yield TilingCosts(layout, gpu), choose(layout, gpu, None)
-
-
-def _for_short_columns(example: Layout, gpu: Gpu) -> Choices:
-    lengths = _ladder(_LONGEST_IN_WARP, rungs_per_doubling=2)
-    widths = _with_each_alignment(_ladder(2**10, rungs_per_doubling=2) | _ladder(2**26, 1)) - {1}
-    for length, inner in product(lengths, widths):
-        # One slab, and as many as make an array of each size that the rules tell apart.
-        for outer in {1, *(max(2**n // (length * inner), 2) for n in (0, 21, 22, 23, 24, 26))}:
-            costs = TilingCosts(_with_shape(example, outer, length, inner), gpu)
-            if tiling := in_tile(costs) or columns_in_warp(costs):
-                yield costs, tiling
-
-
-def _for_folds(example: Layout, gpu: Gpu) -> Choices:
-    """Which of a fold's tilings wins depends on an estimate of their times, so all count."""
-    for shape in product((1, 40), (40, 700, 9000, 2**17), (2, 3, 4, 8, 100, 101, 102, 104, 2048)):
-        layout = _with_shape(example, *shape)
-        yield from product([TilingCosts(layout, gpu)], fold_tilings(layout, gpu))
+def _row_lengths() -> list[int]:
+    ladder = _ladder(2**28, rungs_per_doubling=4)
+    return sorted({*range(70), *(max(size - less, 0) for size in ladder for less in (0, 1, 2, 4))})
 
 
 def _ladder(largest: int, rungs_per_doubling: int) -> set[int]:
@@ -65,18 +40,15 @@ def _ladder(largest: int, rungs_per_doubling: int) -> set[int]:
     return {power + power * step // rungs_per_doubling for power in powers for step in steps}
 
 
-def _with_each_alignment(sizes: set[int]) -> set[int]:
-    return {size - short_by for size in sizes for short_by in (0, 1, 2, 4) if short_by < size}
-
-
-def _with_shape(example: Layout, outer: int, length: int, inner: int) -> Layout:
-    specs = [
-        dense_spec((outer, length if example.is_per_element(k) else 1, inner), dtype)
-        for k, dtype in enumerate(example.dtypes)
-    ]
-    return layout_of(example.operation, specs, [1])
-
-
-def _configs(choices: Choices) -> list[KernelConfig]:
-    plans = (plan_of(costs.layout, costs.gpu, tiling) for costs, tiling in choices)
-    return list(dict.fromkeys(launch.config for plan in plans for launch in plan.launches))
+def _configs(example: Layout, gpu: Gpu, shapes: Iterable[tuple[int, ...]]) -> list[KernelConfig]:
+    configs: dict[KernelConfig, None] = {}
+    for outer, length, inner in shapes:
+        if outer * length * inner <= _MAX_ELEMENTS:
+            specs = [
+                dense_spec((outer, length if example.is_per_element(k) else 1, inner), dtype)
+                for k, dtype in enumerate(example.dtypes)
+            ]
+            layout = layout_of(example.operation, specs, [1])
+            for plan in plans_of(layout, gpu, candidates(layout, gpu)):
+                configs.update(dict.fromkeys(launch.config for launch in plan.launches))
+    return list(configs)

@@ -1,13 +1,12 @@
-"""The sensible tilings of columns that take a block or more, and the choice among them.
+"""The sensible tilings of columns that take a block or more.
 
 A wide strip coalesces well, and a narrow one fits on the chip. Few blocks wait least for each
-other, and many fill the GPU. No order of rules settles that for every shape, so each tiling gets an
-estimate from `fold_time.py`, and the quickest is taken.
+other, and many fill the GPU. No order of rules settles that for every shape, so `estimate.py` does.
 """
 
 import math
 from collections.abc import Iterator
-from itertools import chain, product
+from itertools import chain
 
 from .._problem.layout import Layout
 from .._support.integers import ceil_div
@@ -23,34 +22,36 @@ from .build import (
     resident_blocks,
 )
 from .config import SHARED_HEADER, WARP, Storage
-from .fold_time import microseconds
 from .folds import MAX_PART_LENGTH, Fold, Slabs
 
 Choices = Iterator[tuple[Fold, Tiling]]
 
 
-def in_fold(layout: Layout, gpu: Gpu) -> Tiling:
-    tilings = fold_tilings(layout, gpu)
-    if not tilings:
-        raise ValueError("a block has too little shared memory for its columns' states")
-    return tilings[0]
-
-
-def fold_tilings(layout: Layout, gpu: Gpu) -> list[Tiling]:
-    """Return the tilings that the GPU can run, from the quickest to the slowest by estimate."""
+def fold_tilings(layout: Layout, gpu: Gpu) -> Iterator[tuple[str, Tiling]]:
+    """Yield each tiling after the name that its kernel would have on the menu."""
     widened = Slabs(layout, table.MAX_COLUMN_VECTOR_SIZE)
-    choices = [_in_registers(gpu, widened), _streamed(gpu, widened)]
+    ways = {"": widened}
     if widened.has_ends:  # Vectors that stay within the rows are narrower, but have no ends.
         vector_size = align(layout, True, table.MAX_COLUMN_VECTOR_SIZE).vector_size
         if vector_size < widened.vector_size:
-            choices.append(_in_registers(gpu, Slabs(layout, vector_size), is_narrowed=True))
+            ways[f" by {vector_size}"] = Slabs(layout, vector_size)
+    for narrowing, slabs in ways.items():
+        for registers in table.FOLD_FRAGMENT_REGISTERS[: 2 if narrowing else None]:
+            for fold, tiling in _in_registers(gpu, slabs, registers, is_narrowed=bool(narrowing)):
+                yield _name(fold, tiling, f"{registers} registers") + narrowing, tiling
+
+    choices = [_streamed(gpu, widened)]
     packed = Slabs(layout)
     if layout.operation.reduces and can_stage(
         layout, packed.alignment.accesses, packed.vector_size
     ):
         choices += [_staged(gpu, packed), _partly_staged(gpu, packed)]
-    times = {tiling: microseconds(gpu, fold, tiling) for fold, tiling in chain(*choices)}
-    return sorted((tiling for tiling in times if times[tiling] < math.inf), key=times.__getitem__)
+    for fold, tiling in chain(*choices):
+        yield _name(fold, tiling, tiling.storage), tiling
+
+
+def _name(fold: Fold, tiling: Tiling, storage: str) -> str:
+    return f"{fold.kind} {tiling.scope} {storage}" + " with ends" * fold.slabs.has_ends
 
 
 def _folds(
@@ -64,19 +65,18 @@ def _folds(
     return list(dict.fromkeys(filter(None, folds)))
 
 
-def _in_registers(gpu: Gpu, slabs: Slabs, *, is_narrowed: bool = False) -> Choices:
+def _in_registers(gpu: Gpu, slabs: Slabs, registers: int, *, is_narrowed: bool) -> Choices:
     """Yield blocks that are just large enough to hold their parts."""
     operation = slabs.layout.operation
-    sizes = table.NARROWED_FOLD_FRAGMENT_REGISTERS if is_narrowed else table.FOLD_FRAGMENT_REGISTERS
-    counts = [_vectors(slabs, registers) for registers in sizes]
+    vectors, fewest = (_vectors(slabs, n) for n in (registers, table.FOLD_FRAGMENT_REGISTERS[0]))
     if slabs.is_float64:
         most = table.READ_ONLY_FRAGMENT_ELEMENTS if operation.per_row else table.FRAGMENT_ELEMENTS
-        counts = [min(count, most[8] // slabs.vector_size) for count in counts]
+        vectors = min(vectors, most[8] // slabs.vector_size)
     cluster_sizes = gpu.cluster_sizes(table.FOLD_CLUSTER_SIZES if operation.reduces else (1,))
     may_sync_grid = gpu.has_cooperative_launch and operation.reduces and not operation.per_row
 
     folds = _folds(slabs, MAX_THREADS_PER_BLOCK, table.MIN_STRIP_VECTORS if slabs.has_ends else 1)
-    for largest, vectors in product(folds, dict.fromkeys(counts)):
+    for largest in folds:
         threads = largest.block_size * largest.vectors_per_thread() / vectors  # For a whole strip.
         splits: list[tuple[int, Sync]] = [(parts, "cluster") for parts in cluster_sizes]
         if may_sync_grid and not is_narrowed and largest is folds[0]:  # A grid holds the widest.
@@ -89,7 +89,7 @@ def _in_registers(gpu: Gpu, slabs: Slabs, *, is_narrowed: bool = False) -> Choic
                 continue  # It cannot fit, or would leave most of a block idle.
             fold = largest.holding(vectors, parts)
             is_busy = 2 * fold.vectors_per_thread(parts) > vectors
-            if fold.block_size <= table.MAX_SMALL_BLOCK_SIZE and (is_busy or vectors == counts[0]):
+            if fold.block_size <= table.MAX_SMALL_BLOCK_SIZE and (is_busy or vectors <= fewest):
                 yield fold, _tiling(fold, "registers", vectors, parts, sync)
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from .._problem.layout import VECTOR_BYTES, Dimension, Layout
+from .._problem.layout import VECTOR_BYTES, Layout
 from .._support.integers import ceil_div, round_up
 from . import table
 from .alignment import Alignment, align_fold, slab_offsets
-from .build import Gpu, Launch, Plan, Tiling, check_limits, launches_of, reason_for
+from .build import Gpu, Launch, Plan, Tiling, check_limits, launches_of, reason_for, with_slabs
 from .config import (
     BANK_ROW_BYTES_LOG2,
     END_ELEMENTS,
@@ -234,9 +234,7 @@ def shares_of(fold: Fold, tiling: Tiling) -> Shares:
 def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     """As `build`, for a tiling that has a fold."""
     assert tiling.fold is not None
-    given = layout
-    if len(layout.kept) == 1:  # A single slab shares the kernel of many.
-        layout = layout._replace(kept=(*layout.kept, Dimension(1, (0,) * len(layout.dtypes))))
+    given, layout = layout, with_slabs(layout)
     slabs = Slabs(layout, tiling.max_vector_size)
     fold = Fold(slabs, tiling.fold, tiling.threads_across, tiling.threads_per_row)
     _check_fold(fold)
@@ -324,7 +322,7 @@ def _config(slabs: Slabs, gpu: Gpu, tiling: Tiling) -> KernelConfig:
         reduced_rank=len(layout.reduced),
         capability=gpu.capability,
         storage=tiling.storage,
-        scope="block" if tiling.parts == 1 else "cluster" if tiling.sync == "cluster" else "grid",
+        scope=tiling.scope,
         which_launch="only",
         is_columns=True,
         accesses=slabs.alignment.accesses,

@@ -1,22 +1,28 @@
-"""The rules that pick a tiling, with the numbers of `table.py`.
+"""Choosing a tiling.
 
-They keep a row as near to its threads as it fits: in a warp's registers, then a block's, then a
-cluster's registers or shared memory. Only a row that fits nowhere is read twice. The rules
-for each level are in `rows.py` and `off_chip.py`, and for columns in `columns.py` and
-`fold_choices.py`.
+Rules choose for a few rows, which share kernels, and for long ones. They keep a row as near to its
+threads as it fits: in a block's registers, then in a cluster's registers or shared memory. Only a
+row that fits nowhere is read twice. Those rules are in `rows.py` and `off_chip.py`.
+
+Short rows and all columns get the tiling that is estimated to be quickest, among those of the
+kernels on a fixed menu: see `menu.py` and `estimate.py`.
 """
+
+from collections.abc import Iterable
+from contextlib import suppress
 
 from .._problem.layout import Layout
 from .._support.integers import ceil_div, round_up
-from . import table
+from . import menu, table
+from .alignment import interleaved_rows
 from .build import MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM, Gpu, Plan, Tiling, build
 from .by_length import by_length
-from .columns import for_columns
 from .config import WARP
 from .costs import TilingCosts
+from .estimate import log_times
 from .folds import fold_plan
-from .off_chip import in_two_launches, off_chip, online, over_grid
-from .rows import in_cluster, in_general_kernel, in_tile, in_warp, on_chip
+from .off_chip import in_two_launches, online, over_grid
+from .rows import for_long_rows, in_cluster, in_general_kernel, in_warp
 from .selection import for_selection, selection_plan
 
 # The documented limits of a forced kernel.
@@ -26,23 +32,42 @@ MAX_BLOCK_REGISTERS = 32768  # The registers of a block that may hold the row.
 
 def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
     """Return the best tiling, or the best for `kernel`."""
-    costs = TilingCosts(layout, gpu)
-    if layout.operation.selects:
-        return for_selection(costs, kernel)
-    if layout.length == 0:
-        return costs.in_warps(1, 1, table.WARP_BLOCK_SIZE)
-    if kernel is not None:
-        return _forced(costs, kernel)
-    if not layout.operation.goes_over_rows:  # A thread for each row is enough.
-        return costs.in_warps(1, 1, table.WARP_BLOCK_SIZE)
-    if layout.operation.fusion.batch_invariant:
-        tiling = by_length(costs)
-    else:
-        tiling = in_general_kernel(costs) or _fastest(costs)
-    if tiling.parts > 1 and not (layout.operation.reduces or tiling.fold):
-        # With nothing to reduce, the blocks need no sync. The plan keeps only the second launch.
-        return in_two_launches(costs)
+    tilings = candidates(layout, gpu, kernel)
+    if len(tilings) == 1 and not tilings[0].threads_across:
+        return tilings[0]
+    # The menu may have nothing that fits an operation with a very large state.
+    everything = (tiling for _, tiling in menu.for_columns(TilingCosts(layout, gpu), None))
+    plans = plans_of(layout, gpu, tilings) or plans_of(layout, gpu, everything)
+    if not plans:
+        raise ValueError("it has too many blocks, or states too large for shared memory")
+    tiling = plans[log_times(plans, gpu).argmin()].tiling
+    assert tiling
     return tiling
+
+
+def candidates(layout: Layout, gpu: Gpu, kernel: str | None = None) -> list[Tiling]:
+    """Return the one tiling that the rules give, or several for the estimate to choose among."""
+    costs, operation = TilingCosts(layout, gpu), layout.operation
+    if operation.selects:
+        return [for_selection(costs, kernel)]
+    if layout.length == 0 or not (kernel or operation.goes_over_rows):
+        return [costs.in_warps(1, 1, table.WARP_BLOCK_SIZE)]  # A thread for each row is enough.
+    if kernel == "strided":
+        return _as_columns(costs)
+    if kernel == "warp" and layout.length <= MAX_WARP_LENGTH and not layout.is_columns:
+        return _in_warps(costs) or [_forced(costs, kernel)]
+    if kernel:
+        return [_forced(costs, kernel)]
+    ruled = by_length(costs) if operation.fusion.batch_invariant else in_general_kernel(costs)
+    if layout.is_columns and not ruled:
+        tiles = menu.in_tiles(costs, menu.menu_for(costs, as_columns=True))
+        return [*(tiling for _, tiling in tiles), *_as_columns(costs)]
+    in_warps = [] if ruled else _in_warps(costs)
+    if in_warps and layout.length <= table.MAX_LENGTH_ONLY_IN_WARPS:
+        return in_warps
+    ruled = ruled or for_long_rows(costs)
+    # With nothing to reduce, a row's blocks need no sync. The plan keeps only the second launch.
+    return [*in_warps, ruled if operation.reduces or ruled.parts == 1 else in_two_launches(costs)]
 
 
 def plan_of(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
@@ -52,16 +77,31 @@ def plan_of(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     return (fold_plan if tiling.fold else build)(layout, gpu, tiling)
 
 
-def _fastest(costs: TilingCosts) -> Tiling:
-    if costs.layout.is_columns:
-        return in_tile(costs) or for_columns(costs)
-    return in_tile(costs) or in_warp(costs) or on_chip(costs) or off_chip(costs)
+def plans_of(layout: Layout, gpu: Gpu, tilings: Iterable[Tiling]) -> list[Plan]:
+    """Return the different plans among those of the tilings that break none of the GPU's limits."""
+    plans: dict[object, Plan] = {}
+    for tiling in dict.fromkeys(tilings):
+        with suppress(ValueError):
+            plan = plan_of(layout, gpu, tiling)
+            plans.setdefault((plan.launches, plan.params), plan)
+    return list(plans.values())
+
+
+def _in_warps(costs: TilingCosts) -> list[Tiling]:
+    tilings = [tiling for _, tiling in menu.for_rows(costs, menu.menu_for(costs, as_columns=False))]
+    if not (costs.has_whole_vectors or interleaved_rows(costs.layout)):
+        tilings += filter(None, [in_warp(costs)])  # The menu was chosen for contiguous rows.
+    elif not tilings or costs.layout.length > table.MAX_LENGTH_ONLY_IN_WARPS:
+        tilings += filter(None, [in_warp(costs, WARP)])  # A few rows need that kernel anyway.
+    return tilings
+
+
+def _as_columns(costs: TilingCosts) -> list[Tiling]:
+    return [tiling for _, tiling in menu.for_columns(costs, menu.menu_for(costs, as_columns=True))]
 
 
 def _forced(costs: TilingCosts, kernel: str) -> Tiling:
     gpu = costs.gpu
-    if kernel == "strided":
-        return for_columns(costs)
     if kernel == "online":
         return online(costs)
     if kernel == "cooperative":
@@ -82,6 +122,5 @@ def _forced(costs: TilingCosts, kernel: str) -> Tiling:
         )
         registers = REGISTERS_PER_SM // MAX_THREADS_PER_BLOCK
         return costs.in_registers(vectors)._replace(registers=registers)
-    tiled = None if costs.layout.is_columns else in_tile(costs)
     vectors = round_up(ceil_div(costs.part_vectors(in_warp=True), WARP), table.FORCED_WARP_VECTORS)
-    return tiled or in_warp(costs) or costs.in_warps(WARP, vectors, table.WARP_BLOCK_SIZE)
+    return in_warp(costs) or costs.in_warps(WARP, vectors, table.WARP_BLOCK_SIZE)

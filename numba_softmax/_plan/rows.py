@@ -2,69 +2,15 @@
 
 from dataclasses import replace
 
-from .._problem.layout import VECTOR_BYTES
 from . import table
-from .alignment import align, interleaved_rows
 from .build import Tiling
 from .config import WARP
 from .costs import TilingCosts
-
-
-def in_tile(costs: TilingCosts) -> Tiling | None:
-    """Return a tiling that moves whole tiles through shared memory, or None.
-
-    Tiles serve short rows, or a few interleaved columns, that cannot be cut into 16-byte vectors.
-    """
-    layout = costs.layout
-    most = (
-        table.MAX_SMALL_INTERLEAVED_ELEMENTS if costs.is_small else table.MAX_INTERLEAVED_ELEMENTS
-    )
-    if not 0 < interleaved_rows(layout) * layout.length <= most:
-        return None
-    least_bytes = interleaved_rows(layout) * layout.length * max(layout.itemsizes)
-    if least_bytes * len(layout.itemsizes) > costs.staging_room(blocks_per_sm=1):
-        return None
-    if not _tile_pays(costs):
-        return None
-    block_size, tile_bytes = table.MODEST_TILE if costs.is_modest else table.TILES[costs.itemsize]
-    if layout.is_columns and costs.per_row:
-        block_size, tile_bytes = table.READ_ONLY_COLUMN_TILE
-    tile_bytes = 0 if costs.is_small else tile_bytes  # With 0 bytes, each group takes just one row.
-    for threads, elements in table.COLUMN_TILE_SPLITS if layout.is_columns else table.TILE_SPLITS:
-        fits = elements * costs.element_registers <= table.MAX_TILE_FRAGMENT_REGISTERS
-        if threads * elements >= layout.length and fits:
-            return Tiling(
-                "tile", threads, elements, block_size=block_size, staging_bytes=tile_bytes
-            )
-    return None
-
-
-def _tile_pays(costs: TilingCosts) -> bool:
-    """Whether a tile beats direct access.
-
-    A tile mostly gains by turning partial stores into whole vectors. For loads, the L1 cache does
-    much the same.
-    """
-    layout = costs.layout
-    alignment = align(layout, as_columns=layout.is_columns)
-    fills_vector = alignment.vector_size * max(layout.itemsizes) == VECTOR_BYTES
-    is_modest_read = costs.per_row and costs.is_modest
-    if layout.is_columns:
-        fills_warp = layout.kept[0].size >= WARP
-        # Half a vector is enough, since neighbouring lanes fill the sectors.
-        has_vectors = fills_vector or 1 < alignment.vector_size == VECTOR_BYTES // 2 // max(
-            layout.itemsizes
-        )
-        return not has_vectors and not is_modest_read and not (costs.per_row and fills_warp)
-    if alignment.has_head_and_tail:
-        return layout.length <= table.MAX_TILE_LENGTH_WITH_VECTORS[costs.itemsize]
-    is_short = is_modest_read and layout.length * costs.itemsize <= table.MAX_UNTILED_READ_BYTES
-    is_one_vector = costs.is_small and alignment.vector_size == layout.length
-    return not (fills_vector or is_one_vector or is_short)
+from .off_chip import off_chip
 
 
 def in_general_kernel(costs: TilingCosts) -> Tiling | None:
-    """Return a tiling that many shapes share, if the rows are few and short, or else None.
+    """Return a tiling that many shapes share, if the rows are few, or else None.
 
     Latency alone decides the time of such a call, so sharing a few kernels spares compiles. The
     length of attention's rows keeps changing, so attention counts more rows as few.
@@ -80,32 +26,30 @@ def in_general_kernel(costs: TilingCosts) -> Tiling | None:
         scalars = min(table.FEW_ROWS_SCALARS, by_elements.fragment_vectors())
         if layout.length <= WARP * scalars:
             return by_elements.in_warps(WARP, scalars, table.WARP_BLOCK_SIZE)
-        return in_warp(costs, min_threads=WARP)
-    if is_attention and rows_per_sm <= table.SOME_ATTENTION_ROWS_PER_SM and layout.length > WARP:
-        return in_warp(costs, table.ATTENTION_LANES[costs.alignment.has_head_and_tail])
+        return in_warp(costs, min_threads=WARP) or for_long_rows(costs)
+    if is_attention and layout.length > WARP:
+        lanes = table.ATTENTION_LANES[costs.alignment.has_head_and_tail]
+        is_many = rows_per_sm > table.SOME_ATTENTION_ROWS_PER_SM
+        return in_warp(costs, 1 if is_many else lanes) or for_long_rows(costs)
     return None
 
 
 def in_warp(costs: TilingCosts, min_threads: int = 1) -> Tiling | None:
-    max_vectors = costs.fragment_vectors()
-    if costs.per_row:  # With nothing to store, shuffles are most of the work: use the fewest lanes.
-        alone = min(max_vectors, table.MAX_LONE_LANE_BYTES // (costs.vector_size * costs.itemsize))
-        splits = [(1, 2**n) for n in range(alone.bit_length())] + [(2, alone)]
-        splits += [(2**n, max_vectors) for n in range(1, WARP.bit_length())]
-    else:
-        in_elements = table.ROW_SPLITS[costs.itemsize]
-        splits = [(threads, elements // costs.vector_size) for threads, elements in in_elements]
-    if min_threads > 1:  # Kernels are being shared, so leave out the sizes in between.
-        splits = [(threads, vectors) for threads, vectors in splits if vectors.bit_count() == 1]
+    """Return the first of `table.ROW_SPLITS` with this many lanes that holds the row, or None."""
     row_vectors = costs.part_vectors(in_warp=True)
-    for threads, vectors in splits:
-        if threads >= min_threads and threads * vectors >= row_vectors and vectors <= max_vectors:
-            if vectors * costs.vector_size * costs.itemsize <= VECTOR_BYTES:
-                return costs.in_warps(threads, vectors, table.ONE_VECTOR_BLOCK_SIZE)
-            if threads == WARP and vectors >= table.LONE_WARP_VECTORS:
-                return costs.in_warps(threads, vectors, WARP)
-            return costs.in_warps(threads, vectors, table.WARP_BLOCK_SIZE)
+    largest = WARP, costs.fragment_vectors() * costs.vector_size
+    for threads, elements in (*table.ROW_SPLITS[costs.itemsize], largest):
+        vectors = elements // costs.vector_size
+        if threads < min_threads or (min_threads > 1 and vectors.bit_count() > 1):
+            continue  # Kernels are being shared, so the sizes in between are left out.
+        if threads * vectors >= row_vectors and vectors <= costs.fragment_vectors():
+            is_lone = threads == WARP and vectors >= table.LONE_WARP_VECTORS
+            return costs.in_warps(threads, vectors, WARP if is_lone else table.WARP_BLOCK_SIZE)
     return None
+
+
+def for_long_rows(costs: TilingCosts) -> Tiling:
+    return on_chip(costs) or off_chip(costs)
 
 
 def on_chip(costs: TilingCosts) -> Tiling | None:

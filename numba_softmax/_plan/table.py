@@ -10,7 +10,6 @@ from math import inf
 KIB = 2**10
 MIB = 2**20
 Splits = tuple[tuple[int, int], ...]  # Ways to split a row: its threads, and the elements of each.
-Widths = tuple[int, int]
 Limits = tuple[tuple[float, int], ...]
 
 # ---- Any kernel
@@ -30,17 +29,43 @@ MIN_VECTORS_FOR_HEAD = 4
 SMALL_BYTES = 32 * KIB
 # Up to this many bytes for each SM, an array takes a few waves, and gains from registers.
 MODEST_BYTES = 128 * KIB
-CACHED_BYTES = 256 * KIB  # Up to this many bytes for each SM, the L2 cache holds an array.
 # Shared memory that is left for the reduction buffers, beside a staged row.
 REDUCTION_BYTES = 12 * KIB
 # A block reads its row only once it knows that the target is not ignored. So it prefetches the
 # target of the row this far ahead.
 TARGET_PREFETCH_ROWS = 4096
+MAX_UNSKIPPED_BYTES = 2 * KIB  # A row this short is read even if its target is ignored.
 # The register limit of a plain loss of halves. The low limit puts more blocks on each SM, which
 # hides what remains of the wait for the target.
 PLAIN_LOSS_REGISTERS = 40
 
-# ---- The warp kernel
+# ---- Short rows and short columns: the tilings that are weighed
+
+LANES = (1, 2, 4, 8, 16, 32)
+VECTORS_IN_A_LANE = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+MIN_TILE_ELEMENTS = {1: 2, 2: 8, 4: 8, 8: 8}  # For each lane, by the lanes that share a row.
+MAX_LENGTH_BY_ELEMENTS = 256  # A longer row is always moved in vectors, if it can be.
+MAX_LENGTH_ONLY_IN_WARPS = 256  # For a longer row, a block is weighed too,
+MAX_COLUMN_ONLY_IN_WARPS = 16  # and likewise for a longer column.
+MAX_WARP_FRAGMENT_REGISTERS = 64
+MAX_TILE_FRAGMENT_REGISTERS = 32
+MAX_INTERLEAVED_ELEMENTS = 4096  # In all the interleaved rows that have to share a tile.
+# Each column of a vector has its own state, and more states would crowd out the fragment.
+MAX_COLUMN_VECTOR_SIZE = 4
+COLUMN_REGISTERS = 8  # Set aside for the columns' states, and for strides.
+# These are not compiled in. A tile has a block's size and its bytes; 0 is one row for each group.
+BLOCK_SIZES = (64, 128, 256)
+WHOLE_WARP_BLOCK_SIZES = (32, 128, 256)
+TILE_SIZES = (
+    (64, 4 * KIB),
+    (64, 8 * KIB),
+    (128, 0),
+    (128, 4 * KIB),
+    (128, 8 * KIB),
+    (256, 16 * KIB),
+)
+
+# ---- The warp kernel, for a few rows or a batch-invariant call
 
 # The first split that holds the row is taken.
 ROW_SPLITS = {
@@ -49,9 +74,7 @@ ROW_SPLITS = {
     8: ((1, 2), (2, 2), (2, 4), (4, 4), (8, 4), (8, 8), (16, 8), (32, 8)),
 }
 WARP_BLOCK_SIZE = 128
-ONE_VECTOR_BLOCK_SIZE = 256  # Where a thread holds just one vector's bytes.
 LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a block to itself.
-MAX_LONE_LANE_BYTES = 64  # In a row that one lane reads alone.
 # `kernel="warp"` can force a row too long for ROW_SPLITS on a warp. The vectors in a fragment are
 # rounded up to a multiple of this.
 FORCED_WARP_VECTORS = 4
@@ -68,22 +91,6 @@ FEW_ATTENTION_ROWS_PER_SM = 64
 # dimension, and a row gets at least ATTENTION_LANES lanes.
 SOME_ATTENTION_ROWS_PER_SM = 288
 ATTENTION_LANES = {False: 8, True: 16}  # By whether a row has a head and a tail.
-
-# ---- The tile kernel
-
-# As ROW_SPLITS, for rows and for interleaved columns.
-TILE_SPLITS: Splits = ((1, 2), (1, 3), (1, 4), (1, 6), (1, 8), (1, 12), (1, 16), (1, 24), (2, 16))
-TILE_SPLITS += ((2, 24), (4, 16))
-COLUMN_TILE_SPLITS = (*TILE_SPLITS, (8, 16), (8, 32))
-# A block's size and its tile's bytes: for a large array, and for a modest one of any type.
-TILES = {2: (64, 8 * KIB), 4: (128, 4 * KIB), 8: (64, 4 * KIB)}
-MODEST_TILE = (128, 4 * KIB)
-READ_ONLY_COLUMN_TILE = (128, 8 * KIB)
-MAX_TILE_FRAGMENT_REGISTERS = 32
-MAX_INTERLEAVED_ELEMENTS = 4096  # In all the interleaved rows that have to share a tile.
-MAX_SMALL_INTERLEAVED_ELEMENTS = 1024  # The same limit for a small array.
-MAX_TILE_LENGTH_WITH_VECTORS = {2: 48, 4: 64, 8: 0}  # Of rows that could have a head and a tail.
-MAX_UNTILED_READ_BYTES = 32  # In a row of a modest array, where nothing is stored.
 
 # ---- The block and cluster kernels, with the row in registers
 
@@ -181,28 +188,6 @@ TINY_SEGMENT = 8  # Up to this size, each lane along the axis takes a segment of
 SHORT_SEGMENTS_PER_WARP = 8  # Short segments that a warp takes side by side.
 SHORT_SEGMENT_ELEMENTS = 8  # The most elements of a short segment for each lane.
 
-# ---- Columns in a warp
-# "Scalar" ones allow no vectors. Widths are the narrowest and the widest, in bytes.
-
-# Each column of a vector has its own state, and more states would crowd out the fragment.
-MAX_COLUMN_VECTOR_SIZE = 4
-COLUMN_REGISTERS = 8  # Set aside for the columns' states, and for strides.
-SCALAR_COLUMN_ELEMENTS = {2: 32, 4: 16, 8: 8}  # In a fragment. Each has an address of its own.
-# The array's width is padded to whole groups. A group is halved while the padded width exceeds this
-# factor times the true width, but only down to UNTRIMMED_WIDTH bytes.
-MAX_COLUMN_PADDING = 1.25
-UNTRIMMED_WIDTH = 128
-READ_ONLY_UNTRIMMED_WIDTH = 32
-WARP_WIDTHS = (64, 512)
-LARGE_WARP_WIDTHS = (128, 512)  # For a large array's stores.
-# For a fragment of twice the usual size, by whether the L2 cache holds the array.
-LONG_WARP_WIDTHS = {False: (64, 512), True: (32, 512)}
-MAX_LONG_WARP_VECTORS = 16
-COLUMN_WARP_VECTORS = (2, 4, 6, 8, 12, 16, 32)
-COLUMN_WARP_REGISTERS = 16  # The registers that a fragment aims for, if it is stored.
-SMALL_COLUMN_WARP_REGISTERS = 8  # The same aim in a small array.
-SCALAR_COLUMN_WARP_BLOCK_SIZE = 256
-
 # ---- The strided kernel: the tilings that are weighed
 
 STRIP_VECTORS = (32, 16, 8, 4, 2)  # Across a strip.
@@ -211,8 +196,8 @@ MIN_STRIP_VECTORS = 4  # Only aligned strips in registers may be narrower.
 MIN_PARTLY_STAGED_STRIP_VECTORS = 8
 MIN_FOLD_SHARE = 0.75  # Of a block, that a flat fold must fill to be aligned to cache lines.
 FOLD_CLUSTER_SIZES = (1, 2, 4, 8, 16)  # A wholly staged strip may have any of CLUSTER_SIZES.
-FOLD_FRAGMENT_REGISTERS = (16, 32, 64)  # Where a strip stays in registers.
-NARROWED_FOLD_FRAGMENT_REGISTERS = (16, 32)  # Narrower vectors take more loads.
+# Where a strip stays in registers. Narrowed vectors take more loads, and get only the first two.
+FOLD_FRAGMENT_REGISTERS = (16, 32, 64)
 FOLD_GRID_BLOCKS_PER_SM = (0.5, 1, 2)  # Where a cooperative grid keeps strips in registers.
 MIN_FOLD_GRID_PARTS = 5  # Fewer parts are not worth its sync.
 # As REGISTER_LIMITS, with the slots' states. float64 counts as FLOAT64_FOLD_REGISTERS more.
@@ -233,48 +218,6 @@ STREAMED_FOLD_FILLS = (0.5, 1)  # The parts' blocks, as multiples of all that ca
 MAX_GATHERED_PARTS = 12
 MERGE_BLOCK_SIZE = 256
 
-# ---- The strided kernel: the estimate of a tiling's time
-# These were fitted together to an H100's times for dozens of tilings each of 367 shapes from
-# `benchmarks/drawn.py`, so that the lowest estimate is a quick tiling. So each only roughly is what
-# its name says. Other GPUs get the same numbers, with their own SMs, clusters and shared memory.
-# `numba-softmax --tune` shows how far a choice is from the best.
-
-START_US = 1.7
-MEMORY_BYTES_PER_US = 26_800  # For each SM of the GPU.
-SM_BYTES_PER_US = 83_400
-SM_INSTRUCTIONS_PER_US = 197_000  # Of single threads.
-GPC_SMS = 16
-GPCS_PER_SM = 7.5 / 132
-# The bytes that each row of a strip wastes, by what it shares with the next strip: nothing, a cache
-# line, or a sector.
-EDGE_READ_BYTES = (5.1, 9.6, 9.6)
-EDGE_WRITE_BYTES = (0, 4, 71)
-STAGED_BYTE_COST = 1.6e-07  # Large blocks leave the memory idle for longer, as they reduce.
-REREAD_COST = 0.3  # Of a second read, against the first,
-MISSED_REREAD_COST = 1.1  # and on top of that if the L2 cache has lost it,
-REREAD_CACHED_BYTES = 181_000  # which begins when this much for each SM is read in between.
-# In each pass, by whether there are two inputs, as in `softmax_backward`, which has no exponential.
-ELEMENT_INSTRUCTIONS = {False: 6.8, True: 2.7}
-FLOAT64_COST = 5.1
-VECTOR_INSTRUCTIONS = 4.3
-EDGE_INSTRUCTIONS = 23  # To store a vector that may be cut short.
-ENDS_INSTRUCTIONS = 170
-LOOP_INSTRUCTIONS = 260
-COMBINE_INSTRUCTIONS = 2.1
-GATHER_INSTRUCTIONS = 57
-FOUR_STATES_INSTRUCTIONS = 51
-INSTRUCTION_US = 0.00078
-LOAD_US = 0.39
-CLUSTER_US = 0.34
-CLUSTER_BLOCK_US = 0.035  # For each block of a cluster.
-GRID_SYNC_US = {False: 2.8, True: 4}  # By whether the states are merged, which takes two syncs.
-LAUNCH_US = 1.31
-SCRATCH_STATE_US = 1.2e-05
-# The three limits are added at a power: at 1 nothing overlaps, and at infinity all does.
-LEAST_OVERLAP = 1.45
-FRAGMENTS_OVERLAP = 0.18
-WAVES_OVERLAP = 0.89
-
 # ---- PyTorch's own operators, from `benchmarks/test_calls.py` on an H100
 
 # `enable()` takes a tensor with this many elements, or with rows this long. On a smaller one, the
@@ -292,19 +235,20 @@ WIDENED_CLASSES = 1024  # Rows of a half weight at a time, where a product canno
 
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
 
-# From this many bytes for each of the CPU's threads, heavy arithmetic pays for the trip to the GPU:
-# see `benchmarks/test_host.py`.
-MIN_HOST_BYTES_FOR_GPU = 4 * MIB
-FEW_HOST_THREADS = 4  # With more CPU threads, only top-p still gains from the trip.
+# From this many bytes for each of the CPU's threads, top-p pays for the trip to the GPU: see
+# `benchmarks/test_host.py`.
+MIN_HOST_BYTES_FOR_GPU = 1 * MIB
+# Other heavy work pays only with at most this many threads, and this many bytes for each.
+FEW_HOST_THREADS = 4
+LARGE_HOST_BYTES = 8 * MIB
 PREPARED_HOST_CALLS = 8192  # Combinations of shapes and options that are remembered.
 STAGING_SLOTS = 16
 CHUNK_BYTES = 16 * MIB  # For a chunk's operands together, pinned and again on the GPU.
 # A call has this many slots at once: one is being filled or emptied while the GPU has the others.
-SLOTS_PER_CALL = 3
+SLOTS_PER_CALL = 4
 CHUNKS_PER_CALL = 4  # A call that would fit in fewer chunks is cut into this many, so they overlap,
-MIN_CHUNK_BYTES = 2 * MIB  # but into none smaller than this.
-# Up to this size of a chunk, a kernel reads and writes the pinned buffer itself. That is slower
-# than a copy to the GPU, but does not wait for two copies to start.
+MIN_CHUNK_BYTES = 4 * MIB  # but into none smaller than this.
+# Up to this size of a chunk, any kernel reads and writes the pinned buffer itself.
 MAX_PINNED_ACCESS_BYTES = 256 * KIB
 MIN_SHARED_COPY_BYTES = 256 * KIB  # A smaller array is copied by the caller's thread alone.
 # The fewest columns side by side in a chunk. A narrower one is slow to copy.
@@ -336,7 +280,7 @@ CPU_MAX_TASK = 2**22  # The most elements in a task. A longer panel is cut into 
 CPU_TASKS_PER_THREAD = 2
 HUGE_PAGE_BYTES = 2 * MIB
 CPU_COPY_TASK_BYTES = 32 * KIB
-CPU_COPY_TASKS_PER_THREAD = 4  # Fewer are not worth waking a thread.
+CPU_COPY_TASKS_PER_THREAD = 2  # Fewer are not worth waking a thread.
 CPU_RAGGED_TASK = 2**15  # Elements, in whole segments.
 CPU_RAGGED_ACROSS = 4  # Fewer ragged rows side by side are quicker one at a time.
 CPU_JOB = 2**25  # Elements for each thread between two chances to notice Ctrl-C.

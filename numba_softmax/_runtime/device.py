@@ -105,9 +105,9 @@ def runner_for(
             addresses.append(address)
         # The scratch memory is freed on return, which is safe: an allocator reuses it only for
         # later work on the same stream.
-        _memory, scratch = new_scratch(x, stream) if new_scratch else (None, 0)
+        scratch = new_scratch(x, stream) if new_scratch else (None, 0)
         if start:
-            start(addresses, scratch, scalars, stream)
+            start(addresses, scratch[1], scalars, stream)
         if out is not None:
             mark_written(out)
         return outputs

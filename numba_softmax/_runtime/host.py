@@ -167,7 +167,8 @@ class PreparedHostCall:
         Few should: the copies to a GPU and back take as long as most operations do on the CPU.
         """
         thread_count = threads.available()
-        if self.size < table.MIN_HOST_BYTES_FOR_GPU * thread_count:
+        per_thread = self.size / thread_count
+        if per_thread < table.MIN_HOST_BYTES_FOR_GPU:
             return False
         operation = self.request.operation
         if operation.fusion.batch_invariant:  # A large batch must run where a small one does.
@@ -175,9 +176,9 @@ class PreparedHostCall:
         if operation.selects and operation.fusion.has("softcap"):
             # Softmax will apply the filter's threshold on the CPU, whose tanh rounds differently.
             return False
-        if thread_count <= table.FEW_HOST_THREADS:
+        if thread_count <= table.FEW_HOST_THREADS and per_thread >= table.LARGE_HOST_BYTES:
             return operation.selects or operation.name == "js_divergence"
-        return operation.fusion.has("top_p")  # With more threads, the trip gets little faster.
+        return operation.fusion.has("top_p")
 
     def _cpu_program(self, in_place: bool) -> "Program | RaggedProgram":
         max_threads = threads.available()

@@ -2,21 +2,26 @@
 
 What a public function checks and does depends only on which arguments it is given, on the shapes,
 strides and types of its arrays, and on the ranges that its numbers lie in. Those make its *key*.
-The first call with a key runs the function, and records each step that it takes, such as
-`run((x, None, bias), (temperature,))`. A later call with that key runs only those steps, on its own
-arrays and numbers. Checks of what an array holds, or of where it lies, are part of the steps.
+The first call with a key runs the function, and records each step that it takes. From those it
+writes a *recipe*, a small function that takes just the same steps. For `softmax(x, -1, scale=0.1)`:
+
+    def replay(v0, v1, v2):
+        v3, = constants[0]((v0, None), (float(v2),))
+        return v3
+
+A later call with that key runs only the recipe, on its own arrays and numbers. Checks of what an
+array holds, or of where it lies, are part of the steps.
 """
 
-import operator
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from functools import wraps
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from .._arrays.adapters import as_numpy
-from .._arrays.keys import KEY_FUNCTIONS, is_array
+from .._arrays.keys import is_array, key_function
 from .._arrays.library import NotReplayable
 from .._problem.functions import Groups
 from .._problem.request import Request
@@ -27,7 +32,8 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 # From the arrays of `request.names` and the scalars, to the result and the extra outputs.
 Runner = Callable[[Sequence[Array], Sequence[float]], list[Array]]
-Picker = Callable[[list[Any]], Any]  # Takes some items out of a call's list of values.
+# From the values of a call's arguments to its result, or to None if it has to be recorded again.
+Recipe = Callable[..., Any]
 
 
 class Step(NamedTuple):
@@ -38,23 +44,12 @@ class Step(NamedTuple):
     outputs: Sequence[Array]
 
 
-class Recipe(NamedTuple):
-    """It works on a list of values: the arguments, the constants, and each step's outputs."""
-
-    constants: list[float | None]
-    steps: list[tuple[Runner, Picker, Picker]]  # Each with the pickers of its arrays and scalars.
-    result: Picker
-    # Float arguments that no step takes as they are, with their places. They must not change.
-    fixed: list[tuple[int, Any]]
-
-
 class _Recording(threading.local):
     steps: list[Step] | None = None
 
 
-recipes: Bounded[Recipe] = Bounded(capacity=8192)
+recipes: Bounded[Recipe | Literal[False]] = Bounded(capacity=8192)  # False if there can be none.
 _recording = _Recording()
-_IN_FULL = Recipe([], [], list, [])  # For a key whose calls cannot be replayed.
 
 
 def replayed(
@@ -68,28 +63,23 @@ def replayed(
 
     def decorate(function: Any) -> Any:
         def call(*args: Any, **keywords: Any) -> Any:
-            values = [*args, *keywords.values()] if keywords else [*args]
+            values = (*args, *keywords.values()) if keywords else args
             if not values or not (mode := mode_of(values[0])):
                 return function(*args, **keywords)
             if type(values[0]) is list and args:
-                values[0] = as_numpy(first_name, args[0], first_name)
-                args = values[0], *args[1:]
-            parts = [function, mode, *keywords]
+                return call(as_numpy(first_name, args[0], first_name), *args[1:], **keywords)
+            key = (function, mode, *keywords) if keywords else (function, mode)
             try:
                 for value in values:
-                    parts.append(KEY_FUNCTIONS[type(value)](value))
-                recipe = recipes.get(key := tuple(parts))
+                    key += (key_function(type(value))(value),)
+                recipe = recipes.get(key)
             except NotReplayable:
-                recipe = _IN_FULL
-            if recipe is _IN_FULL:
+                recipe = False
+            if recipe and (result := recipe(*values)) is not None:
+                return result
+            if recipe is False:
                 return function(*args, **keywords)
-            if not recipe or (recipe.fixed and any(values[k] != was for k, was in recipe.fixed)):
-                return _record(key, function, args, keywords)
-            constants, steps, result, _ = recipe
-            values += constants
-            for run, arrays, scalars in steps:
-                values += run(arrays(values), scalars(values))
-            return result(values)
+            return _record(key, function, args, keywords)
 
         first_name = function.__code__.co_varnames[0]
         # With code of its own, each function has its name in a profile, and its own entries in the
@@ -122,65 +112,71 @@ def _record(key: Hashable, function: Any, args: Sequence[Any], keywords: dict[st
         if len(set(arrays)) == len(
             arrays
         ):  # With an array given twice, the next call may do better.
-            recipes.put(key, _IN_FULL)
+            recipes.put(key, False)
     return result
 
 
 def _recipe(arguments: dict[str, Any], steps: list[Step], result: Any) -> Recipe:
     """Raise `NotReplayable` if the call has used an array in any way but as a step's operand."""
     names = list(arguments)
-    constants = [None, *(scalar for step in steps for scalar in step.scalars)]
-    values = [*arguments.values(), *constants]
-    first_output = len(values)
-    program: list[tuple[Runner, Picker, Picker]] = []
-    used: set[int] = set()
+    values = list(arguments.values())  # The recipe's variables. The steps' outputs will follow.
+    unused = dict(enumerate(values))
+    constants: list[Any] = []
+    lines = []
 
-    def add_step(
-        run: Runner, arrays: list[int], scalars: list[int], outputs: Sequence[Any]
-    ) -> None:
-        program.append((run, _picker(arrays), _picker(scalars)))
-        used.update(arrays, scalars)
+    def variable(k: int) -> str:
+        unused.pop(k, None)
+        return f"v{k}"
+
+    def constant(value: Any) -> str:
+        constants.append(value)
+        return f"constants[{len(constants) - 1}]"
+
+    def assign(outputs: Iterable[Any], expression: str) -> None:
+        first = len(values)
         values.extend(outputs)
+        lines.append(f"{_listed(map(variable, range(first, len(values))))} = {expression}")
 
-    def place_of_array(name: str, array: Array) -> int:
+    def array_in(name: str, array: Array) -> str:
         if array is None:
-            return len(names)
+            return "None"
+        if arguments.get(name) is array and is_array(array):  # It may be another argument too.
+            return variable(names.index(name))
         places = [k for k, value in enumerate(values) if value is array]
-        if name in names and names.index(name) in places:  # It may be another argument too.
-            places = [names.index(name)]
-        if places and places[-1] >= first_output:
-            return places[-1]
-        if len(places) != 1 or not is_array(array):
+        if not places or (places[-1] < len(names) and (len(places) > 1 or not is_array(array))):
             raise NotReplayable
-        return places[0]
+        return variable(places[-1])
 
-    def place_of_scalar(name: str, scalar: float) -> int:
-        if type(given := arguments.get(name)) is float and given == scalar:
-            return names.index(name)
-        if isinstance(given, np.floating) and float(given) == scalar:
-            add_step(lambda _, numbers: [float(numbers[0])], [], [names.index(name)], [scalar])
-            return len(values) - 1
-        return next(k for k in range(len(names), first_output) if values[k] is scalar)
+    def scalar_in(name: str, scalar: float) -> str:
+        if isinstance(given := arguments.get(name), float | np.floating) and float(given) == scalar:
+            return f"float({variable(names.index(name))})"
+        return constant(scalar)
 
     for k, value in enumerate(arguments.values()):
         if type(value) is Groups:
-            add_step(lambda groups, _: list(groups[0]), [k], [], value)
+            assign(value, variable(k))
     for request, run, arrays, scalars, outputs in steps:
-        array_places = list(map(place_of_array, request.names, arrays))
-        scalar_places = list(map(place_of_scalar, request.operation.fusion.scalars, scalars))
-        add_step(run, array_places, scalar_places, outputs)
-
-    unused = [(k, value) for k, value in enumerate(arguments.values()) if k not in used]
-    if any(is_array(value) for _, value in unused):
-        raise NotReplayable
+        operands = _listed(map(array_in, request.names, arrays))
+        numbers = _listed(map(scalar_in, request.operation.fusion.scalars, scalars))
+        assign(outputs, f"{constant(run)}(({operands}), ({numbers}))")
     results = result if isinstance(result, tuple) else (result,)
-    pick_result = operator.itemgetter(*(place_of_array("", each) for each in results))
-    fixed = [(k, value) for k, value in unused if isinstance(value, float | np.floating)]
-    return Recipe(constants, program, pick_result, fixed)
+    lines.append("return " + ", ".join(array_in("", each) for each in results))
+
+    for k, value in unused.items():
+        if is_array(value):
+            raise NotReplayable
+        if isinstance(value, float | np.floating):  # The steps' constants may be derived from it.
+            lines.insert(0, f"if v{k} != {constant(value)}: return None")
+    return _compiled(_listed(map("v{}".format, range(len(names)))), *lines)(constants)
 
 
-def _picker(places: list[int]) -> Picker:
-    """Like `operator.itemgetter`, but it gives a sequence for one place and for none too."""
-    if len(places) > 1:
-        return operator.itemgetter(*places)
-    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+def _listed(expressions: Iterable[str]) -> str:
+    return "".join(f"{each}, " for each in expressions)
+
+
+@lru_cache(1024)
+def _compiled(parameters: str, *lines: str) -> Callable[[list[Any]], Recipe]:
+    """Return the function that makes a recipe of its constants. Many keys have the same lines."""
+    text = f"def make(constants):\n def replay({parameters}):\n  " + "\n  ".join(lines)
+    exec(text + "\n return replay", made := {})  # type: ignore[var-annotated]
+    return made["make"]

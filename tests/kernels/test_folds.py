@@ -5,7 +5,7 @@ import pytest
 
 import numba_softmax as ns
 from numba_softmax import _plan
-from numba_softmax._plan import columns
+from numba_softmax._plan import menu, table
 from numba_softmax._plan.build import Tiling
 from numba_softmax._runtime import prepared
 from numba_softmax._runtime.dispatch import call
@@ -22,7 +22,9 @@ WIDTHS = [*range(1, 71), 197, 1031, 4099]
 
 @pytest.fixture(autouse=True)
 def even_short_columns_are_folded(monkeypatch):
-    monkeypatch.setattr(columns, "columns_in_warp", lambda rows: None)
+    monkeypatch.setattr(table, "LANES", ())
+    monkeypatch.setattr(table, "MAX_COLUMN_ONLY_IN_WARPS", 0)
+    monkeypatch.setattr(menu, "menu_for", lambda *_, **__: None)  # Also those off the menu.
     prepared.prepare.cache_clear()
     yield
     prepared.prepare.cache_clear()

@@ -29,7 +29,7 @@ from ..arch import (
     unroll,
 )
 from .fold import fold_locator, wrap_counter
-from .indexing import IDLE, Origins, fast_divmod, offset_of, row_address
+from .indexing import IDLE, Origins, offset_of, row_address
 from .row_options import row_options_reader
 
 # A thread's fragment, as `values[k, column, i]`: number k of the i-th element of a column. It is a
@@ -67,7 +67,6 @@ def row_viewer(config: KernelConfig) -> Function:
     itemsize = SIZES[config.dtypes[leading]]
     in_warp = config.scope == "warp"
     has_parts = config.scope in ("cluster", "grid") or config.storage == "summaries"
-    is_columns = config.is_columns
     has_head_and_tail = config.head_tail_size > 0
     is_causal = config.operation.fusion.causal
     skips_ignored = config.skips_ignored_rows
@@ -89,11 +88,7 @@ def row_viewer(config: KernelConfig) -> Function:
         if has_parts:
             size = max(min(params.part_length, params.length - begin), 0)
 
-        has_row = True
-        if in_warp:
-            has_row &= row < params.rows
-        if is_columns:
-            has_row &= fast_divmod(row, params.kept, 0)[1] < params.inner_rows
+        has_row = row < params.rows if in_warp else True
         if not has_row:
             size = 0
             thread = IDLE

@@ -8,7 +8,8 @@ neighbouring lanes. With vectors of 4, 2 lanes across and 2 along, a group takes
     index 1       t2            t3
     index 2       t0            t1
 
-A lane has a state for each column of its vectors, and reduces with the lanes below it.
+A lane has a state for each column of its vectors, and reduces with the lanes below it. A group's
+columns may come from several slabs, so no lane is idle where a slab is narrow or has an odd width.
 """
 
 from ..._operations.interface import Function

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._cuda import driver
 from ..._cuda.driver import checked, cu
-from ..._cuda.launch import Launcher
+from ..._cuda.launch import Launcher, LoadedPlan
 from ..._plan import table
 from ..._support.interrupts import uninterrupted
 from .chunks import staging_slot_bytes
@@ -40,10 +40,9 @@ class GpuSlot(Slot):
                 self.stream = int(checked(cu.cuStreamCreate(flags)))
 
     def start(self, packing: Packing, scalars: Sequence[float], valid_length: int) -> None:
-        loaded = _launcher_for(packing, self.device).on_whole_gpu
+        loaded, is_copied = _loaded_for(packing, self.device)
         stream, on_gpu, on_host = self.stream, self.on_gpu, self.on_host
         outputs = packing.output_bytes
-        is_copied = outputs.stop > table.MAX_PINNED_ACCESS_BYTES
         start = on_gpu if is_copied else on_host
         addresses = [start + offset for offset in packing.offsets]
         scratch = on_gpu + outputs.stop
@@ -89,5 +88,18 @@ _by_device: dict[int, Slots] = {}
 
 
 @lru_cache(256)
-def _launcher_for(packing: Packing, device: int) -> Launcher:
-    return Launcher(packing.layout, packing.choice, device)
+def _loaded_for(packing: Packing, device: int) -> tuple[LoadedPlan, bool]:
+    """Return a chunk's plan, and whether the chunk is copied to the GPU's memory for it.
+
+    Otherwise the kernel reads and writes the pinned buffer itself, across the bus. That is quicker
+    for a small chunk, and for a kernel that reads each byte once and in order.
+    """
+    layout = packing.layout
+    loaded = Launcher(layout, packing.choice, device).on_whole_gpu
+    config = loaded.plan.launches[0].config
+    is_one_pass = config.storage in ("registers", "shared", "tile") or (
+        config.storage == "streamed" and layout.operation.per_row
+    )
+    is_in_order = not (layout.is_columns or layout.operation.fusion.arrays)
+    is_small = packing.output_bytes.stop <= table.MAX_PINNED_ACCESS_BYTES
+    return loaded, not (is_small or (is_one_pass and is_in_order))

@@ -1,0 +1,1 @@
+"""The timings that the planner is fitted to. `measure` takes them, and `fit` fits it."""

@@ -1,0 +1,106 @@
+"""An estimate of a plan's time, which is good enough to rank the plans of one call.
+
+It is the mean of a few small neural networks, which are given some facts about the plan.
+`benchmarks/planner/fit.py` fits them to stored timings, and writes their weights to `fitted.json`.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._problem.layout import CACHE_LINE_BYTES
+from .._support.dtypes import SIZES
+from .._support.integers import ceil_div
+from .build import Gpu, Plan, resident_blocks
+
+FITTED = Path(__file__).with_name("fitted.json")
+
+
+def log_times(plans: Sequence[Plan], gpu: Gpu) -> NDArray[np.float64]:
+    """Return the logarithms of the plans' times, less a constant that they all share."""
+    facts = [[*facts_of(plan, gpu).values()] for plan in plans]
+    values = np.clip(facts, fitted()["least"], fitted()["most"])[:, None]  # It knows no others.
+    for weights, biases in _layers():  # The axes are plan, network, output and input.
+        sums = np.einsum("pni,noi->pno", values, weights) + biases
+        values = sums * (1 + sums / np.sqrt(1 + sums * sums))  # A ramp with a rounded corner.
+    return sums.mean(axis=(1, 2))
+
+
+def facts_of(plan: Plan, gpu: Gpu) -> dict[str, float]:
+    """Sizes are given as logarithms. Those that depend on the GPU's size are for one SM."""
+    layout, params, tiling = plan.layout, plan.params, plan.tiling
+    assert layout
+    assert params
+    assert tiling
+    config, grid, block_size, shared_bytes, _ = plan.launches[0]
+    operation, itemsize = layout.operation, max(layout.itemsizes)
+    elements, blocks = layout.rows * layout.length, math.prod(grid)
+    in_fragment = config.vectors * config.vector_size
+    fragments = params.fragments * tiling.waves
+    if params.tile_rows:
+        fragments = ceil_div(params.tile_rows * config.lanes_per_row, block_size)
+    resident = max(resident_blocks(gpu, block_size, config.registers, shared_bytes), 1)
+    waves = max(blocks / resident, 1)
+    # The elements that lie side by side in memory, and those of them that a group loads together.
+    width = layout.kept[0].size if config.is_columns else layout.length
+    threads = config.threads_across if config.is_columns else tiling.threads_per_row
+    run = params.fold.strip_width if config.fold else min(width, config.vector_size * threads)
+    sizes = {
+        "bytes": elements * itemsize / gpu.sm_count,
+        "itemsize": itemsize,
+        "length": min(layout.length, 4096),
+        "width": min(width * itemsize, 4096),
+        "room for each element": blocks * block_size * fragments * in_fragment / elements,
+        "block size": block_size,
+        "bytes in a fragment": in_fragment * operation.sizes.element * SIZES[config.acc_dtype],
+        "bytes in a vector": config.vector_size * itemsize,
+        "fragments": fragments,
+        "parts": grid[1],
+        "threads along": params.fold.vector_spacing if config.fold else tiling.threads_per_row,
+        "blocks": blocks / gpu.sm_count,
+        "resident blocks": resident / gpu.sm_count,
+        "waves": waves,
+        "waves of a cooperative grid": tiling.waves,
+        "busiest SM over the mean": ceil_div(blocks, gpu.sm_count) * gpu.sm_count / blocks,
+        "whole waves over waves": math.ceil(waves) / waves,
+        "bytes in a run": run * itemsize,
+        "runs across": min(width / run, 64),
+        "alignment of a run": math.gcd(run * itemsize, width * itemsize, CACHE_LINE_BYTES),
+        "launches": len(plan.launches),
+    }
+    staged = params.staged_fragments / params.fragments
+    in_registers = config.storage in ("registers", "tile")
+    return {name: math.log2(size) for name, size in sizes.items()} | {
+        "only reads": operation.per_row,
+        "float64": config.acc_dtype == "float64",
+        "two inputs": len(operation.inputs) > 1,
+        "targets": operation.fusion.has("targets"),
+        "columns": config.is_columns,
+        "tile": config.storage == "tile",
+        "warp": config.scope == "warp",
+        "cluster": config.scope == "cluster",
+        "cooperative": config.is_cooperative,
+        "flat": config.fold == "flat",
+        "strips": config.fold == "strips",
+        "unaligned ends": config.has_ends or config.head_tail_size > 0,
+        "merges states": bool(config.fold and params.fold.merged_columns),
+        "in registers": in_registers,
+        "share staged": staged,
+        "share read twice": 0 if in_registers or operation.per_row else 1 - staged,
+    }
+
+
+@cache
+def fitted() -> dict[str, Any]:
+    return json.loads(FITTED.read_text())
+
+
+@cache
+def _layers() -> list[tuple[NDArray[np.float64], NDArray[np.float64]]]:
+    return [(np.array(weights), np.array(biases)) for weights, biases in fitted()["layers"]]

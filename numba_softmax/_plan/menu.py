@@ -1,0 +1,88 @@
+"""The tilings that the estimate chooses among, for short rows and for all columns.
+
+Each needs a kernel, which takes half a second to compile. So only the kernels on a fixed *menu* are
+used: those that the timings showed to be missed most. Here each tiling comes with its kernel's
+name, such as "8x4 by 2", for 8 lanes that each hold 4 vectors of 2 elements.
+"""
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+from itertools import product
+
+from . import table
+from .alignment import interleaved_rows
+from .build import Tiling
+from .config import WARP
+from .costs import TilingCosts
+from .estimate import fitted
+from .fold_choices import fold_tilings
+
+Named = Iterator[tuple[str, Tiling]]
+Menu = Container[str] | None  # None has every kernel.
+
+
+def kind_of(costs: TilingCosts, as_columns: bool) -> str:
+    """Return which of the menus serves a call, such as "4-byte rows, only read"."""
+    shape = "columns" if as_columns else "rows"
+    return f"{costs.itemsize}-byte {shape}" + ", only read" * costs.per_row
+
+
+def menu_for(costs: TilingCosts, as_columns: bool) -> Menu:
+    names = fitted()["menus"][kind_of(costs, as_columns)]
+    if costs.gpu.max_cluster_size == 1:  # A cluster's place goes to a block.
+        return {name.replace("cluster", "block") for name in names}
+    return set(names)
+
+
+def for_rows(costs: TilingCosts, menu: Menu) -> Named:
+    """A row that does not begin and end on a vector may also go by elements, or in a tile."""
+    length, has_ends = costs.layout.length, costs.alignment.has_head_and_tail
+    ways = [costs]
+    if (has_ends or not costs.has_whole_vectors) and length <= table.MAX_LENGTH_BY_ELEMENTS:
+        yield from in_tiles(costs, menu)
+        ways += [replace(costs, max_vector_size=1)] * (costs.vector_size > 1)
+    for way in ways:
+        how = f"by {way.vector_size}" + " with ends" * way.alignment.has_head_and_tail
+        for name, lanes, vectors in _splits(way, way.part_vectors(in_warp=True), how, menu):
+            for block_size in table.WHOLE_WARP_BLOCK_SIZES if lanes == WARP else table.BLOCK_SIZES:
+                yield name, way.in_warps(lanes, vectors, block_size)
+
+
+def for_columns(costs: TilingCosts, menu: Menu) -> Named:
+    """In a warp, the lanes that do not go along a column go across."""
+    length = costs.layout.length
+    widest = replace(costs, threads_across=WARP, max_vector_size=table.MAX_COLUMN_VECTOR_SIZE)
+    for name, lanes, vectors in _splits(widest, length, f"by {widest.vector_size}", menu):
+        tiling = widest.in_warps(1, vectors, 0)._replace(threads_across=WARP // lanes)
+        for block_size in table.BLOCK_SIZES:
+            yield name, tiling._replace(threads_per_row=lanes, block_size=block_size)
+    if length > table.MAX_COLUMN_ONLY_IN_WARPS:
+        folds = fold_tilings(costs.layout, costs.gpu)
+        yield from ((name, tiling) for name, tiling in folds if menu is None or name in menu)
+
+
+def in_tiles(costs: TilingCosts, menu: Menu) -> Named:
+    """Yield tilings that move whole tiles of contiguous rows through shared memory."""
+    layout = costs.layout
+    together = interleaved_rows(layout) * layout.length
+    if layout.length > 1 and 0 < together <= table.MAX_INTERLEAVED_ELEMENTS:
+        by_elements = replace(costs, max_vector_size=1)
+        for name, lanes, elements in _splits(by_elements, layout.length, "in a tile", menu):
+            fits = elements * costs.element_registers <= table.MAX_TILE_FRAGMENT_REGISTERS
+            if fits and elements >= table.MIN_TILE_ELEMENTS.get(lanes, WARP + 1):
+                for block_size, size in table.TILE_SIZES:
+                    tiling = Tiling("tile", lanes, elements, block_size=block_size)
+                    yield name, tiling._replace(staging_bytes=size)
+
+
+def _splits(
+    costs: TilingCosts, needed: int, how: str, menu: Menu
+) -> Iterator[tuple[str, int, int]]:
+    """Yield (name, lanes, vectors) for each split that `needed` vectors fill by over a half."""
+    most = table.MAX_WARP_FRAGMENT_REGISTERS // (costs.vector_size * costs.element_registers)
+    limit = 2 * max(needed, 2)
+    for lanes, vectors in product(table.LANES, table.VECTORS_IN_A_LANE):
+        if needed <= lanes * vectors < limit and vectors <= most:
+            name = f"{lanes}x{vectors} {how}"
+            if menu is None or name in menu:
+                yield name, lanes, vectors
