@@ -305,3 +305,16 @@ def test_every_row_can_be_selected_from_on_every_gpu(shape, dtype, operation, gp
 def test_a_tile_is_not_chosen_where_shared_memory_cannot_hold_it():
     chosen = plan((9999, 3, 1365), 1, "float64", "softmax_backward", gpu=TURING)
     assert chosen.launches[0].shared_bytes <= TURING.shared_bytes
+
+
+@pytest.mark.parametrize("length", [4, 13, 16, 48])
+def test_short_rows_that_are_widened_to_float64_share_a_warp(length):
+    for dtype, options in (("int8", {}), ("float32", {"dtype": "float64"})):
+        x = ns.placeholder((2**22, length), dtype)
+        config = ns.explain(x, gpu="A100", function=ns.logsumexp, **options)._launch.config
+        assert (config.scope, config.lanes_per_row <= 8) == ("warp", True)
+
+
+def test_a_forced_kernel_is_refused_and_not_replaced():
+    with pytest.raises(ValueError, match='kernel="warp" cannot serve'):
+        plan((2**35, 256), kernel="warp")

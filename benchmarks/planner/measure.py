@@ -7,7 +7,6 @@ import argparse
 import itertools
 import random
 import statistics
-import time
 from functools import partial
 
 import torch
@@ -124,25 +123,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=1300)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--minutes", type=float, default=60, help="stop timing after this long")
-    parser.add_argument("--output", default=STORED)
     arguments = parser.parse_args()
 
-    deadline = time.monotonic() + 60 * arguments.minutes
     memory = Memory()
     timings = Timings(driver.gpu_of(0), {})
     cases = cases_to_time(arguments.seed, arguments.cases)
     plans = {case: plans_for(case, timings.gpu) for case in cases}
     ns.precompile(itertools.chain(*plans.values()))
-    try:
-        with torch.cuda.stream(torch.cuda.Stream()):
-            for case in with_progress("timing", plans, len(plans), in_logs=True):
-                timings.microseconds[case] = microseconds_of(case, plans[case], memory)
-                if time.monotonic() > deadline:
-                    break
-    finally:
-        timings.save(arguments.output)
-    print(f"stored {len(timings.microseconds)} cases in {arguments.output}")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for case in with_progress("timing", plans, len(plans), in_logs=True):
+            timings.microseconds[case] = microseconds_of(case, plans[case], memory)
+    timings.save()
+    print(f"stored {len(plans)} cases in {STORED}")
 
 
 if __name__ == "__main__":

@@ -25,12 +25,13 @@ from .timings import layout_of
 
 COLUMN_KERNELS = 63  # And one that merges states.
 ROW_KERNELS = 30  # For short rows. The rules take about 21 more.
+# Softmax itself is the first call of most programs, so its menus are kept shorter.
 FEWER_ROW_KERNELS = {
     "2-byte rows": 26,
     "4-byte rows": 21,
     "8-byte rows": 24,
-}  # These hardly miss the others.
-# These can serve any columns, so they stay. Where elements are stored, each is two kernels.
+}
+# These can serve any columns, so they stay. Each takes two kernels, unless the call only reads.
 STREAMED = [
     f"{fold} grid streamed{ends}" for fold in ("flat", "strips") for ends in ("", " with ends")
 ]
@@ -68,11 +69,11 @@ def _losses(gpu, case, times):
     costs = TilingCosts(layout_of(case, gpu), gpu)
     layout = costs.layout
     if layout.is_columns:
-        named = [*chain(menu.in_tiles(costs, None), menu.for_columns(costs, None))]
+        named = [*chain(menu.in_tiles(costs), menu.for_columns(costs))]
     elif layout.length > LONGEST_ROW or in_general_kernel(costs):
         return None, {}
     else:
-        named = [*menu.for_rows(costs, None)]
+        named = [*menu.for_rows(costs)]
         if layout.length > table.MAX_LENGTH_ONLY_IN_WARPS:
             by_rule = filter(None, [in_warp(costs, WARP), for_long_rows(costs)])
             named += product([BY_RULE], by_rule)
@@ -90,7 +91,7 @@ def _losses(gpu, case, times):
 
 
 def _best_menu(kind, cases):
-    """Drop the kernel that is missed least until few enough are left, and then try swaps."""
+    """Drop the kernel that saves the least time until the rest fit the menu, then try swaps."""
     names = np.array(sorted({BY_RULE, *chain(*cases)}))
     losses = np.array([[case.get(name, UNSERVED) for name in names] for case in cases])
     losses += 4 * losses**2  # One bad case is worse than many slightly slow ones.

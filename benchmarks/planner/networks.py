@@ -13,8 +13,8 @@ EPOCHS = 250
 BATCHES = 16
 LEARNING_RATE = 0.01
 WEIGHT_DECAY = 0.05
-# Only the quick plans must be ranked well. One that is this much slower than the best counts a
-# third as much, and none counts less than the floor.
+# Only the quick plans must be ranked well. A plan's weight is `exp(-loss / QUICK) + FLOOR`, where
+# its loss is the logarithm of its time over the best.
 QUICK, FLOOR = 0.15, 0.03
 NOISE = 0.02  # An error above this counts by its size, and not by its square.
 

@@ -31,11 +31,10 @@ def alternatives(layout: Layout, gpu: Gpu) -> list[Plan]:
     if operation.selects:
         return plans_of(layout, gpu, [*tilings, *other_tilings(costs)])
     if layout.is_columns:
-        named = chain(menu.in_tiles(costs, None), menu.for_columns(costs, None))
+        tilings += (tiling for _, tiling in chain(menu.in_tiles(costs), menu.for_columns(costs)))
     else:
-        named = chain(menu.for_rows(costs, None))
-        tilings += _in_blocks(costs)
-    return plans_of(layout, gpu, [*tilings, *(tiling for _, tiling in named)])
+        tilings += chain(_in_blocks(costs), (tiling for _, tiling in menu.for_rows(costs)))
+    return plans_of(layout, gpu, tilings)
 
 
 def _in_blocks(costs: TilingCosts) -> Iterator[Tiling]:

@@ -25,7 +25,7 @@ FITTED = Path(__file__).with_name("fitted.json")
 def log_times(plans: Sequence[Plan], gpu: Gpu) -> NDArray[np.float64]:
     """Return the logarithms of the plans' times, less a constant that they all share."""
     facts = [[*facts_of(plan, gpu).values()] for plan in plans]
-    values = np.clip(facts, fitted()["least"], fitted()["most"])[:, None]  # It knows no others.
+    values = np.clip(facts, fitted()["least"], fitted()["most"])[:, None]  # To the fitted range.
     for weights, biases in _layers():  # The axes are plan, network, output and input.
         sums = np.einsum("pni,noi->pno", values, weights) + biases
         values = sums * (1 + sums / np.sqrt(1 + sums * sums))  # A ramp with a rounded corner.

@@ -1,8 +1,8 @@
 """Choosing a tiling.
 
-Rules choose for a few rows, which share kernels, and for long ones. They keep a row as near to its
-threads as it fits: in a block's registers, then in a cluster's registers or shared memory. Only a
-row that fits nowhere is read twice. Those rules are in `rows.py` and `off_chip.py`.
+Rules choose for long rows, and for calls with few rows. They keep a row as near to its threads as
+it fits: in a block's registers, then in a cluster's registers or shared memory. Only a row that
+fits nowhere is read twice. Those rules are in `rows.py` and `off_chip.py`.
 
 Short rows and all columns get the tiling that is estimated to be quickest, among those of the
 kernels on a fixed menu: see `menu.py` and `estimate.py`.
@@ -10,6 +10,7 @@ kernels on a fixed menu: see `menu.py` and `estimate.py`.
 
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import cast
 
 from .._problem.layout import Layout
 from .._support.integers import ceil_div, round_up
@@ -33,16 +34,15 @@ MAX_BLOCK_REGISTERS = 32768  # The registers of a block that may hold the row.
 def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
     """Return the best tiling, or the best for `kernel`."""
     tilings = candidates(layout, gpu, kernel)
+    as_columns = kernel == "strided" or (layout.is_columns and not kernel)
     if len(tilings) == 1 and not tilings[0].threads_across:
         return tilings[0]
-    # The menu may have nothing that fits an operation with a very large state.
-    everything = (tiling for _, tiling in menu.for_columns(TilingCosts(layout, gpu), None))
-    plans = plans_of(layout, gpu, tilings) or plans_of(layout, gpu, everything)
+    plans = plans_of(layout, gpu, tilings)
+    if as_columns and not plans:  # Nothing on the menu may fit an operation with a large state.
+        plans = plans_of(layout, gpu, (t for _, t in menu.for_columns(TilingCosts(layout, gpu))))
     if not plans:
         raise ValueError("it has too many blocks, or states too large for shared memory")
-    tiling = plans[log_times(plans, gpu).argmin()].tiling
-    assert tiling
-    return tiling
+    return cast(Tiling, plans[log_times(plans, gpu).argmin()].tiling)
 
 
 def candidates(layout: Layout, gpu: Gpu, kernel: str | None = None) -> list[Tiling]:
@@ -91,8 +91,10 @@ def _in_warps(costs: TilingCosts) -> list[Tiling]:
     tilings = [tiling for _, tiling in menu.for_rows(costs, menu.menu_for(costs, as_columns=False))]
     if not (costs.has_whole_vectors or interleaved_rows(costs.layout)):
         tilings += filter(None, [in_warp(costs)])  # The menu was chosen for contiguous rows.
-    elif not tilings or costs.layout.length > table.MAX_LENGTH_ONLY_IN_WARPS:
-        tilings += filter(None, [in_warp(costs, WARP)])  # A few rows need that kernel anyway.
+    elif costs.layout.length > table.MAX_LENGTH_ONLY_IN_WARPS:
+        tilings += filter(None, [in_warp(costs, WARP)])  # Calls with few rows compile it anyway.
+    elif not tilings:  # The menu has no vectors of this size, as for integers that are widened.
+        tilings = [tiling for _, tiling in menu.for_rows(costs)]
     return tilings
 
 

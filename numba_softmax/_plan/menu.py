@@ -1,7 +1,7 @@
 """The tilings that the estimate chooses among, for short rows and for all columns.
 
 Each needs a kernel, which takes half a second to compile. So only the kernels on a fixed *menu* are
-used: those that the timings showed to be missed most. Here each tiling comes with its kernel's
+used: those that saved the most time in the stored timings. Each tiling comes with its kernel's
 name, such as "8x4 by 2", for 8 lanes that each hold 4 vectors of 2 elements.
 """
 
@@ -29,12 +29,12 @@ def kind_of(costs: TilingCosts, as_columns: bool) -> str:
 
 def menu_for(costs: TilingCosts, as_columns: bool) -> Menu:
     names = fitted()["menus"][kind_of(costs, as_columns)]
-    if costs.gpu.max_cluster_size == 1:  # A cluster's place goes to a block.
+    if costs.gpu.max_cluster_size == 1:  # Each cluster kernel's place goes to its block kernel.
         return {name.replace("cluster", "block") for name in names}
     return set(names)
 
 
-def for_rows(costs: TilingCosts, menu: Menu) -> Named:
+def for_rows(costs: TilingCosts, menu: Menu = None) -> Named:
     """A row that does not begin and end on a vector may also go by elements, or in a tile."""
     length, has_ends = costs.layout.length, costs.alignment.has_head_and_tail
     ways = [costs]
@@ -48,7 +48,7 @@ def for_rows(costs: TilingCosts, menu: Menu) -> Named:
                 yield name, way.in_warps(lanes, vectors, block_size)
 
 
-def for_columns(costs: TilingCosts, menu: Menu) -> Named:
+def for_columns(costs: TilingCosts, menu: Menu = None) -> Named:
     """In a warp, the lanes that do not go along a column go across."""
     length = costs.layout.length
     widest = replace(costs, threads_across=WARP, max_vector_size=table.MAX_COLUMN_VECTOR_SIZE)
@@ -61,7 +61,7 @@ def for_columns(costs: TilingCosts, menu: Menu) -> Named:
         yield from ((name, tiling) for name, tiling in folds if menu is None or name in menu)
 
 
-def in_tiles(costs: TilingCosts, menu: Menu) -> Named:
+def in_tiles(costs: TilingCosts, menu: Menu = None) -> Named:
     """Yield tilings that move whole tiles of contiguous rows through shared memory."""
     layout = costs.layout
     together = interleaved_rows(layout) * layout.length
@@ -78,7 +78,7 @@ def in_tiles(costs: TilingCosts, menu: Menu) -> Named:
 def _splits(
     costs: TilingCosts, needed: int, how: str, menu: Menu
 ) -> Iterator[tuple[str, int, int]]:
-    """Yield (name, lanes, vectors) for each split that `needed` vectors fill by over a half."""
+    """Yield (name, lanes, vectors) for each split that `needed` vectors more than half fill."""
     most = table.MAX_WARP_FRAGMENT_REGISTERS // (costs.vector_size * costs.element_registers)
     limit = 2 * max(needed, 2)
     for lanes, vectors in product(table.LANES, table.VECTORS_IN_A_LANE):
