@@ -70,10 +70,6 @@ class TilingCosts:
     def can_stage(self) -> bool:
         return can_stage(self.layout, self.alignment.accesses, self.vector_size)
 
-    @property
-    def slot_bytes(self) -> int:
-        return slot_bytes(self.layout.operation, self.layout.acc_dtype, 1)
-
     def fragment_vectors(self, *, halved: bool = False) -> int:
         """Return how many vectors a fragment should have."""
         if self.per_row:
@@ -111,8 +107,8 @@ class TilingCosts:
     def max_threads(self, vectors: int) -> int:
         """Return the largest block that an SM has the registers and the reduction buffers for."""
         with_registers = resident_warps(self.registers(vectors))
-        bytes_per_warp = REDUCTION_BUFFERS * self.slot_bytes
-        with_slots = (self.gpu.shared_bytes - SHARED_HEADER) // bytes_per_warp
+        per_warp = REDUCTION_BUFFERS * slot_bytes(self.layout.operation, self.layout.acc_dtype, 1)
+        with_slots = (self.gpu.shared_bytes - SHARED_HEADER) // per_warp
         return min(with_registers, with_slots) * WARP
 
     def in_warps(self, threads_per_row: int, vectors: int, block_size: int) -> Tiling:

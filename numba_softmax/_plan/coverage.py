@@ -12,7 +12,7 @@ from itertools import chain, product
 from .._problem.layout import Layout, dense_spec, layout_of
 from .build import Gpu
 from .config import KernelConfig
-from .heuristics import candidates, plans_of
+from .heuristics import candidates, off_the_menu, plans_of
 
 _MAX_ELEMENTS = 2**36  # More than any GPU holds.
 
@@ -20,7 +20,7 @@ _MAX_ELEMENTS = 2**36  # More than any GPU holds.
 def kernels_for_any_shape(example: Layout, gpu: Gpu) -> list[KernelConfig]:
     """Return the configs for the operation and the types of `example`."""
     lengths = sorted(_ladder(2**10, rungs_per_doubling=2) | _ladder(2**21, rungs_per_doubling=1))
-    columns = product((1, 40), lengths, (2, 3, 4, 8, 100, 101, 102, 104, 2048))
+    columns = product((1, 40, 4000), lengths, (2, 3, 4, 8, 100, 101, 102, 2048, 2**19, 2**19 + 1))
     rows = product([2**n for n in range(27)], _row_lengths(), [1])
     return _configs(example, gpu, chain(rows, columns))
 
@@ -49,6 +49,6 @@ def _configs(example: Layout, gpu: Gpu, shapes: Iterable[tuple[int, ...]]) -> li
                 for k, dtype in enumerate(example.dtypes)
             ]
             layout = layout_of(example.operation, specs, [1])
-            for plan in plans_of(layout, gpu, candidates(layout, gpu)):
+            for plan in plans_of(layout, gpu, candidates(layout, gpu)) or off_the_menu(layout, gpu):
                 configs.update(dict.fromkeys(launch.config for launch in plan.launches))
     return list(configs)

@@ -34,15 +34,19 @@ MAX_BLOCK_REGISTERS = 32768  # The registers of a block that may hold the row.
 def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
     """Return the best tiling, or the best for `kernel`."""
     tilings = candidates(layout, gpu, kernel)
-    as_columns = kernel == "strided" or (layout.is_columns and not kernel)
     if len(tilings) == 1 and not tilings[0].threads_across:
         return tilings[0]
     plans = plans_of(layout, gpu, tilings)
-    if as_columns and not plans:  # Nothing on the menu may fit an operation with a large state.
-        plans = plans_of(layout, gpu, (t for _, t in menu.for_columns(TilingCosts(layout, gpu))))
+    if not plans and (kernel == "strided" or (layout.is_columns and not kernel)):
+        plans = off_the_menu(layout, gpu)
     if not plans:
         raise ValueError("it has too many blocks, or states too large for shared memory")
     return cast(Tiling, plans[log_times(plans, gpu).argmin()].tiling)
+
+
+def off_the_menu(layout: Layout, gpu: Gpu) -> list[Plan]:
+    """For columns that are both very many and very long, or that have a very large state."""
+    return plans_of(layout, gpu, (each for _, each in menu.for_columns(TilingCosts(layout, gpu))))
 
 
 def candidates(layout: Layout, gpu: Gpu, kernel: str | None = None) -> list[Tiling]:
