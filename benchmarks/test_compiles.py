@@ -37,7 +37,9 @@ def first_calls(device):
 def tour(checkout):
     """The time is the processor's, over all threads and with the notebook's plots."""
     before = os.times()
-    run_cold(checkout, "-m", "nbclient.cli", ROOT / "notebooks/1_tour.ipynb")
+    run_cold(
+        checkout, "-c", "from nbclient.cli import main; main()", ROOT / "notebooks/1_tour.ipynb"
+    )
     after = os.times()
     seconds = after.children_user + after.children_system
     return {"CPU: the tour notebook": seconds - before.children_user - before.children_system}
