@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from numba_softmax._cpu import code
 from numba_softmax._cuda import cache, toolkit
 from numba_softmax._support import disk_cache
 from numba_softmax._support.compiling import compiling
@@ -122,17 +123,23 @@ def test_the_key_is_the_same_whichever_linker_was_loaded_first(monkeypatch):
         toolkit.linker_release.cache_clear()
 
 
-@pytest.mark.parametrize("name", ["_operations/selection/top_k.py", "_options/table.py"])
-def test_an_edit_in_any_folder_of_the_maths_is_a_change_of_source(monkeypatch, name):
-    usual, read = disk_cache.fingerprint((), ()), Path.read_bytes
-    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.match(name))
-    assert disk_cache.fingerprint((), ()) != usual
+def test_an_edit_in_any_folder_changes_the_keys_of_gpu_and_cpu_code(monkeypatch):
+    def digests():
+        return cache._fingerprint.__wrapped__(), code._fingerprint.__wrapped__()
+
+    usual, read = digests(), Path.read_bytes
+    package = Path(cache.__file__).parents[1]
+    one_file_of_each_folder = {path.parent: path for path in package.rglob("*.py")}.values()
+    assert len(one_file_of_each_folder) > 20
+    for edited in one_file_of_each_folder:
+        monkeypatch.setattr(Path, "read_bytes", lambda p, e=edited: read(p) + b"#" * (p == e))
+        assert set(digests()).isdisjoint(usual), edited
 
 
 def test_a_run_for_debugging_has_entries_of_its_own(monkeypatch):
-    usual = disk_cache.fingerprint((), ())
+    usual = disk_cache.fingerprint(())
     monkeypatch.setenv("NUMBA_OPT", "0")
-    assert disk_cache.fingerprint((), ()) != usual
+    assert disk_cache.fingerprint(()) != usual
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from numba_softmax._operations.divergences import NORMALISERS
+from numba_softmax._losses.divergences import NORMALISERS
 from numba_softmax._problem.layout import dense_spec
 
 from .operations import MOMENTS, TOP_TWO
@@ -248,7 +248,7 @@ def test_a_typo_in_device_code_is_traced_to_its_line(monkeypatch, module, right,
     line = source[: source.index(right)].count("\n") + 1
     edited = {"__name__": module.__name__, "__package__": module.__package__}
     exec(compile(source.replace(right, wrong), "edited.py", "exec"), edited)
-    for user in ("kernels", "kernels.warp", "io.load"):
+    for user in ("factories", "kernels.warp", "io.load"):
         user = importlib.import_module(f"numba_softmax._cuda.{user}")
         for name, value in list(vars(user).items()):
             if getattr(value, "__module__", None) == module.__name__ and name.islower():

@@ -18,12 +18,12 @@ from numba_softmax._cpu import code, compiled, workspace
 from numba_softmax._cpu.compiled.elementary import cpu_math
 from numba_softmax._cpu.compiled.intrinsics import loader, storer
 from numba_softmax._cpu.compiled.jit import for_njit
-from numba_softmax._cpu.ragged import RaggedProgram
 from numba_softmax._cpu.tiling import cpu_tiling
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.fusion import Fusion
 from numba_softmax._plan import table
 from numba_softmax._problem.layout import dense_spec
+from numba_softmax._ragged.cpu.program import RaggedProgram
 from numba_softmax._runtime import host as on_host
 from numba_softmax._runtime import replay
 from numba_softmax._runtime.dispatch import call
@@ -183,7 +183,9 @@ def test_the_tile_maths_is_vectorised_and_calls_no_library(along):
 )
 def test_ragged_groups_get_vectors_where_their_elements_are_contiguous(shape, vectors, monkeypatch):
     units = []
-    monkeypatch.setattr("numba_softmax._cpu.ragged.TaskRunner", lambda unit, *_: units.append(unit))
+    monkeypatch.setattr(
+        "numba_softmax._ragged.cpu.program.TaskRunner", lambda unit, *_: units.append(unit)
+    )
     RaggedProgram(layout(shape, 0, options={"offsets": dense_spec((3,), "int64")}), (False,) * 3, 1)
     assert [unit.vectors for unit in units] == [vectors]
     if vectors != "neither":

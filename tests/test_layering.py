@@ -2,16 +2,25 @@
 
 import ast
 import re
+import shutil
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
+import pytest
+
 import numba_softmax
+
+from .targets import SIMULATOR
 
 ROOT = Path(numba_softmax.__file__).parent
 # Each layer may import from itself and from those before it.
 LAYERS = ["_support", "_options", "_operations", "_problem", "_plan", "_cpu", "_cuda", "_arrays"]
-LAYERS += ["_runtime", "_autodiff", "_inspect", "_api", "_cli"]
+LAYERS += ["_runtime", "_inspect", "_api"]  # That was the core.
+ADD_ONS = ["_losses", "_selection", "_ragged"]
+LAYERS += [*ADD_ONS, "_autodiff", "_cli"]
 CUDA_LAYERS = ["arch", "io", "reduce", "kernels"]
 
 
@@ -76,3 +85,27 @@ def test_inline_ptx_is_in_one_folder():
     users = [module for module, imported in IMPORTS.items() if any(".emit" in i for i in imported)]
     assert users
     assert all(module.startswith("numba_softmax._cuda.arch.ptx.") for module in users)
+
+
+def test_the_cores_kernels_are_the_named_ones():
+    files = {path.stem for path in (ROOT / "_cuda" / "kernels").glob("[a-z]*")}
+    assert files == set(numba_softmax.KERNELS)
+
+
+@pytest.mark.exhaustive
+def test_softmax_runs_with_the_add_ons_deleted(tmp_path):
+    core = tmp_path / ROOT.name
+    shutil.copytree(ROOT, core, ignore=shutil.ignore_patterns(*ADD_ONS))
+    exports = core / "__init__.py"
+    exports.write_text(
+        re.sub(rf"from \.({'|'.join(ADD_ONS)})\.api import (\([^)]*\)|.*)", "", exports.read_text())
+    )
+    script = f"""
+import numpy as np, numba_softmax as ns
+assert ns.__file__ == {str(exports)!r} and not hasattr(ns, "sample")
+x = np.log(np.arange(1, 81, dtype=np.float32).reshape(2, 40))
+for where in [{{"device": "cpu"}}, *({{"kernel": name}} for name in ns.KERNELS)]:
+    assert np.allclose(ns.softmax(x, **where), np.exp(x) / np.exp(x).sum(1, keepdims=True)), where
+"""
+    environment = SIMULATOR | {"NUMBA_SOFTMAX_CACHE_DIR": str(tmp_path / "cache")}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)

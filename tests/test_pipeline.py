@@ -20,9 +20,9 @@ from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.fusion import Fusion
 from numba_softmax._plan import table
 from numba_softmax._problem.layout import dense_spec
-from numba_softmax._runtime.staging import chunks, pipeline
-from numba_softmax._runtime.staging.bound_operation import BoundOperation
-from numba_softmax._runtime.staging.slots import Slot, Slots
+from numba_softmax._runtime.transfer import chunks, pipeline
+from numba_softmax._runtime.transfer.bound_operation import BoundOperation
+from numba_softmax._runtime.transfer.slots import Slot, Slots
 
 from .reference import FLOATS, assert_right, logits
 from .targets import needs_gpu

@@ -1,5 +1,6 @@
 """A plan's name, source and picture. `kernels/test_picture.py` checks what the picture claims."""
 
+import inspect
 from itertools import combinations, product
 from pathlib import Path
 
@@ -7,18 +8,18 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
+from numba_softmax._inspect.code import source_name
 from numba_softmax._inspect.holders import holders
 from numba_softmax._inspect.residence import stretches
-from numba_softmax._plan.kernels import kernel_of
 
 # The files that a plan of each name may show. No file is named after another plan's kernel.
 FILES = {
-    "warp": {"warp", "tile", "router", "sampler"},
+    "warp": {"warp", "router", "sampler"},
     "block": {"block", "sampler"},
     "cluster": {"cluster", "sampler"},
     "online": {"online"},
     "cooperative": {"cooperative"},
-    "strided": {"strided", "short_columns"},
+    "strided": {"kernels"},
     "selection": {"selection"},
 }
 # What a plan's reason says of each residence in its picture.
@@ -45,7 +46,9 @@ def holders_of(plan):
 
 @pytest.mark.parametrize("gpu", ns.GPUS)
 def test_the_name_the_source_and_the_picture_agree(gpu):
-    kernels = Path(ns.__file__).parent / "_cuda" / "kernels"
+    pytest.importorskip("cuda.core", reason="needs the cu12 or cu13 extra")
+    from numba_softmax._cuda.factories import factory_of
+
     plans = [
         plan_of((rows, length), dtype=dtype, gpu=gpu, **call)
         for rows, length, dtype, call in product((2, 2048), LENGTHS, ("float16", "float32"), CALLS)
@@ -54,11 +57,9 @@ def test_the_name_the_source_and_the_picture_agree(gpu):
     plans += plan_of((2048, 50257), gpu=gpu).alternatives()
     plans += plan_of((2048, 8192), gpu=gpu).alternatives()
     for plan in plans:
-        name, module, factory = kernel_of(plan._launch.config)  # This is what gets compiled.
-        assert name == plan.kernel
-        assert module in FILES[name], plan
-        assert plan.source() == (kernels / f"{module}.py").read_text()
-        assert f"def {factory}(" in plan.source()
+        compiled = Path(inspect.getsourcefile(factory_of(plan._launch.config)))
+        assert compiled.stem in FILES[plan.kernel], plan
+        assert plan.source() == compiled.read_text()
         for stretch in stretches(plan._launch, plan._answer.plan.params):
             assert REASONS[stretch.residence] in plan.reason
     assert {plan.kernel for plan in plans} >= FILES.keys() - {"cluster"}
@@ -129,8 +130,9 @@ def test_a_picture_can_be_read(x, axis, gpu, arguments, phrases):
     pytest.importorskip("matplotlib")
     plan = ns.explain(x, axis, gpu=gpu, **arguments)
     figure = plan.plot()
-    _, module, factory = kernel_of(plan._launch.config)
-    assert f'"{plan.kernel}" kernel ({factory} in {module}.py)' in figure.get_suptitle()
+    file = source_name(plan._launch.config)
+    assert f'"{plan.kernel}" kernel, in {file}' in figure.get_suptitle()
+    assert plan.source() == (Path(ns.__file__).parent / file).read_text()
     legend = " ".join(text.get_text() for text in figure.legends[0].texts)
     assert all(phrase in legend for phrase in phrases), legend
 

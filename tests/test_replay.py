@@ -8,8 +8,8 @@ import pytest
 
 import numba_softmax as ns
 from numba_softmax._arrays.keys import key_function
-from numba_softmax._options.sizes import SIZED, sizes_of
 from numba_softmax._options.table import OPTIONS
+from numba_softmax._options.values import SIZED, sizes_of
 from numba_softmax._runtime import dispatch, replay
 
 from .targets import HAS_GPU, SIMULATED, needs_gpu

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from numba_softmax._plan import table
+from numba_softmax._losses import table
 
 from .targets import needs_gpu
 from .test_torch import F, assert_same_with_gradients, device, leaf, nt, torch  # noqa: F401

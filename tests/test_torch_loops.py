@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 
-from numba_softmax._plan import table
+from numba_softmax._losses import table
 
 from .test_torch import F, device, nt, torch  # noqa: F401
 from .test_torch_ranks import on_each_rank

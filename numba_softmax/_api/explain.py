@@ -12,9 +12,7 @@ from .._inspect.questions import Question
 from .._plan import gpus
 from .._problem.request import Axis, KernelArgument
 from .._support.dtypes import Array
-from .._support.users_call import ADAPTERS
-from .groups import groups_of
-from .precompile import placeholder, precompile
+from .._support.users_call import ADAPTERS, is_in_main_module
 from .softmax import softmax
 
 GPUS = tuple(gpus.GPUS)
@@ -77,8 +75,8 @@ def _refuse_adapter(function: object) -> None:
 
 
 def check_function(function: Any) -> None:
-    is_ours = inspect.isfunction(function) and function.__module__.startswith(f"{__package__}.")
-    if not is_ours or function in (explain, has_gpu, groups_of, placeholder, precompile):
+    is_ours = inspect.isfunction(function) and is_in_main_module(function)
+    if not is_ours or function is explain or "kernel" not in inspect.signature(function).parameters:
         raise TypeError(
             f"function must be one of numba_softmax's own, such as log_softmax; got {function!r}"
         )

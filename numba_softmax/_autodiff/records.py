@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from math import inf
 
-from .._operations.divergences import NORMALISERS
+from .._losses.divergences import NORMALISERS
 from .._options.table import option
 from .._support.dtypes import Array
 from .calls import Call

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._api.backward import log_softmax_backward, softmax_backward
-from .._api.loss import cross_entropy
 from .._api.precompile import placeholder
 from .._api.softmax import log_softmax, logsumexp, softmax
 from .._inspect.pieces import Piece
 from .._inspect.questions import Answer, Question
+from .._losses.api import cross_entropy
 from .._plan import Gpu
 from .._plan.coverage import kernels_for_any_shape, kernels_for_one_row
 from .._support.dtypes import DTYPES

@@ -56,4 +56,4 @@ def key_of(unit: Unit) -> bytes | None:
 @cache
 def _fingerprint() -> bytes:
     machine = repr((llvm.get_process_triple(), processor())).encode()
-    return disk_cache.fingerprint(["_cpu"], ["numba", "llvmlite"]) + machine
+    return disk_cache.fingerprint(["numba", "llvmlite"]) + machine

@@ -10,6 +10,7 @@ from .._problem.layout import Layout
 from .._support.dtypes import SIZES
 from .._support.integers import round_up
 from . import workspace
+from .add_ons import row_selector_of
 from .code import address_of
 from .pool_memory import SPACING
 from .tiling import CpuTiling, LoopNest
@@ -71,7 +72,8 @@ def describe(
     state_size = operation.sizes.state
     stack_depth = tiling.tiles.iterations.bit_length() + 1
     field_bytes = (stack + state_size * stack_depth) * workspace.FIELD_LENGTH * SIZES[acc_dtype]
-    scratch_bytes = workspace.scratch_for(acc_dtype).end if operation.selects else 0
+    selector = row_selector_of(operation)
+    scratch_bytes = selector.scratch_bytes(acc_dtype) if selector else 0
     header = Header(
         mode=0,
         part_states=0,

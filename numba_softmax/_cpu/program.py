@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from .._problem.layout import Layout
 from .._support.dtypes import SIZES
 from . import workspace
+from .add_ons import CpuProgram, own_programs_of
 from .description import describe, described_units
-from .ragged import RaggedProgram, ragged_unit
 from .tasks import TaskRunner
 from .tiling import cpu_tiling
 from .workspace import DRIVER_LOOP, POOL_LEADER, POOL_WORKER, Unit
@@ -19,16 +19,16 @@ from .workspace import DRIVER_LOOP, POOL_LEADER, POOL_WORKER, Unit
 
 def program_for(
     layout: Layout, swapped: tuple[bool, ...], max_threads: int, *, in_place: bool
-) -> "Program | RaggedProgram":
-    if layout.operation.has_segments:
-        return RaggedProgram(layout, swapped, max_threads)
+) -> CpuProgram:
+    if add_on := own_programs_of(layout.operation):
+        return add_on.program(layout, swapped, max_threads)
     return Program(layout, swapped, max_threads, in_place=in_place)
 
 
 def units_for(layout: Layout, swapped: tuple[bool, ...]) -> list[Unit]:
     """Return all the units that `program_for` may need, with any number of threads."""
-    if layout.operation.has_segments:
-        return [ragged_unit(layout, swapped), POOL_LEADER, POOL_WORKER]
+    if add_on := own_programs_of(layout.operation):
+        return [add_on.unit(layout, swapped), POOL_LEADER, POOL_WORKER]
     of_description = described_units(layout, cpu_tiling(layout, max_threads=1), swapped)
     return [*of_description, DRIVER_LOOP, POOL_LEADER, POOL_WORKER]
 

@@ -9,7 +9,7 @@ is compiled only for what it depends on:
 - the *tile maths* applies an operation to a tile, one *phase* at a time. It sees each operand
   through a *view* that is contiguous and of the accumulator type: the buffer, or the operand itself
   if that needs no conversion;
-- a *ragged* unit takes the place of all three in a call on segments, which has no tiles;
+- an add-on may have a unit of its own in place of all three: see `add_ons.py`;
 - the *copier* moves a host array to or from pinned memory, on its way through a GPU;
 - the pool's *leader* and *worker* share a call's tasks among threads.
 
@@ -23,17 +23,13 @@ array for each field, so that loops over the rows vectorise. A selection's `Scra
 No large array is on the stack, since a caller's thread may have as little as 128 KiB of it.
 """
 
-from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .._operations.fused import FusedOperation
-from .._operations.selection.team import MAX_BINS, MAX_RUNS, array_bytes
 from .._options.table import is_in_float64
-from .._plan.table import CPU_MAX_BISECTED_LENGTH, CPU_MAX_COLUMNS
-from .._support.dtypes import SIZES
-from .._support.integers import round_up
+from .._plan.table import CPU_MAX_COLUMNS
 
 MAX_ROW_OUTPUTS = 20  # Each output nests one more function, and the compiler recurses through them.
 
@@ -181,20 +177,6 @@ class Fields(NamedTuple):
     stack: int
 
 
-class Scratch(NamedTuple):
-    """The arrays in which a selection works on one row, as offsets from `Header.scratch`."""
-
-    arrays: int  # The team's `Arrays`: each run's summary, and the candidates or a histogram.
-    weights: int  # Each element's weight, in a row that is short enough to be bisected.
-    end: int
-
-
-def scratch_for(acc_dtype: str) -> Scratch:
-    itemsize = SIZES[acc_dtype]
-    weights = round_up(array_bytes(MAX_RUNS, MAX_BINS, itemsize, picks=True), CACHE_LINE)
-    return Scratch(arrays=0, weights=weights, end=weights + CPU_MAX_BISECTED_LENGTH * itemsize)
-
-
 class TileMaths(NamedTuple):
     """`tile_maths(workspace, phase)`"""
 
@@ -233,63 +215,20 @@ class TileMaths(NamedTuple):
         return "float64" if name == "classes" or is_in_float64(name) else self.acc_dtype
 
 
-# Which way a ragged call's elements are contiguous: along a row, or across the rows.
-Vectors = Literal["along", "across", "neither"]
-
-
-class RaggedFields(NamedTuple):
-    """The first field array of each of a row's tuples, in a call on segments."""
-
-    max: int
-    sums: int
-    state: int  # The state of the segment so far.
-    run_state: int  # The state of the current run of pieces.
-    stats: int
-    end: int
-
-
-class RaggedHeader(NamedTuple):
-    """The start of a ragged call's description.
-
-    After the header come each operand's address, the scalars, and the dimensions: first the ragged
-    one, and then the kept ones. A dimension is its size, followed by its stride in each operand.
-
-    A row's *work* is its elements, plus its segments if each has one result. The work is cut into
-    equal *stretches*. A task takes the segments that start in one stretch, in a run of neighbouring
-    rows.
-    """
-
-    segments: int
-    stretch_work: int
-    stretches: int
-    task_rows: int  # A task's neighbouring rows, along the innermost kept dimension.
-    row_runs: int  # The runs of `task_rows` rows in the innermost kept dimension.
-    kept_dimensions: int
-    fields: int  # The offset of the field arrays, which only vectors across the rows need.
-
-
-class Ragged(NamedTuple):
-    """`ragged(workspace, first task, end task)`"""
-
-    operation: FusedOperation
-    dtypes: tuple[str, ...]  # Of the operands, as a `Converter` has them.
-    acc_dtype: str
-    vectors: Vectors
-    arguments: int = 3
+class OwnUnit(Protocol):
+    """An add-on's unit. Its `repr` is its key in the disk cache, and its `str` is for messages."""
 
     @property
-    def fields(self) -> RaggedFields:
-        sizes = self.operation.sizes
-        lengths = (1, sizes.sums, sizes.state, sizes.state, sizes.stats)
-        return RaggedFields(*accumulate(lengths, initial=0))
+    def operation(self) -> FusedOperation: ...
 
     @property
-    def field_bytes(self) -> int:
-        arrays = self.fields.end if self.vectors == "across" else 0
-        return arrays * FIELD_LENGTH * SIZES[self.acc_dtype]
+    def acc_dtype(self) -> str: ...
 
-    def __str__(self) -> str:
-        return f"{self.operation} of {self.dtypes[0]}"
+    @property
+    def arguments(self) -> int:
+        """How many integers its function takes."""
+
+    def __hash__(self) -> int: ...
 
 
-Unit = Routine | Converter | TileMaths | Ragged
+Unit = Routine | Converter | TileMaths | OwnUnit

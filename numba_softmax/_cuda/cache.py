@@ -35,5 +35,5 @@ def _fingerprint() -> bytes:
     The linker's release is left out, because importing PyTorch first can change which linker is
     loaded. Such a process must still find what `--precompile` stored, and a cubin needs no linker.
     """
-    digest = disk_cache.fingerprint(["_cuda"], ["numba", "numba-cuda", "cuda-bindings"])
+    digest = disk_cache.fingerprint(["numba", "numba-cuda", "cuda-bindings"])
     return digest + repr(nvvm_release()).encode()

@@ -8,7 +8,7 @@ from numba import typeof
 
 from .._plan.config import KernelConfig
 from .arch.ptx.lean import ptx_of
-from .kernels import kernel_for
+from .factories import kernel_for
 from .toolkit import link_fault
 
 

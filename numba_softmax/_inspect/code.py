@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from .._cuda import presence
+from .._plan.add_ons import own_kernels_of
 from .._plan.config import KernelConfig
-from .._plan.kernels import kernel_of
 from .elsewhere import with_numba
 
 # The record in a cubin's `.nv.info` section that has a function's symbol and its register count.
@@ -22,7 +22,16 @@ class Code(str):
 
 
 def source_file(config: KernelConfig) -> Path:
-    return Path(presence.__file__).with_name("kernels") / f"{kernel_of(config).module}.py"
+    """Return the file that defines a config's kernel, without importing it and so Numba."""
+    if add_on := own_kernels_of(config.operation):
+        return add_on.source_file(config)
+    folder = Path(presence.__file__).with_name("kernels")
+    return folder / ("strided/kernels.py" if config.kernel == "strided" else f"{config.kernel}.py")
+
+
+def source_name(config: KernelConfig) -> str:
+    """Return that file's path within the package."""
+    return source_file(config).relative_to(Path(__file__).parents[1]).as_posix()
 
 
 @cache

@@ -49,7 +49,7 @@ def rows_and_places(offsets: Numbers, params: Params) -> tuple[Numbers, Numbers]
 
 def _trace(launch: Launch, params: Params, misalignments: tuple[int, ...]) -> Numbers:
     from .._cuda.arch.simulator.tracing import trace
-    from .._cuda.kernels import kernel_for
+    from .._cuda.factories import kernel_for
 
     return trace(kernel_for(launch.config), launch, params, misalignments)
 

@@ -11,10 +11,10 @@ from .._problem.request import Request
 from .._problem.shapes import OperandSpecs
 from .._runtime import simulator
 from .._runtime.host import PreparedHostCall, prepared_calls
-from .._runtime.staging import pipeline
-from .._runtime.staging.bound_operation import BoundOperation
-from .._runtime.staging.chunks import chunks_of
-from .._runtime.staging.packing import pack
+from .._runtime.transfer import pipeline
+from .._runtime.transfer.bound_operation import BoundOperation
+from .._runtime.transfer.chunks import chunks_of
+from .._runtime.transfer.packing import pack
 from .pieces import Piece
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from .._plan.alternatives import alternatives
 from .._plan.build import Launch
-from .._plan.kernels import kernel_of
 from .._problem.request import GivenPlan
 from .._support.tables import as_html
 from . import code
@@ -89,8 +88,7 @@ class ExplainedPlan(GivenPlan):
         if not threads.size:
             raise ValueError("this plan has no plot, since its first block loads nothing")
         heading = f"{layout.operation}" + (f" on the {gpu.name}" if gpu else "")
-        file = code.source_file(launch.config).name
-        heading += f': the "{self.kernel}" kernel ({kernel_of(launch.config).factory} in {file})'
+        heading += f': the "{self.kernel}" kernel, in {code.source_name(launch.config)}'
         return picture(
             launch,
             params,
@@ -149,7 +147,7 @@ class ExplainedPlan(GivenPlan):
         lines = [("kernel", self.kernel), ("why", self.reason)]
         if launch := self._launch:
             lines += [
-                ("source", code.source_file(launch.config).name),
+                ("source", code.source_name(launch.config)),
                 ("grid", "{} x {} blocks".format(*launch.grid)),
                 ("block", f"{launch.block_size} threads"),
                 ("shared memory", f"{launch.shared_bytes} bytes"),

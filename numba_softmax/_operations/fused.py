@@ -36,7 +36,7 @@ class FusedOperation:
         """If not, the disk cache would not notice a change to it, and so must not keep its code."""
         operation = _registered(self.name)
         is_built_in = operation is BUILT_IN.get(self.name)
-        return is_built_in and operation.define.__module__.startswith(f"{__package__}.")
+        return is_built_in and operation.define.__module__.startswith("numba_softmax.")
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:

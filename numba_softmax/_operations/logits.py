@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from .._options.sizes import sizes_of
 from .._options.table import is_per_element
+from .._options.values import sizes_of
 from .fusion import Fusion
 from .interface import Element, ElementFunction, Function, Math, OptionValues, Real
 

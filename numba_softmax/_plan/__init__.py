@@ -2,14 +2,11 @@
 
 from .._problem.layout import Layout
 from .._problem.request import GivenPlan
-from .build import Gpu, Plan, Tiling, counted, shape_in_words
+from .add_ons import own_kernels_of
+from .build import Choice, Gpu, Plan, Tiling, counted, shape_in_words
 from .heuristics import choose, plan_of
-from .ragged import ragged_plan
 
 __all__ = ["Choice", "Gpu", "Plan", "choice_for", "plan_for"]
-
-# What a caller has fixed in advance: a kernel's name, a whole tiling, or nothing.
-Choice = str | Tiling | None
 
 
 def plan_for(layout: Layout, gpu: Gpu, choice: Choice = None) -> Plan:
@@ -18,8 +15,8 @@ def plan_for(layout: Layout, gpu: Gpu, choice: Choice = None) -> Plan:
     if layout.rows == 0:
         return Plan(name or "warp", "the result is empty, so nothing is launched")
     try:
-        if layout.operation.has_segments:
-            return ragged_plan(layout, gpu)
+        if add_on := own_kernels_of(layout.operation):
+            return add_on.plan(layout, gpu, choice)
         tiling = choice if isinstance(choice, Tiling) else choose(layout, gpu, name)
         return plan_of(layout, gpu, tiling)
     except ValueError as limit:

@@ -7,11 +7,11 @@ from itertools import chain, product
 from .._problem.layout import Layout
 from .._problem.request import KERNELS
 from . import menu
+from .add_ons import own_kernels_of
 from .build import Gpu, Plan, Sync, Tiling, resident_blocks
 from .config import WARP
 from .costs import TilingCosts
 from .heuristics import choose, plans_of
-from .selection import other_tilings
 
 VECTORS = (1, 2, 3, 4, 6, 8, 16, 32)  # In a fragment.
 LOOPING_BLOCK_SIZES = (128, 256, 512, 1024)  # For threads that take several fragments in turn.
@@ -19,17 +19,17 @@ GRID_BLOCKS_PER_SM = (1, 2, 4, 8)
 
 
 def alternatives(layout: Layout, gpu: Gpu) -> list[Plan]:
-    """Return plans with different launches. A ragged or batch-invariant call has no choice."""
+    """Return plans with different launches. A batch-invariant call has no choice."""
     operation, costs = layout.operation, TilingCosts(layout, gpu)
     is_empty = 0 in (layout.rows, layout.length)
-    if operation.has_segments or operation.fusion.batch_invariant or is_empty:
+    if operation.fusion.batch_invariant or is_empty:
         return []
+    if add_on := own_kernels_of(operation):
+        return add_on.alternatives(layout, gpu)
     tilings = []
     for kernel in (None, *KERNELS):
         with suppress(ValueError):
             tilings.append(choose(layout, gpu, kernel))
-    if operation.selects:
-        return plans_of(layout, gpu, [*tilings, *other_tilings(costs)])
     if layout.is_columns:
         tilings += (tiling for _, tiling in chain(menu.in_tiles(costs), menu.for_columns(costs)))
     else:

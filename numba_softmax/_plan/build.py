@@ -20,7 +20,6 @@ from .config import (
     Scope,
     Storage,
 )
-from .kernels import kernel_of
 
 # The hardware's limits.
 REGISTERS_PER_SM = 65536
@@ -74,6 +73,10 @@ class Tiling(NamedTuple):
             return "cluster" if self.sync == "cluster" else "grid"
         fits_in_warp = max(self.threads_across, 1) * self.threads_per_row <= WARP
         return "warp" if fits_in_warp and self.block_size and not self.fold else "block"
+
+
+# What a caller has fixed in advance: a kernel's name, a whole tiling, or nothing.
+Choice = str | Tiling | None
 
 
 class Launch(NamedTuple):
@@ -190,9 +193,8 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     )
     scratch_bytes = blocks * parts * config.slot_bytes if config.scope == "grid" else 0
     launches = launches_of(launch, tiling.sync)
-    name = kernel_of(config).name
     return Plan(
-        name,
+        config.kernel,
         reason_for(layout, launches, params, rows_per_group) + _why_split(layout, gpu, config),
         launches,
         params,

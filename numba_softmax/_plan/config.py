@@ -33,7 +33,7 @@ Storage = Literal["registers", "shared", "partly_shared", "streamed", "tile", "s
 Scope = Literal["warp", "block", "cluster", "grid"]  # The size of a group.
 # A launch's place in its plan. Blocks can pass states to each other from one launch to the next.
 WhichLaunch = Literal["only", "first", "merge", "second", "third"]
-# How a block's threads lie over columns: see `_cuda/kernels/strided.py`.
+# How a block's threads lie over columns: see `_cuda/kernels/strided/kernels.py`.
 FoldKind = Literal["flat", "strips"]
 END_ELEMENTS = 16  # The most elements at either end of a slab that are in no whole vector.
 # How a vector of an operand is accessed: whole, as two aligned vectors around it, or by elements.
@@ -77,6 +77,17 @@ class KernelConfig(NamedTuple):
         if self.storage == "summaries":
             return f"{self.operation.name}_selection_{self.which_launch}"
         return f"{self.operation.name}_{self.storage}_{self.scope}"
+
+    @property
+    def kernel(self) -> str:
+        """Which of the six named kernels this is, as a plan reports it and `kernel=` takes it."""
+        if self.fold or (self.is_columns and self.storage != "tile"):
+            return "strided"
+        if self.scope == "grid":
+            return "cooperative"
+        if self.scope == "block" and self.storage in ("streamed", "partly_shared"):
+            return "online"
+        return self.scope
 
     @property
     def acc_dtype(self) -> str:

@@ -1,7 +1,7 @@
 """From a tiling of columns that take a block or more, to the launches of the strided kernel.
 
 A *slab* is the columns that lie side by side in memory, with all their length, and a *strip* the
-columns that a block takes. `_cuda/kernels/strided.py` has the picture.
+columns that a block takes. `_cuda/kernels/strided/kernels.py` has the picture.
 """
 
 import math
@@ -28,7 +28,6 @@ from .config import (
     slot_bytes,
     small_reciprocal,
 )
-from .kernels import kernel_of
 
 MAX_PART_LENGTH = 2**31
 # Across a strip with ends. It is then still a vector wide once the last has borrowed its columns.
@@ -293,7 +292,7 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     )
     scratch_bytes = fold.groups * parts * strip_width * slabs.state_bytes * (config.scope == "grid")
     reason = reason_for(layout, launches, params, strip_width)
-    return Plan(kernel_of(config).name, reason, launches, params, scratch_bytes, tiling, given)
+    return Plan(config.kernel, reason, launches, params, scratch_bytes, tiling, given)
 
 
 def _check_fold(fold: Fold) -> None:

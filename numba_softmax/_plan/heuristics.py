@@ -2,13 +2,13 @@
 
 Rules choose for long rows, and for calls with few rows. They keep a row as near to its threads as
 it fits: in a block's registers, then in a cluster's registers or shared memory. Only a row that
-fits nowhere is read twice. Those rules are in `rows.py` and `off_chip.py`.
+fits nowhere is read twice. Those rules are in `rows.py`.
 
 Short rows and all columns get the tiling that is estimated to be quickest, among those of the
 kernels on a fixed menu: see `menu.py` and `estimate.py`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import cast
 
@@ -17,14 +17,20 @@ from .._support.integers import ceil_div, round_up
 from . import menu, table
 from .alignment import interleaved_rows
 from .build import MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM, Gpu, Plan, Tiling, build
-from .by_length import by_length
 from .config import WARP
 from .costs import TilingCosts
 from .estimate import log_times
 from .folds import fold_plan
-from .off_chip import in_two_launches, online, over_grid
-from .rows import for_long_rows, in_cluster, in_general_kernel, in_warp
-from .selection import for_selection, selection_plan
+from .rows import (
+    by_length,
+    for_long_rows,
+    in_cluster,
+    in_general_kernel,
+    in_two_launches,
+    in_warp,
+    online,
+    over_grid,
+)
 
 # The documented limits of a forced kernel.
 MAX_WARP_LENGTH = 1024
@@ -52,8 +58,6 @@ def off_the_menu(layout: Layout, gpu: Gpu) -> list[Plan]:
 def candidates(layout: Layout, gpu: Gpu, kernel: str | None = None) -> list[Tiling]:
     """Return the one tiling that the rules give, or several for the estimate to choose among."""
     costs, operation = TilingCosts(layout, gpu), layout.operation
-    if operation.selects:
-        return [for_selection(costs, kernel)]
     if layout.length == 0 or not (kernel or operation.goes_over_rows):
         return [costs.in_warps(1, 1, table.WARP_BLOCK_SIZE)]  # A thread for each row is enough.
     if kernel == "strided":
@@ -76,12 +80,15 @@ def candidates(layout: Layout, gpu: Gpu, kernel: str | None = None) -> list[Tili
 
 def plan_of(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     """Return the plan for a tiling, or raise a ValueError that names the limit it breaks."""
-    if tiling.storage == "summaries":
-        return selection_plan(layout, gpu, tiling)
     return (fold_plan if tiling.fold else build)(layout, gpu, tiling)
 
 
-def plans_of(layout: Layout, gpu: Gpu, tilings: Iterable[Tiling]) -> list[Plan]:
+def plans_of(
+    layout: Layout,
+    gpu: Gpu,
+    tilings: Iterable[Tiling],
+    plan_of: Callable[[Layout, Gpu, Tiling], Plan] = plan_of,
+) -> list[Plan]:
     """Return the different plans among those of the tilings that break none of the GPU's limits."""
     plans: dict[object, Plan] = {}
     for tiling in dict.fromkeys(tilings):

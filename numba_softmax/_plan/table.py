@@ -1,4 +1,6 @@
-"""Every tuned number. Most of the GPU's are the best of `numba-softmax --tune` on an H100 or H200.
+"""The core's hand-tuned numbers. Each add-on has a `table.py` of its own.
+
+Most of the GPU's numbers are the best of `numba-softmax --tune` on an H100 or H200.
 
 A dict with numbers for keys goes by the bytes in an element. What is compiled into a kernel comes
 from short lists, so that all lengths share a few kernels; a block's size is not compiled in, and
@@ -158,36 +160,6 @@ TWO_LAUNCH_BLOCK_SIZE = 256
 TWO_LAUNCH_BLOCKS_PER_SM = 2
 TWO_LAUNCH_WAVES = 4  # Where one wave would leave too much of the GPU idle.
 
-# ---- Selection, from `benchmarks/test_selection.py`
-
-RUN_LANES = (8, 4)  # The lanes that summarise one run: 8 without vectors or in float64, else 4.
-SUMMARIES_BLOCK_SIZE = 256
-# Pairs of the most rows for each SM and the largest block. The first that fits is taken.
-SELECTION_BLOCK_SIZES = ((2, 512), (inf, 256))
-# Elements for each thread. A row that one block covers at this rate needs only one launch.
-SELECTION_ELEMENTS = 32
-ROUTER_BYTES = 64  # The bytes of logits that a lane aims to hold when it picks the top k.
-SAMPLER_ELEMENTS = 32  # The float32 logits that a lane aims to hold when it filters or samples.
-SHORT_SELECTION_THREADS_PER_SM = 512  # With more threads for each SM, a short row gets fewer lanes.
-INVARIANT_ROWS_PER_SM = 64  # What a batch-invariant call on short rows is tiled for.
-MAX_SAMPLER_BLOCK_SIZE = 512
-SAMPLER_REGISTERS = 128
-# Rows are summarised if their clusters would need more blocks for each SM than this.
-MAX_SAMPLER_BLOCKS_PER_SM = 1.5
-
-# ---- The ragged kernel, from `benchmarks/test_ragged.py`
-
-SPANS_PER_PART = 8  # The warps in a block.
-# A span's elements for each lane: as many as leave this many blocks for each SM, within bounds.
-RAGGED_BLOCKS_PER_SM = 4
-MIN_SPAN_PER_LANE = 4
-MAX_SPAN_PER_LANE = 64
-RAGGED_FRAGMENT_REGISTERS = 16
-RAGGED_REGISTERS = 64
-TINY_SEGMENT = 8  # Up to this size, each lane along the axis takes a segment of its own.
-SHORT_SEGMENTS_PER_WARP = 8  # Short segments that a warp takes side by side.
-SHORT_SEGMENT_ELEMENTS = 8  # The most elements of a short segment for each lane.
-
 # ---- The strided kernel: the tilings that are weighed
 
 STRIP_VECTORS = (32, 16, 8, 4, 2)  # Across a strip.
@@ -225,14 +197,6 @@ MERGE_BLOCK_SIZE = 256
 MIN_ELEMENTS_TO_OVERRIDE = 2**23
 MIN_LENGTH_TO_OVERRIDE = 2**17
 
-# ---- The output layer with its loss. These are reasoned, and not tuned.
-
-# Each chunk of tokens reads the weight twice and updates its float32 gradient. From about this
-# many tokens, an H100 spends longer on the products than on that traffic.
-MIN_LINEAR_CHUNK_TOKENS = 512
-MAX_LINEAR_CHUNK_TOKENS = 2048  # 1.2 GiB of float32 logits at 152 thousand classes.
-WIDENED_CLASSES = 1024  # Rows of a half weight at a time, where a product cannot give float32.
-
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
 
 # From this many bytes for each of the CPU's threads, top-p pays for the trip to the GPU: see
@@ -261,8 +225,6 @@ DASK_FAN_IN = 32  # States along one axis that a task merges.
 
 CPU_VECTOR_SIZE = 16  # Elements in the widest vector. A shorter inner loop is not vectorised.
 CPU_SHORT_ROW = 32  # Shorter rows are vectorised across, with a row in each lane.
-CPU_MAX_RANKING_WORK = 8192  # Up to this `k` times the row's length, top-k picks one by one.
-CPU_MAX_BISECTED_LENGTH = 16384  # Filters bisect a row up to this long.
 CPU_TILE_ELEMENTS = 4096  # Few enough for a tile to stay in the L1 cache.
 CPU_MAX_SHORT_ROWS = 1024  # In a tile: few enough for the rows' states to stay in the L1 cache too.
 CPU_MAX_COLUMNS = 4096  # In a tile.
@@ -281,8 +243,6 @@ CPU_TASKS_PER_THREAD = 2
 HUGE_PAGE_BYTES = 2 * MIB
 CPU_COPY_TASK_BYTES = 32 * KIB
 CPU_COPY_TASKS_PER_THREAD = 2  # Fewer are not worth waking a thread.
-CPU_RAGGED_TASK = 2**15  # Elements, in whole segments.
-CPU_RAGGED_ACROSS = 4  # Fewer ragged rows side by side are quicker one at a time.
 CPU_JOB = 2**25  # Elements for each thread between two chances to notice Ctrl-C.
 CPU_KEPT_WORKSPACE_BYTES = 8 * MIB  # For each thread. A larger one is freed after its call.
 CPU_MAX_PARTS = 512  # Over all the panels that threads share. Each has its states in memory.

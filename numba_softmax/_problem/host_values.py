@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .._operations.fused import FusedOperation
-from .._options.sizes import SIZED, check_sizes, size_error, sizes_of
 from .._options.table import Options, option
-from .._options.values import in_range
+from .._options.values import SIZED, check_sizes, in_range, size_error, sizes_of
 from .._support.dtypes import Array
 from .request import Request
 from .shapes import reduced_axes

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .._operations.selection.team import MAX_LENGTH
 from .._options.table import check_type, is_per_element, option
 from .._support.dtypes import accumulator_type, result_type
 from .layout import ArraySpec, Layout, dense_spec, layout_of
@@ -164,7 +163,7 @@ def _check_selected_axis(request: Request, shape: tuple[int, ...], axes: Sequenc
             f"{request.axis}"
         )
     length = shape[axes[0]]
-    if length > MAX_LENGTH:
+    if length >= 2**31:  # A selection counts in int32.
         raise ValueError(f"x has rows of {length}, but filters, sample and top-k need under 2**31")
     if request.picks > length:
         raise ValueError(f"k is {request.picks}, but x has only {length} elements along axis")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache, partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .._arrays import adapters
 from .._arrays.labels import check_labels
 from .._arrays.views import HostDescription, describe, scalar_if_no_axes, unbroadcast
+from .._cpu.add_ons import CpuProgram
 from .._cuda import presence
 from .._plan import choice_for, table
 from .._problem.host_values import check_host_values, scalar_checker
@@ -24,13 +25,9 @@ from .._support.interrupts import uninterrupted
 from .._support.memo import Memo
 from . import simulator
 from .replay import Runner
-from .staging import pipeline
-from .staging.bound_operation import BoundOperation, ranked_shapes
-from .staging.slots import on_threads
-
-if TYPE_CHECKING:
-    from .._cpu.program import Program
-    from .._cpu.ragged import RaggedProgram
+from .transfer import pipeline
+from .transfer.bound_operation import BoundOperation, ranked_shapes
+from .transfer.slots import on_threads
 
 Descriptions = tuple[HostDescription | None, ...]
 Destination = Literal["cpu", "cuda", "simulator"]
@@ -101,7 +98,7 @@ class PreparedHostCall:
         self._writes_nothing = specs.writes_nothing
         swapped = [each is not None and not each[2].isnative for each in descriptions]
         self._swapped = (*swapped, *[False] * len(specs.extra_outputs))
-        self._programs: dict[tuple[bool, int], Program | RaggedProgram] = {}
+        self._programs: dict[tuple[bool, int], CpuProgram] = {}
         self._trip: tuple[pipeline.Trip, list[tuple[int, ...]]] | None = None
 
     def run(
@@ -180,7 +177,7 @@ class PreparedHostCall:
             return operation.selects or operation.name == "js_divergence"
         return operation.fusion.has("top_p")
 
-    def _cpu_program(self, in_place: bool) -> "Program | RaggedProgram":
+    def _cpu_program(self, in_place: bool) -> CpuProgram:
         max_threads = threads.available()
         if not (program := self._programs.get((in_place, max_threads))):
             program = _cpu().program_for(self.layout, self._swapped, max_threads, in_place=in_place)
@@ -215,7 +212,7 @@ def _specs(descriptions: Descriptions) -> tuple[ArraySpec | None, ...]:
 @cache
 @uninterrupted()
 def _gpu_slots() -> ModuleType:
-    from .staging import gpu_slots  # Each path loads its own slow imports, on first use.
+    from .transfer import gpu_slots  # Each path loads its own slow imports, on first use.
 
     return gpu_slots
 

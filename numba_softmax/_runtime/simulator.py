@@ -11,11 +11,11 @@ from .._plan import Choice, Gpu, plan_for, table
 from .._plan.build import Launch
 from .._problem.layout import ArraySpec, Layout, dense_spec
 from .._support.interrupts import uninterrupted
-from .staging import pipeline
-from .staging.bound_operation import BoundOperation, broadcast
-from .staging.chunks import staging_slot_bytes
-from .staging.packing import Packing
-from .staging.slots import Arrays, Slot, Slots
+from .transfer import pipeline
+from .transfer.bound_operation import BoundOperation, broadcast
+from .transfer.chunks import staging_slot_bytes
+from .transfer.packing import Packing
+from .transfer.slots import Arrays, Slot, Slots
 
 # Each simulated thread is a Python thread, so plan for a tiny GPU.
 GPU = Gpu("CUDA simulator", (9, 0), sm_count=2, shared_bytes=227 * 1024, max_cluster_size=3)
@@ -87,7 +87,7 @@ def _launch(
     plan = plan_for(layout, GPU, choice)
     with uninterrupted():  # These modules import Numba, which is slow to load.
         from .._cuda.arch.simulator import machine
-        from .._cuda.kernels import kernel_for
+        from .._cuda.factories import kernel_for
 
         kernels = [kernel_for(launch.config) for launch in plan.launches]
     assert plan.params is not None

@@ -10,7 +10,6 @@ from pathlib import Path
 
 MAX_BYTES = 256 * 2**20
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-_SHARED_FOLDERS = ("_operations", "_options", "_problem", "_plan", "_support")
 # Numba's variables that change its code. One run for debugging must not slow all later ones.
 _SETTINGS = ("OPT", "LOOP_VECTORIZE", "CPU_NAME", "CPU_FEATURES", "BOUNDSCHECK", "CUDA_DEBUGINFO")
 
@@ -63,13 +62,14 @@ def make_room() -> None:
                 path.unlink()
 
 
-def fingerprint(folders: Iterable[str], tools: Iterable[str]) -> bytes:
-    """Return a digest of all that shapes the code: source files, tool versions and settings."""
-    package = Path(__file__).parent.parent
+def fingerprint(tools: Iterable[str]) -> bytes:
+    """Return a digest of all that shapes the code: source files, tool versions and settings.
+
+    It covers every source file of the package, so that no list of folders has to be kept right.
+    """
     digest = hashlib.sha256()
-    for name in (*_SHARED_FOLDERS, *folders):
-        for path in sorted((package / name).rglob("*.py")):
-            digest.update(path.read_bytes())
+    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
+        digest.update(path.read_bytes())
     for tool in tools:
         digest.update(version(tool).encode())
     digest.update(repr([os.environ.get(f"NUMBA_{name}") for name in _SETTINGS]).encode())

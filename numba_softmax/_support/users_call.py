@@ -52,7 +52,13 @@ def is_first_time(call: FrameType) -> bool:
 def has_plan(call: FrameType) -> bool:
     """Whether `explain` takes the call's function. It takes none of an adapter's."""
     function = _public_function(call)
-    return function is not None and function.__module__.startswith("numba_softmax._api.")
+    return function is not None and is_in_main_module(function)
+
+
+def is_in_main_module(function: FunctionType) -> bool:
+    """Whether `numba_softmax` itself exports this function, with or without its decorators."""
+    exported = getattr(sys.modules["numba_softmax"], function.__name__, None)
+    return exported is not None and inspect.unwrap(exported) is inspect.unwrap(function)
 
 
 def description_of(call: FrameType, piece: str) -> str:

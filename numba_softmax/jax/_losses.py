@@ -3,7 +3,7 @@
 import jax
 from jax.typing import ArrayLike, DTypeLike
 
-from .._problem import functions
+from .._losses import steps
 from .._problem.request import Axis
 from ._caller import JaxCaller
 
@@ -32,7 +32,7 @@ def cross_entropy(
     options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
-    return functions.cross_entropy(
+    return steps.cross_entropy(
         on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction=reduction
     )
 
@@ -79,7 +79,7 @@ def log_prob(
     options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
-    return functions.log_prob(on, options, indices, ignore_index, return_entropy)
+    return steps.log_prob(on, options, indices, ignore_index, return_entropy)
 
 
 def kl_divergence(
@@ -98,7 +98,7 @@ def kl_divergence(
     """
     on = JaxCaller(x, axis, dtype)
     options = on.logit_options(softcap=softcap, where=where, temperature=temperature)
-    return functions.kl_divergence(on, options, y)
+    return steps.kl_divergence(on, options, y)
 
 
 def js_divergence(
@@ -118,4 +118,4 @@ def js_divergence(
     """
     on = JaxCaller(x, axis, dtype)
     options = on.logit_options(softcap=softcap, where=where, temperature=temperature)
-    return functions.js_divergence(on, options, y, beta)
+    return steps.js_divergence(on, options, y, beta)

@@ -3,7 +3,7 @@
 import jax
 from jax.typing import ArrayLike, DTypeLike
 
-from .._problem import functions
+from .._selection import steps
 from ._caller import JaxCaller
 
 
@@ -33,7 +33,7 @@ def sample(
         softcap=softcap, bias=bias, where=where, batch_invariant=batch_invariant
     )
     filters = on.options(top_k=top_k, top_p=top_p, min_p=min_p)
-    return functions.sample(on, options, filters, uniform, temperature, return_log_prob)
+    return steps.sample(on, options, filters, uniform, temperature, return_log_prob)
 
 
 def softmax_top_k(
@@ -58,4 +58,4 @@ def softmax_top_k(
     """
     on = JaxCaller(x, axis, dtype)
     options = on.logit_options(scale, softcap, bias, where, causal, temperature, sinks)
-    return functions.softmax_top_k(on, options, k, renormalize, log)
+    return steps.softmax_top_k(on, options, k, renormalize, log)

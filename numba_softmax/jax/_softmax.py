@@ -6,6 +6,7 @@ from jax.typing import ArrayLike, DTypeLike
 from .._problem import functions
 from .._problem.functions import Groups
 from .._problem.request import Axis
+from .._ragged import steps
 from ._caller import JaxCaller
 
 
@@ -101,7 +102,7 @@ def segment_softmax(
     >>> gradient = jax.grad(lambda x: nj.segment_softmax(x, [0, 2, 5])[0])(jax.numpy.zeros(5))
     """
     on = JaxCaller(x, axis, dtype)
-    return functions.in_segments(
+    return steps.in_segments(
         on, "softmax", on.logit_options(where=where, temperature=temperature), offsets
     )
 
@@ -120,7 +121,7 @@ def segment_log_softmax(
     >>> gradient = jax.grad(lambda x: nj.segment_log_softmax(x, [0, 2, 5])[0])(jax.numpy.zeros(5))
     """
     on = JaxCaller(x, axis, dtype)
-    return functions.in_segments(
+    return steps.in_segments(
         on, "log_softmax", on.logit_options(where=where, temperature=temperature), offsets
     )
 
@@ -139,6 +140,6 @@ def segment_logsumexp(
     >>> gradient = jax.grad(lambda x: nj.segment_logsumexp(x, [0, 2, 5])[0])(jax.numpy.zeros(5))
     """
     on = JaxCaller(x, axis, dtype)
-    return functions.in_segments(
+    return steps.in_segments(
         on, "logsumexp", on.logit_options(where=where, temperature=temperature), offsets
     )

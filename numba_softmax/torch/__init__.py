@@ -6,15 +6,20 @@ operand that requires one is a TypeError.
 """
 
 from ._causal_lm import causal_lm_loss
-from ._divergences import js_divergence, kl_divergence
-from ._entropy import entropy, log_prob
 from ._linear import (
     linear_cross_entropy,
     linear_js_divergence,
     linear_kl_divergence,
     linear_log_prob,
 )
-from ._loss import CrossEntropyLoss, cross_entropy
+from ._losses import (
+    CrossEntropyLoss,
+    cross_entropy,
+    entropy,
+    js_divergence,
+    kl_divergence,
+    log_prob,
+)
 from ._override import disable, enable
 from ._sample import sample, softmax_top_k
 from ._segments import segment_log_softmax, segment_logsumexp, segment_softmax

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._caller import check_tensor
-from ._loss import cross_entropy
+from ._losses import cross_entropy
 
 
 def causal_lm_loss(

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
+from .._losses import steps
 from .._options.ranges import flag
-from .._problem import functions
 from ._dtensors import layer_caller, two_layer_caller
 from ._fsdp import with_whole_layers
 from ._linear_caller import LayerArguments
@@ -46,7 +46,7 @@ def linear_cross_entropy(
             softcap=softcap, temperature=temperature, batch_invariant=batch_invariant
         )
         targets = on.as_targets("target", target)
-        return functions.cross_entropy(
+        return steps.cross_entropy(
             on, options, targets, weight, ignore_index, label_smoothing, z_loss, reduction=reduction
         )
 
@@ -81,7 +81,7 @@ def linear_log_prob(
         options = on.logit_options(
             softcap=softcap, temperature=temperature, batch_invariant=batch_invariant
         )
-        options |= functions.target_options(
+        options |= steps.target_options(
             on, "indices", on.as_targets("indices", indices), ignore_index
         )
         if flag("return_entropy", return_entropy):
@@ -144,6 +144,6 @@ def linear_js_divergence(
     def compute(x: LayerArguments, y: LayerArguments) -> Tensor:
         on = two_layer_caller(x, y, dtype)
         options = on.logit_options(softcap=softcap, temperature=temperature)
-        return on.run("js_divergence", options | functions.mixture_options(beta))[0]
+        return on.run("js_divergence", options | steps.mixture_options(beta))[0]
 
     return with_whole_layers(compute, (x_input, x_weight, x_bias), (y_input, y_weight, y_bias))

@@ -17,10 +17,9 @@ from torch import Tensor
 
 from .._autodiff.calls import Arrays, Call, split_call
 from .._autodiff.records import derivatives_of, upstream_names, with_outputs_to_save
-from .._operations.divergences import NORMALISERS
+from .._losses import steps, table
+from .._losses.divergences import NORMALISERS
 from .._options.table import Options, option
-from .._plan import table
-from .._problem import functions
 from .._problem.caller import Caller
 from ._direct import acc_dtype, run_checked
 from ._ranks import group_named, run_over_ranks
@@ -192,14 +191,14 @@ class _ChunkCaller(Caller):
 
     def forward(self) -> None:
         if self.of_rows.name == "js_divergence":
-            functions.js_steps(self, self.given)
+            steps.js_steps(self, self.given)
         elif "entropy" in self.of_rows.row_outputs:
-            functions.log_prob_and_entropy(self, self.given)
+            steps.log_prob_and_entropy(self, self.given)
         else:
             self.run(self.of_rows.name, self.given, row_outputs=self.of_rows.row_outputs)
 
     def loss_and_gradient(self, out: Tensor) -> Tensor:
-        options = functions.gradient_options(self, self.given, self.logits, is_mean=False)
+        options = steps.gradient_options(self, self.given, self.logits, is_mean=False)
         call, tensors = self._call(
             "cross_entropy_and_gradient", options, ("loss", *self.of_rows.row_outputs)
         )

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._problem import functions
+from .._selection import steps
 from ._autograd import is_transformed, quick
 from ._caller import TensorCaller
 
@@ -35,7 +35,7 @@ def sample(
         softcap=softcap, bias=bias, where=where, batch_invariant=batch_invariant
     )
     filters = on.options(top_k=top_k, top_p=top_p, min_p=min_p)
-    return functions.sample(on, options, filters, uniform, temperature, return_log_prob)
+    return steps.sample(on, options, filters, uniform, temperature, return_log_prob)
 
 
 @quick
@@ -62,7 +62,7 @@ def softmax_top_k(
     """
     on = TensorCaller(x, dim, dtype)
     options = on.logit_options(scale, softcap, bias, where, causal, temperature, sinks)
-    values, indices = functions.softmax_top_k(on, options, k, renormalize, log)
+    values, indices = steps.softmax_top_k(on, options, k, renormalize, log)
     return _apart_from_autograd(values) if renormalize else values, indices
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from .._problem import functions
 from .._problem.functions import Groups
+from .._ragged import steps
 from ._autograd import quick
 from ._caller import TensorCaller
 
@@ -25,7 +25,7 @@ def segment_softmax(
     >>> nt.segment_softmax(x, torch.tensor([0, 1, 4]))[1, 0].backward()
     """
     on = TensorCaller(x, dim, dtype)
-    return functions.in_segments(
+    return steps.in_segments(
         on, "softmax", on.logit_options(where=where, temperature=temperature), offsets
     )
 
@@ -46,7 +46,7 @@ def segment_log_softmax(
     >>> nt.segment_log_softmax(x, torch.tensor([0, 1, 4]))[1, 0].backward()
     """
     on = TensorCaller(x, dim, dtype)
-    return functions.in_segments(
+    return steps.in_segments(
         on, "log_softmax", on.logit_options(where=where, temperature=temperature), offsets
     )
 
@@ -67,6 +67,6 @@ def segment_logsumexp(
     >>> nt.segment_logsumexp(x, torch.tensor([0, 1, 4]))[1, 0].backward()
     """
     on = TensorCaller(x, dim, dtype)
-    return functions.in_segments(
+    return steps.in_segments(
         on, "logsumexp", on.logit_options(where=where, temperature=temperature), offsets
     )

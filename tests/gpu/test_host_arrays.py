@@ -18,7 +18,7 @@ pytestmark = needs_gpu
 
 
 def pinned_bytes():
-    from numba_softmax._runtime.staging import gpu_slots
+    from numba_softmax._runtime.transfer import gpu_slots
 
     return sum(slot.memory.nbytes for slot in gpu_slots.current().all if slot.on_host)
 

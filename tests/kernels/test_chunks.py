@@ -8,7 +8,7 @@ import pytest
 import numba_softmax as ns
 from numba_softmax._plan import table
 from numba_softmax._runtime.dispatch import call
-from numba_softmax._runtime.staging import chunks
+from numba_softmax._runtime.transfer import chunks
 
 from ..operations import MOMENTS, TOP_TWO, expected
 from ..reference import assert_right, logits, operands

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._api.groups import _sorted
-from numba_softmax._plan import table
+from numba_softmax._plan.table import CPU_MAX_COLUMNS
+from numba_softmax._ragged import table
+from numba_softmax._ragged.api import _sorted
 
 from ..reference import FLOATS, assert_right, logits
 from ..targets import SIMULATED, TARGETS
@@ -97,9 +98,7 @@ def test_some_columns_of_a_wider_array_in_place(runner):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("sizes", "columns"),
-    [([600], 4), ([3, 4], 70)]
-    if SIMULATED
-    else [([10**6], 4), ([3, 40], table.CPU_MAX_COLUMNS + 5)],
+    [([600], 4), ([3, 4], 70)] if SIMULATED else [([10**6], 4), ([3, 40], CPU_MAX_COLUMNS + 5)],
 )
 def test_very_long_and_very_many_columns(runner, sizes, columns):
     check(runner, "softmax", logits((sum(sizes), columns)), offsets_of(sizes))

@@ -75,7 +75,11 @@ TILINGS = [
 
 @pytest.fixture
 def force(monkeypatch):
-    yield lambda tiling: monkeypatch.setattr(_plan, "choose", lambda *_: tiling)
+    def force(tiling):
+        monkeypatch.setattr(_plan, "choose", lambda *_: tiling)
+        monkeypatch.setattr("numba_softmax._selection.plan.for_selection", lambda *_: tiling)
+
+    yield force
     prepared.prepare.cache_clear()
     replay.recipes.clear()
 

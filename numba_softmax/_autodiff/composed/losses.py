@@ -97,7 +97,7 @@ def log_prob(context: Context) -> list[Slopes]:
 
 
 def cross_entropy(context: Context) -> list[Slopes]:
-    """The terms are those of `_operations/loss.py` and `soft_loss.py`."""
+    """The terms are those of `_losses/cross_entropy.py` and `soft_loss.py`."""
     xp = context.xp
     call = context.saved.call
     softmax = Distribution(context)

@@ -4,6 +4,7 @@ from llvmlite import binding as llvm
 from numba import types
 
 from ..._operations.interface import Function
+from ..add_ons import own_programs_of
 from ..machine import ENTRY_POINT, target_machine
 from ..workspace import (
     COPIER,
@@ -11,7 +12,6 @@ from ..workspace import (
     POOL_LEADER,
     POOL_WORKER,
     Converter,
-    Ragged,
     Routine,
     TileMaths,
     Unit,
@@ -21,7 +21,6 @@ from .copier import copier
 from .driver_loop import driver_loop
 from .jit import module_of
 from .pool_threads import lead, serve
-from .ragged import ragged_for
 from .tile_maths import tile_maths_for
 
 _ROUTINES: dict[Routine, Function] = {
@@ -41,12 +40,14 @@ def to_module(unit: Unit) -> llvm.ModuleRef:
     match unit:
         case TileMaths():
             function = tile_maths_for(unit)
-        case Ragged():
-            function = ragged_for(unit)
         case Converter():
             function = converter_for(unit)
         case Routine():
             function = _ROUTINES[unit]
+        case _:
+            add_on = own_programs_of(unit.operation)
+            assert add_on is not None
+            function = add_on.function(unit)
     module, name, _ = module_of(function, (types.int64,) * unit.arguments)
     module.link_in(_c_entry_point(name, unit.arguments))
     module.get_function(name).linkage = "internal"

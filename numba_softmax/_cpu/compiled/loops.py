@@ -6,7 +6,7 @@
 from ..._operations.interface import Function, Real, RowStats, Sums
 from ..._plan.table import CPU_ROW_RUN
 from ..._support.dtypes import DTYPES
-from ..workspace import CACHE_LINE, Ragged, TileMaths
+from ..workspace import CACHE_LINE, OwnUnit, TileMaths
 from .intrinsics import (
     add_in_any_order,
     fields_loader,
@@ -21,7 +21,7 @@ from .views import Tile, row_options_reader
 Numbers = tuple[Real, ...]
 
 
-def like_stats_of(unit: TileMaths | Ragged) -> RowStats:
+def like_stats_of(unit: TileMaths | OwnUnit) -> RowStats:
     """Return row stats of zeros: the `like` argument that tells a loader which type to return."""
     sizes = unit.operation.sizes
     return tuple.__new__(sizes.stats_class, (DTYPES[unit.acc_dtype].type(0),) * sizes.stats)

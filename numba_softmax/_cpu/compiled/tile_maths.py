@@ -13,12 +13,12 @@ from ..._operations.interface import (
     Summation,
     Sums,
 )
+from ..add_ons import row_selector_of
 from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE, TileMaths
 from .elementary import cpu_math
 from .intrinsics import fields_loader, fields_storer, header_at, max_in_any_order, operands_field
 from .jit import jit
 from .loops import Numbers, for_each_element, like_stats_of, sum_of_elements
-from .team import row_selector
 from .views import Tile, element_reader, entry_reader, row_options_reader, view_reader, view_writer
 
 Nothing = tuple[()]  # A loop's tuple that its body has no use for.
@@ -195,7 +195,8 @@ def _combiner(unit: TileMaths, reduction: Reduction) -> Function:
 def _finalizer(unit: TileMaths, op: RowOp) -> Function:
     """Return the FINALIZE phase: row stats and outputs from the bottom state, or a selection."""
     math = cpu_math(unit.acc_dtype)
-    row_stats = row_selector(unit, op, math) if op.selection else _state_finalizer(unit, op)
+    selector = row_selector_of(unit.operation)
+    row_stats = selector.row_stats(unit, op, math) if selector else _state_finalizer(unit, op)
     read_options = row_options_reader(unit)
     read_target = _target_reader(unit, op.prepare_target) if op.prepare_target else _SKIP
     store = _SKIP if op.selection else fields_storer(unit.acc_dtype)

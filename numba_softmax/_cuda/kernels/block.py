@@ -19,7 +19,7 @@ from ..operation import operation_for
 from ..reduce.block import block_reduce
 from ..reduce.buffer import shared_buffers
 from ..reduce.thread import thread_reducer
-from .storage import in_shared_memory
+from ..storage import in_shared_memory
 
 
 def block_kernel(config: KernelConfig) -> Function:

@@ -16,7 +16,7 @@ from ..io.view import row_viewer
 from ..operation import operation_for
 from ..reduce.buffer import shared_buffers
 from ..reduce.cluster import cluster_prologue, cluster_reduce
-from .storage import row_storage
+from ..storage import row_storage
 
 
 def cluster_kernel(config: KernelConfig) -> Function:

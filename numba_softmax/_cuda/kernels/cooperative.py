@@ -17,7 +17,7 @@ from ..io.view import row_viewer
 from ..operation import operation_for
 from ..reduce.block import block_reduce
 from ..reduce.grid import grid_reduce
-from .storage import row_storage
+from ..storage import row_storage
 
 
 def cooperative_kernel(config: KernelConfig) -> Function:

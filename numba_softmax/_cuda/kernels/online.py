@@ -26,7 +26,7 @@ from ..operation import operation_for
 from ..reduce.block import block_reduce
 from ..reduce.buffer import shared_buffers
 from ..reduce.thread import thread_reducer
-from .staging import staged_storer, staging_pass_for
+from ..staging import staged_storer, staging_pass_for
 
 
 def online_kernel(config: KernelConfig) -> Function:

@@ -12,9 +12,10 @@ Each element is read once and written once, and the lanes need only shuffles to 
 from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
 from ..._support.dtypes import DTYPES
-from ..arch import cuda, udivmod
+from ..arch import assume_int32, copy_waiter, cuda, is_below, udivmod
 from ..io.load import row_loader
 from ..io.store import row_storer
+from ..io.tile import tile_loader, tile_row_viewer, tile_storer
 from ..io.view import row_viewer
 from ..operation import operation_for
 from ..reduce.thread import thread_reducer
@@ -45,5 +46,52 @@ def warp_kernel(config: KernelConfig) -> Function:
         # The exponentials that are still in registers are relative to the thread's own maximum.
         stats = finalize(thread_state, row_state, view.options)
         store(params, view, values, stats)
+
+    return kernel
+
+
+# ---- The warp kernel for rows that are too short or too odd for vectors, such as rows of 10.
+#
+# A block copies a tile of many whole rows to shared memory, in 16-byte vectors that ignore where
+# the rows end. From there a few lanes take each row into registers, an element at a time, as in
+# `warp.py`. They put the results in a second tile, which the block copies out.
+
+
+def tile_kernel(config: KernelConfig) -> Function:
+    op = operation_for(config)
+    lanes_per_row = config.lanes_per_row
+    fragment_shape = config.fragment_shape
+    acc_dtype = DTYPES[config.acc_dtype].type
+    load_tile = tile_loader(config)
+    wait_for_copies = copy_waiter(config.capability)
+    row_view = tile_row_viewer(config)
+    load = row_loader(config)
+    thread_reduce = thread_reducer(config)
+    reduce = warp_reduce(op.reduction, lanes_per_row)
+    finalize = op.finalize
+    store = row_storer(config)
+    store_tile = tile_storer(config)
+
+    @cuda.jit
+    def kernel(params: Params) -> None:
+        first_row = cuda.blockIdx.x * params.tile_rows
+        rows = assume_int32(min(params.tile_rows, params.rows - first_row))
+        load_tile(params, first_row, rows)
+        wait_for_copies()
+        cuda.syncthreads()
+
+        group, lane = udivmod(cuda.threadIdx.x, lanes_per_row)
+        values = cuda.local.array(fragment_shape, acc_dtype)
+        done = 0
+        while is_below(done, rows):  # The same for every thread, as the shuffles need.
+            view = row_view(params, first_row, rows, done + group, lane)
+            load(params, view, values)
+            thread_state = thread_reduce(values, view.options)
+            row_state = reduce(thread_state, view.options)
+            store(params, view, values, finalize(thread_state, row_state, view.options))
+            done = assume_int32(done + udivmod(cuda.blockDim.x, lanes_per_row)[0])
+
+        cuda.syncthreads()
+        store_tile(params, first_row, rows)
 
     return kernel

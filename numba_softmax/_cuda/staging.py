@@ -1,0 +1,58 @@
+"""Keeping a thread's first fragments in shared memory, in the input's own type.
+
+The copies are asynchronous and need no registers, so they run several fragments ahead of the
+reduction. A thread reads back only what it staged itself, so no barrier is needed.
+"""
+
+from .._operations.interface import Function, RowStats, State
+from .._plan.config import KernelConfig, Params
+from .._plan.table import STAGED_AHEAD
+from .arch import copy_waiter, device
+from .columns import Columns
+from .io.load import STAGED, body_loader, fragment_stager
+from .io.store import body_storer
+from .io.view import Fragment, RowView
+from .operation import operation_for
+from .reduce.thread import thread_reducer
+
+
+def staging_pass_for(config: KernelConfig) -> Function:
+    """Return the pass that stages a thread's first `staged` fragments, and gives their state."""
+    columns = Columns.of(config)
+    reduction = operation_for(config).reduction
+    identity = columns.repeat(reduction.identity)
+    combine = columns.each(reduction.combine)
+    stage = fragment_stager(config)
+    wait_for_copies = copy_waiter(config.capability, in_flight=STAGED_AHEAD)
+    load_staged = body_loader(config, STAGED)
+    reduce_body = thread_reducer(config, config.body)
+
+    @device
+    def stage_and_reduce(params: Params, view: RowView, values: Fragment, staged: int) -> State:
+        state = identity
+        for fragment in range(-STAGED_AHEAD, staged):
+            if fragment + STAGED_AHEAD < staged:
+                stage(params, view, fragment + STAGED_AHEAD)
+            wait_for_copies()
+            if fragment >= 0:
+                load_staged(params, view, fragment, values)
+                state = combine(state, reduce_body(values, view.options), view.options)
+        return state
+
+    return stage_and_reduce
+
+
+def staged_storer(config: KernelConfig) -> Function:
+    """Return the pass that reads those fragments back, and stores their results."""
+    load_staged = body_loader(config, STAGED)
+    store_body = body_storer(config)
+
+    @device
+    def store_staged(
+        params: Params, view: RowView, values: Fragment, stats: RowStats, staged: int
+    ) -> None:
+        for fragment in range(staged):
+            load_staged(params, view, fragment, values)
+            store_body(params, view, fragment, values, stats)
+
+    return store_staged

@@ -1,0 +1,126 @@
+"""Where a thread keeps its elements between the reduction and the store.
+
+The kernels that serve rows of many lengths get these two halves of their work from here, and put
+their own reduction in between.
+"""
+
+from typing import NamedTuple
+
+from .._operations.interface import Function, State
+from .._plan.config import KernelConfig, Params
+from .arch import device
+from .columns import Columns
+from .io.load import head_tail_loader, row_loader
+from .io.store import head_tail_storer, row_output_storer, row_storer
+from .io.view import Fragment, RowView
+from .kernels.online import first_pass_for, second_pass_for
+from .operation import operation_for
+from .reduce.thread import thread_reducer
+from .staging import staged_storer, staging_pass_for
+
+
+class RowStorage(NamedTuple):
+    load_and_reduce: Function  # (params, view, values) -> the thread's own state
+    finalize_and_store: Function  # (params, view, values, that state, the row's state)
+
+
+def row_storage(config: KernelConfig) -> RowStorage:
+    if config.storage == "registers":
+        return in_registers(config)
+    return streamed(config) if config.storage == "streamed" else in_shared_memory(config)
+
+
+def in_registers(config: KernelConfig) -> RowStorage:
+    """Each thread has one fragment, as in `warp.py`."""
+    load = row_loader(config)
+    thread_reduce = thread_reducer(config)
+    finalize = Columns.of(config).each(operation_for(config).finalize)
+    store = row_storer(config)
+
+    @device
+    def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
+        load(params, view, values)
+        return thread_reduce(values, view.options)
+
+    @device
+    def finalize_and_store(
+        params: Params, view: RowView, values: Fragment, thread_state: State, row_state: State
+    ) -> None:
+        store(params, view, values, finalize(thread_state, row_state, view.options))
+
+    return RowStorage(load_and_reduce, finalize_and_store)
+
+
+def in_shared_memory(config: KernelConfig) -> RowStorage:
+    """Each thread stages its fragments in shared memory, as `staging.py` says.
+
+    Of a partly staged row, the other fragments are streamed as in `online.py`, and only those are
+    read twice.
+    """
+    op = operation_for(config)
+    columns = Columns.of(config)
+    is_partly_staged = config.storage == "partly_shared"
+    has_head_and_tail = config.head_tail_size > 0
+    stage_and_reduce = staging_pass_for(config)
+    load_head_and_tail = head_tail_loader(config)
+    reduce_head_and_tail = thread_reducer(config, config.head_and_tail)
+    first_pass = first_pass_for(config)
+    combine = columns.each(op.reduction.combine)
+    finalize = columns.each(op.finalize)
+    store_head_and_tail = head_tail_storer(config)
+    store_row_outputs = row_output_storer(config)
+    store_staged = staged_storer(config)
+    second_pass = second_pass_for(config)
+
+    @device
+    def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
+        staged = min(view.own_fragments, params.staged_fragments)
+        load_head_and_tail(params, view, values)
+        state = stage_and_reduce(params, view, values, staged)
+        if is_partly_staged:
+            return combine(state, first_pass(params, view, values, first=staged), view.options)
+        if has_head_and_tail:
+            return combine(state, reduce_head_and_tail(values, view.options), view.options)
+        return state
+
+    @device
+    def finalize_and_store(
+        params: Params, view: RowView, values: Fragment, thread_state: State, row_state: State
+    ) -> None:
+        staged = min(view.own_fragments, params.staged_fragments)
+        stats = finalize(row_state, row_state, view.options)
+        store_head_and_tail(params, view, values, stats)
+        store_row_outputs(params, view, stats)
+        if is_partly_staged:
+            second_pass(params, view, values, stats, first=staged)
+        store_staged(params, view, values, stats, staged)
+
+    return RowStorage(load_and_reduce, finalize_and_store)
+
+
+def streamed(config: KernelConfig) -> RowStorage:
+    """Nothing is kept but the head and the tail, and the row is read twice, as in `online.py`."""
+    load_head_and_tail = head_tail_loader(config)
+    first_pass = first_pass_for(config)
+    finalize = Columns.of(config).each(operation_for(config).finalize)
+    store_head_and_tail = head_tail_storer(config)
+    store_row_outputs = row_output_storer(config)
+    second_pass = second_pass_for(config)
+    stores = config.which_launch != "first"
+
+    @device
+    def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
+        load_head_and_tail(params, view, values)
+        return first_pass(params, view, values, first=0)
+
+    @device
+    def finalize_and_store(
+        params: Params, view: RowView, values: Fragment, thread_state: State, row_state: State
+    ) -> None:
+        if stores:
+            stats = finalize(row_state, row_state, view.options)
+            store_head_and_tail(params, view, values, stats)
+            store_row_outputs(params, view, stats)
+            second_pass(params, view, values, stats, first=0)
+
+    return RowStorage(load_and_reduce, finalize_and_store)

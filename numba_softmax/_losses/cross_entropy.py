@@ -1,0 +1,417 @@
+"""Cross entropy for each row, and its gradient.
+
+With smoothing `s` over `n` classes of weights `w`, the loss at target `t` is
+`(1 - s) * w[t] * -log p[t] + s / n * sum(w * -log p)`. Each factor on a `-log p` is that class's
+*label*. Hidden classes do not count in `n`. The other row outputs are:
+
+    target_weight      `w[t]`, the row's weight in a mean
+    label_sum          for the backward pass: the factor on `p`, with the part that `z_loss` adds
+    target_gradient    likewise, the gradient in the target's logit
+    smoothing_share    `s / n`, for a backward pass that cannot tell `n` from the row's length
+    row_max, log_sum   for one that sees only a shard of the row
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._operations.fusion import Fusion
+from .._operations.interface import (
+    Element,
+    ElementFunction,
+    Function,
+    Math,
+    OptionValues,
+    Real,
+    Reduction,
+    RowOp,
+    RowStats,
+)
+from .._operations.logits import (
+    GAP_SCALE,
+    chain_rule,
+    prepare_logit,
+    prepare_weighted_logit,
+    temperature_divider,
+    tempered_exp,
+)
+from .._operations.reductions import no_reduction
+from .._operations.softmax import max_and_others, softmax_again
+from .label_sums import LabelSums, label_sums, smoothing_sums
+from .targets import counted_stat, target_checker
+
+
+class LossStats(NamedTuple):
+    max: Real
+    sum_of_others: Real
+    log_sum: Real
+    smoothing_loss: Real  # s / n * sum(w * -log p)
+    smoothing_weight: Real  # s / n * sum(w)
+    one_minus_smoothing: Real
+    smoothing_share: Real
+
+
+def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
+    real = math.real
+    exp = math.exp
+    log1p = math.log1p
+    divide_by_temperature = temperature_divider(math, fusion)
+    weighted_logit = prepare_weighted_logit(math, fusion)
+    if_counted = target_checker(math)
+    count_classes = class_counter(math, fusion)
+    z_loss = z_loss_terms(math, fusion)
+    is_smoothed = fusion.has("label_smoothing")
+    has_z_loss = fusion.has("z_loss")
+    hides = fusion.hides
+    zero = real(0)
+    one = real(1)
+    neg_inf = real(-np.inf)
+    nan = real(np.nan)
+    gap_scale = real(GAP_SCALE)
+
+    def finalize(own: LabelSums, state: LabelSums, row: OptionValues) -> LossStats:
+        if hides and state.max == neg_inf:  # The target is hidden too. A NaN stays.
+            log_sum = state.sum_of_others - state.sum_of_others
+            return LossStats(zero, zero, log_sum, zero, zero, one, zero)
+        log_sum = log1p(state.sum_of_others) + (state.max - state.max)  # NaN if that is infinite.
+        if is_smoothed:
+            per_class = row.label_smoothing / count_classes(state, row)
+            weight = per_class * state.weight_sum
+            mean_gap = divide_by_temperature(state.gap_sum, row) * (per_class / gap_scale)
+            return LossStats(
+                state.max,
+                state.sum_of_others,
+                log_sum,
+                weight * log_sum + mean_gap,
+                weight,
+                one - row.label_smoothing,
+                per_class,
+            )
+        return LossStats(state.max, state.sum_of_others, log_sum, zero, zero, one, zero)
+
+    def out(stats: LossStats, target: Element, row: OptionValues) -> Real:
+        logit, weight = target
+        minus_log_p = divide_by_temperature(stats.max - logit, row) + stats.log_sum
+        loss = stats.one_minus_smoothing * weight * minus_log_p + stats.smoothing_loss
+        if has_z_loss:
+            loss += z_loss(stats.max, stats.log_sum, row)[0]
+        return if_counted(loss, row, nan)
+
+    def target_weight(stats: LossStats, target: Element, row: OptionValues) -> Real:
+        return if_counted(target[1], row, zero)
+
+    def label_sum(stats: LossStats, target: Element, row: OptionValues) -> Real:
+        total = stats.one_minus_smoothing * target[1] + stats.smoothing_weight
+        if has_z_loss:
+            total += z_loss(stats.max, stats.log_sum, row)[1]
+        return if_counted(total, row, nan)
+
+    def target_gradient(stats: LossStats, target: Element, row: OptionValues) -> Real:
+        logit, weight = target
+        p = exp(divide_by_temperature(logit - stats.max, row) - stats.log_sum)
+        # At a confident target p rounds to 1, but the other terms still tell 1 - p.
+        one_minus_p = stats.sum_of_others * p if logit == stats.max else one - p
+        smoothing = stats.smoothing_share * weight if is_smoothed else zero
+        label = stats.one_minus_smoothing * weight + smoothing
+        other_labels = stats.smoothing_weight - smoothing
+        if has_z_loss:
+            other_labels += z_loss(stats.max, stats.log_sum, row)[1]
+        return if_counted(other_labels * p - label * one_minus_p, row, nan)
+
+    return RowOp(
+        reduction=_reduction(math, fusion),
+        finalize=math.jit(finalize),
+        row_outputs={
+            "out": math.jit(out),
+            "target_weight": math.jit(target_weight),
+            "label_sum": math.jit(label_sum),
+            "target_gradient": math.jit(target_gradient),
+            "smoothing_share": counted_stat(math, LossStats, "smoothing_share"),
+            "row_max": counted_stat(math, LossStats, "max"),
+            "log_sum": counted_stat(math, LossStats, "log_sum"),
+        },
+        prepare=weighted_logit if is_smoothed else prepare_logit(math, fusion),
+        prepare_target=weighted_logit,
+    )
+
+
+def cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
+    return with_softmax_again(math, fusion, loss_gradient(math, fusion))
+
+
+def loss_gradient(math: Math, fusion: Fusion, *, has_share: bool = False) -> ElementFunction:
+    """Return `gradient(logit, p, of_row, entry, row)`: `label_sum * p`, less the class's label.
+
+    `of_row` has the forward pass's row outputs as its fields.
+    """
+    chain = chain_rule(math, fusion)
+    to_input_gradient = chain.function
+    real = math.real
+    is_smoothed = fusion.has("label_smoothing")
+    has_weight = fusion.has("weight")
+    is_mean = fusion.has("divisor")
+    has_share |= fusion.has("smoothing_share")
+    hides = fusion.hides
+    zero = real(0)
+    neg_inf = real(-np.inf)
+
+    def gradient_of(
+        logit: Real, p: Real, of_row: OptionValues, entry: OptionValues, row: OptionValues
+    ) -> Real:
+        gradient = of_row.label_sum * p
+        if is_smoothed:
+            per_class = (
+                of_row.smoothing_share if has_share else row.label_smoothing / real(row.classes)
+            )
+            gradient -= per_class * entry.weight if has_weight else per_class
+        gradient = of_row.target_gradient if entry.is_target else gradient
+        gradient *= row.upstream / row.divisor if is_mean else row.upstream
+        if hides and logit == neg_inf:
+            return zero
+        is_dropped = (row.targets == row.ignore_index) | (row.upstream == zero)
+        return zero if is_dropped else to_input_gradient(gradient, entry, row)
+
+    fields = (*chain.fields, "is_target") + ("weight",) * (is_smoothed and has_weight)
+    return ElementFunction(math.jit(gradient_of), fields)
+
+
+def with_softmax_again(math: Math, fusion: Fusion, gradient: ElementFunction) -> RowOp:
+    """Return the backward pass that computes `p` again, and finds the row outputs in its `row`."""
+    forward = softmax_again(math, fusion)
+    assert forward.output is not None
+    probability = forward.output.function
+    gradient_of = gradient.function
+
+    def output(element: Element, stats: RowStats, entry: OptionValues, row: OptionValues) -> Real:
+        return gradient_of(element[0], probability(element, stats, entry, row), row, entry, row)
+
+    return forward._replace(output=ElementFunction(math.jit(output), gradient.fields))
+
+
+def z_loss_terms(math: Math, fusion: Fusion) -> Function:
+    """Return `z_loss(max, log_sum, row)`: `z_loss * logsumexp**2`, and its slope in logsumexp."""
+    divide_by_temperature = temperature_divider(math, fusion)
+    has_z_loss = fusion.has("z_loss")
+    zero = math.real(0)
+
+    def z_loss(row_max: Real, log_sum: Real, row: OptionValues) -> tuple[Real, Real]:
+        if has_z_loss:
+            logsumexp = divide_by_temperature(row_max, row) + log_sum
+            half_slope = row.z_loss * logsumexp
+            return half_slope * logsumexp, half_slope + half_slope
+        return zero, zero
+
+    return math.jit(z_loss)
+
+
+def class_counter(math: Math, fusion: Fusion) -> Function:
+    """Return `count_classes(state, row)`: how many classes share the smoothing."""
+    real = math.real
+    if _state_counts_classes(fusion):
+        return math.jit(lambda state, row: state.classes)
+    return math.jit(lambda state, row: real(row.classes))
+
+
+def _state_counts_classes(fusion: Fusion) -> bool:
+    """With `first_class`, other ranks hold the rest of each row, and may hide some of it."""
+    return fusion.hides or fusion.has("first_class")
+
+
+def _reduction(math: Math, fusion: Fusion) -> Reduction:
+    if not fusion.has("label_smoothing"):
+        return max_and_others(math, fusion)
+    return (label_sums if _state_counts_classes(fusion) else smoothing_sums)(math, fusion)
+
+
+# ---- Cross entropy with probabilities `t` as targets, and its gradient.
+#
+# With smoothing `s` over `n` classes of weights `w`, a class's label is `w * ((1 - s) * t + s /
+# n)`. The row outputs are those of `loss.py`. Every row counts 1 in a mean, as in PyTorch.
+
+
+class SoftLossStats(NamedTuple):
+    loss: Real
+    label_sum: Real
+    smoothing_share: Real  # s / n
+    max: Real
+    log_sum: Real
+
+
+def soft_cross_entropy(math: Math, fusion: Fusion) -> RowOp:
+    real = math.real
+    log1p = math.log1p
+    divide_by_temperature = temperature_divider(math, fusion)
+    count_classes = class_counter(math, fusion)
+    z_loss = z_loss_terms(math, fusion)
+    is_smoothed = fusion.has("label_smoothing")
+    hides = fusion.hides
+    zero = real(0)
+    one = real(1)
+    neg_inf = real(-np.inf)
+    gap_scale = real(GAP_SCALE)
+
+    def finalize(own: LabelSums, state: LabelSums, row: OptionValues) -> SoftLossStats:
+        if hides and state.max == neg_inf:  # No class has a label. A NaN stays.
+            return SoftLossStats(state.sum_of_others - state.sum_of_others, zero, zero, zero, zero)
+        log_sum = log1p(state.sum_of_others) + (state.max - state.max)  # NaN if that is infinite.
+        label_sum = state.target_sum
+        gap_sum = state.target_gap_sum
+        share = zero
+        if is_smoothed:
+            share = row.label_smoothing / count_classes(state, row)
+            label_sum = (one - row.label_smoothing) * label_sum + share * state.weight_sum
+            gap_sum = (one - row.label_smoothing) * gap_sum + share / gap_scale * state.gap_sum
+        penalty, slope = z_loss(state.max, log_sum, row)
+        loss = label_sum * log_sum + divide_by_temperature(gap_sum, row) + penalty
+        return SoftLossStats(loss, label_sum + slope, share, state.max, log_sum)
+
+    return RowOp(
+        reduction=label_sums(math, fusion),
+        finalize=math.jit(finalize),
+        row_outputs={
+            "out": math.jit(lambda stats, target, row: stats.loss),
+            "target_weight": math.jit(lambda stats, target, row: one),
+            "label_sum": math.jit(lambda stats, target, row: stats.label_sum),
+            "smoothing_share": math.jit(lambda stats, target, row: stats.smoothing_share),
+            "row_max": math.jit(lambda stats, target, row: stats.max),
+            "log_sum": math.jit(lambda stats, target, row: stats.log_sum),
+        },
+        prepare=_prepare_labels(math, fusion),
+    )
+
+
+def soft_cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
+    return with_softmax_again(math, fusion, soft_loss_gradient(math, fusion))
+
+
+def soft_loss_gradient(math: Math, fusion: Fusion) -> ElementFunction:
+    """As `loss_gradient`."""
+    chain = chain_rule(math, fusion)
+    to_input_gradient = chain.function
+    is_smoothed = fusion.has("label_smoothing")
+    has_weight = fusion.has("weight")
+    is_mean = fusion.has("divisor")
+    hides = fusion.hides
+    zero = math.real(0)
+    one = math.real(1)
+    neg_inf = math.real(-np.inf)
+
+    def gradient_of(
+        logit: Real, p: Real, of_row: OptionValues, entry: OptionValues, row: OptionValues
+    ) -> Real:
+        label = entry.probabilities
+        if is_smoothed:
+            label = (one - row.label_smoothing) * label + of_row.smoothing_share
+        if has_weight:
+            label *= entry.weight
+        gradient = of_row.label_sum * p - label
+        gradient *= row.upstream / row.divisor if is_mean else row.upstream
+        is_dropped = (hides and logit == neg_inf) | (row.upstream == zero)
+        return zero if is_dropped else to_input_gradient(gradient, entry, row)
+
+    fields = (*chain.fields, "probabilities", *fusion.among("weight"))
+    return ElementFunction(math.jit(gradient_of), fields)
+
+
+def _prepare_labels(math: Math, fusion: Fusion) -> ElementFunction:
+    """Return the `prepare` that gives the elements of `label_sums`."""
+    weighted = prepare_weighted_logit(math, fusion)
+    to_weighted_logit = weighted.function
+    is_smoothed = fusion.has("label_smoothing")
+
+    def prepare(x: Real, is_loaded: bool, entry: OptionValues, row: OptionValues) -> Element:
+        logit, weight = to_weighted_logit(x, is_loaded, entry, row)
+        if is_smoothed:
+            return logit, weight, weight * entry.probabilities
+        return logit, weight * entry.probabilities
+
+    return ElementFunction(math.jit(prepare), (*weighted.fields, "probabilities"))
+
+
+# ---- Cross entropy and its gradient, from one read of each row.
+#
+# The gradient may overwrite the input, and a mean's gradient depends on every row's target. So a
+# first step, `at_targets`, reads one element of each row. The second step reduces the row as the
+# loss does, and makes the gradient from the exponentials that are still in registers.
+
+
+class Stats(NamedTuple):
+    thread_max: Real
+    factor: Real  # Turns exp(logit - thread_max) into a probability.
+    # The rest are the row outputs of `loss.py`.
+    loss: Real
+    target_weight: Real
+    label_sum: Real
+    target_gradient: Real
+    smoothing_share: Real
+
+
+def at_targets(math: Math, fusion: Fusion) -> RowOp:
+    """The result is each row's weight in a mean. Without `targets`, that is 1."""
+    if_counted = target_checker(math)
+    zero = math.real(0)
+    one = math.real(1)
+    of_any = RowOp(no_reduction(math), math.jit(lambda own, state, row: (one,)))
+    if not fusion.has("targets"):
+        return of_any._replace(row_outputs={"out": math.jit(lambda stats, target, row: one)})
+    return of_any._replace(
+        row_outputs={
+            "out": math.jit(lambda stats, target, row: if_counted(target[1], row, zero)),
+            "logit_at_target": math.jit(lambda stats, target, row: target[0]),
+            "weight_at_target": math.jit(lambda stats, target, row: target[1]),
+        },
+        prepare_target=prepare_weighted_logit(math, fusion),
+    )
+
+
+def cross_entropy_and_gradient(math: Math, fusion: Fusion) -> RowOp:
+    """The call has `probabilities`, or else `targets` and the row outputs of `at_targets`."""
+    is_soft = fusion.has("probabilities")
+    if is_soft:
+        loss, gradient = soft_cross_entropy(math, fusion), soft_loss_gradient(math, fusion)
+    else:
+        loss, gradient = cross_entropy(math, fusion), loss_gradient(math, fusion, has_share=True)
+    finalize_loss = loss.finalize
+    gradient_of = gradient.function
+    loss_of = loss.row_outputs["out"]
+    weight_of = loss.row_outputs["target_weight"]
+    label_sum_of = loss.row_outputs["label_sum"]
+    target_gradient_of = loss.row_outputs.get("target_gradient", label_sum_of)  # Unread if soft.
+    share_of = loss.row_outputs["smoothing_share"]
+    exp_t = tempered_exp(math, fusion)
+    reciprocal = math.reciprocal
+    zero = math.real(0)
+    one = math.real(1)
+
+    def finalize(own: LabelSums, state: LabelSums, row: OptionValues) -> Stats:
+        stats = finalize_loss(own, state, row)
+        target = (zero, one) if is_soft else (row.logit_at_target, row.weight_at_target)
+        to_row_max = exp_t(own.max - state.max, row) + (state.max - state.max)  # NaN if infinite.
+        return Stats(
+            own.max,
+            to_row_max * reciprocal(one + state.sum_of_others),
+            loss_of(stats, target, row),
+            weight_of(stats, target, row),
+            label_sum_of(stats, target, row),
+            target_gradient_of(stats, target, row),
+            share_of(stats, target, row),
+        )
+
+    def output(element: Element, stats: Stats, entry: OptionValues, row: OptionValues) -> Real:
+        # The same expression as in the reduction, so the compiler keeps that exponential.
+        term = exp_t(element[0] - stats.thread_max, row)
+        # A thread that holds only -inf has terms of NaN. A row's real NaN is in the factor too.
+        p = stats.factor * (term if term > zero else zero)
+        return gradient_of(element[0], p, stats, entry, row)
+
+    def field(name: str) -> Function:
+        k = Stats._fields.index(name)
+        return math.jit(lambda stats, target, row: stats[k])
+
+    return RowOp(
+        reduction=loss.reduction,
+        finalize=math.jit(finalize),
+        output=ElementFunction(math.jit(output), gradient.fields),
+        row_outputs={name: field(name) for name in Stats._fields[2:]},
+        prepare=loss.prepare,
+    )

@@ -1,0 +1,1 @@
+"""The ragged groups' code for the CPU."""

@@ -1,0 +1,1 @@
+"""The ragged groups' kernels. Importing one of these files imports Numba."""

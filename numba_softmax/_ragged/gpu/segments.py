@@ -1,0 +1,207 @@
+"""Finding the segments of a block's part from the offsets, and viewing a segment as a row.
+
+Each part has a *directory* in scratch memory, which all rows share. It holds the number of the
+first segment that starts at or after each boundary between the part's spans. After the directories,
+each block has slots for the states of its long segments.
+
+Every offset is clamped to the axis as it is read, so that wrong ones cannot lead out of bounds.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+from ..._cuda.arch import device, pdl_sync, reader, udivmod, unroll
+from ..._cuda.io.indexing import IDLE, Origins, row_address
+from ..._cuda.io.row_options import row_options_reader
+from ..._cuda.io.view import RowView
+from ..._operations.interface import Function
+from ..._plan.config import KernelConfig, Params
+from ..._problem.layout import is_per_element
+from ..plan import DIRECTORY_BYTES, OFFSET_BYTES, slots_bytes
+from ..table import SPANS_PER_PART
+
+
+class Part(NamedTuple):
+    """The stretch of the axis that a block takes, as one lane sees it."""
+
+    origins: Origins  # Of the lane's row.
+    has_row: bool  # Not if it lies beside the last row. It then only takes part in reductions.
+    has_first_row: bool  # Whether row 0 is among the block's rows.
+    number: int  # Among the parts along the row.
+    begin: int  # Its first index,
+    end: int  # and that of the next part, which may be past the axis.
+    span_length: int  # A warp's share of it.
+    directory: int  # Its address.
+    slots: int  # The address of the slots of the row's first part. The other parts' follow.
+
+
+class Segment(NamedTuple):
+    number: int
+    begin: int
+    size: int
+
+
+@cache
+def part_finder(config: KernelConfig) -> Function:
+    """Return `find_part(params, block, lane)`. Neighbouring blocks take neighbouring rows.
+
+    The call waits for the stream's previous kernel, so nothing before it may access global memory.
+    """
+    threads_across = config.threads_across
+    bytes_per_block = slots_bytes(config)
+    row_addresses = unroll(row_address, len(config.dtypes))
+    wait_for_previous_kernel = pdl_sync(config.capability)
+
+    @device
+    def find_part(params: Params, block: int, lane: int) -> Part:
+        # If the wait followed the division, ptxas would reload a register for every access.
+        wait_for_previous_kernel(0)
+        blocks_across = udivmod(params.rows + threads_across - 1, threads_across)[0]
+        number, block_across = udivmod(block, blocks_across)
+        row = block_across * threads_across + udivmod(lane, threads_across)[1]
+        begin = number * params.part_length
+        all_slots = params.scratch + params.parts * DIRECTORY_BYTES
+        return Part(
+            origins=row_addresses(params, row),
+            has_row=row < params.rows,
+            has_first_row=block_across == 0,
+            number=number,
+            begin=begin,
+            end=begin + params.part_length,
+            span_length=udivmod(params.part_length, SPANS_PER_PART)[0],
+            directory=params.scratch + number * DIRECTORY_BYTES,
+            slots=all_slots + block_across * params.parts * bytes_per_block,
+        )
+
+    return find_part
+
+
+@device
+def directory_address(part: Part, boundary: int) -> int:
+    """Span `s` lies between the boundaries `s` and `s + 1`."""
+    return part.directory + boundary * OFFSET_BYTES
+
+
+_read_number = reader("global", "int64", 1, "int64")
+
+
+@device
+def first_segment_at(part: Part, boundary: int) -> int:
+    """Return an entry of the directory, once the first launch has filled it."""
+    return _read_number(directory_address(part, boundary), True)[0]
+
+
+@cache
+def slots_addresser(config: KernelConfig) -> Function:
+    """Return `slots_of(part, number)`: the address of the slots of any part along the same row."""
+    bytes_per_block = slots_bytes(config)
+    return device(lambda part, number: part.slots + number * bytes_per_block)
+
+
+def segment_searcher(config: KernelConfig) -> Function:
+    """Return `first_segment_from(params, index)`, a binary search of the offsets."""
+    read_offset = offset_reader(config)
+
+    @device
+    def first_segment_from(params: Params, index: int) -> int:
+        low = 0
+        high = params.segments
+        while low < high:
+            middle = (low + high) >> 1
+            if read_offset(params, middle, True) < index:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    return first_segment_from
+
+
+@cache
+def segment_finder(config: KernelConfig) -> Function:
+    """Return `find_segment(params, number, exists)`, which is empty unless it `exists`."""
+    read_offset = offset_reader(config)
+
+    @device
+    def find_segment(params: Params, number: int, exists: bool) -> Segment:
+        begin = read_offset(params, number, exists)
+        return Segment(number, begin, max(read_offset(params, number + 1, exists) - begin, 0))
+
+    return find_segment
+
+
+@device
+def piece_of(segment: Segment, part: Part) -> tuple[int, int]:
+    """Return the range of a segment's own indices that lie in a part."""
+    return max(part.begin - segment.begin, 0), min(part.end - segment.begin, segment.size)
+
+
+def segment_viewer(config: KernelConfig, warps: int = 1) -> Function:
+    """Return `view_of(params, part, segment, begin, end, thread, takes_it) -> RowView`.
+
+    The view's row is the segment, of which `warps` take the indices from `begin` to `end`. It is
+    empty for a thread that does not take it.
+    """
+    lanes = config.lanes_per_row
+    vectors = config.vectors
+    stride = warps * lanes * vectors
+    read_options = row_options_reader(config)
+    operands = range(len(config.dtypes))
+    goes_by_elements = tuple(is_per_element(config.operation, operand) for operand in operands)
+    follows_order = tuple(map(config.operation.follows_order, config.operation.operands))
+
+    @device
+    def origin(operand: int, params: Params, part: Part, segment: Segment) -> int:
+        if follows_order[operand]:  # Its positions count from the start of the axis.
+            return part.origins[operand]
+        index = segment.begin if goes_by_elements[operand] else segment.number
+        return part.origins[operand] + index * params.reduced.strides[operand][0]
+
+    origins_of = unroll(origin, len(operands))
+
+    @device
+    def view_of(
+        params: Params,
+        part: Part,
+        segment: Segment,
+        begin: int,
+        end: int,
+        thread: int,
+        takes_it: bool,
+    ) -> RowView:
+        has_row = part.has_row & takes_it
+        origins = origins_of(params, part, segment)
+        size = max(end - begin, 0) if has_row else 0
+        warp, lane = udivmod(thread, lanes)
+        first_vector = warp * lanes * vectors + lane
+        return RowView(
+            origins=origins,
+            options=read_options(params, origins, has_row),
+            valid_length=0,
+            is_read=True,
+            begin=begin,
+            body_begin=begin,
+            end=begin + size,
+            body_vectors=size,  # Of one element each.
+            first_vector=first_vector,
+            stride=stride,
+            own_fragments=udivmod(size - first_vector + stride - 1, stride)[0],
+            thread=thread if has_row else IDLE,
+        )
+
+    return view_of
+
+
+@cache
+def offset_reader(config: KernelConfig, *, clamped: bool = True) -> Function:
+    """Return `read_offset(params, number, exists)`, which gives 0 unless the offset `exists`."""
+    operand = config.operation.operands.index("offsets")
+    read = reader("global", config.dtypes[operand], 1, "int64")
+
+    @device
+    def read_offset(params: Params, number: int, exists: bool) -> int:
+        address = params.addresses[operand] + number * params.reduced.strides[operand][0]
+        offset = read(address, exists)[0]
+        return int(min(max(offset, 0), params.length) if clamped else offset)
+
+    return read_offset

@@ -1,0 +1,1 @@
+"""Selection's code for the CPU."""

@@ -1,0 +1,1 @@
+"""Selection's kernels. Importing one of these files imports Numba."""
