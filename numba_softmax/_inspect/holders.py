@@ -97,7 +97,7 @@ def _spread(sizes: Sequence[int], strides: Sequence[int], of_vectors: int) -> li
 
 def _kept_sizes(params: Params) -> tuple[int, ...]:
     """Return the kept sizes in columns, where a fold's `params` count strips."""
-    return (params.inner_rows or params.kept.shape[0], *params.kept.shape[1:])
+    return (params.slab_width or params.kept.shape[0], *params.kept.shape[1:])
 
 
 def _coordinates(offsets: Numbers, sizes: Sequence[int], strides: Sequence[int]) -> list[Numbers]:

@@ -28,7 +28,7 @@ def stretches(launch: Launch, params: Params) -> Iterator[Stretch]:
     config = launch.config
     part_length = _part_length(launch, params)
     if config.fold:
-        fragment_length = config.vectors * params.fold.vector_spacing
+        fragment_length = config.vectors * params.fold.step_length
     else:
         fragment_length = launch.block_size * config.body_size
     staged_length = params.staged_fragments * fragment_length
@@ -73,7 +73,7 @@ def _first_row(launch: Launch, params: Params, block: int) -> int:
         column = strip * params.fold.strip_width
         if config.has_ends and 0 < strip == strips_in_slab - 1:
             column -= params.fold.borrowed_columns
-        return int(slab * params.inner_rows + column)
+        return int(slab * params.slab_width + column)
     if config.scope != "warp" or config.storage == "summaries":
         return block
     rows_in_block = params.tile_rows or (

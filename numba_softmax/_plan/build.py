@@ -64,7 +64,7 @@ class Tiling(NamedTuple):
     max_vector_size: int = VECTOR_BYTES
     registers: int = table.DEFAULT_REGISTERS
     pdl: bool = True  # Programmatic dependent launch, where the GPU has it.
-    fold: FoldKind | None = None  # For columns that take a block or more: see `folds.py`.
+    fold: FoldKind | None = None  # For columns that take a block or more: see `strided.py`.
     waves: int = 1  # How many strips of a fold each block of a cooperative grid takes in turn.
 
     @property

@@ -213,7 +213,7 @@ class FoldParams(NamedTuple):
     """
 
     strip_width: int  # In columns. A flat fold has one strip, of all the columns.
-    vector_spacing: int  # The indices along a column from one of a thread's vectors to the next.
+    step_length: int  # The indices along a column from one of a thread's vectors to the next.
     part_length: int
     threads: int  # The threads that load. The block's others only fill its last warp.
     threads_across: int
@@ -252,7 +252,7 @@ class Params(NamedTuple):
     valid_length_growths: tuple[int, ...]  # For each kept dimension, in a causal call.
     valid_length: int = 0  # The first row's valid length, in a causal call.
     rows: int = 0
-    inner_rows: int = 0  # The width of a fold's slab. There `kept` counts strips, and not columns.
+    slab_width: int = 0  # The width of a fold's slab. There `kept` counts strips, and not columns.
     length: int = 0  # Of a row.
     parts: int = 0
     part_length: int = 0

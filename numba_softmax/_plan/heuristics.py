@@ -20,7 +20,6 @@ from .build import MAX_THREADS_PER_BLOCK, REGISTERS_PER_SM, Gpu, Plan, Tiling, b
 from .config import WARP
 from .costs import TilingCosts
 from .estimate import log_times
-from .folds import fold_plan
 from .rows import (
     by_length,
     for_long_rows,
@@ -31,6 +30,7 @@ from .rows import (
     online,
     over_grid,
 )
+from .strided import fold_plan
 
 # The documented limits of a forced kernel.
 MAX_WARP_LENGTH = 1024

@@ -15,7 +15,7 @@ from .build import Tiling
 from .config import WARP
 from .costs import TilingCosts
 from .estimate import fitted
-from .fold_choices import fold_tilings
+from .strided_tilings import fold_tilings
 
 Named = Iterator[tuple[str, Tiling]]
 Menu = Container[str] | None  # None has every kernel.

@@ -90,8 +90,8 @@ def slack(launch, params):
     """Return how far alignment may move a border along the row. Without ends, it moves none."""
     config = launch.config
     if config.fold:
-        starts_early = config.fold == "flat" and params.inner_rows * params.length % 32
-        return 2 * params.fold.vector_spacing if config.has_ends or starts_early else 0
+        starts_early = config.fold == "flat" and params.slab_width * params.length % 32
+        return 2 * params.fold.step_length if config.has_ends or starts_early else 0
     has_one_residence = config.storage in ("registers", "tile")
     return CACHE_LINE_BYTES // 4 if config.head_tail_size and not has_one_residence else 0
 

@@ -32,7 +32,7 @@ class FoldView(NamedTuple):
     reach: int  # Its vectors lie less than this far beyond `first_index`.
     own_fragments: int
     column: int  # Slot 0's, within the slab.
-    position: int  # Where slot 0's state goes: `vector_spacing` rows lie there, in order.
+    position: int  # Where slot 0's state goes: `step_length` rows lie there, in order.
     owned_begin: int  # The slots that are in the strip start here, which may be below 0,
     owned_end: int  # and end here, which may be past the last.
     thread: int  # These two are 0 in a view that may store row outputs.
@@ -54,7 +54,7 @@ def strip_finder(config: KernelConfig) -> Function:
         if not is_flat:
             slab, in_slab = fast_divmod(number, params.kept, 0)
             first_column = assume_int32(in_slab) * width
-            width = assume_int32(min(width, params.inner_rows - first_column))
+            width = assume_int32(min(width, params.slab_width - first_column))
             if may_have_ends:  # The last strip may take some columns from the one before it.
                 from_last = assume_int32(params.kept.shape[0] - 1 - in_slab)
                 first_column -= fold.borrowed_columns if from_last == 0 else 0
@@ -80,7 +80,7 @@ def wrap_counter(config: KernelConfig) -> Function:
         return _never_wraps
     if config.fold == "flat":
         return device(lambda params, column, e: _divmod_by_width(params, column + e)[0])
-    return device(lambda params, column, e: 1 if column + e >= params.inner_rows else 0)
+    return device(lambda params, column, e: 1 if column + e >= params.slab_width else 0)
 
 
 def fold_viewer(config: KernelConfig) -> Function:
@@ -102,7 +102,7 @@ def fold_viewer(config: KernelConfig) -> Function:
 
     @device
     def options_of_slot(e: int, params: Params, strip: Strip, column: int, is_on: bool) -> object:
-        own_column = column + e - wraps(params, column, e) * params.inner_rows
+        own_column = column + e - wraps(params, column, e) * params.slab_width
         return read_options(params, origins_of(params, strip, own_column), is_on)
 
     options_of_slots = Columns.of(config).collect(options_of_slot)
@@ -110,7 +110,7 @@ def fold_viewer(config: KernelConfig) -> Function:
     @device
     def fold_view(params: Params, strip: Strip) -> FoldView:
         fold = params.fold
-        width = params.inner_rows
+        width = params.slab_width
         is_on = (cuda.threadIdx.x < fold.threads) & (strip.width > 0 if in_waves else True)
         start = udivmod(_column_address(leading, params, strip, strip.first_column), itemsize)[0]
         if is_flat:
@@ -133,7 +133,7 @@ def fold_viewer(config: KernelConfig) -> Function:
             column = strip.first_column + offset
             if has_ends:
                 index, column = (index - 1, column + width) if column < 0 else (index, column)
-                index += fold.vector_spacing if index * width + column < margin else 0
+                index += fold.step_length if index * width + column < margin else 0
 
         # A vector must end, with its margin, inside the slab.
         overhang = wraps(params, column, vector_size + margin - 1)
@@ -208,7 +208,7 @@ def end_sizer(config: KernelConfig) -> Function:
     @device
     def end_sizes(params: Params, strip: Strip) -> tuple[int, int]:
         start = udivmod(_column_address(leading, params, strip, 0), itemsize)[0]
-        end = start + params.length * params.inner_rows
+        end = start + params.length * params.slab_width
         return (-start & (vector_size - 1)) + margin, (end & (vector_size - 1)) + margin
 
     return end_sizes
@@ -225,7 +225,7 @@ def end_viewer(config: KernelConfig) -> Function:
         head, tail = end_sizes(params, strip)
         index, column = _divmod_by_width(params, distance)
         if is_tail:
-            index, column = params.length - 1 - index, params.inner_rows - 1 - column
+            index, column = params.length - 1 - index, params.slab_width - 1 - column
         place = column - strip.first_column
         is_on = (distance < (tail if is_tail else head)) & (place >= 0) & (place < strip.width)
         return element_view(params, strip, place, index, is_on)
@@ -242,7 +242,7 @@ def fold_locator(config: KernelConfig) -> Function:
 
     @device
     def locate(params: Params, view: FoldView, fragment: int, v: int) -> tuple[int, bool, bool]:
-        distance = (fragment * vectors + v) * params.fold.vector_spacing
+        distance = (fragment * vectors + v) * params.fold.step_length
         index = view.first_index + (assume_uint32(distance) if has_one_fragment else distance)
         in_bounds = is_below(distance, view.reach)
         if is_causal:
@@ -275,7 +275,7 @@ def _offset(params: Params, strip: Strip, column: int, strides: tuple[int, ...])
 
 @device
 def _divmod_by_width(params: Params, number: int) -> tuple[int, int]:
-    return small_divmod(number, params.inner_rows, params.fold.width_reciprocal)
+    return small_divmod(number, params.slab_width, params.fold.width_reciprocal)
 
 
 @device

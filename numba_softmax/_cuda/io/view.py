@@ -229,7 +229,7 @@ def element_addresser(config: KernelConfig, operand: int) -> Function:
         if may_wrap:
             rows_below = wraps(params, view.column, e)
             index += rows_below
-            e -= rows_below * params.inner_rows
+            e -= rows_below * params.slab_width
         return (
             origin + e * params.kept.strides[operand][0] + offset_of(index, params.reduced, strides)
         )

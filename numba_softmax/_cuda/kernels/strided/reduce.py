@@ -97,7 +97,7 @@ def column_reduce(config: KernelConfig) -> ColumnReduce:
     def state_of_slot(e: int, params: Params, view: FoldView) -> State:
         if is_flat:
             return read_column(
-                view.column + e - wraps(params, view.column, e) * params.inner_rows, True
+                view.column + e - wraps(params, view.column, e) * params.slab_width, True
             )
         return read_column(e - view.owned_begin, owns_slot(view, e))
 
@@ -163,7 +163,7 @@ def _reducer(config: KernelConfig) -> Function:
                 params,
                 strip,
                 position_address(0),
-                fold.vector_spacing,
+                fold.step_length,
                 0,
                 strip.width,
                 fold.lanes_log2,
@@ -275,7 +275,7 @@ def _ends_adder(config: KernelConfig) -> Function:
     @device
     def add_ends(params: Params, strip: Strip, view: FoldView, state: State) -> State:
         head, tail = end_sizes(params, strip)
-        width = params.inner_rows
+        width = params.slab_width
         from_start, from_end = view.column, width - 1 - view.column
         while (from_start < head) | (from_end < tail):
             no_unroll()

@@ -22,7 +22,7 @@ from .build import (
     resident_blocks,
 )
 from .config import SHARED_HEADER, WARP, Storage
-from .folds import MAX_PART_LENGTH, Fold, Slabs
+from .strided import MAX_PART_LENGTH, Fold, Slabs
 
 Choices = Iterator[tuple[Fold, Tiling]]
 

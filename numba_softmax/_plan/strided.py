@@ -141,7 +141,7 @@ class Fold:
         return min((self.threads_across - 1) * slabs.vector_size + slabs.grain, slabs.width)
 
     @cached_property
-    def vector_spacing(self) -> int:
+    def step_length(self) -> int:
         """The indices along a column from one of a thread's vectors to the next."""
         if self.kind == "flat":
             return self.threads_across * self.slabs.vector_size // self.slabs.width
@@ -154,7 +154,7 @@ class Fold:
         return ceil_div(slabs.width, self.strip_width) * slabs.count
 
     def vectors_per_thread(self, parts: int = 1) -> int:
-        return ceil_div(max(ceil_div(self.slabs.length, self.vector_spacing), 1), parts)
+        return ceil_div(max(ceil_div(self.slabs.length, self.step_length), 1), parts)
 
     def holding(self, vectors: int, parts: int = 1) -> "Fold":
         """Return the fold of these strips with the fewest threads that take `vectors` each."""
@@ -174,7 +174,7 @@ class Fold:
     def blocks_offset(self) -> int:
         """Return the bytes for the states of the slab's ends, and of the slots with their gaps."""
         size = self.slabs.state_bytes
-        of_slots = self.vector_spacing * self.strip_width * size
+        of_slots = self.step_length * self.strip_width * size
         gaps = (of_slots >> BANK_ROW_BYTES_LOG2) * min(size, VECTOR_BYTES)
         return round_up(2 * END_ELEMENTS * size + of_slots + gaps, VECTOR_BYTES)
 
@@ -224,7 +224,7 @@ def shares_of(fold: Fold, tiling: Tiling) -> Shares:
         staged,
         reduction_bytes,
         SHARED_HEADER + reduction_bytes + staged * fragment_bytes,
-        _lanes(most_lanes, fold.vector_spacing),
+        _lanes(most_lanes, fold.step_length),
         part_lanes,
         has_grid_states and (operation.per_row or parts > table.MAX_GATHERED_PARTS * part_lanes),
     )
@@ -240,7 +240,7 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     config = _config(slabs, gpu, tiling)
     shares = shares_of(fold, tiling)
     parts, strip_width = shares.parts, fold.strip_width
-    if shares.fragments * config.vectors * fold.vector_spacing >= MAX_PART_LENGTH:
+    if shares.fragments * config.vectors * fold.step_length >= MAX_PART_LENGTH:
         raise ValueError("a block takes fewer than 2**31 elements of a column")
 
     pdl = tiling.pdl and gpu.has_pdl
@@ -266,15 +266,15 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         reduced=FastDivShape.of(layout.reduced),
         valid_length_growths=tuple(each.valid_length_growth for each in kept if is_causal),
         valid_length=layout.valid_length,
-        inner_rows=inner.size,
+        slab_width=inner.size,
         length=layout.length,
         fragments=shares.fragments,
         staged_fragments=shares.staged_fragments,
         region_bytes=shares.reduction_bytes // REDUCTION_BUFFERS,
         fold=FoldParams(
             strip_width,
-            fold.vector_spacing,
-            part_length=shares.vectors * fold.vector_spacing,
+            fold.step_length,
+            part_length=shares.vectors * fold.step_length,
             threads=fold.threads_across * fold.threads_along,
             threads_across=fold.threads_across,
             across_reciprocal=small_reciprocal(fold.threads_across),
