@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numba_softmax._operations.interface import ElementFunction, Operation, RowOp
-from numba_softmax._operations.reductions import fold, max_then_sum, row_state
+from numba_softmax._operations.reductions import general_reduction, max_then_sum, row_state
 from numba_softmax._operations.registry import OPERATIONS
 
 MOMENTS = "test_moments"
@@ -82,7 +82,7 @@ def top_two(math, fusion):
     def out(state, target, row):
         return state.first - state.second
 
-    reduction = fold(math, TopTwo(neg_inf, neg_inf), to_state, combine)
+    reduction = general_reduction(math, TopTwo(neg_inf, neg_inf), to_state, combine)
     return RowOp(reduction, math.jit(row_state), row_outputs={"out": math.jit(out)})
 
 

@@ -99,7 +99,7 @@ def _tile_shape(layout: Layout, across: Dimension, along_row: Dimension) -> _Til
     is_columns = may_go_across and row_stride < element_stride
     along = not (is_columns or (may_go_across and length < table.CPU_SHORT_ROW))
     if is_columns:
-        tile_length = min(length, table.CPU_COLUMN_RUN)
+        tile_length = min(length, table.CPU_COLUMN_SUM_LENGTH)
         tile_rows = table.CPU_MAX_COLUMNS
     elif layout.is_columns and not ignores_layout:
         # There are too few columns to fill a vector, but they share cache lines.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .interface import (
+    Combination,
     Element,
-    Fold,
     OptionValues,
     Real,
     Reduction,
@@ -27,7 +27,7 @@ class Sizes(NamedTuple):
 
     element: int
     state: int
-    sums: int  # A thread's running sums; 0 for a fold.
+    sums: int  # A thread's running sums; 0 for a `Combination`.
     stats: int
     stats_class: type[RowStats] = tuple
 
@@ -88,7 +88,7 @@ def _thread_reduce(reduction: Reduction, elements: list[Element], options: Optio
     if method is None:
         raise TypeError("its reduction has no thread_reduce")
     state = reduction.identity
-    if isinstance(method, Fold):
+    if isinstance(method, Combination):
         for element in elements:
             of_element = method.to_state(element, options)
             _check_state("to_state", of_element, reduction.identity)

@@ -68,7 +68,7 @@ class Summation(NamedTuple):
     has_two_maxima: bool = False  # Then `max` is a pair, of the element's first two numbers.
 
 
-class Fold(NamedTuple):
+class Combination(NamedTuple):
     """A thread reduce that makes a state of each element, and combines those in turn."""
 
     to_state: Function  # (element, row) -> state
@@ -80,7 +80,9 @@ class Reduction:
 
     identity: State  # The state of no elements. It also gives the state's size and types.
     combine: Function  # (state, state, row) -> state; associative and commutative, up to rounding
-    thread_reduce: Summation | Fold | None = None  # How one thread reduces the elements it holds.
+    thread_reduce: Summation | Combination | None = (
+        None  # How one thread reduces the elements it holds.
+    )
     # Only for a state that is a maximum followed by sums, which can be reduced one after the other.
     rescale: Function | None = None  # (state, a higher max, whether the state owns it, row) -> sums
     is_symmetric: bool = False  # Whether `combine` gives the same bits for either order.

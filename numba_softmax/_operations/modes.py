@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Literal
 
 from .interface import (
+    Combination,
     Element,
-    Fold,
     Function,
     Math,
     OptionValues,
@@ -61,7 +61,7 @@ def _of_states(reduction: Reduction, math: Math) -> Reduction:
     def to_state(element: Element, row: OptionValues) -> State:
         return make_state(*element)  # type: ignore[arg-type]
 
-    return replace(reduction, thread_reduce=Fold(math.jit(to_state)))
+    return replace(reduction, thread_reduce=Combination(math.jit(to_state)))
 
 
 def _from_given_state(op: RowOp, math: Math) -> RowOp:

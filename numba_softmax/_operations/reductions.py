@@ -1,8 +1,8 @@
 """The usual ways to make a `Reduction`, and to finalize one."""
 
 from .interface import (
+    Combination,
     Element,
-    Fold,
     Function,
     Math,
     OptionValues,
@@ -72,7 +72,9 @@ def plain_sums(math: Math, identity: State, terms: Function) -> Reduction:
     return Reduction(identity, math.jit(combine), summation, is_symmetric=True)
 
 
-def fold(math: Math, identity: State, to_state: Function, combine: Function) -> Reduction:
+def general_reduction(
+    math: Math, identity: State, to_state: Function, combine: Function
+) -> Reduction:
     """Return the reduction with any associative and commutative `combine`, called for each element.
 
     Args:
@@ -80,7 +82,7 @@ def fold(math: Math, identity: State, to_state: Function, combine: Function) -> 
         to_state: `(element, row) -> state`, the state of one element.
         combine: `(state, state, row) -> state`.
     """
-    return Reduction(identity, math.jit(combine), Fold(math.jit(to_state)))
+    return Reduction(identity, math.jit(combine), Combination(math.jit(to_state)))
 
 
 def no_reduction(math: Math) -> Reduction:

@@ -146,7 +146,11 @@ STREAMED_CLUSTER_BLOCKS_PER_SM = 2.5
 MIN_CLUSTER_FRAGMENTS = 4
 LARGE_STATE = 6  # A running state with this many fields spills from the default registers.
 LARGE_STATE_REGISTERS = 80  # The register limit at which a large state does not spill.
-FIRST_RUN = 16  # Fragments, or pieces of a segment, in the first of the runs that are combined.
+# Rounding error grows with the length of a chain of `combine` calls. So a long row's states are
+# combined in short chains, whose results form one more chain. The first chain takes this many
+# states and each later one takes one more, which keeps all chains near the square root of the
+# number of states. The online kernel, long segments and the CPU all do this.
+FIRST_CHAIN_LENGTH = 16
 
 # ---- The cooperative kernel
 
@@ -206,10 +210,10 @@ MIN_HOST_BYTES_FOR_GPU = 1 * MIB
 FEW_HOST_THREADS = 4
 LARGE_HOST_BYTES = 8 * MIB
 PREPARED_HOST_CALLS = 8192  # Combinations of shapes and options that are remembered.
-STAGING_SLOTS = 16
+TRANSFER_BUFFERS = 16
 CHUNK_BYTES = 16 * MIB  # For a chunk's operands together, pinned and again on the GPU.
 # A call has this many slots at once: one is being filled or emptied while the GPU has the others.
-SLOTS_PER_CALL = 4
+TRANSFER_BUFFERS_PER_CALL = 4
 CHUNKS_PER_CALL = 4  # A call that would fit in fewer chunks is cut into this many, so they overlap,
 MIN_CHUNK_BYTES = 4 * MIB  # but into none smaller than this.
 # Up to this size of a chunk, any kernel reads and writes the pinned buffer itself.
@@ -229,8 +233,8 @@ CPU_TILE_ELEMENTS = 4096  # Few enough for a tile to stay in the L1 cache.
 CPU_MAX_SHORT_ROWS = 1024  # In a tile: few enough for the rows' states to stay in the L1 cache too.
 CPU_MAX_COLUMNS = 4096  # In a tile.
 # The longest running sums, in a column and along a row. Longer ones lose accuracy.
-CPU_COLUMN_RUN = 32
-CPU_ROW_RUN = 512
+CPU_COLUMN_SUM_LENGTH = 32
+CPU_ROW_SUM_LENGTH = 512
 
 # An array this small is taken along its rows in any layout, so that it needs no second compile.
 CPU_SMALL_ROWS = 256

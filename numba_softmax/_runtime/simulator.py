@@ -68,7 +68,7 @@ class SimulatedSlot(Slot):
 
 
 def new_slots() -> Slots:
-    return Slots(GPU, [SimulatedSlot() for _ in range(table.SLOTS_PER_CALL)])
+    return Slots(GPU, [SimulatedSlot() for _ in range(table.TRANSFER_BUFFERS_PER_CALL)])
 
 
 def needs_staging(bound: BoundOperation) -> bool:

@@ -4,7 +4,7 @@
 """
 
 from ..._operations.interface import Function, Real, RowStats, Sums
-from ..._plan.table import CPU_ROW_RUN
+from ..._plan.table import CPU_ROW_SUM_LENGTH
 from ..._support.dtypes import DTYPES
 from ..workspace import CACHE_LINE, OwnUnit, TileMaths
 from .intrinsics import (
@@ -75,8 +75,8 @@ def sum_of_elements(
             row = read_options(tile, r, 0)
             maxima = load(like_maxima, tile.fields, max_field, r)
             sums = load(zeros, tile.fields, sums_field, r)
-            for first in range(0, tile.elements, CPU_ROW_RUN):
-                end = min(first + CPU_ROW_RUN, tile.elements)
+            for first in range(0, tile.elements, CPU_ROW_SUM_LENGTH):
+                end = min(first + CPU_ROW_SUM_LENGTH, tile.elements)
                 _prefetch_next_tile(tile, r, first, end)
                 of_run = zeros
                 for i in range(first, end):
@@ -85,8 +85,8 @@ def sum_of_elements(
             store(sums, tile.fields, sums_field, r)
 
     def across(tile: Tile) -> None:
-        for first in range(0, tile.rows, CPU_ROW_RUN):
-            end = min(first + CPU_ROW_RUN, tile.rows)
+        for first in range(0, tile.rows, CPU_ROW_SUM_LENGTH):
+            end = min(first + CPU_ROW_SUM_LENGTH, tile.rows)
             for i in range(tile.elements):
                 _prefetch_next_tile(tile, i, first, end)
                 for r in range(first, end):

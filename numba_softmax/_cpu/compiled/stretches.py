@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..._operations.interface import Function, OptionValues, Reduction, State, Summation
-from ..._plan.table import CPU_ROW_RUN, FIRST_RUN
+from ..._plan.table import CPU_ROW_SUM_LENGTH, FIRST_CHAIN_LENGTH
 from .intrinsics import add_each, add_in_any_order, max_in_any_order
 from .jit import jit
 
@@ -32,19 +32,21 @@ def stretch_reducer(reduction: Reduction, read_element: Function) -> Function:
         return to_state(run_max, add_each(start, sums))
 
     def reduce(source: Any, begin: int, end: int, row: OptionValues) -> State:
-        if end - begin <= CPU_ROW_RUN:
+        if end - begin <= CPU_ROW_SUM_LENGTH:
             return reduce_short(source, begin, end, row)
         # Each run is longer than the last, which keeps every chain of `combine`, and its rounding
         # error, near the square root of the number of short stretches.
         state = identity
-        run = FIRST_RUN
+        run = FIRST_CHAIN_LENGTH
         while begin < end:
             of_run = identity
-            for first in range(begin, min(begin + run * CPU_ROW_RUN, end), CPU_ROW_RUN):
-                of_short = reduce_short(source, first, min(first + CPU_ROW_RUN, end), row)
+            for first in range(
+                begin, min(begin + run * CPU_ROW_SUM_LENGTH, end), CPU_ROW_SUM_LENGTH
+            ):
+                of_short = reduce_short(source, first, min(first + CPU_ROW_SUM_LENGTH, end), row)
                 of_run = combine(of_run, of_short, row)
             state = combine(state, of_run, row)
-            begin += run * CPU_ROW_RUN
+            begin += run * CPU_ROW_SUM_LENGTH
             run += 1
         return state
 

@@ -1,9 +1,9 @@
 """An operation applied to a tile: the unit that is compiled for each set of options."""
 
 from ..._operations.interface import (
+    Combination,
     Element,
     ElementFunction,
-    Fold,
     Function,
     OptionValues,
     Reduction,
@@ -98,7 +98,7 @@ def _reducer(unit: TileMaths, reduction: Reduction) -> Function:
     method = reduction.thread_reduce
     if isinstance(method, Summation):
         return _summer(unit, reduction, method)
-    return _folder(unit, reduction, method) if method else _SKIP
+    return _combining_reducer(unit, reduction, method) if method else _SKIP
 
 
 def _summer(unit: TileMaths, reduction: Reduction, summation: Summation) -> Function:
@@ -148,10 +148,10 @@ def _summer(unit: TileMaths, reduction: Reduction, summation: Summation) -> Func
     return jit(reduce)
 
 
-def _folder(unit: TileMaths, reduction: Reduction, fold: Fold) -> Function:
+def _combining_reducer(unit: TileMaths, reduction: Reduction, method: Combination) -> Function:
     identity = reduction.identity
     combine = reduction.combine
-    to_state = fold.to_state
+    to_state = method.to_state
     read_element = element_reader(unit)
     load = fields_loader(unit.acc_dtype)
     store = fields_storer(unit.acc_dtype)
@@ -162,12 +162,12 @@ def _folder(unit: TileMaths, reduction: Reduction, fold: Fold) -> Function:
     ) -> State:
         return combine(state, to_state(read_element(tile, r, i), row), row)
 
-    fold_elements = for_each_element(unit, jit(body), updates=running_field)
+    combine_elements = for_each_element(unit, jit(body), updates=running_field)
 
     def reduce(tile: Tile, top_of_stack: int) -> None:
         for r in range(tile.rows):
             store(identity, tile.fields, running_field, r)
-        fold_elements(tile, (), identity)
+        combine_elements(tile, (), identity)
         for r in range(tile.rows):
             store(load(identity, tile.fields, running_field, r), tile.fields, top_of_stack, r)
 

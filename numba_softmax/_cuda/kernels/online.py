@@ -15,7 +15,7 @@ fragments there, and reads only the others twice:
 
 from ..._operations.interface import Function, RowStats, State
 from ..._plan.config import KernelConfig, Params
-from ..._plan.table import FIRST_RUN
+from ..._plan.table import FIRST_CHAIN_LENGTH
 from ..._support.dtypes import DTYPES
 from ..arch import cuda, device
 from ..columns import Columns
@@ -118,7 +118,7 @@ def first_pass_for(config: KernelConfig) -> Function:
     @device
     def first_pass(params: Params, view: RowView, values: Fragment, first: int) -> State:
         state = identity
-        run = FIRST_RUN
+        run = FIRST_CHAIN_LENGTH
         while first < view.own_fragments:
             of_run = identity
             for fragment in range(first, min(first + run, view.own_fragments)):

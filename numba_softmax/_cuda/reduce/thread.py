@@ -1,6 +1,13 @@
 """One thread reduces the elements of its fragment, which are in registers."""
 
-from ..._operations.interface import Fold, Function, OptionValues, Reduction, State, Summation
+from ..._operations.interface import (
+    Combination,
+    Function,
+    OptionValues,
+    Reduction,
+    State,
+    Summation,
+)
 from ..._plan.config import KernelConfig
 from ..arch import device
 from ..columns import Columns
@@ -19,8 +26,8 @@ def thread_reducer(config: KernelConfig, elements: range | None = None) -> Funct
 
     if method is None or not elements:
         return columns.collect(device(lambda column, values, options: identity))
-    if isinstance(method, Fold):
-        return columns.collect(_folder(config, reduction, method, elements))
+    if isinstance(method, Combination):
+        return columns.collect(_combiner(config, reduction, method, elements))
     return columns.collect(_summer(config, reduction, method, elements))
 
 
@@ -58,12 +65,14 @@ def _summer(
     return thread_reduce
 
 
-def _folder(config: KernelConfig, reduction: Reduction, fold: Fold, elements: range) -> Function:
+def _combiner(
+    config: KernelConfig, reduction: Reduction, method: Combination, elements: range
+) -> Function:
     start = elements.start
     stop = elements.stop
     identity = reduction.identity
     combine = reduction.combine
-    to_state = fold.to_state
+    to_state = method.to_state
     element_at = element_getter(config)
     of_column = Columns.of(config).getter
 

@@ -28,7 +28,7 @@ from ..._operations.interface import (
     State,
     Summation,
 )
-from ..._plan.table import CPU_COLUMN_RUN, FIRST_RUN
+from ..._plan.table import CPU_COLUMN_SUM_LENGTH, FIRST_CHAIN_LENGTH
 from ..._problem.layout import is_per_element
 from ..._support.dtypes import DTYPES
 from .workspace import Ragged, RaggedHeader
@@ -114,7 +114,7 @@ def _segment_of_a_row(unit: Ragged, op: RowOp) -> Function:
 #
 # Each row's running state is in the field arrays. The first argument of `load` only shows a type.
 
-PIECE = CPU_COLUMN_RUN  # Elements that go into one running sum.
+PIECE = CPU_COLUMN_SUM_LENGTH  # Elements that go into one running sum.
 
 
 def segment_across_rows(unit: Ragged, op: RowOp) -> Function:
@@ -149,7 +149,7 @@ def _reducer(unit: Ragged, reduction: Reduction, read_element: Function) -> Func
 
         # Pieces are combined into runs, and runs into the state. Each run is a piece longer than
         # the last, which keeps both chains of rounding errors near the square root of the length.
-        pieces = FIRST_RUN
+        pieces = FIRST_CHAIN_LENGTH
         while begin < end:
             run_end = min(begin + pieces * PIECE, end)
             for r in range(panel.rows):

@@ -17,7 +17,7 @@ from ..._cuda.reduce.warp import FULL_MASK, warp_reduce
 from ..._cuda.storage import streamed
 from ..._operations.interface import Function, State
 from ..._plan.config import WARP, KernelConfig, Params
-from ..._plan.table import FIRST_RUN
+from ..._plan.table import FIRST_CHAIN_LENGTH
 from ..._support.dtypes import DTYPES
 from ..plan import SLOTS_PER_PART
 from ..table import SPANS_PER_PART
@@ -146,7 +146,7 @@ def _piece_merger(config: KernelConfig) -> Function:
         end = udivmod(segment.begin + segment.size - 1, params.part_length)[0] + 1
         state: State = identity
         first = part.number + along
-        run = FIRST_RUN
+        run = FIRST_CHAIN_LENGTH
         while first < end:
             of_run = identity
             for number in range(first, min(first + run * lanes, end), lanes):

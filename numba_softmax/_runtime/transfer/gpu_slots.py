@@ -79,7 +79,7 @@ def current(after: int | None = None) -> Slots:
         with driver.using_own_streams(device):
             checked(cu.cuStreamSynchronize(after))
     if device not in _by_device:
-        slots = [GpuSlot(device) for _ in range(table.STAGING_SLOTS)]
+        slots = [GpuSlot(device) for _ in range(table.TRANSFER_BUFFERS)]
         _by_device.setdefault(device, Slots(driver.gpu_of(device), slots))
     return _by_device[device]
 

@@ -103,7 +103,7 @@ def _through_slots(slots: Slots, choice: Choice, chunks: Iterable[BoundOperation
         own = [slots.idle()]
         with uninterrupted() as signals, own[0].lock, ExitStack() as locks:
             for slot in slots.all:  # A call waits for one slot only, or two could block each other.
-                if len(own) < table.SLOTS_PER_CALL and slot.lock.acquire(blocking=False):
+                if len(own) < table.TRANSFER_BUFFERS_PER_CALL and slot.lock.acquire(blocking=False):
                     locks.callback(slot.lock.release)
                     own.append(slot)
             under_way: deque[Callable[[], None]] = deque()
