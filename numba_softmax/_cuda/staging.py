@@ -4,19 +4,33 @@ The copies are asynchronous and need no registers, so they run several fragments
 reduction. A thread reads back only what it staged itself, so no barrier is needed.
 """
 
-from .._operations.interface import Function, RowStats, State
+from typing import Protocol
+
+from .._operations.interface import RowStats, State
 from .._plan.config import KernelConfig, Params
 from .._plan.table import STAGED_AHEAD
 from .arch import copy_waiter, device
 from .columns import Columns
 from .io.load import STAGED, body_loader, fragment_stager
 from .io.store import body_storer
-from .io.view import Fragment, RowView
+from .io.view import Fragment, View
 from .operation import operation_for
 from .reduce.thread import thread_reducer
 
 
-def staging_pass_for(config: KernelConfig) -> Function:
+class StagingPass(Protocol):
+    def __call__(self, params: Params, view: View, values: Fragment, staged: int) -> State:
+        """Stage the calling thread's first `staged` fragments, and return the state of those."""
+
+
+class StagedStorer(Protocol):
+    def __call__(
+        self, params: Params, view: View, values: Fragment, stats: RowStats, staged: int
+    ) -> None:
+        """Read the calling thread's `staged` fragments back, and store their results."""
+
+
+def staging_pass_for(config: KernelConfig) -> StagingPass:
     """Return the pass that stages a thread's first `staged` fragments, and gives their state."""
     columns = Columns.of(config)
     reduction = operation_for(config).reduction
@@ -28,7 +42,7 @@ def staging_pass_for(config: KernelConfig) -> Function:
     reduce_body = thread_reducer(config, config.body)
 
     @device
-    def stage_and_reduce(params: Params, view: RowView, values: Fragment, staged: int) -> State:
+    def stage_and_reduce(params: Params, view: View, values: Fragment, staged: int) -> State:
         state = identity
         for fragment in range(-STAGED_AHEAD, staged):
             if fragment + STAGED_AHEAD < staged:
@@ -42,14 +56,14 @@ def staging_pass_for(config: KernelConfig) -> Function:
     return stage_and_reduce
 
 
-def staged_storer(config: KernelConfig) -> Function:
+def staged_storer(config: KernelConfig) -> StagedStorer:
     """Return the pass that reads those fragments back, and stores their results."""
     load_staged = body_loader(config, STAGED)
     store_body = body_storer(config)
 
     @device
     def store_staged(
-        params: Params, view: RowView, values: Fragment, stats: RowStats, staged: int
+        params: Params, view: View, values: Fragment, stats: RowStats, staged: int
     ) -> None:
         for fragment in range(staged):
             load_staged(params, view, fragment, values)

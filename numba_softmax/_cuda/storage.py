@@ -4,24 +4,39 @@ The kernels that serve rows of many lengths get these two halves of their work f
 their own reduction in between.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from .._operations.interface import Function, State
+from .._operations.interface import State
 from .._plan.config import KernelConfig, Params
 from .arch import device
 from .columns import Columns
 from .io.load import head_tail_loader, row_loader
 from .io.store import head_tail_storer, row_output_storer, row_storer
-from .io.view import Fragment, RowView
+from .io.view import Fragment, View
 from .kernels.online import first_pass_for, second_pass_for
 from .operation import operation_for
 from .reduce.thread import thread_reducer
 from .staging import staged_storer, staging_pass_for
 
 
+class LoadAndReduce(Protocol):
+    def __call__(self, params: Params, view: View, values: Fragment) -> State:
+        """Load all of the calling thread's elements, and return the thread's own state."""
+
+
+class FinalizeAndStore(Protocol):
+    def __call__(
+        self, params: Params, view: View, values: Fragment, thread_state: State, row_state: State
+    ) -> None:
+        """Compute the row stats, and store the results of all of the calling thread's elements.
+
+        `values` and `thread_state` must be as `load_and_reduce` left them.
+        """
+
+
 class RowStorage(NamedTuple):
-    load_and_reduce: Function  # (params, view, values) -> the thread's own state
-    finalize_and_store: Function  # (params, view, values, that state, the row's state)
+    load_and_reduce: LoadAndReduce
+    finalize_and_store: FinalizeAndStore
 
 
 def row_storage(config: KernelConfig) -> RowStorage:
@@ -38,13 +53,13 @@ def in_registers(config: KernelConfig) -> RowStorage:
     store = row_storer(config)
 
     @device
-    def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
+    def load_and_reduce(params: Params, view: View, values: Fragment) -> State:
         load(params, view, values)
         return thread_reduce(values, view.options)
 
     @device
     def finalize_and_store(
-        params: Params, view: RowView, values: Fragment, thread_state: State, row_state: State
+        params: Params, view: View, values: Fragment, thread_state: State, row_state: State
     ) -> None:
         store(params, view, values, finalize(thread_state, row_state, view.options))
 
@@ -73,7 +88,7 @@ def in_shared_memory(config: KernelConfig) -> RowStorage:
     second_pass = second_pass_for(config)
 
     @device
-    def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
+    def load_and_reduce(params: Params, view: View, values: Fragment) -> State:
         staged = min(view.own_fragments, params.staged_fragments)
         load_head_and_tail(params, view, values)
         state = stage_and_reduce(params, view, values, staged)
@@ -85,7 +100,7 @@ def in_shared_memory(config: KernelConfig) -> RowStorage:
 
     @device
     def finalize_and_store(
-        params: Params, view: RowView, values: Fragment, thread_state: State, row_state: State
+        params: Params, view: View, values: Fragment, thread_state: State, row_state: State
     ) -> None:
         staged = min(view.own_fragments, params.staged_fragments)
         stats = finalize(row_state, row_state, view.options)
@@ -109,13 +124,13 @@ def streamed(config: KernelConfig) -> RowStorage:
     stores = config.which_launch != "first"
 
     @device
-    def load_and_reduce(params: Params, view: RowView, values: Fragment) -> State:
+    def load_and_reduce(params: Params, view: View, values: Fragment) -> State:
         load_head_and_tail(params, view, values)
         return first_pass(params, view, values, first=0)
 
     @device
     def finalize_and_store(
-        params: Params, view: RowView, values: Fragment, thread_state: State, row_state: State
+        params: Params, view: View, values: Fragment, thread_state: State, row_state: State
     ) -> None:
         if stores:
             stats = finalize(row_state, row_state, view.options)

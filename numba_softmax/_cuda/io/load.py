@@ -4,6 +4,7 @@ What is past the end of the row becomes the operation's padding.
 """
 
 from functools import cache
+from typing import Protocol
 
 from ..._operations.interface import Element, ElementFunction, Function, OptionValues
 from ..._plan.config import REDUCTION_BUFFERS, WARP, KernelConfig, Params
@@ -13,26 +14,47 @@ from ..columns import Columns
 from ..operation import operation_for, padding_for
 from .element_options import entries_reader
 from .indexing import shared_region
-from .view import Fragment, RowView, element_addresser, head_tail_locator, vector_locator
+from .view import Fragment, RowView, View, element_addresser, head_tail_locator, vector_locator
 
 EVICT_FIRST = "global.cs"  # Global memory, with a hint that the cache need not keep the data.
 STAGED = "staged"  # The copy that `fragment_stager` has made.
 
 
-def row_loader(config: KernelConfig) -> Function:
+class Loader(Protocol):
+    def __call__(self, params: Params, view: View, values: Fragment, /) -> None:
+        """Fill `values` with the elements that `view` gives to the calling thread."""
+
+
+class BodyLoader(Protocol):
+    def __call__(self, params: Params, view: View, fragment: int, values: Fragment, /) -> None:
+        """Fill `values` with the whole vectors of the calling thread's `fragment`-th fragment.
+
+        The single elements from the row's head and tail stay in `values` as they are.
+        """
+
+
+class Stager(Protocol):
+    def __call__(self, params: Params, view: View, fragment: int, /) -> None:
+        """Start to copy the vectors of the thread's `fragment`-th fragment to shared memory.
+
+        The thread must call `wait_for_copies` before it reads them. No other thread reads them.
+        """
+
+
+def row_loader(config: KernelConfig) -> Loader:
     """Return `load(params, view, values)`, for a row of which each thread has one fragment."""
     load_body = body_loader(config, config.memory_space)
     load_head_and_tail = head_tail_loader(config)
 
     @device
-    def load(params: Params, view: RowView, values: Fragment) -> None:
+    def load(params: Params, view: View, values: Fragment) -> None:
         load_body(params, view, 0, values)
         load_head_and_tail(params, view, values)
 
     return load
 
 
-def body_loader(config: KernelConfig, source: str) -> Function:
+def body_loader(config: KernelConfig, source: str) -> BodyLoader:
     """Return `load(params, view, fragment, values)`. `source` is a memory space, or STAGED."""
     inputs = range(len(config.operation.inputs))
     steps = [_vector_loader(config, operand, source) for operand in inputs]
@@ -41,7 +63,7 @@ def body_loader(config: KernelConfig, source: str) -> Function:
     return call_each([unroll(step, config.vectors) for step in steps])
 
 
-def head_tail_loader(config: KernelConfig) -> Function:
+def head_tail_loader(config: KernelConfig) -> Loader:
     """Return `load(params, view, values)`, for the single elements after the fragment's body."""
     inputs = range(len(config.operation.inputs))
     steps = [_single_loader(config, operand) for operand in inputs]
@@ -50,7 +72,7 @@ def head_tail_loader(config: KernelConfig) -> Function:
     return call_each([unroll(step, config.head_tail_size) for step in steps])
 
 
-def fragment_stager(config: KernelConfig) -> Function:
+def fragment_stager(config: KernelConfig) -> Stager:
     """Return `stage(params, view, fragment)`, which starts to copy a body to shared memory."""
     locate = vector_locator(config)
     copy = copier("shared", "global", VECTOR_BYTES, config.capability)

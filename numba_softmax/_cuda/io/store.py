@@ -1,6 +1,6 @@
 """From a thread's fragment and the row stats to results in memory."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from ..._operations.interface import (
     Element,
@@ -19,6 +19,7 @@ from .load import EVICT_FIRST
 from .view import (
     Fragment,
     RowView,
+    View,
     element_addresser,
     element_getter,
     head_tail_locator,
@@ -26,14 +27,34 @@ from .view import (
 )
 
 
-def row_storer(config: KernelConfig) -> Function:
+class Storer(Protocol):
+    def __call__(self, params: Params, view: View, values: Fragment, stats: RowStats, /) -> None:
+        """Compute the results of the thread's `values` from the row stats, and store them."""
+
+
+class BodyStorer(Protocol):
+    def __call__(
+        self, params: Params, view: View, fragment: int, values: Fragment, stats: RowStats, /
+    ) -> None:
+        """Store the results of the whole vectors of the thread's `fragment`-th fragment."""
+
+
+class RowOutputStorer(Protocol):
+    def __call__(self, params: Params, view: View, stats: RowStats, /) -> None:
+        """Store the outputs that have one value for the whole row, such as its log-sum-exp.
+
+        Every thread of the row may call it. Only the first thread of the first part stores.
+        """
+
+
+def row_storer(config: KernelConfig) -> Storer:
     """Return `store(params, view, values, stats)`, for a row with one fragment in each thread."""
     store_body = body_storer(config)
     store_head_and_tail = head_tail_storer(config)
     store_row_outputs = row_output_storer(config)
 
     @device
-    def store(params: Params, view: RowView, values: Fragment, stats: RowStats) -> None:
+    def store(params: Params, view: View, values: Fragment, stats: RowStats) -> None:
         store_body(params, view, 0, values, stats)
         store_head_and_tail(params, view, values, stats)
         store_row_outputs(params, view, stats)
@@ -41,7 +62,7 @@ def row_storer(config: KernelConfig) -> Function:
     return store
 
 
-def body_storer(config: KernelConfig) -> Function:
+def body_storer(config: KernelConfig) -> BodyStorer:
     """Return `store(params, view, fragment, values, stats)`."""
     output = operation_for(config).output
     if output is None:
@@ -84,7 +105,7 @@ def body_storer(config: KernelConfig) -> Function:
     return unroll(store, config.vectors)
 
 
-def head_tail_storer(config: KernelConfig) -> Function:
+def head_tail_storer(config: KernelConfig) -> Storer:
     """Return `store(params, view, values, stats)`, for the single elements after the body."""
     output = operation_for(config).output
     if output is None:
@@ -107,7 +128,7 @@ def head_tail_storer(config: KernelConfig) -> Function:
     return unroll(store, config.head_tail_size)
 
 
-def row_output_storer(config: KernelConfig) -> Function:
+def row_output_storer(config: KernelConfig) -> RowOutputStorer:
     """Return `store(params, view, stats)`, in which a row's first thread stores its row outputs."""
     if not config.operation.row_outputs:
         return call_each([])
@@ -118,7 +139,7 @@ def row_output_storer(config: KernelConfig) -> Function:
     store_each = call_each([unroll(store, config.columns_per_thread) for store in storers])
 
     @device
-    def store(params: Params, view: RowView, stats: RowStats) -> None:
+    def store(params: Params, view: View, stats: RowStats) -> None:
         if (view.thread == 0) & (view.begin == 0):  # A branch spares the other warps a logarithm.
             store_each(params, view, stats, load_targets(params, view))
 

@@ -5,6 +5,7 @@ into a 16-byte vector as it does in global memory. So whole vectors can be copie
 """
 
 from functools import cache
+from typing import Protocol
 
 from ..._operations.interface import Function
 from ..._plan.config import RECIPROCAL_BITS, KernelConfig, Params
@@ -26,7 +27,17 @@ from .row_options import row_options_reader
 from .view import RowView, valid_length_of
 
 
-def tile_loader(config: KernelConfig) -> Function:
+class TileCopier(Protocol):
+    def __call__(self, params: Params, first_row: int, rows: int, /) -> None:
+        """Copy the tile of `rows` rows that starts at `first_row`. The whole block must call it."""
+
+
+class TileRowViewer(Protocol):
+    def __call__(self, params: Params, first_row: int, rows: int, row: int, lane: int) -> RowView:
+        """Return one lane's view of a row in shared memory. `row` counts from the tile's start."""
+
+
+def tile_loader(config: KernelConfig) -> TileCopier:
     """Return `load_tile(params, first_row, rows)`, which starts to copy the inputs' tiles in.
 
     It first waits for the stream's previous kernel, so nothing before it may access global memory.
@@ -34,14 +45,14 @@ def tile_loader(config: KernelConfig) -> Function:
     return unroll(_tile_copier(config, inward=True), len(config.operation.inputs))
 
 
-def tile_storer(config: KernelConfig) -> Function:
+def tile_storer(config: KernelConfig) -> TileCopier:
     """Return `store_tile(params, first_row, rows)`, which copies the result's tile out."""
     if config.operation.per_row:
         return call_each([])
     return with_index(_tile_copier(config, inward=False), config.operation.out_index)
 
 
-def tile_row_viewer(config: KernelConfig) -> Function:
+def tile_row_viewer(config: KernelConfig) -> TileRowViewer:
     """Return `row_view(params, first_row, rows, row, lane)`, for a row of a tile of `rows`."""
     tile_addresses = _tile_addresser(config)
     tiled_operands = config.operation.leading_operand + 1

@@ -10,9 +10,9 @@ time.
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from ..._operations.interface import Function, OptionValues
+from ..._operations.interface import Function, OptionValues, Real
 from ..._plan.config import VECTORS_PER_CACHE_LINE, WARP, KernelConfig, Params
 from ..._plan.table import TARGET_PREFETCH_ROWS
 from ..._support.dtypes import SIZES
@@ -32,9 +32,38 @@ from .fold import fold_locator, wrap_counter
 from .indexing import IDLE, Origins, offset_of, row_address
 from .row_options import row_options_reader
 
-# A thread's fragment, as `values[k, column, i]`: number k of the i-th element of a column. It is a
-# local array with only constant indices, so it lives in registers.
-Fragment = Any
+
+class Fragment(Protocol):
+    """The elements that a thread holds, as `values[k, column, i]`.
+
+    That is number `k` of the `i`-th element of a column. An element has several numbers if the
+    operation has several inputs, and a thread has several columns only in the strided kernel.
+    It is a local array whose indices are all constants after unrolling, so it lives in registers.
+    """
+
+    def __getitem__(self, index: tuple[int, int, int], /) -> Real: ...
+
+    def __setitem__(self, index: tuple[int, int, int], value: Real, /) -> None: ...
+
+
+class View(Protocol):
+    """The fields that a `RowView` shares with the strided kernel's view.
+
+    Loaders and storers use only these, so they serve both. `RowView` says what each one means.
+    """
+
+    @property
+    def origins(self) -> Origins: ...
+    @property
+    def options(self) -> OptionValues: ...
+    @property
+    def is_read(self) -> bool: ...
+    @property
+    def own_fragments(self) -> int: ...
+    @property
+    def thread(self) -> int: ...
+    @property
+    def begin(self) -> int: ...
 
 
 class RowView(NamedTuple):
@@ -54,7 +83,12 @@ class RowView(NamedTuple):
     thread: int  # Its number along the row, in its block.
 
 
-def row_viewer(config: KernelConfig) -> Function:
+class RowViewer(Protocol):
+    def __call__(self, params: Params, row: int, part: int, thread: int) -> RowView:
+        """Return the view of the `thread`-th of the threads that share one `part` of a `row`."""
+
+
+def row_viewer(config: KernelConfig) -> RowViewer:
     """Return `row_view(params, row, part, thread)`, for the `thread`-th along a block's part.
 
     A thread past the last row gets an empty view, so that it can still take part in reductions.

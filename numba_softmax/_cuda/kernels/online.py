@@ -13,6 +13,8 @@ fragments there, and reads only the others twice:
     | staged: read once | staged: read once | streamed: read twice | streamed: read twice | ...
 """
 
+from typing import Protocol
+
 from ..._operations.interface import Function, RowStats, State
 from ..._plan.config import KernelConfig, Params
 from ..._plan.table import FIRST_CHAIN_LENGTH
@@ -21,7 +23,7 @@ from ..arch import cuda, device
 from ..columns import Columns
 from ..io.load import EVICT_FIRST, body_loader, head_tail_loader
 from ..io.store import body_storer, head_tail_storer, row_output_storer
-from ..io.view import Fragment, RowView, row_viewer
+from ..io.view import Fragment, View, row_viewer
 from ..operation import operation_for
 from ..reduce.block import block_reduce
 from ..reduce.buffer import shared_buffers
@@ -98,7 +100,22 @@ def partly_staged_kernel(config: KernelConfig) -> Function:
     return kernel
 
 
-def first_pass_for(config: KernelConfig) -> Function:
+class FirstPass(Protocol):
+    def __call__(self, params: Params, view: View, values: Fragment, first: int) -> State:
+        """Load and reduce the calling thread's fragments, from number `first` on, one at a time.
+
+        Return the thread's own state, which includes the head and tail elements in `values`.
+        """
+
+
+class SecondPass(Protocol):
+    def __call__(
+        self, params: Params, view: View, values: Fragment, stats: RowStats, first: int
+    ) -> None:
+        """Load the calling thread's fragments again, from number `first` on, and store results."""
+
+
+def first_pass_for(config: KernelConfig) -> FirstPass:
     """Return the pass that reduces a thread's fragments from `first` on, and its head and tail.
 
     Rounding errors grow with the length of a chain of `combine`. So fragments are combined in runs,
@@ -116,7 +133,7 @@ def first_pass_for(config: KernelConfig) -> Function:
     has_head_and_tail = config.head_tail_size > 0
 
     @device
-    def first_pass(params: Params, view: RowView, values: Fragment, first: int) -> State:
+    def first_pass(params: Params, view: View, values: Fragment, first: int) -> State:
         state = identity
         run = FIRST_CHAIN_LENGTH
         while first < view.own_fragments:
@@ -134,7 +151,7 @@ def first_pass_for(config: KernelConfig) -> Function:
     return first_pass
 
 
-def second_pass_for(config: KernelConfig) -> Function:
+def second_pass_for(config: KernelConfig) -> SecondPass:
     """Return the pass that reads the fragments from `first` on again, and stores their results."""
     if config.operation.per_row:
         return device(lambda params, view, values, stats, first: None)
@@ -143,7 +160,7 @@ def second_pass_for(config: KernelConfig) -> Function:
 
     @device
     def second_pass(
-        params: Params, view: RowView, values: Fragment, stats: RowStats, first: int
+        params: Params, view: View, values: Fragment, stats: RowStats, first: int
     ) -> None:
         # Backwards, since what was read last is the likeliest to be in the L2 cache still.
         for fragment in range(view.own_fragments - 1, first - 1, -1):

@@ -7,6 +7,7 @@ own kernels launch whole warps along x, so they use `warp.py` and `block.py` dir
 """
 
 from functools import cache
+from typing import Any
 
 from ..._operations.interface import Function, Real, Reduction, State
 from ..._plan.config import WARP, state_bytes
@@ -15,7 +16,7 @@ from ..columns import ONE_ROW
 from .buffer import slot_reader, slot_writer
 from .warp import warp_reduce
 
-NO_OPTIONS = ()
+NO_OPTIONS: Any = ()
 BUTTERFLY_STEPS = WARP.bit_length() - 1
 
 

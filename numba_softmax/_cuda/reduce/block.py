@@ -4,7 +4,9 @@ Each warp reduces its lanes and writes a slot. After the barrier, every warp rea
 a lane for each, and reduces those.
 """
 
-from ..._operations.interface import Function, OptionValues, Reduction, State
+from typing import Protocol
+
+from ..._operations.interface import OptionValues, Reduction, State
 from ..._plan.config import WARP
 from ..arch import cuda, device, udivmod
 from ..columns import ONE_ROW, Columns
@@ -12,7 +14,18 @@ from .buffer import SharedBuffers, slot_writer, slots_combiner
 from .warp import warp_reduce
 
 
-def block_reduce(reduction: Reduction, columns: Columns = ONE_ROW) -> Function:
+class BlockReducer(Protocol):
+    def __call__(
+        self, state: State, options: OptionValues | None, buffers: SharedBuffers, call_index: int
+    ) -> State:
+        """Combine the states of a block's threads, or of a cluster's. Each thread gets the result.
+
+        All of those threads must call it. `call_index` is the number of times that they have called
+        it before with these `buffers`: 0, 1, 2 and so on.
+        """
+
+
+def block_reduce(reduction: Reduction, columns: Columns = ONE_ROW) -> BlockReducer:
     """Return `reduce(state, options, buffers, call_index) -> state`, for a block of whole warps.
 
     `call_index` counts the block reductions that the kernel has done on `buffers`: 0, 1, 2 and so
@@ -28,7 +41,7 @@ def block_reduce(reduction: Reduction, columns: Columns = ONE_ROW) -> Function:
 
     @device
     def reduce(
-        state: State, options: OptionValues, buffers: SharedBuffers, call_index: int
+        state: State, options: OptionValues | None, buffers: SharedBuffers, call_index: int
     ) -> State:
         warp, lane = udivmod(udivmod(cuda.threadIdx.x, threads_across)[0], lanes)
         warps = udivmod(cuda.blockDim.x, WARP)[0]

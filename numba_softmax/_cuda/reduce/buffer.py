@@ -4,13 +4,33 @@ Where neighbouring threads have different rows, as in the ragged kernel, a slot 
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ..._operations.interface import Function, OptionValues, Reduction, State
 from ..._plan.config import Params, state_bytes
 from ..arch import cast_like, cuda, device, no_unroll, state_reader, state_writer, udivmod
 from ..columns import Columns
 from ..io.indexing import shared_region
+
+
+class SlotWriter(Protocol):
+    def __call__(self, buffer: int, slot: int, state: State, predicate: bool) -> None:
+        """If `predicate` holds, store `state` in a slot of the buffer at the address `buffer`."""
+
+
+class SlotReader(Protocol):
+    def __call__(self, buffer: int, slot: int, slots: int) -> State:
+        """Return the state in one of a buffer's `slots`, or the identity if `slot` is past them."""
+
+
+class SlotsCombiner(Protocol):
+    def __call__(
+        self, buffer: int, thread: int, threads: int, slots: int, options: OptionValues | None
+    ) -> State:
+        """Combine the calling thread's share of the slots: `thread`, `thread + threads` and so on.
+
+        So each of the `threads` holds a different state, and they still have to reduce those.
+        """
 
 
 class SharedBuffers(NamedTuple):
@@ -41,7 +61,7 @@ def _state_addresser(size: int, threads_across: int) -> Function:
     return address
 
 
-def slot_writer(space: str, reduction: Reduction, columns: Columns) -> Function:
+def slot_writer(space: str, reduction: Reduction, columns: Columns) -> SlotWriter:
     """Return `write(buffer, slot, state, predicate)`."""
     address = _state_addresser(state_bytes(reduction.identity), columns.threads_across)
     write = state_writer(space, reduction.identity)
@@ -50,14 +70,14 @@ def slot_writer(space: str, reduction: Reduction, columns: Columns) -> Function:
     )
 
 
-def slot_reader(space: str, reduction: Reduction, columns: Columns) -> Function:
+def slot_reader(space: str, reduction: Reduction, columns: Columns) -> SlotReader:
     """Return `read(buffer, slot, slots)`, which gives the identity past the last of `slots`."""
     address = _state_addresser(state_bytes(reduction.identity), columns.threads_across)
     read = state_reader(space, reduction.identity)
     return device(lambda buffer, slot, slots: read(address(buffer, slot), slot < slots))
 
 
-def slots_combiner(space: str, reduction: Reduction, columns: Columns) -> Function:
+def slots_combiner(space: str, reduction: Reduction, columns: Columns) -> SlotsCombiner:
     """Return `combine_slots(buffer, thread, threads, slots, options)`.
 
     The `threads` along a row divide the slots among them, and each combines its own.
@@ -70,7 +90,7 @@ def slots_combiner(space: str, reduction: Reduction, columns: Columns) -> Functi
 
     @device
     def combine_slots(
-        buffer: int, thread: int, threads: int, slots: int, options: OptionValues
+        buffer: int, thread: int, threads: int, slots: int, options: OptionValues | None
     ) -> State:
         state = read(buffer, thread, slots)
         if may_loop:

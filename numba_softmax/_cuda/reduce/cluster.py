@@ -8,7 +8,7 @@ and has at least two blocks.
 
 from typing import NamedTuple
 
-from ..._operations.interface import Function, OptionValues, Reduction, State
+from ..._operations.interface import OptionValues, Reduction, State
 from ..._plan.config import WARP, state_bytes
 from ..arch import (
     cluster_arrive,
@@ -24,7 +24,7 @@ from ..arch import (
     state_reader,
     udivmod,
 )
-from .block import block_reduce
+from .block import BlockReducer, block_reduce
 from .buffer import SharedBuffers
 from .warp import warp_reduce
 
@@ -50,7 +50,7 @@ def cluster_prologue() -> None:
     cluster_arrive()
 
 
-def cluster_reduce(reduction: Reduction) -> Function:
+def cluster_reduce(reduction: Reduction) -> BlockReducer:
     """Return `reduce(state, options, buffers, call_index) -> state`.
 
     `call_index` counts the cluster reductions that the kernel has done: 0, 1, 2 and so on. One call
@@ -64,17 +64,19 @@ def cluster_reduce(reduction: Reduction) -> Function:
     read = state_reader("shared", reduction.identity)
 
     @device
-    def reduce(own: State, options: OptionValues, buffers: SharedBuffers, call_index: int) -> State:
+    def reduce(
+        state: State, options: OptionValues | None, buffers: SharedBuffers, call_index: int
+    ) -> State:
         thread = cuda.threadIdx.x
         lane = udivmod(thread, WARP)[1]
         blocks = cuda.gridDim.y
         warp_buffer, block_buffer, mbarrier, parity = _exchange_for(buffers, call_index)
 
-        state = reduce_block(own, options, SharedBuffers(warp_buffer, size=0), call_index=0)
+        of_block = reduce_block(state, options, SharedBuffers(warp_buffer, size=0), call_index=0)
         if call_index == 0:
             cluster_wait()  # For every block's prologue.
         if thread < blocks:
-            write_remote(thread, block_buffer + cuda.blockIdx.y * size, mbarrier, state)
+            write_remote(thread, block_buffer + cuda.blockIdx.y * size, mbarrier, of_block)
         if thread == 0:
             mbarrier_expect(mbarrier, blocks * size)
         mbarrier_wait(mbarrier, parity)

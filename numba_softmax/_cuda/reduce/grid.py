@@ -3,16 +3,28 @@
 Each block writes a slot. After a grid-wide sync, or in a second launch, each reads them all.
 """
 
-from ..._operations.interface import Function, OptionValues, Reduction, State
+from typing import Protocol
+
+from ..._operations.interface import OptionValues, Reduction, State
 from ..._plan.config import Params, WhichLaunch
 from ..arch import cuda, device, grid_sync
 from ..columns import ONE_ROW
+from .block import BlockReducer
 from .buffer import shared_buffers, slot_bytes, slot_writer, slots_combiner
 
 
+class GridReducer(Protocol):
+    def __call__(self, state: State, options: OptionValues, params: Params) -> State:
+        """Combine the states of all the threads of a row's blocks. Each thread gets the result.
+
+        Every thread of the grid must call it, and only once. In the first of two launches the
+        result is not known yet, and the thread gets its own `state` back.
+        """
+
+
 def grid_reduce(
-    reduction: Reduction, reduce_block: Function, which_launch: WhichLaunch
-) -> Function:
+    reduction: Reduction, reduce_block: BlockReducer, which_launch: WhichLaunch
+) -> GridReducer:
     """Return `reduce(state, options, params) -> state`, given the same reduction over a block.
 
     The "first" of two launches only writes its state, and the "second" only reads the states.

@@ -1,5 +1,7 @@
 """One thread reduces the elements of its fragment, which are in registers."""
 
+from typing import Protocol
+
 from ..._operations.interface import (
     Combination,
     Function,
@@ -15,7 +17,15 @@ from ..io.view import Fragment, element_getter
 from ..operation import operation_for
 
 
-def thread_reducer(config: KernelConfig, elements: range | None = None) -> Function:
+class ThreadReducer(Protocol):
+    def __call__(self, values: Fragment, options: OptionValues, /) -> State:
+        """Return the state of the calling thread's own `values`. No other thread takes part.
+
+        A thread with several columns gets a tuple of states, one for each column.
+        """
+
+
+def thread_reducer(config: KernelConfig, elements: range | None = None) -> ThreadReducer:
     """Return `thread_reduce(values, options) -> state`, over some `elements` or else all."""
     reduction = operation_for(config).reduction
     identity = reduction.identity

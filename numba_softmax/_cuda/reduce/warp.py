@@ -1,6 +1,7 @@
 """The lanes of a warp all-reduce their states with butterfly shuffles."""
 
 from functools import cache
+from typing import Protocol
 
 from ..._operations.interface import Function, OptionValues, Real, Reduction, State
 from ..._plan.config import WARP
@@ -10,6 +11,15 @@ from ..columns import ONE_ROW, Columns
 FULL_MASK = 0xFFFFFFFF
 
 
+class WarpReducer(Protocol):
+    def __call__(self, state: State, options: OptionValues | None, /) -> State:
+        """Combine the states of the lanes that share a row. Each of those lanes gets the result.
+
+        All 32 lanes of the warp must call it together. They may do so any number of times.
+        `options` may be None if the reduction reads none of them.
+        """
+
+
 @cache
 def warp_reduce(
     reduction: Reduction,
@@ -17,7 +27,7 @@ def warp_reduce(
     columns: Columns = ONE_ROW,
     *,
     in_any_block: bool = False,
-) -> Function:
+) -> WarpReducer:
     """Return `reduce(state, options) -> state`, over each run of `lanes`, a power of two.
 
     All 32 lanes must call it together, as often as they like. The block is one-dimensional, unless
@@ -31,7 +41,7 @@ def warp_reduce(
     return columns.each(_with_combine(reduction, steps, stride))
 
 
-def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: bool) -> Function:
+def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: bool) -> WarpReducer:
     """One butterfly finds the maximum, and then one adds up each sum.
 
     A lane takes one exponential to rescale its sums, where `combine` would take one in each step.
@@ -49,7 +59,7 @@ def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: b
     warp_sum_each = zipped(warp_sum)
 
     @device
-    def reduce(state: State, options: OptionValues) -> State:
+    def reduce(state: State, options: OptionValues | None) -> State:
         row_max = state[0]
         owns_max = True
         for step in range(steps):
@@ -68,12 +78,12 @@ def max_with_partner(own: Real, owns_max: bool, lane: int, lane_mask: int) -> tu
     return max(own, other), owns_max & ((own > other) | ((own == other) & is_lower_lane))
 
 
-def _with_combine(reduction: Reduction, steps: int, stride: int) -> Function:
+def _with_combine(reduction: Reduction, steps: int, stride: int) -> WarpReducer:
     combine_with_partner = partner_combiner(reduction)
     as_state = cast_like(reduction.identity)
 
     @device
-    def reduce(own: State, options: OptionValues) -> State:
+    def reduce(own: State, options: OptionValues | None) -> State:
         state = as_state(own)
         for step in range(steps):
             state = combine_with_partner(state, stride << step, options)
@@ -90,7 +100,7 @@ def partner_combiner(reduction: Reduction) -> Function:
     as_state = cast_like(reduction.identity)
 
     @device
-    def combine_with_partner(state: State, lane_mask: int, options: OptionValues) -> State:
+    def combine_with_partner(state: State, lane_mask: int, options: OptionValues | None) -> State:
         other = as_state(shuffle_each(state, lane_mask))
         # Both partners put the lower lane's state first, so that they get the same bits.
         goes_first = is_symmetric or cuda.threadIdx.x & lane_mask == 0

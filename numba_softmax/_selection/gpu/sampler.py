@@ -58,7 +58,7 @@ class Held(NamedTuple):
     params: Params
     view: RowView
     logits: Fragment
-    weights: Fragment
+    weights: Any
     reductions: Any  # One number, which tells each all-reduce whose turn it is among the buffers.
 
 

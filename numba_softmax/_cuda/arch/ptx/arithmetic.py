@@ -2,6 +2,7 @@
 
 import math
 import operator
+from typing import Any
 
 import numpy as np
 from llvmlite.ir import IRBuilder, Value
@@ -124,7 +125,7 @@ def _quick_log32(x: np.float32) -> np.float32:
 
 
 @device
-def _quick_log1p32(x: np.float32) -> np.float32:
+def _quick_log1p32(x: Any) -> Any:
     return _log_from_both(x + np.float32(1), x)
 
 

@@ -1,6 +1,7 @@
 """How device functions are compiled."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from llvmlite.ir import IRBuilder
 from numba import cuda, types
@@ -14,13 +15,15 @@ from .errors import locating_errors
 __all__ = ["by_element_type", "by_number_type", "cuda", "device", "limit_unroll", "no_unroll"]
 __all__ += ["users_cuda"]
 
+_Function = TypeVar("_Function", bound=Function)
+
 users_cuda = cuda
 # Numba's full debug mode would compile each function apart, so its setting gives line numbers.
 DEBUG_OPTIONS = {"debug": False, "lineinfo": bool(config.CUDA_DEBUGINFO_DEFAULT)}
 _NOUNROLL = r".pragma \22nounroll\22;"
 
 
-def device(function: Function) -> Function:
+def device(function: _Function) -> _Function:
     """Make a device function. It is always inlined, or its arrays could not stay in registers."""
     dispatcher = cuda.jit(device=True, forceinline=True, **DEBUG_OPTIONS)(function)
     dispatcher.compile_device = locating_errors(function)(dispatcher.compile_device)
