@@ -6,8 +6,11 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, settings
 
-from numba_softmax._runtime import replay
+from numba_softmax._plan import table
+from numba_softmax._runtime import host, replay
+from numba_softmax._support.memo import Memo
 
+from . import simulator, tiers
 from .targets import KERNEL_TARGETS, SIMULATED, TARGETS
 
 settings.register_profile(
@@ -25,15 +28,6 @@ if SIMULATED and "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_seta
     worker = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
     os.sched_setaffinity(0, {cores[worker % len(cores)]})
 
-QUICK_KERNELS = 2  # Of the seven kernel targets, for each case.
-# In these files nearly every case makes the CPU path compile, so it too gets only some of them.
-CPU_TAKES_TURNS = {
-    "test_options.py": 4,
-    "test_cross_entropy.py": 3,
-    "test_divergences.py": 3,
-    "test_log_prob.py": 3,
-}
-
 
 @pytest.fixture(autouse=True)
 def no_call_is_replayed_from_another_test():
@@ -41,13 +35,43 @@ def no_call_is_replayed_from_another_test():
     replay.recipes.clear()
 
 
+@pytest.fixture(autouse=True)
+def small_arrays_are_tiled_like_large_ones(request, monkeypatch):
+    """In the simulator's files every array is small, and the CPU would take all along its rows."""
+    if simulator.has_cases(request.path):
+        monkeypatch.setattr(table, "CPU_SMALL_ELEMENTS", 0)
+        monkeypatch.setattr(host, "prepared_calls", Memo(host.PreparedHostCall, 64))
+
+
 @pytest.fixture(params=TARGETS, ids=lambda target: target.name)
 def target(request):
+    """Where the test's calls run: on the CPU path, or on one of the kernels."""
     return request.param
 
 
+@pytest.fixture
+def longest(request, target):
+    """Return a function that cuts a length down to the most that the kernel takes.
+
+    The simulator's quick tier also cuts it to a few thousand.
+    """
+    is_quick = SIMULATED and not request.node.get_closest_marker("exhaustive")
+
+    def cut(length):
+        length = min(length, 3000) if is_quick else length
+        return next(n for n in (length, 32768, 1024) if n <= length and target.serves(n))
+
+    return cut
+
+
+def pytest_collect_file(file_path, parent):
+    """Beside a file's own tests, collect those of its cases that run in the simulator."""
+    if not SIMULATED and simulator.has_cases(file_path):
+        return simulator.SimulatedFile.from_parent(parent, path=file_path)
+
+
 def is_for_this_process(item):
-    """What needs the simulator is not skipped: `test_simulator.py` runs it in another process."""
+    """What needs the simulator is left out, and not skipped: `simulator.py` runs it elsewhere."""
     if item.get_closest_marker("simulator"):
         return SIMULATED
     return bool(KERNEL_TARGETS) or not item.get_closest_marker("kernels")
@@ -62,26 +86,14 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each case runs on a few targets in the quick tier, and on the others in the exhaustive one.
-
-    The targets take turns, so that every test with some cases reaches all of them.
-    """
     items[:] = filter(is_for_this_process, items)
-    cases_so_far = Counter()
     for item in items:
-        target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
-        if target is None or item.get_closest_marker("exhaustive"):
-            continue
-        number = cases_so_far[item.path, target]
-        cases_so_far[item.path, target] += 1
-        if target in KERNEL_TARGETS:
-            turn = KERNEL_TARGETS.index(target) + QUICK_KERNELS * number
-            is_quick = turn % len(KERNEL_TARGETS) < QUICK_KERNELS
-        else:
-            is_quick = number % CPU_TAKES_TURNS.get(item.path.name, 1) == 0
-            is_quick &= item.path.name != "test_hard_selections.py"  # Each case compiles for long.
-        if not is_quick:
+        if tiers.waits_for_its_turn(item):
             item.add_marker(pytest.mark.exhaustive)
+
+
+def pytest_unconfigure():
+    simulator.PROCESS.close()
 
 
 @pytest.fixture

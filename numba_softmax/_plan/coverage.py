@@ -3,7 +3,7 @@
 Such an array, reduced along one axis, is planned as one of shape `(outer, length, inner)`. It has
 rows where `inner` is 1, and otherwise columns. The tilings that are weighed change only at a few
 sizes, and with a size's remainder by the elements in a vector. So a grid of shapes meets them all.
-`tests/test_precompile.py` checks that with shapes that are drawn at random.
+`tests/inspect/test_precompile.py` checks that with shapes that are drawn at random.
 """
 
 from collections.abc import Iterable

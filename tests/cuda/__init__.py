@@ -1,0 +1,1 @@
+"""Tests of `numba_softmax/_cuda/`."""
