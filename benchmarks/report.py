@@ -39,7 +39,7 @@ def markdown(name, lines):
     columns = list(dict.fromkeys(column for row in rows for column in row))
     table = [[cell(row.get(column)) for column in columns] for row in rows]
     is_numeric = [
-        all(re.match(r"[\d.]+(,|$)|$", row[k]) for row in table) for k in range(len(columns))
+        all(re.match(r"([\d.]+(e-\d+)?)?$", row[k]) for row in table) for k in range(len(columns))
     ]
     rule = "|" + "|".join("--:" if each else "---" for each in is_numeric) + "|"
     heading, *body = (f"| {' | '.join(row)} |" for row in (columns, *table))
@@ -63,9 +63,11 @@ def sweep_summary(lines):
         {
             "Shapes": name,
             "Cases": len(group),
-            "Geometric mean": statistics.geometric_mean(efficiency for efficiency, _ in group),
-            "Worst": min(group)[0],
-            "Its case": min(group)[1],
+            "Efficiency (geometric mean)": statistics.geometric_mean(
+                efficiency for efficiency, _ in group
+            ),
+            "Worst efficiency": min(group)[0],
+            "Worst case": min(group)[1],
         }
         for name, group in [*sorted(groups.items()), ("all", everything)]
     ]
@@ -78,7 +80,7 @@ def headline(lines):
         for line in lines
         if re.fullmatch(r"\w+ [\dx]+( axis \d)?", line["cells"]["Case"])
     ]
-    columns = ("Its time / ours", "torch / ours")
+    columns = ("Best peer's time / ours", "PyTorch's time / ours")
     return [statistics.geometric_mean(cells[column] for cells in plain) for column in columns]
 
 

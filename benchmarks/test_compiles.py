@@ -66,7 +66,7 @@ def test_first_calls(race, publish, baseline, name):
         )
         cells = {"Work": step, "Seconds": ours}
         if earlier:
-            cells["Baseline / ours"] = earlier[0] / ours
+            cells["Baseline's time / ours"] = earlier[0] / ours
         publish("compiles", cells, CPU)
 
 

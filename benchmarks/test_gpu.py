@@ -82,12 +82,12 @@ def cells_of(case, kernel, times):
     return {
         "Case": str(case),
         "Kernel": kernel,
-        "Ceiling µs": times["ceiling"],
-        "Ours µs": ours,
+        "Ceiling (µs)": times["ceiling"],
+        "Ours (µs)": ours,
         "Efficiency": times["ceiling"] / ours,
         "Best peer": best,
-        "Its time / ours": times[best] / ours,
-        "torch / ours": times["torch"] / ours,
+        "Best peer's time / ours": times[best] / ours,
+        "PyTorch's time / ours": times["torch"] / ours,
     }
 
 

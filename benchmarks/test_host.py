@@ -124,7 +124,9 @@ def test_the_default_device(race, publish, job):
     cells = {"Work": f"{job}, {threads.available()} threads"}
     for size in sizes:
         default, cpu, gpu = (1e3 * times[f"{size} {device}"] for device in devices)
-        cells[f"{size} MiB"] = f"{cpu:.1f}, {gpu:.1f}; {default / min(cpu, gpu):.2f}"
+        cells[f"{size} MiB, CPU (ms)"] = f"{cpu:.1f}"
+        cells[f"{size} MiB, GPU (ms)"] = f"{gpu:.1f}"
+        cells[f"{size} MiB, default's time / best"] = f"{default / min(cpu, gpu):.2f}"
     publish("default device", cells, f"{torch.cuda.get_device_name()} and {CPU}")
 
 

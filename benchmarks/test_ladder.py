@@ -37,7 +37,8 @@ def test_the_steps_for_short_rows(rig, race, publish):
     )
     of_copy, first = times.pop("ceiling"), times["`thread_per_row`"]
     for name, time in times.items():
-        cells = {"Step": name, "µs": 1e6 * time, "Efficiency": of_copy / time, "Gain": first / time}
+        cells = {"Step": name, "Time (µs)": 1e6 * time, "Efficiency": of_copy / time}
+        cells["Speed-up over the first step"] = first / time
         publish("ladder", cells, rig.device)
 
 

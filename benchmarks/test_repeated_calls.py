@@ -19,9 +19,12 @@ TRIPS = [("softmax", size) for size in KIBIBYTES] + [
 
 def cells_of(times):
     ours = times["ours"]
-    cells = {"µs": 1e6 * ours}
+    cells = {"Ours (µs)": 1e6 * ours}
     if "torch" in times:
-        cells |= {"PyTorch's, µs": 1e6 * times["torch"], "Ours / PyTorch's": ours / times["torch"]}
+        cells |= {
+            "PyTorch (µs)": 1e6 * times["torch"],
+            "Our time / PyTorch's": ours / times["torch"],
+        }
     if "baseline" in times:
         cells["Ours / baseline"] = ours / times["baseline"]
     return cells

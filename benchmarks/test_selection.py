@@ -82,7 +82,11 @@ def in_reads(rig, race, batches):
     timers = {name: timer_of(rig, batches, settings) for name, settings in JOBS.items()}
     times = race(timers | {"read": rig.timer(lambda x, _: ns.logsumexp(x), batches)[0]})
     read = times.pop("read")
-    return {"Read": 1e6 * read} | {n: f"{1e6 * t:.0f}, {t / read:.1f}" for n, t in times.items()}
+    cells = {"One read (µs)": 1e6 * read}
+    for job, seconds in times.items():
+        cells[f"{job} (µs)"] = f"{1e6 * seconds:.0f}"
+        cells[f"{job} (reads)"] = f"{seconds / read:.1f}"
+    return cells
 
 
 @needs_gpu

@@ -112,7 +112,11 @@ JOBS = {
         lambda x, y: nt.kl_divergence(y, x).sum(),
         kl,
     ),
-    "JS, likewise": (with_teacher, lambda x, y: nt.js_divergence(x, y).sum(), js),
+    "JS, with the gradient to one side": (
+        with_teacher,
+        lambda x, y: nt.js_divergence(x, y).sum(),
+        js,
+    ),
     "output layer and loss, 16384 tokens of width 1536": (
         output_layer,
         nt.linear_cross_entropy,
@@ -138,10 +142,10 @@ def test_both_passes(rig, race, publish, job):
         assert (gradient - expected).float().norm() < 2**-6 * expected.float().norm()
     clock = partial(by_the_clock, wait=rig.wait, calls=STEPS_IN_A_ROUND)
     times = race({who: clock(step) for who, step in steps.items()}, rounds=3)
-    cells = {
-        who: f"{1e3 * t:.3g}, {peak_bytes(steps[who]) / 2**30:.3g}" for who, t in times.items()
-    }
-    publish("vocabulary", {"Job": job} | cells, rig.device)
+    milliseconds = {who: f"{1e3 * seconds:.3g}" for who, seconds in times.items()}
+    gibibytes = {who: f"{peak_bytes(step) / 2**30:.3g}" for who, step in steps.items()}
+    publish("vocabulary, ms", {"Job": job} | milliseconds, rig.device)
+    publish("vocabulary, GiB", {"Job": job} | gibibytes, rig.device)
 
 
 @pytest.mark.parametrize("length", [50257, CLASSES])

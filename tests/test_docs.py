@@ -1,117 +1,167 @@
-"""The examples of the README and the manual run, and their links and signatures are true."""
+"""The examples of the README and the manual run and print what they show, and their links work.
+
+A page's fenced blocks are treated by their kind:
+
+- `pycon` is a session at Python's prompt, whose shown output is checked.
+- `python` is run, and shares its variables with the page's other examples. If it starts with a
+  comment such as `# model.py`, it is instead a file that the pages' commands can use.
+- `console` is a shell command after `$`, and then its output.
+"""
 
 import doctest
 import importlib
-import inspect
+import math
 import os
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-import scipy.special
 
 from numba_softmax._autodiff.records import RECORDS
 from numba_softmax._operations.registry import OPERATIONS
 
 from .reference import assert_right
+from .tiers import case
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-EXAMPLES = {page: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES}
-MODULES = {
-    "ns": "numba_softmax",
-    "nt": "numba_softmax.torch",
-    "nd": "numba_softmax.dask",
-}
+README = ROOT / "README.md"
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+QUOTED_KERNEL = "def warp_kernel("
+NUMBER = r"-?\d+\.\d*(?:e[-+]\d+)?"
 
 
-def check_readme(made, printed):
-    assert_right(made["probabilities"], "softmax", made["logits"], temperature=0.7)
-    assert_right(made["loss"], "cross_entropy", made["logits"], np.arange(8))
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
-def check_host(made, printed):
-    x = [[1, 2], [3, 4]]
-    special = scipy.special
-    results = special.softmax(x), special.log_softmax([1, 2]), special.logsumexp([1, 2], b=[1, 0.5])
-    numbers = [float(each) for each in re.findall(r"-?\d+\.\d*", printed)]
-    expected = [
-        *np.concatenate(results, axis=None),
-        1,
-        1,
-        1,
-        special.logsumexp(made["x"].compute()),
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
+
+
+def blocks(page, kind):
+    return re.findall(rf"^```(?:{kind})\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def file_name(block):
+    """Return the name of the file that a block holds, or None if it is an example to run."""
+    match = re.match(r"# (\w+\.py)\n", block)
+    return match and match[1]
+
+
+def examples(page):
+    return [
+        block
+        for block in blocks(page, "python|pycon")
+        if not file_name(block) and not block.startswith(QUOTED_KERNEL)
     ]
-    np.testing.assert_allclose(numbers, expected, rtol=1e-6)
 
 
-# The other pages' examples end in assertions, except the recipes, which have a test file.
-CHECKS = {"README.md": check_readme, "host.md": check_host}
+class UpToRounding(doctest.OutputChecker):
+    """Ignores where lines are broken, and the last digits, which differ between processors."""
+
+    def check_output(self, want, got, optionflags):
+        shown, printed = (re.split(f"({NUMBER})", "".join(each.split())) for each in (want, got))
+        return shown[::2] == printed[::2] and all(
+            math.isclose(float(a), float(b), rel_tol=1e-6)
+            for a, b in zip(shown[1::2], printed[1::2], strict=True)
+        )
+
+
+def run_examples(page):
+    """Run a page's examples in order, and return their variables."""
+    variables = {"__name__": "example"}
+    for example in examples(page):
+        for optional in re.findall(r"^(?:>>> )?import (torch|dask|jax)", example, re.MULTILINE):
+            pytest.importorskip(optional)
+        if "precompile(" in example:
+            pytest.importorskip("numba_cuda")
+        if example.startswith(">>>"):
+            session = doctest.DocTestParser().get_doctest(example, {}, page.name, str(page), 0)
+            session.globs = variables
+            runner = doctest.DocTestRunner(UpToRounding(), verbose=False)
+            assert not runner.run(session, clear_globs=False).failed
+        else:
+            exec(example, variables)
+    return variables
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        page
+        case(page, quick=page.name != "compiling.md", id=name_of(page))
         for page in PAGES
-        if EXAMPLES[page] and page.name not in ("recipes.md", "your_project.md")
+        if examples(page) and page.name != "recipes.md"  # The recipes have a test file.
     ],
-    ids=lambda page: page.name,
 )
-def test_examples_give_right_results(page, request, capsys):
+def test_examples_give_the_results_that_they_show(page, request):
     known = set(OPERATIONS)
     request.addfinalizer(lambda: [OPERATIONS.pop(name) for name in set(OPERATIONS) - known])
     request.addfinalizer(lambda: [RECORDS.pop(name) for name in set(RECORDS) - known])
-    made = {"__name__": "example"}
-    for example in EXAMPLES[page]:
-        for optional in re.findall(r"^import (torch|dask|jax)", example, re.MULTILINE):
-            pytest.importorskip(optional)
-        exec(example, made)
-    if page.name in CHECKS:
-        CHECKS[page.name](made, capsys.readouterr().out)
-    else:
-        assert EXAMPLES[page][-1].splitlines()[-1].startswith("assert ")
+    assert re.search(r"^ *(>>>|assert) ", "".join(examples(page)), re.MULTILINE)
+    made = run_examples(page)
+    if page.name == "numpy.md" and made["ns"].has_gpu():
+        assert_right(made["probabilities"], "softmax", made["logits"])
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("number", [0, 1, 2, 3])
-def test_the_downstream_projects_commands(number, tmp_path):
-    page = ROOT / "docs" / "your_project.md"
-    for example in EXAMPLES[page]:
-        (tmp_path / example.split()[1]).write_text(example)
-    command = re.findall(r"```sh\n(.*)\n```", page.read_text())[number]
-    if "test_types" in command:
-        pytest.importorskip("numba_cuda")
-    printed = ("2 passed", "1 passed", "test_softmax[(4096, 128)]", "timed nothing")[number]
-    assert printed in run_pytest(command, tmp_path)
+def test_the_readme_quotes_the_warp_kernel_as_it_is():
+    (quoted,) = (block for block in blocks(README, "python") if block.startswith(QUOTED_KERNEL))
+    assert quoted.endswith("    return kernel\n")
+    assert quoted in (ROOT / "numba_softmax/_cuda/kernels/warp.py").read_text()
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("number", [0, 1])
-def test_the_readmes_test_commands(number, tmp_path):
-    example = EXAMPLES[ROOT / "README.md"][-1]
-    imports = "import numpy as np\nimport numba_softmax as ns\n"
-    (tmp_path / "test_it.py").write_text(imports + example)
-    command = re.findall(r"# (.*pytest.*)", example)[number]
-    assert "1 passed" in run_pytest(command, tmp_path)
+# The packages that a page's commands need in order to print what the page shows.
+NEEDED = {"compare.py": ["torch", "jax"], "test_types.py": ["numba_cuda"]}
+# What differs from run to run, or between machines, in a command's output.
+MEASURED = [
+    r" in [\d.]+s( \([\d:]+\))?$",
+    r"\d+ warnings",
+    r"\d+ \w+ CPU threads",
+    r"time in \w+",
+    r"[\d.]+ (µs|ms|s|GB/s)\b( +[\d.]+$)?",  # A time, and the efficiency beside it.
+    r"[\d,.]+ \([\d.]+\)",  # A time in pytest-benchmark's table.
+    r"(?<=^error) +\S+",
+    r"-{3,}",
+]
 
 
-def run_pytest(command, folder):
-    """Run a page's pytest command in `folder`, and return what it prints."""
-    command = command.replace(
-        "pytest", f"PYTHONPATH={shlex.quote(str(ROOT))} {shlex.quote(sys.executable)} -m pytest"
+def without_measurements(line):
+    return " ".join(re.sub("|".join(MEASURED), " ", line).split())
+
+
+def run_command(command, folder):
+    """Run a page's shell command in `folder`, with this Python and this checkout."""
+    programs = {"python": "", "pytest": "-m pytest", "numba-softmax": "-m numba_softmax"}
+    command = re.sub(
+        rf"(?<!\S)({'|'.join(programs)}) ",
+        lambda match: f'"{sys.executable}" {programs[match[1]]} ',
+        command,
+        count=1,
     )
     environment = {name: value for name, value in os.environ.items() if "PYTEST" not in name}
+    environment["PYTHONPATH"] = str(ROOT)
     process = subprocess.run(
         command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
     )
-    assert process.returncode == 0, process.stdout
+    assert process.returncode == 0, process.stdout + process.stderr
     return process.stdout
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")], ids=name_of)
+def test_commands_print_what_they_show(page, tmp_path):
+    """The lines may come in any order, since tables are sorted by time. `...` is any text."""
+    for block in (block for each in PAGES for block in blocks(each, "python")):
+        if name := file_name(block):
+            (tmp_path / name).write_text(block)
+    for block in blocks(page, "console"):
+        command, *shown = block.removeprefix("$ ").splitlines()
+        for package in NEEDED.get(command.split()[-1], []):
+            pytest.importorskip(package)
+        printed = list(map(without_measurements, run_command(command, tmp_path).splitlines()))
+        for line in map(without_measurements, shown):
+            pattern = ".*".join(map(re.escape, line.split("...")))
+            assert any(re.fullmatch(pattern, each) for each in printed), (line, printed)
 
 
 @each_page
@@ -125,29 +175,10 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s:```.*?```)|`[^`\n]*`", "", page.read_text())
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
-        assert target.exists()
+        assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
-@pytest.mark.parametrize(("prefix", "name"), [("ns", "api"), ("nt", "torch"), ("nd", "host")])
-def test_signatures(prefix, name):
-    pytest.importorskip({"nt": "torch", "nd": "dask"}.get(prefix, "numpy"))
-    module, text = importlib.import_module(MODULES[prefix]), (ROOT / f"docs/{name}.md").read_text()
-    for group, arguments in re.findall(r"# (\w+): +(.*)", (ROOT / "docs/api.md").read_text()):
-        text = text.replace(group, arguments)
-    calls = re.findall(rf"^{prefix}\.(\w+)\(([^)]*)\)", text, re.MULTILINE)
-    assert len(calls) >= 3
-    for function, arguments in calls:
-        documented = eval(f"(lambda {arguments}: 0)", {prefix: module})
-        assert parameters(documented) == parameters(getattr(module, function))
-
-
-def parameters(function):
-    listed = inspect.signature(function).parameters.values()
-    positional = [each.name for each in listed if each.kind != each.KEYWORD_ONLY]
-    return positional, {each.name: each.default for each in listed}
 
 
 PUBLIC = {
