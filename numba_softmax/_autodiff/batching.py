@@ -9,19 +9,23 @@ from .._problem.shapes import reduced_axes
 from .._support.dtypes import FLOATS, Array, name_of
 from .calls import Backend, Call, mean_of
 
+# The shapes, in the table of options, of arrays that lie along the reduced axis and serve all rows.
 _ALONG_ROWS = ("classes", "offsets")
 
 
 def run_batched(
     backend: Backend, call: Call, arrays: Sequence[Array], is_batched: Sequence[bool], size: int
 ) -> list[Array]:
-    """The batch is along the first axis of the arrays that have it, and of all the outputs."""
+    """Run a call for each of `size` members of a batch, in one launch where that is possible.
+
+    `is_batched` says which arrays have the batch as their first axis. All the outputs have it.
+    """
     xp = backend.xp
     names = ("input",) * call.input_count(arrays) + call.array_names
     operands = list(zip(names, arrays, is_batched, strict=True))
     shapes = {name: option(name).shape for name in call.array_names} | {"input": "like x"}
     if size and any(shapes[name] in _ALONG_ROWS and batched for name, _, batched in operands):
-        # The kernels take these along the reduced axis alone, so each member is a call.
+        # All the rows of a launch share one such array, so each member needs a call of its own.
         members = [
             backend.run(call, [array[i] if batched else array for _, array, batched in operands])
             for i in range(size)
@@ -53,7 +57,10 @@ def run_batched(
 
 
 def _stand_in(backend: Backend, name: str, empty_batch: Array, length: int) -> Array:
-    """Return valid offsets, weights or an order, of a member's shape, for rows of this length."""
+    """Return valid offsets, weights or an order for rows of this length.
+
+    An empty batch has no member to take them from, but the call still checks their shape.
+    """
     shape = empty_batch.shape[1:]
     values = backend.arange(prod(shape), empty_batch)
     if name == "offsets":  # The first segment has all the elements.
@@ -64,9 +71,10 @@ def _stand_in(backend: Backend, name: str, empty_batch: Array, length: int) -> A
 def loss_from_rows(
     backend: Backend, call: Call, arrays: Sequence[Array], batch_axes: int
 ) -> list[Array]:
-    """Return a summed or averaged loss, for which the library itself adds up the rows' losses.
+    """Return a summed or averaged loss, with the rows' losses added up by PyTorch or JAX.
 
-    The first `batch_axes` are kept. Outer transforms can differentiate and shard the sum.
+    The first `batch_axes` axes are not summed over. Because the sum is the library's own, an outer
+    transform can differentiate it and shard it.
     """
     x_dtype = arrays[0].dtype
     acc_dtype = backend.acc_dtype(x_dtype, x_dtype if call.dtype is None else call.dtype)
@@ -83,7 +91,8 @@ def loss_from_rows(
     axes = tuple(range(batch_axes, losses.ndim + 1))
     loss = losses[..., None].sum(axes)
     divisor = weights[..., None].sum(axes)
-    if call.reduction == "mean":  # As in `weighted_mean`, the sum may overflow where it does not.
+    if call.reduction == "mean":
+        # The sum can overflow although the mean does not. A scaled sum is then used instead.
         scaled = mean_of(backend, (losses[..., None] * LOSS_SCALE).sum(axes), divisor * LOSS_SCALE)
         loss = backend.xp.where(backend.xp.isfinite(loss), mean_of(backend, loss, divisor), scaled)
     return [backend.astype(loss, dtype), *row_outputs, divisor][: len(call.output_names)]

@@ -1,4 +1,7 @@
-"""A call apart from its arrays, which is how both libraries' transforms want it."""
+"""`Call`, which describes a call without its arrays, and `Backend`, which runs one.
+
+PyTorch's and JAX's transforms both want a function's arrays apart from its constant arguments.
+"""
 
 from collections.abc import Sequence
 from types import ModuleType
@@ -14,12 +17,16 @@ Arrays = dict[str, Array]  # By the operands' names.
 
 
 class Call(NamedTuple):
-    """Its arrays are the operation's inputs, followed by the options in `array_names`."""
+    """The constant arguments of a call.
+
+    Its arrays are passed beside it in a list: first the operation's inputs, and then the options
+    that `array_names` names.
+    """
 
     name: str
     axis: int | tuple[int, ...]
     dtype: DType | None = None
-    scalars: tuple[tuple[str, float], ...] = ()  # The flags are among them.
+    scalars: tuple[tuple[str, float], ...] = ()  # Options that are numbers or flags.
     array_names: tuple[str, ...] = ()
     keepdims: bool = False
     row_outputs: tuple[str, ...] = ()
@@ -77,7 +84,7 @@ class Backend(Protocol):
     def run(self, call: Call, arrays: Sequence[Array]) -> Sequence[Array]:
         """Run a call, under whatever transforms are active, and return its outputs.
 
-        More may follow those that the call asks for.
+        The outputs that the call asks for come first. There may be others after them.
         """
 
     def astype(self, array: Array, dtype: DType) -> Array: ...
@@ -91,7 +98,7 @@ class Backend(Protocol):
         """`take_along_axis`, of `array` broadcast to the indices' shape with `length` on `axis`."""
 
     def scatter_add(self, values: Array, indices: Array, axis: int, length: int) -> Array:
-        """Return the transpose of `gather`, before any broadcast is undone."""
+        """Add `values` at `indices` into zeros with `length` on `axis`: `gather`'s transpose."""
 
     def constant(self, array: Array) -> Array:
         """Return the array with no derivatives."""
@@ -152,7 +159,8 @@ def unbroadcast(backend: Backend, gradient: Array, shape: tuple[int, ...], dtype
 def with_derivatives_of(backend: Backend, value: Array, close_value: Array) -> Array:
     """Return the bits of `value`, with the derivatives of `close_value`.
 
-    Subtracting 0 keeps every bit, even of -0. At -inf the difference would be NaN.
+    `zero` is 0 but carries those derivatives, and subtracting 0 keeps every bit, even of -0. Where
+    `close_value` is not finite, `zero` would be NaN, so `close_value` itself is returned there.
     """
     zero = backend.constant(close_value) - close_value
     is_finite = backend.xp.isfinite(close_value)

@@ -1,4 +1,4 @@
-"""The kind of record that says how an operation is differentiated."""
+"""`Derivatives`, the record that says how one operation is differentiated."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,13 +20,17 @@ def _none(call: Call) -> Names:
 
 @dataclass(frozen=True, eq=False)
 class Derivatives:
-    # For each output that has derivatives, in order: the name of the gradient in it, and its rule.
+    # The composed rule of each output that has derivatives, in the order of the outputs. The key is
+    # the name under which a backward kernel takes that output's upstream gradient.
     rules: Mapping[str, RuleMaker]
-    # The operation that gives the gradient in each operand. The others' gradients are composed.
+    # For each operand that has one, the backward operation that gives the gradient in it.
     backward: Mapping[str, str] = field(default_factory=dict)
-    row_outputs: Callable[[Call], Names] = _none  # Those that `backward` takes as options.
-    drops: Callable[[Call], Names] = _none  # The options that it does not take. It gets all others.
-    # If derivatives start from the result and not from the input: the result at a hidden element.
+    # The row outputs that the forward pass must save, because `backward` takes them as options.
+    row_outputs: Callable[[Call], Names] = _none
+    # The options of the forward call that `backward` does not take. It gets all the others.
+    drops: Callable[[Call], Names] = _none
+    # Softmax's and log_softmax's derivatives are computed from their result, and not from their
+    # input. For those two, this is the value that the result has at a hidden element.
     hidden: float | None = None
 
     @property
@@ -43,7 +47,7 @@ class Derivatives:
         """Return the operands and outputs that the derivatives in `wanted` can do without."""
         if not self.from_result:
             return {"result", *(name.removesuffix("_upstream") for name in self.rules)}
-        if "temperature" in wanted:  # Its gradient is a sum over the logits.
+        if "temperature" in wanted:  # Its gradient needs the logits, and so every operand.
             return set()
         return {*self.drops(call), *(() if acting_as(call.option_names, "nonlinear") else ("x",))}
 
@@ -106,7 +110,7 @@ class Derivatives:
     ) -> tuple[Call, Names]:
         """Return the call that gives the gradient in an operand, at the input's shape.
 
-        With it come the names of its arrays, each an upstream gradient or something saved.
+        The second result names the call's arrays. Each is an upstream gradient or was saved.
         """
         dropped = self.drops(forward)
         inputs: Names = ("x",)
@@ -116,7 +120,7 @@ class Derivatives:
             inputs = ("upstream", "result")
             given = self.row_outputs(forward) if row_outputs else ()  # Only the sinks need them.
             hidden = (("hidden", self.hidden),) if forward.hides else ()
-            if operand == "bias":  # It is added after these options.
+            if operand == "bias":  # It is added after `scale` and `softcap`, so those drop out.
                 dropped += acting_as(forward.option_names, "linear", "nonlinear")
         passed_on = forward.without(*dropped)
         call = Call(

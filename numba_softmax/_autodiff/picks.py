@@ -42,9 +42,10 @@ class PickDerivatives(Derivatives):
             of_row = {"upstream": _scattered(backend, saved, upstreams["upstream"])}
             return record.gradients(backend, inner, of_row, wanted, is_final=is_final)
 
-        moving = tuple(name for name in wanted if name != "sinks")  # They are not among the picks.
+        # A sink is never picked, so it has no effect on the renormalized values.
+        moving = tuple(name for name in wanted if name != "sinks")
         gradients = record.gradients(backend, inner, upstreams, moving, is_final=is_final)
-        for name in filter(_goes_by_elements, moving):
+        for name in filter(_has_value_per_element, moving):
             of_row = _scattered(backend, saved, gradients[name])
             gradients[name] = unbroadcast(backend, of_row, *saved.types[name])
         return gradients
@@ -61,7 +62,9 @@ class PickDerivatives(Derivatives):
             return record, Saved(call, types, arrays | outputs_by_name)
 
         shape = arrays["result"].shape
-        types = types | {name: (shape, types[name][1]) for name in filter(_goes_by_elements, types)}
+        types = types | {
+            name: (shape, types[name][1]) for name in filter(_has_value_per_element, types)
+        }
         arrays = {name: _picked(backend, saved, name, each) for name, each in arrays.items()}
         return record, Saved(call, types, arrays)
 
@@ -76,13 +79,13 @@ def _softmax_call(top_k: Call) -> Call:
     return call._replace(scalars=call.scalars + (("hides", True),) * top_k.hides)
 
 
-def _goes_by_elements(name: str) -> bool:
+def _has_value_per_element(name: str) -> bool:
     return name == "x" or is_per_element(name)
 
 
 def _picked(backend: Backend, saved: Saved, name: str, array: Array) -> Array:
     """Return an operand's values at the picks, or as it is if it has one value for a row."""
-    if not _goes_by_elements(name):
+    if not _has_value_per_element(name):
         return array
     (axis,) = saved.axes
     return backend.gather(array, saved.arrays["picked_indices"], axis, saved.types["x"][0][axis])

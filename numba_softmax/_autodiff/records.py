@@ -13,6 +13,7 @@ from .picks import PickDerivatives
 from .saved import Saved, Types
 
 _ROW_STATS = ("row_max", "log_sum")
+# The options of a call whose classes are split over the ranks of a process group.
 _OF_RANKS = ("first_class", "all_weights")
 
 
@@ -21,12 +22,13 @@ def _softmax(backward: str, hidden: float) -> Derivatives:
         rules={"upstream": softmax.softmax},
         backward=dict.fromkeys(("x", "bias", "sinks"), backward),
         row_outputs=lambda call: ("sink_probability",) if call.has("sinks") else (),
-        drops=lambda call: ("bias", "where", "causal", "sinks", "hides"),  # The result shows these.
+        # The result already holds the effect of these options.
+        drops=lambda call: ("bias", "where", "causal", "sinks", "hides"),
         hidden=hidden,
     )
 
 
-def _of_loss(call: Call) -> Names:
+def _loss_row_outputs(call: Call) -> Names:
     is_soft = call.has("probabilities")
     names: Names = ("label_sum",) if is_soft else ("label_sum", "target_gradient")
     if call.has("label_smoothing") and (is_soft or call.hides or call.group):
@@ -34,13 +36,17 @@ def _of_loss(call: Call) -> Names:
     return names + _ROW_STATS if call.group else names
 
 
-def _in_loss_outputs(call: Call) -> Names:
-    """Without smoothing, only the target's weight counts, and `target_gradient` includes that."""
+def _loss_drops(call: Call) -> Names:
+    """Return the options whose effect a loss's saved row outputs already hold.
+
+    With one target for each row and no smoothing, that includes `weight`: only the target's weight
+    counts then, and it is a factor of `target_gradient`.
+    """
     has_labels = call.has("label_smoothing") or call.has("probabilities")
     return ("z_loss", *_OF_RANKS) + (() if has_labels else ("weight",))
 
 
-def _of_log_prob(call: Call) -> Names:
+def _log_prob_row_outputs(call: Call) -> Names:
     names = (*_ROW_STATS, "target_gradient")
     return (*names, "mean_gap") if "entropy" in call.row_outputs else names
 
@@ -62,19 +68,19 @@ RECORDS = {
     "cross_entropy": Derivatives(
         rules={"upstream": losses.cross_entropy},
         backward={"x": "cross_entropy_backward"},
-        row_outputs=_of_loss,
-        drops=_in_loss_outputs,
+        row_outputs=_loss_row_outputs,
+        drops=_loss_drops,
     ),
     "soft_cross_entropy": Derivatives(
         rules={"upstream": losses.cross_entropy},
         backward={"x": "soft_cross_entropy_backward"},
-        row_outputs=_of_loss,
-        drops=_in_loss_outputs,
+        row_outputs=_loss_row_outputs,
+        drops=_loss_drops,
     ),
     "log_prob": Derivatives(
         rules={"upstream": losses.log_prob, "entropy_upstream": losses.entropy},
         backward={"x": "log_prob_backward"},
-        row_outputs=_of_log_prob,
+        row_outputs=_log_prob_row_outputs,
         drops=lambda call: _OF_RANKS,
     ),
     "entropy": Derivatives(

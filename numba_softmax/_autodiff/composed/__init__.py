@@ -1,9 +1,11 @@
 """Derivatives composed from the library's own operations, so that it can transform them further.
 
 Every operation is a function of the logits `z`, and perhaps of other operands such as the sinks.
-So each has a `Rule`, the linear map from their tangents to the result's and its transpose, and
-`Logits` links `z` to the operands. A divergence has two sets of logits, and a rule for each.
-Whatever a rule reads of an exponential comes from our kernels, by a differentiable call.
+Its derivative is a linear map, which a `Rule` gives in both directions. `push` takes the operands'
+tangents to the result's tangent, and `pull` takes an upstream gradient to the operands' gradients.
+`Logits` does the same for the step before, from the call's operands to `z`. A divergence has two
+sets of logits, and a rule for each. Where a rule needs a softmax or a logsumexp, it calls our
+kernels, and that call can be differentiated in turn.
 
 The library differentiates these rules by multiplying, so a NaN anywhere in them would spread even
 where nothing depends on it. `nan_rows.py` says how a row whose result is NaN is kept out of them.

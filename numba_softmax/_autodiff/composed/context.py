@@ -24,7 +24,8 @@ class Context:
         self.axes = saved.axes
         self.shape, x_dtype = saved.types["x"]
         self.acc_dtype = backend.acc_dtype(x_dtype, result_dtype)
-        self.huge = float(self.xp.finfo(self.acc_dtype).max) ** 0.5  # Products can overflow.
+        # The product of two numbers above this size overflows.
+        self.huge = float(self.xp.finfo(self.acc_dtype).max) ** 0.5
         self.is_ragged = saved.call.has("offsets")
         if self.is_ragged:
             self.segment_count = len(saved.arrays["offsets"]) - 1
@@ -76,12 +77,15 @@ class Context:
         return factor * self.xp.where(is_dropped, 0, value)
 
     def change(self, slope: Array, tangent: Array) -> Array:
-        """`times` for a tangent, which gives 0 if it is 0, even along an infinite slope."""
+        """Return `slope * tangent` as `times` does, but a tangent of 0 beats an infinite slope."""
         is_still = (tangent == 0) & self.xp.isinf(self.backend.constant(slope))
         return self.times(self.xp.where(is_still, 0, slope), tangent)
 
     def exp(self, logarithm: Array) -> Array:
-        """The tangent of a huge negative logarithm may be infinite, and must not reach the 0."""
+        """Return the exponential, with a huge negative argument replaced by the constant -inf.
+
+        Such an argument can have an infinite tangent, and that times the result, 0, would be NaN.
+        """
         return self.xp.exp(self.xp.where(logarithm < -self.huge, -inf, logarithm))
 
     def of_logits(self, name: str, x: Array, *options: str, **rest: object) -> Sequence[Array]:
@@ -92,7 +96,7 @@ class Context:
         return run(self.backend, name, (x,), self.axes, values, **rest)
 
     def visible(self) -> Array:
-        """Return what `where` and `causal` leave."""
+        """Return a mask of the elements that neither `where` nor `causal` hides."""
         x = self.saved.arrays["x"]
         visible = self.xp.ones_like(x, dtype=bool)
         if (where := self.option("where")) is not None:
@@ -113,7 +117,8 @@ class Context:
     def _segment_ids(self, offsets: Array) -> Array:
         """Return each element's segment. Wrong offsets on a GPU still give ids within bounds."""
         positions = self.backend.arange(self.shape[self.axes[0]], offsets)
-        ends = self.backend.astype(offsets[1:-1] + 0, positions.dtype)  # The sum is contiguous.
+        # Adding 0 makes a contiguous copy, which PyTorch's `searchsorted` wants.
+        ends = self.backend.astype(offsets[1:-1] + 0, positions.dtype)
         ids = self.xp.searchsorted(ends, positions, side="right")
         if (order := self.saved.arrays.get("order")) is not None:
             ids = ids[self.xp.argsort(order)]

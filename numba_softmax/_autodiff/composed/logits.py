@@ -1,4 +1,4 @@
-"""The link from a call's operands to its logits, and the kind of rule that starts from those."""
+"""`Logits`, the derivatives from a call's operands to its logits, and the `Rule` protocol."""
 
 from collections.abc import Collection
 from math import inf
@@ -37,7 +37,7 @@ class Logits:
         # A tangent starts from zeros, so that it has the input's shape whichever operands move.
         self.zeros = xp.broadcast_to(context.widened(xp.zeros_like(visible)), context.shape)
         self.inverse_temperature = 1 / context.option("temperature", 1.0)
-        self.slope = context.option("scale", 1.0)  # Of the capped logit, in x.
+        self.slope = context.option("scale", 1.0)  # The capped logit's derivative in x.
         if (x := context.option(side)) is None:
             return
         is_read = visible if is_nan is None else visible & ~context.spread(is_nan)
@@ -94,14 +94,15 @@ class Logits:
             counted = xp.where(self.is_counted, context.backend.constant(self.untempered), -inf)
             level = xp.amax(counted, axis=context.axes, keepdims=True)
         shifted = self.untempered - xp.where(xp.isfinite(level), level, 0)
-        return xp.where(self.is_counted & (shifted != -inf), shifted, 0)  # It may have overflowed.
+        # The subtraction may have overflowed to -inf. Such an element has no probability.
+        return xp.where(self.is_counted & (shifted != -inf), shifted, 0)
 
 
 class Rule(Protocol):
     logits: Logits
 
     def push(self, tangents: Arrays) -> Array:
-        """From the tangents of "z" and any other operands, to the result's."""
+        """Return the result's tangent, given the tangents of "z" and any other operands."""
 
     def pull(self, upstream: Array, wanted: Collection[str]) -> Arrays:
-        """From the gradient in the result, to those in "z" and any other operands."""
+        """Return the gradients in "z" and any other operands, given the one in the result."""

@@ -15,7 +15,11 @@ from .nan_rows import tangent_with_nan, upstream_with_nan
 
 
 class Slopes:
-    """A `Rule`. `slopes` has an array of the input's shape for "z", and any other operand."""
+    """The `Rule` of a result with one number for each row.
+
+    `slopes` holds that number's derivative in each element of "z" and of any other operand, as
+    arrays of the input's shape.
+    """
 
     def __init__(self, context: Context, logits: Logits, slopes: Arrays) -> None:
         self.context = context
@@ -42,8 +46,8 @@ class Slopes:
 class Distribution:
     """The softmax of "x" or "y".
 
-    In an ignored row it is that of zeros, and nothing is visible. Zeros also stand in for a row
-    whose softmax is NaN, which `is_nan` marks.
+    The input of an ignored row is replaced by zeros, and none of its elements is visible. The input
+    of a row whose softmax is NaN is replaced by zeros too, and `is_nan` marks that row.
     """
 
     def __init__(self, context: Context, side: str = "x") -> None:
@@ -90,14 +94,14 @@ def entropy(context: Context) -> list[Slopes]:
 def log_prob(context: Context) -> list[Slopes]:
     softmax = Distribution(context)
     is_target = _is_target(context)
-    # A row's slopes sum to 0, which gives the target's even where its p rounds to 1.
+    # A row's slopes sum to 0. The target's is taken from that, since `1 - p` is 0 if p rounds to 1.
     others = context.xp.where(is_target, 0, -softmax.p)
     slope = context.xp.where(is_target, -context.sum(others), others)
     return [Slopes(context, softmax.logits, {"z": slope})]
 
 
 def cross_entropy(context: Context) -> list[Slopes]:
-    """The terms are those of `_losses/cross_entropy.py` and `soft_loss.py`."""
+    """`_losses/cross_entropy.py` has the formula, and says what a class's label is."""
     xp = context.xp
     call = context.saved.call
     softmax = Distribution(context)
@@ -116,7 +120,7 @@ def cross_entropy(context: Context) -> list[Slopes]:
         is_target = _is_target(context)
         targets = context.widened(is_target)
     labels = weight * ((1 - smoothing) * targets + xp.where(visible, smoothing / classes, 0))
-    z_slope = 0.0  # That of the z loss, in the row's logsumexp.
+    z_slope = 0.0  # The z loss's derivative in the row's logsumexp.
     if call.has("z_loss"):
         logsumexp = xp.where(classes > 0, softmax.of_logits("logsumexp"), 0)
         z_slope = 2 * context.option("z_loss") * logsumexp
@@ -125,7 +129,7 @@ def cross_entropy(context: Context) -> list[Slopes]:
     if is_soft:
         log_p = xp.where(visible, softmax.log_p, 0)
         slopes["probabilities"] = context.times((smoothing - 1) * weight, log_p)
-    else:  # As in `log_prob`, but here the slopes sum to that of the z loss.
+    else:  # As in `log_prob`, but here a row's slopes sum to `z_slope`.
         others = xp.where(is_target, 0, slopes["z"])
         slopes["z"] = xp.where(is_target, z_slope - context.sum(others), others)
     if call.reduction == "mean":
@@ -161,7 +165,7 @@ def js_divergence(context: Context) -> list[Slopes]:
 
 
 def _targets(context: Context) -> Array:
-    """Return them in the library's type for indices, and with the input's rank."""
+    """Return the targets in the library's type for indices, and with the input's rank."""
     zero = context.backend.arange(1, context.saved.arrays["x"])
     targets = context.saved.options("targets")["targets"]
     if isinstance(targets, float):  # A single row's target may be a number.

@@ -17,7 +17,7 @@ from .logits import Logits
 
 
 def upstream_with_nan(logits: Logits, upstream: Array) -> Array:
-    """Return the upstream gradient, which in those rows is NaN unless it is 0."""
+    """Return the upstream gradient, made NaN in each marked row where it is not 0."""
     context = logits.context
     xp = context.xp
     is_spoiled = logits.is_nan & (upstream != 0)
@@ -26,9 +26,9 @@ def upstream_with_nan(logits: Logits, upstream: Array) -> Array:
 
 
 def tangent_with_nan(logits: Logits, change: Array, tangents: Iterable[Array]) -> Array:
-    """Return the tangent of each row's result, `change`, with NaN in those rows that move.
+    """Return the tangent of each row's result, `change`, made NaN in each marked row that moves.
 
-    `tangents` are those of the operands, and broadcast against the input.
+    A row moves if any of `tangents`, which are those of the operands, is not 0 in it.
     """
     context = logits.context
     xp = context.xp

@@ -31,7 +31,9 @@ class _Softmax:
         # The masks are not kept: in a call that can hide, the result shows what was hidden.
         visible = (y != hidden) | (not saved.call.hides)
         self.logits = Logits(context, visible, has_level=saved.call.has("sinks"))
-        if saved.call.has("sinks"):  # The kernel's value is accurate; `rest` has the derivatives.
+        if saved.call.has("sinks"):
+            # The sink's probability is `rest`, but that subtraction loses digits. So take the value
+            # that the kernel saved, and give it the derivatives of `rest`.
             rest = 1 - context.sum(self.p)
             value = context.widened(saved.per_row(saved.arrays["sink_probability"]))
             self.sink_p = value + (rest - context.backend.constant(rest))
@@ -44,7 +46,7 @@ class _Softmax:
         return of_log_p if self.is_log else self.context.times(self.p, of_log_p)
 
     def pull(self, upstream: Array, wanted: Collection[str]) -> Arrays:
-        # As in the kernels, what arrives for a hidden element counts only in log_softmax.
+        # As in the kernels, a hidden element's upstream gradient counts only in log_softmax.
         visible = self.logits.visible
         of_log_p = upstream if self.is_log else self.p * self.context.xp.where(visible, upstream, 0)
         total = self.context.sum(of_log_p)
@@ -74,7 +76,7 @@ class _LogSumExp:
         log_abs = xp.where(sign == 0, 0, context.spread(xp.where(is_nan, 0, log_abs)))
         gap = xp.where(self.logits.is_counted & (sign != 0), self.logits.z - log_abs, -inf)
         b = context.option("b", 1.0)
-        if context.saved.call.has("b"):  # A zero hides, even a NaN or a term that would overflow.
+        if context.saved.call.has("b"):  # A weight of 0 hides its term, even a NaN or a huge one.
             is_hidden = (b == 0) & (is_nan | ~xp.isfinite(xp.exp(constant(gap))))
             visible = visible & ~is_hidden
             self.logits = Logits(context, visible, has_level=True, is_nan=is_nan)
