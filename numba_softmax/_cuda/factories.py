@@ -1,4 +1,4 @@
-"""From a config to its kernel."""
+"""Which function in `kernels/`, or in an add-on, makes the kernel of a config."""
 
 from .._operations.interface import Function
 from .._plan.add_ons import KernelFactory, own_kernels_of

@@ -1,7 +1,8 @@
-"""Keeping a thread's first fragments in shared memory, in the input's own type.
+"""*Staging*: keeping a thread's first fragments in shared memory, in the input's own type.
 
-The copies are asynchronous and need no registers, so they run several fragments ahead of the
-reduction. A thread reads back only what it staged itself, so no barrier is needed.
+From compute capability 8.0 the copies are asynchronous and need no registers, so they run several
+fragments ahead of the reduction. A thread reads back only what it has staged itself, so no barrier
+is needed.
 """
 
 from typing import Protocol
@@ -31,7 +32,7 @@ class StagedStorer(Protocol):
 
 
 def staging_pass_for(config: KernelConfig) -> StagingPass:
-    """Return the pass that stages a thread's first `staged` fragments, and gives their state."""
+    """Return the pass that runs before the reduction across threads."""
     columns = Columns.of(config)
     reduction = operation_for(config).reduction
     identity = columns.repeat(reduction.identity)
@@ -44,6 +45,8 @@ def staging_pass_for(config: KernelConfig) -> StagingPass:
     @device
     def stage_and_reduce(params: Params, view: View, values: Fragment, staged: int) -> State:
         state = identity
+        # A software pipeline. Each round starts one fragment's copy, and reduces the fragment whose
+        # copy was started STAGED_AHEAD rounds earlier. The rounds below 0 only start copies.
         for fragment in range(-STAGED_AHEAD, staged):
             if fragment + STAGED_AHEAD < staged:
                 stage(params, view, fragment + STAGED_AHEAD)
@@ -57,7 +60,7 @@ def staging_pass_for(config: KernelConfig) -> StagingPass:
 
 
 def staged_storer(config: KernelConfig) -> StagedStorer:
-    """Return the pass that reads those fragments back, and stores their results."""
+    """Return the pass that runs after the reduction across threads."""
     load_staged = body_loader(config, STAGED)
     store_body = body_storer(config)
 

@@ -1,7 +1,14 @@
 """Where a thread keeps its elements between the reduction and the store.
 
-The kernels that serve rows of many lengths get these two halves of their work from here, and put
-their own reduction in between.
+They stay in registers, or stay in shared memory, or are *streamed*: not kept, and read again from
+global memory. That choice decides what a kernel does before it reduces across threads, and what it
+does afterwards. A `RowStorage` has those two halves, so one kernel can serve every choice:
+
+    thread_state = load_and_reduce(params, view, values)
+    row_state = reduce(thread_state, ...)  # The kernel's own: over a block, a cluster or the grid.
+    finalize_and_store(params, view, values, thread_state, row_state)
+
+In a thread that takes several columns, each state is a tuple with a state for each column.
 """
 
 from typing import NamedTuple, Protocol
@@ -40,13 +47,16 @@ class RowStorage(NamedTuple):
 
 
 def row_storage(config: KernelConfig) -> RowStorage:
+    """Return the two halves for the storage that the plan has chosen."""
     if config.storage == "registers":
         return in_registers(config)
-    return streamed(config) if config.storage == "streamed" else in_shared_memory(config)
+    if config.storage == "streamed":
+        return streamed(config)
+    return in_shared_memory(config)
 
 
 def in_registers(config: KernelConfig) -> RowStorage:
-    """Each thread has one fragment, as in `warp.py`."""
+    """Each thread has one fragment, which stays in `values`, as in `kernels/warp.py`."""
     load = row_loader(config)
     thread_reduce = thread_reducer(config)
     finalize = Columns.of(config).each(operation_for(config).finalize)
@@ -67,10 +77,10 @@ def in_registers(config: KernelConfig) -> RowStorage:
 
 
 def in_shared_memory(config: KernelConfig) -> RowStorage:
-    """Each thread stages its fragments in shared memory, as `staging.py` says.
+    """Each thread stages its fragments in shared memory, as `staging.py` describes.
 
-    Of a partly staged row, the other fragments are streamed as in `online.py`, and only those are
-    read twice.
+    If the storage is "partly_shared", only the thread's first fragments fit there. The others are
+    streamed, as in `kernels/online.py`. The elements of the row's head and tail stay in `values`.
     """
     op = operation_for(config)
     columns = Columns.of(config)
@@ -92,7 +102,7 @@ def in_shared_memory(config: KernelConfig) -> RowStorage:
         staged = min(view.own_fragments, params.staged_fragments)
         load_head_and_tail(params, view, values)
         state = stage_and_reduce(params, view, values, staged)
-        if is_partly_staged:
+        if is_partly_staged:  # `first_pass` takes in the head and the tail too.
             return combine(state, first_pass(params, view, values, first=staged), view.options)
         if has_head_and_tail:
             return combine(state, reduce_head_and_tail(values, view.options), view.options)
@@ -103,6 +113,7 @@ def in_shared_memory(config: KernelConfig) -> RowStorage:
         params: Params, view: View, values: Fragment, thread_state: State, row_state: State
     ) -> None:
         staged = min(view.own_fragments, params.staged_fragments)
+        # No exponential is kept in registers, so the row's state takes the place of the thread's.
         stats = finalize(row_state, row_state, view.options)
         store_head_and_tail(params, view, values, stats)
         store_row_outputs(params, view, stats)
@@ -114,14 +125,14 @@ def in_shared_memory(config: KernelConfig) -> RowStorage:
 
 
 def streamed(config: KernelConfig) -> RowStorage:
-    """Nothing is kept but the head and the tail, and the row is read twice, as in `online.py`."""
+    """The row is read twice, as in `kernels/online.py`. Only its head and tail stay in `values`."""
     load_head_and_tail = head_tail_loader(config)
     first_pass = first_pass_for(config)
     finalize = Columns.of(config).each(operation_for(config).finalize)
     store_head_and_tail = head_tail_storer(config)
     store_row_outputs = row_output_storer(config)
     second_pass = second_pass_for(config)
-    stores = config.which_launch != "first"
+    stores = config.which_launch != "first"  # The first of two launches only reduces.
 
     @device
     def load_and_reduce(params: Params, view: View, values: Fragment) -> State:

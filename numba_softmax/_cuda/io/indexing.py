@@ -3,30 +3,39 @@
 from ..._plan.config import RECIPROCAL_BITS, SHARED_HEADER, WARP, FastDivShape, Params
 from ..arch import assume_int32, device, shared_base, umulhi, umulhi32
 
-Origins = tuple[int, ...]  # The address of a thread's first row, in each operand.
-# The `thread` of a thread with no row. It is neither the first of a row nor in its first warp.
+# For each operand, the address at which a thread's row starts, or the first of its columns.
+Origins = tuple[int, ...]
+# The number along its row that is given to a thread with no row. Only thread 0 stores row outputs,
+# and only the first warp takes the head and the tail, so a thread with this number does neither.
 IDLE = WARP
 
 
 @device
 def fast_divmod(index: int, shape: FastDivShape, dimension: int) -> tuple[int, int]:
-    """Return `divmod(index, size)` of one dimension."""
+    """Return `divmod(index, size)` for the size of one dimension, by multiplying."""
     size = shape.shape[dimension]
-    quotient = umulhi(2 * index, shape.reciprocals[dimension])  # Right, or 1 too small.
+    # The reciprocal is 2**63 / size, rounded down, so this quotient is right or 1 too small.
+    quotient = umulhi(2 * index, shape.reciprocals[dimension])
     remainder = index - quotient * size
     return (quotient + 1, remainder - size) if remainder >= size else (quotient, remainder)
 
 
 @device
 def small_divmod(number: int, size: int, reciprocal: int) -> tuple[int, int]:
-    """Return `divmod(number, size)` for a product from 0 to 2**30, given `small_reciprocal`."""
+    """Return `divmod(number, size)` in 32-bit arithmetic, given `small_reciprocal(size)`.
+
+    `number * size` must be from 0 to 2**30.
+    """
     quotient = umulhi32(number << (32 - RECIPROCAL_BITS), reciprocal)
     return quotient, assume_int32(number - quotient * size)
 
 
 @device
 def offset_of(index: int, shape: FastDivShape, strides: tuple[int, ...], first: int = 0) -> int:
-    """Return a flat index's coordinates, from dimension `first` on, dotted with `strides`."""
+    """Split a flat index into coordinates in `shape`, and return the sum of each times its stride.
+
+    The dimensions are innermost first, and `index` counts only those from `first` on.
+    """
     offset = 0
     last = len(strides) - 1
     for dimension in range(first, last):
@@ -37,10 +46,15 @@ def offset_of(index: int, shape: FastDivShape, strides: tuple[int, ...], first: 
 
 @device
 def row_address(operand: int, params: Params, row: int) -> int:
+    """Return the address at which a row starts in one operand."""
     return params.addresses[operand] + offset_of(row, params.kept, params.kept.strides[operand])
 
 
 @device
 def shared_region(params: Params, number: int) -> int:
-    """Return the address of one of the equal regions at the start of shared memory."""
+    """Return the address of one of the equal regions that follow the header of shared memory.
+
+    In the tile kernel each region holds a tile. Elsewhere the first two are the reduction buffers,
+    and the staged fragments start where a third would.
+    """
     return shared_base() + SHARED_HEADER + number * params.region_bytes

@@ -1,4 +1,9 @@
-"""Reading the options that have one value for a whole row: an operation's `row`."""
+"""Reading the options that have one value for a whole row, such as a temperature or a target.
+
+They become a named tuple, which a view holds as `options` and an operation takes as `row`.
+"""
+
+from typing import Protocol
 
 from ..._operations.interface import Function, OptionValues, Real
 from ..._options.table import is_in_float64
@@ -8,8 +13,15 @@ from ..arch import device, reader, records, unroll
 from .indexing import Origins
 
 
-def row_options_reader(config: KernelConfig) -> Function:
-    """Return `read(params, origins, has_row)`, which gives a `row` for each column."""
+class RowOptionsReader(Protocol):
+    def __call__(self, params: Params, origins: Origins, has_row: bool, /) -> OptionValues:
+        """Return the options of the row at `origins`. Without `has_row`, no memory is read.
+
+        A thread with several columns gets a tuple, with the options of each column.
+        """
+
+
+def row_options_reader(config: KernelConfig) -> RowOptionsReader:
     fields = {name: _field_reader(config, name) for name in config.operation.fusion.row_fields}
     read_columns = records(fields, config.columns_per_thread)
     if config.columns_per_thread > 1:
@@ -23,6 +35,10 @@ def row_options_reader(config: KernelConfig) -> Function:
 
 
 def _field_reader(config: KernelConfig, name: str) -> Function:
+    """Return the function that reads one option.
+
+    It gives one value if the option is a number, and a value for each column if it is an array.
+    """
     operation = config.operation
     dtype = "float64" if is_in_float64(name) else config.acc_dtype
     if name == "classes":

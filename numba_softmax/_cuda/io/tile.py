@@ -1,9 +1,14 @@
-"""Moving a tile, a contiguous run of short rows, between global and shared memory.
+"""Moving a *tile*, many short rows that are contiguous, between global and shared memory.
 
-Each input and the result has a region of shared memory, where its tile starts at the same offset
-into a 16-byte vector as it does in global memory. So whole vectors can be copied.
+Each input has a region of shared memory for its tile, and so has the result. A tile starts as far
+past a 16-byte boundary there as it does in global memory, so all but its ends can be copied in
+aligned vectors. Options and row outputs have no tile, and stay in global memory.
+
+A tile can also hold columns, if whole slabs fit in it. A *slab* is the columns that lie side by
+side in memory, such as `x[k]` where the middle axis of three is reduced.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Protocol
 
@@ -38,33 +43,34 @@ class TileRowViewer(Protocol):
 
 
 def tile_loader(config: KernelConfig) -> TileCopier:
-    """Return `load_tile(params, first_row, rows)`, which starts to copy the inputs' tiles in.
+    """Return the function that starts to copy the inputs' tiles to shared memory.
 
     It first waits for the stream's previous kernel, so nothing before it may access global memory.
+    The tiles can be read after `wait_for_copies` and a barrier.
     """
     return unroll(_tile_copier(config, inward=True), len(config.operation.inputs))
 
 
 def tile_storer(config: KernelConfig) -> TileCopier:
-    """Return `store_tile(params, first_row, rows)`, which copies the result's tile out."""
+    """Return the function that copies the result's tile to global memory, if there is one."""
     if config.operation.per_row:
         return call_each([])
     return with_index(_tile_copier(config, inward=False), config.operation.out_index)
 
 
 def tile_row_viewer(config: KernelConfig) -> TileRowViewer:
-    """Return `row_view(params, first_row, rows, row, lane)`, for a row of a tile of `rows`."""
     tile_addresses = _tile_addresser(config)
-    tiled_operands = config.operation.leading_operand + 1
+    tiled_operands = config.operation.leading_operand + 1  # The inputs, and any result tile.
     is_causal = config.operation.fusion.causal
     stores_elements = not config.operation.per_row
     read_options = row_options_reader(config)
-
-    # A tile of columns starts at a slab's start, so a small division finds a column in it.
+    # A tile of columns starts where a slab does, so a column's number in the tile gives its slab.
+    # That number is small, and 32 bits are enough for the division.
     has_slabs = config.is_columns and config.kept_rank == 2
 
     @device
     def origin(operand: int, params: Params, first_row: int, row: int) -> int:
+        """Return where a row of the tile starts: in shared memory, if the operand has a tile."""
         kept = params.kept
         strides = kept.strides[operand]
         if operand < tiled_operands:
@@ -75,9 +81,10 @@ def tile_row_viewer(config: KernelConfig) -> TileRowViewer:
             return row_address(operand, params, first_row + row)
         if not has_slabs:
             return first + offset_of(row, kept, strides)
-        slab, column = small_divmod(
-            row, kept.shape[0], (kept.reciprocals[0] >> (63 - RECIPROCAL_BITS)) + 1
-        )
+        slab_width = kept.shape[0]
+        # This shortens the width's 63-bit reciprocal to the kind that `small_divmod` takes.
+        reciprocal = (kept.reciprocals[0] >> (63 - RECIPROCAL_BITS)) + 1
+        slab, column = small_divmod(row, slab_width, reciprocal)
         return first + column * strides[0] + slab * strides[-1]
 
     row_addresses = unroll(origin, len(config.dtypes))
@@ -88,7 +95,9 @@ def tile_row_viewer(config: KernelConfig) -> TileRowViewer:
         length = assume_int32(params.length)
         if stores_elements:
             length = length if has_row else 0
-        else:  # An idle group reads row 0, which keeps the bounds checks out of the kernel's loop.
+        else:
+            # Nothing is stored for each element, so a group with no row may read row 0 instead. The
+            # length is then the same in every round, and its checks move out of the kernel's loop.
             row = row if has_row else 0
         origins = row_addresses(params, first_row, row)
         return RowView(
@@ -99,7 +108,7 @@ def tile_row_viewer(config: KernelConfig) -> TileRowViewer:
             begin=0,
             body_begin=0,
             end=length,
-            body_vectors=length,  # Of one element each.
+            body_vectors=length,  # In a tile, a vector is one element.
             first_vector=lane,
             stride=0,
             own_fragments=1,
@@ -110,7 +119,8 @@ def tile_row_viewer(config: KernelConfig) -> TileRowViewer:
 
 
 @cache
-def _tile_addresser(config: KernelConfig) -> Function:
+def _tile_addresser(config: KernelConfig) -> Callable[[int, Params, int], tuple[int, int]]:
+    """Return the function that says where an operand's tile starts, in global and shared memory."""
     itemsizes = tuple(SIZES[dtype] for dtype in config.dtypes)
 
     @device
@@ -136,16 +146,16 @@ def _tile_copier(config: KernelConfig, *, inward: bool) -> Function:
         to = in_shared if inward else in_global
         source = in_global if inward else in_shared
         size = rows * params.length * itemsizes[operand]
-        head = min(-source & (VECTOR_BYTES - 1), size)
-        body = (size - head) & -VECTOR_BYTES
+        head = min(-source & (VECTOR_BYTES - 1), size)  # The bytes before the first aligned vector.
+        body = (size - head) & -VECTOR_BYTES  # The bytes in whole vectors.
 
         offset = head + cuda.threadIdx.x * VECTOR_BYTES
-        if inward and operand == 0:
+        if inward and operand == 0:  # This is the kernel's first access to global memory.
             wait_for_previous_kernel(offset + body)
         while assume_int32(offset) < assume_int32(head + body):
             copy_vector(to + offset, source + offset, True)
             offset += cuda.blockDim.x * VECTOR_BYTES
-        # The head and the tail have under 32 bytes together: one for each of the first threads.
+        # The head and the tail have under 32 bytes together, so the first threads copy one each.
         offset = cuda.threadIdx.x + (body if cuda.threadIdx.x >= head else 0)
         copy_byte(to + offset, source + offset, offset < size)
 

@@ -5,7 +5,10 @@ lanes take the 16-byte vectors of that stretch in turn:
 
     | warp 0: t0 .. t31 t0 .. t31 | warp 1: t32 .. t63 t32 .. t63 | ...
 
-The block is as large as the row needs. Each element is read once and written once.
+Each element is read once and written once. The warps combine their states through shared memory.
+
+A plan that says that a row "stays in the registers" runs `block_kernel`, whose block is as large as
+the row needs. One that says "stays in the shared memory" runs `staged_block_kernel`.
 """
 
 from ..._operations.interface import Function
@@ -41,13 +44,19 @@ def block_kernel(config: KernelConfig) -> Function:
         load(params, view, values)
         thread_state = thread_reduce(values, view.options)
         row_state = reduce(thread_state, view.options, shared_buffers(params), call_index=0)
-        store(params, view, values, finalize(thread_state, row_state, view.options))
+        stats = finalize(thread_state, row_state, view.options)
+        store(params, view, values, stats)
 
     return kernel
 
 
 def staged_block_kernel(config: KernelConfig) -> Function:
-    """The same for a row that is too long for registers, mostly on GPUs with no clusters."""
+    """The block kernel for a row that is too long for registers, mostly on GPUs with no clusters.
+
+    Each thread takes several fragments. It *stages* them: it copies them to shared memory, and
+    brings them from there into `values` one at a time, first to reduce them and later to compute
+    their results.
+    """
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
     row_view = row_viewer(config)

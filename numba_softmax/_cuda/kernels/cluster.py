@@ -1,11 +1,15 @@
-"""A thread block cluster for each row, from compute capability 9.0.
+"""A thread block cluster for each row. Clusters need compute capability 9.0 or later.
 
-Block `(b, p)` takes part `p` of row `b`, and lays it out over its threads as in `block.py`:
+The row is cut into equal *parts*. Block `(b, p)` takes part `p` of row `b`, and lays it out over
+its threads as in `block.py`:
 
     row b:  | block (b, 0) | block (b, 1) | ... up to 16 blocks
 
-Together the blocks have the registers and shared memory to keep a whole vocabulary on the chip,
-and they combine their states through each other's shared memory.
+Together the blocks have enough registers and shared memory to keep a language model's whole
+vocabulary on the chip. They combine their states through each other's shared memory.
+
+The plan says whether a part stays in registers, stays in shared memory, or is partly or wholly read
+twice. `row_storage` returns the code for that choice, so this one kernel serves them all.
 """
 
 from ..._operations.interface import Function
@@ -28,7 +32,7 @@ def cluster_kernel(config: KernelConfig) -> Function:
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        cluster_prologue()
+        cluster_prologue()  # Sets up the mbarriers that `reduce` waits on.
         view = row_view(params, row=cuda.blockIdx.x, part=cuda.blockIdx.y, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 

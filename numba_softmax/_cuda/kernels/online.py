@@ -1,16 +1,16 @@
 """A block for each row, which it streams through its registers twice: the online softmax.
 
-Block `b` takes row `b`, one fragment for each thread at a time, laid out as in `block.py`:
+Block `b` takes row `b`. The row is longer than the block's registers can hold, so each thread takes
+many fragments, one at a time. The threads lie over each stretch of the row as in `block.py`:
 
     | fragment 0 of every thread | fragment 1 of every thread | ...
 
 The first pass keeps a running state, such as a maximum and a sum. The second reads the row again
 and stores the results. An operation with one result for each row needs only the first.
 
-If a good share of the row fits in the block's shared memory, `partly_staged_kernel` keeps the first
-fragments there, and reads only the others twice:
-
-    | staged: read once | staged: read once | streamed: read twice | streamed: read twice | ...
+A plan that says that a row "is streamed" runs `online_kernel`. Its two passes follow it, and the
+other kernels use them too for rows that they stream. A plan that says that a row stays, partly or
+wholly, "in the shared memory" runs `partly_staged_kernel`, at the end of this file.
 """
 
 from typing import Protocol
@@ -49,10 +49,12 @@ def online_kernel(config: KernelConfig) -> Function:
         view = row_view(params, row=cuda.blockIdx.x, part=0, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 
-        load_head_and_tail(params, view, values)  # These stay in registers throughout.
+        # The few elements at the row's unaligned ends stay in registers through both passes.
+        load_head_and_tail(params, view, values)
         thread_state = first_pass(params, view, values, first=0)
         row_state = reduce(thread_state, view.options, shared_buffers(params), call_index=0)
-        # No exponential is kept from the first pass, so the thread's maximum is of no more use.
+        # The second pass computes its exponentials anew, relative to the row's maximum. So the
+        # row's state takes the place of the thread's own.
         stats = finalize(row_state, row_state, view.options)
 
         store_head_and_tail(params, view, values, stats)
@@ -62,8 +64,86 @@ def online_kernel(config: KernelConfig) -> Function:
     return kernel
 
 
+class FirstPass(Protocol):
+    def __call__(self, params: Params, view: View, values: Fragment, first: int) -> State:
+        """Load and reduce the calling thread's fragments, from number `first` on, one at a time.
+
+        Return the thread's own state, which includes the head and tail elements in `values`.
+        """
+
+
+class SecondPass(Protocol):
+    def __call__(
+        self, params: Params, view: View, values: Fragment, stats: RowStats, first: int
+    ) -> None:
+        """Load the calling thread's fragments again, from number `first` on, and store results."""
+
+
+def first_pass_for(config: KernelConfig) -> FirstPass:
+    """Return the first pass. It does nothing if this launch has no row to reduce.
+
+    Rounding errors grow with the number of states that are combined one after another. So the
+    fragments are combined in short *chains*, and the results of those in one more. Each chain is
+    one longer than the last, which keeps them all near the square root of the number of fragments.
+    """
+    columns = Columns.of(config)
+    reduction = operation_for(config).reduction
+    identity = columns.repeat(reduction.identity)
+    if not config.reduces:
+        return device(lambda params, view, values, first: identity)
+    combine = columns.each(reduction.combine)
+    load_body = body_loader(config, "global")
+    reduce_body = thread_reducer(config, config.body)
+    reduce_head_and_tail = thread_reducer(config, config.head_and_tail)
+    has_head_and_tail = config.head_tail_size > 0
+
+    @device
+    def first_pass(params: Params, view: View, values: Fragment, first: int) -> State:
+        state = identity
+        chain_length = FIRST_CHAIN_LENGTH
+        while first < view.own_fragments:
+            of_chain = identity
+            for fragment in range(first, min(first + chain_length, view.own_fragments)):
+                load_body(params, view, fragment, values)
+                of_fragment = reduce_body(values, view.options)
+                of_chain = combine(of_chain, of_fragment, view.options)
+            state = combine(state, of_chain, view.options)
+            first += chain_length
+            chain_length += 1
+        if has_head_and_tail:
+            return combine(state, reduce_head_and_tail(values, view.options), view.options)
+        return state
+
+    return first_pass
+
+
+def second_pass_for(config: KernelConfig) -> SecondPass:
+    """Return the second pass. It does nothing if the operation has one result for each row."""
+    if config.operation.per_row:
+        return device(lambda params, view, values, stats, first: None)
+    load_body = body_loader(config, EVICT_FIRST)
+    store_body = body_storer(config)
+
+    @device
+    def second_pass(
+        params: Params, view: View, values: Fragment, stats: RowStats, first: int
+    ) -> None:
+        # Backwards, since what was read last is the likeliest to be in the L2 cache still.
+        for fragment in range(view.own_fragments - 1, first - 1, -1):
+            load_body(params, view, fragment, values)
+            store_body(params, view, fragment, values, stats)
+
+    return second_pass
+
+
 def partly_staged_kernel(config: KernelConfig) -> Function:
-    """The same, but each thread keeps its first fragments in shared memory between the passes."""
+    """The online kernel for a row of which a good share fits in the block's shared memory.
+
+    Each thread *stages* its first fragments: it keeps them in shared memory between the two passes.
+    Only its other fragments are read from global memory twice.
+
+        | staged: read once | staged: read once | streamed: read twice | streamed: read twice | ...
+    """
     op = operation_for(config)
     fragment_shape = config.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
@@ -98,73 +178,3 @@ def partly_staged_kernel(config: KernelConfig) -> Function:
         store_staged(params, view, values, stats, staged)
 
     return kernel
-
-
-class FirstPass(Protocol):
-    def __call__(self, params: Params, view: View, values: Fragment, first: int) -> State:
-        """Load and reduce the calling thread's fragments, from number `first` on, one at a time.
-
-        Return the thread's own state, which includes the head and tail elements in `values`.
-        """
-
-
-class SecondPass(Protocol):
-    def __call__(
-        self, params: Params, view: View, values: Fragment, stats: RowStats, first: int
-    ) -> None:
-        """Load the calling thread's fragments again, from number `first` on, and store results."""
-
-
-def first_pass_for(config: KernelConfig) -> FirstPass:
-    """Return the pass that reduces a thread's fragments from `first` on, and its head and tail.
-
-    Rounding errors grow with the length of a chain of `combine`. So fragments are combined in runs,
-    each one longer than the last, which keeps every chain near the square root of their number.
-    """
-    columns = Columns.of(config)
-    reduction = operation_for(config).reduction
-    identity = columns.repeat(reduction.identity)
-    if not config.reduces:
-        return device(lambda params, view, values, first: identity)
-    combine = columns.each(reduction.combine)
-    load_body = body_loader(config, "global")
-    reduce_body = thread_reducer(config, config.body)
-    reduce_head_and_tail = thread_reducer(config, config.head_and_tail)
-    has_head_and_tail = config.head_tail_size > 0
-
-    @device
-    def first_pass(params: Params, view: View, values: Fragment, first: int) -> State:
-        state = identity
-        run = FIRST_CHAIN_LENGTH
-        while first < view.own_fragments:
-            of_run = identity
-            for fragment in range(first, min(first + run, view.own_fragments)):
-                load_body(params, view, fragment, values)
-                of_run = combine(of_run, reduce_body(values, view.options), view.options)
-            state = combine(state, of_run, view.options)
-            first += run
-            run += 1
-        if has_head_and_tail:
-            return combine(state, reduce_head_and_tail(values, view.options), view.options)
-        return state
-
-    return first_pass
-
-
-def second_pass_for(config: KernelConfig) -> SecondPass:
-    """Return the pass that reads the fragments from `first` on again, and stores their results."""
-    if config.operation.per_row:
-        return device(lambda params, view, values, stats, first: None)
-    load_body = body_loader(config, EVICT_FIRST)
-    store_body = body_storer(config)
-
-    @device
-    def second_pass(
-        params: Params, view: View, values: Fragment, stats: RowStats, first: int
-    ) -> None:
-        # Backwards, since what was read last is the likeliest to be in the L2 cache still.
-        for fragment in range(view.own_fragments - 1, first - 1, -1):
-            load_body(params, view, fragment, values)
-            store_body(params, view, fragment, values, stats)
-
-    return second_pass

@@ -7,6 +7,9 @@ lanes take the row's 16-byte vectors in turn. With 4 lanes for each row:
     row 1:  t4 t5 t6 t7 t4 t5 t6 t7
 
 Each element is read once and written once, and the lanes need only shuffles to reduce the row.
+
+That is `warp_kernel`. A plan that says that a row "arrives in a tile of its neighbours" runs
+`tile_kernel`, further down, which adds a copy through shared memory on the way in and out.
 """
 
 from ..._operations.interface import Function
@@ -50,14 +53,18 @@ def warp_kernel(config: KernelConfig) -> Function:
     return kernel
 
 
-# ---- The warp kernel for rows that are too short or too odd for vectors, such as rows of 10.
-#
-# A block copies a tile of many whole rows to shared memory, in 16-byte vectors that ignore where
-# the rows end. From there a few lanes take each row into registers, an element at a time, as in
-# `warp.py`. They put the results in a second tile, which the block copies out.
-
-
 def tile_kernel(config: KernelConfig) -> Function:
+    """The warp kernel for rows that are too short or too odd for vectors, such as rows of 10.
+
+    A block copies a *tile* of many neighbouring rows to shared memory, in 16-byte vectors that
+    ignore where the rows end. A group of lanes then takes each row from there, an element at a
+    time, and works on it as in `warp_kernel`. The results go to a second tile, which the block
+    copies out.
+
+        global memory:  | vector    | vector    | vector    | vector    | vector    |
+        shared memory:  | row 0                       | row 1                       |
+        lanes:           t0 t1 t0 t1 t0 t1 t0 t1 t0 t1 t2 t3 t2 t3 t2 t3 t2 t3 t2 t3
+    """
     op = operation_for(config)
     lanes_per_row = config.lanes_per_row
     fragment_shape = config.fragment_shape
@@ -75,21 +82,24 @@ def tile_kernel(config: KernelConfig) -> Function:
     @cuda.jit
     def kernel(params: Params) -> None:
         first_row = cuda.blockIdx.x * params.tile_rows
-        rows = assume_int32(min(params.tile_rows, params.rows - first_row))
+        rows = assume_int32(min(params.tile_rows, params.rows - first_row))  # In this tile.
         load_tile(params, first_row, rows)
         wait_for_copies()
         cuda.syncthreads()
 
         group, lane = udivmod(cuda.threadIdx.x, lanes_per_row)
         values = cuda.local.array(fragment_shape, acc_dtype)
-        done = 0
-        while is_below(done, rows):  # The same for every thread, as the shuffles need.
-            view = row_view(params, first_row, rows, done + group, lane)
+        rows_done = 0
+        # Each group takes one row in each round. All threads make every round, even if no row is
+        # left for them, because a shuffle needs the whole warp.
+        while is_below(rows_done, rows):
+            view = row_view(params, first_row, rows, row=rows_done + group, lane=lane)
             load(params, view, values)
             thread_state = thread_reduce(values, view.options)
             row_state = reduce(thread_state, view.options)
             store(params, view, values, finalize(thread_state, row_state, view.options))
-            done = assume_int32(done + udivmod(cuda.blockDim.x, lanes_per_row)[0])
+            groups = udivmod(cuda.blockDim.x, lanes_per_row)[0]
+            rows_done = assume_int32(rows_done + groups)
 
         cuda.syncthreads()
         store_tile(params, first_row, rows)

@@ -6,18 +6,22 @@ undefined value. Such a block takes a slower path, which reads only lanes that e
 own kernels launch whole warps along x, so they use `warp.py` and `block.py` directly.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from ..._operations.interface import Function, Real, Reduction, State
+from ..._operations.interface import Real, Reduction, State
 from ..._plan.config import WARP, state_bytes
 from ..arch import cast_like, cuda, device, no_unroll, static_shared, udivmod, zipped
 from ..columns import ONE_ROW
 from .buffer import slot_reader, slot_writer
 from .warp import warp_reduce
 
-NO_OPTIONS: Any = ()
-BUTTERFLY_STEPS = WARP.bit_length() - 1
+NO_OPTIONS: Any = ()  # The functions of `numba_softmax.device` take no options.
+TREE_STEPS = WARP.bit_length() - 1  # That it takes to gather a warp's lanes into one.
+
+# From the calling thread's state to that of its whole warp or block, which every thread gets.
+AllReducer = Callable[[State], State]
 
 
 @device
@@ -28,7 +32,8 @@ def _threads_in_block() -> int:
 @device
 def _own_warp() -> int:
     line = cuda.threadIdx.z * cuda.blockDim.y + cuda.threadIdx.y
-    return udivmod(line * cuda.blockDim.x + cuda.threadIdx.x, WARP)[0]
+    thread_in_block = line * cuda.blockDim.x + cuda.threadIdx.x
+    return udivmod(thread_in_block, WARP)[0]
 
 
 @device
@@ -44,8 +49,8 @@ def _read_lane(value: Real, mask: int, lane: int) -> Real:
 _read_state_of_lane = zipped(_read_lane)
 
 
-def any_warp_reduce(reduction: Reduction) -> Function:
-    """Return `reduce(state) -> state`, over all the lanes that the caller's warp has."""
+def any_warp_reduce(reduction: Reduction) -> AllReducer:
+    """Return the all-reduce over all the lanes that the caller's warp has."""
     reduce_whole_warp = warp_reduce(reduction, in_any_block=True)
     reduce_existing_lanes = _existing_lanes_reduce(reduction)
 
@@ -59,7 +64,7 @@ def any_warp_reduce(reduction: Reduction) -> Function:
 
 
 @cache
-def _existing_lanes_reduce(reduction: Reduction) -> Function:
+def _existing_lanes_reduce(reduction: Reduction) -> AllReducer:
     """Gather the states into lane 0 by a tree, and then send its result to every lane.
 
     A butterfly will not do, since a missing lane would have to pass on the states of others.
@@ -72,7 +77,7 @@ def _existing_lanes_reduce(reduction: Reduction) -> Function:
         lanes = min(WARP, _threads_in_block() - _own_warp() * WARP)
         mask = (1 << lanes) - 1
         state = as_state(own)
-        for step in range(BUTTERFLY_STEPS):
+        for step in range(TREE_STEPS):
             no_unroll()
             source = cuda.laneid + (1 << step)
             other = as_state(_read_state_of_lane(state, mask, min(source, lanes - 1)))
@@ -83,8 +88,8 @@ def _existing_lanes_reduce(reduction: Reduction) -> Function:
     return reduce
 
 
-def any_block_reduce(reduction: Reduction) -> Function:
-    """Return `reduce(state) -> state`, over all the threads of the block. It takes two barriers."""
+def any_block_reduce(reduction: Reduction) -> AllReducer:
+    """Return the all-reduce over all the threads of the block. It takes two barriers."""
     reduce_whole_warp = warp_reduce(reduction, in_any_block=True)
     reduce_existing_lanes = _existing_lanes_reduce(reduction)
     write_slot = slot_writer("shared", reduction, ONE_ROW)
@@ -109,7 +114,9 @@ def any_block_reduce(reduction: Reduction) -> Function:
             for slot in range(1, warps):
                 no_unroll()
                 state = as_state(combine(state, read_slot(buffer, slot, warps), NO_OPTIONS))
-        cuda.syncthreads()  # Nothing counts the calls, so they cannot take turns on two buffers.
+        # Keep the next call from overwriting a slot that is still being read. `block_reduce` takes
+        # turns on two buffers instead, but a user passes no `call_index`.
+        cuda.syncthreads()
         return state
 
     return reduce

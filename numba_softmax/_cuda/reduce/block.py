@@ -1,7 +1,7 @@
 """The threads of a block all-reduce their states through shared memory, with one barrier.
 
-Each warp reduces its lanes and writes a slot. After the barrier, every warp reads all the slots,
-a lane for each, and reduces those.
+Each warp reduces its lanes, and writes its state to its own slot of a buffer. After the barrier,
+every warp reads all the slots, one in each lane, and reduces those.
 """
 
 from typing import Protocol
@@ -26,15 +26,14 @@ class BlockReducer(Protocol):
 
 
 def block_reduce(reduction: Reduction, columns: Columns = ONE_ROW) -> BlockReducer:
-    """Return `reduce(state, options, buffers, call_index) -> state`, for a block of whole warps.
+    """Return the all-reduce over a block of whole warps.
 
-    `call_index` counts the block reductions that the kernel has done on `buffers`: 0, 1, 2 and so
-    on. Calls take turns on two buffers, each with a slot for every warp. So a warp that is one call
-    ahead cannot overwrite a slot that another has yet to read, and the barrier keeps it from
-    getting two ahead.
+    Calls take turns on two buffers, by their `call_index`, and each buffer has a slot for every
+    warp. So a warp that is one call ahead cannot overwrite a slot that another has yet to read, and
+    the barrier keeps it from getting two ahead.
     """
     threads_across = columns.threads_across
-    lanes = WARP // threads_across
+    lanes = WARP // threads_across  # Of one row, in each warp.
     reduce_warp = warp_reduce(reduction, lanes, columns)
     write_slot = slot_writer("shared", reduction, columns)
     combine_slots = slots_combiner("shared", reduction, columns)
@@ -43,12 +42,15 @@ def block_reduce(reduction: Reduction, columns: Columns = ONE_ROW) -> BlockReduc
     def reduce(
         state: State, options: OptionValues | None, buffers: SharedBuffers, call_index: int
     ) -> State:
-        warp, lane = udivmod(udivmod(cuda.threadIdx.x, threads_across)[0], lanes)
+        thread_in_row = udivmod(cuda.threadIdx.x, threads_across)[0]
+        warp, lane = udivmod(thread_in_row, lanes)
         warps = udivmod(cuda.blockDim.x, WARP)[0]
         buffer = buffers.address + (call_index & 1) * buffers.size
 
-        write_slot(buffer, warp, reduce_warp(state, options), lane == 0)
+        of_warp = reduce_warp(state, options)
+        write_slot(buffer, slot=warp, state=of_warp, predicate=lane == 0)
         cuda.syncthreads()
-        return reduce_warp(combine_slots(buffer, lane, lanes, warps, options), options)
+        of_slots = combine_slots(buffer, thread=lane, threads=lanes, slots=warps, options=options)
+        return reduce_warp(of_slots, options)
 
     return reduce

@@ -1,12 +1,16 @@
 """A reduction buffer: an array in memory, with a *slot* for the state of each warp or block.
 
-Where neighbouring threads have different rows, as in the ragged kernel, a slot has a state a row.
+Where neighbouring threads take different rows, as in the ragged kernel, a slot holds one state for
+each of those rows, and a thread reads and writes only its own row's.
+
+A function's `space` says where the buffer is: "shared" or "global" memory.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple, Protocol
 
-from ..._operations.interface import Function, OptionValues, Reduction, State
+from ..._operations.interface import OptionValues, Reduction, State
 from ..._plan.config import Params, state_bytes
 from ..arch import cast_like, cuda, device, no_unroll, state_reader, state_writer, udivmod
 from ..columns import Columns
@@ -36,13 +40,13 @@ class SlotsCombiner(Protocol):
 class SharedBuffers(NamedTuple):
     """Reduction buffers in shared memory, one after another."""
 
-    address: int  # A multiple of 16, as is the size.
-    size: int  # The bytes in each: enough for the largest state that the kernel reduces.
+    address: int  # Of the first buffer. It is a multiple of 16, and so is `size`.
+    size: int  # The bytes in each buffer, whose slots must fit the largest state that is reduced.
 
 
 @device
 def shared_buffers(params: Params) -> SharedBuffers:
-    """Return the REDUCTION_BUFFERS that a plan sets aside, which fit the operation's own state."""
+    """Return the two buffers that every plan sets aside. They fit the operation's own state."""
     return SharedBuffers(shared_region(params, 0), params.region_bytes)
 
 
@@ -51,41 +55,45 @@ def slot_bytes(reduction: Reduction, columns: Columns) -> int:
 
 
 @cache
-def _state_addresser(size: int, threads_across: int) -> Function:
+def _state_addresser(state_size: int, threads_across: int) -> Callable[[int, int], int]:
+    """Return the function that finds, in a slot, the state of the calling thread's row."""
+
     @device
     def address(buffer: int, slot: int) -> int:
-        return (
-            buffer + (slot * threads_across + udivmod(cuda.threadIdx.x, threads_across)[1]) * size
-        )
+        own_row = udivmod(cuda.threadIdx.x, threads_across)[1]
+        return buffer + (slot * threads_across + own_row) * state_size
 
     return address
 
 
 def slot_writer(space: str, reduction: Reduction, columns: Columns) -> SlotWriter:
-    """Return `write(buffer, slot, state, predicate)`."""
     address = _state_addresser(state_bytes(reduction.identity), columns.threads_across)
     write = state_writer(space, reduction.identity)
-    return device(
-        lambda buffer, slot, state, predicate: write(address(buffer, slot), predicate, state)
-    )
+
+    @device
+    def write_slot(buffer: int, slot: int, state: State, predicate: bool) -> None:
+        write(address(buffer, slot), predicate, state)
+
+    return write_slot
 
 
 def slot_reader(space: str, reduction: Reduction, columns: Columns) -> SlotReader:
-    """Return `read(buffer, slot, slots)`, which gives the identity past the last of `slots`."""
     address = _state_addresser(state_bytes(reduction.identity), columns.threads_across)
     read = state_reader(space, reduction.identity)
-    return device(lambda buffer, slot, slots: read(address(buffer, slot), slot < slots))
+
+    @device
+    def read_slot(buffer: int, slot: int, slots: int) -> State:
+        return read(address(buffer, slot), slot < slots)
+
+    return read_slot
 
 
 def slots_combiner(space: str, reduction: Reduction, columns: Columns) -> SlotsCombiner:
-    """Return `combine_slots(buffer, thread, threads, slots, options)`.
-
-    The `threads` along a row divide the slots among them, and each combines its own.
-    """
     read = slot_reader(space, reduction, columns)
     combine = reduction.combine
     as_state = cast_like(reduction.identity)
-    # A block has at most 32 warps and a cluster 16 blocks, so a whole warp has a lane for each.
+    # A block has at most 32 warps, so a whole warp has a lane for each slot in shared memory, and
+    # needs no loop. Slots may outnumber the threads in a grid, or if several rows share a warp.
     may_loop = space == "global" or columns.threads_across > 1
 
     @device
@@ -96,7 +104,7 @@ def slots_combiner(space: str, reduction: Reduction, columns: Columns) -> SlotsC
         if may_loop:
             first = threads
             while first < slots:
-                no_unroll()  # It seldom goes round.
+                no_unroll()  # The loop seldom runs, so unrolling it would only add code.
                 state = as_state(combine(state, read(buffer, first + thread, slots), options))
                 first += threads
         return state

@@ -1,9 +1,11 @@
 """The blocks of a cluster all-reduce their states through distributed shared memory.
 
-Each block reduces its own threads, and stores its state into a slot in every block, itself too.
-Those remote stores count their bytes on the receiver's mbarrier, so a block waits only for its own
-slots to fill, and never for a barrier over the whole cluster. The cluster lies along the grid's y,
-and has at least two blocks.
+Each block reduces its own threads. It then stores its state into a slot in the shared memory of
+every block of the cluster, itself included. Such a store counts its bytes on an *mbarrier*, a
+barrier object in the receiver's shared memory. So a block waits only until its own slots are full,
+and a reduction needs no barrier over the whole cluster.
+
+The cluster lies along the grid's y axis, and has at least two blocks.
 """
 
 from typing import NamedTuple
@@ -34,15 +36,19 @@ MBARRIER_BYTES = 8
 class Exchange(NamedTuple):
     """What one cluster reduction uses of shared memory."""
 
-    warp_buffer: int  # With a slot for each warp of this block,
-    block_buffer: int  # and for each block of the cluster.
-    mbarrier: int
-    parity: int  # Of the mbarrier's phase.
+    warp_buffer: int  # The address of a buffer with a slot for each warp of this block.
+    block_buffer: int  # The address of a buffer with a slot for each block of the cluster.
+    mbarrier: int  # The address of the mbarrier that counts the bytes arriving in `block_buffer`.
+    parity: int  # Of the mbarrier's phase that this reduction waits for. Each use is one phase.
 
 
 @device
 def cluster_prologue() -> None:
-    """Set up two mbarriers at the start of shared memory. Every thread calls this once, first."""
+    """Set up two mbarriers at the start of shared memory.
+
+    Every thread must call this once, at the start of the kernel. It waits for nothing: the first
+    reduction makes sure that all the blocks have been here.
+    """
     if cuda.threadIdx.x == 0:
         mbarrier_init(shared_base())
         mbarrier_init(shared_base() + MBARRIER_BYTES)
@@ -51,13 +57,13 @@ def cluster_prologue() -> None:
 
 
 def cluster_reduce(reduction: Reduction) -> BlockReducer:
-    """Return `reduce(state, options, buffers, call_index) -> state`.
+    """Return the all-reduce over a cluster. The kernel must call `cluster_prologue` first.
 
-    `call_index` counts the cluster reductions that the kernel has done: 0, 1, 2 and so on. One call
-    needs two buffers, and more calls need four, since they take turns as in `block_reduce`. Other
-    blocks write into them, so a kernel's block reductions need buffers and a count of their own.
+    One call needs two buffers. More calls need four, since they take turns as in `block_reduce`.
+    Other blocks write into these buffers, so a kernel that also does block reductions must give
+    those other buffers, and count their `call_index` separately.
     """
-    size = state_bytes(reduction.identity)
+    state_size = state_bytes(reduction.identity)
     reduce_warp = warp_reduce(reduction)
     reduce_block = block_reduce(reduction)
     write_remote = remote_state_writer(reduction.identity)
@@ -74,24 +80,31 @@ def cluster_reduce(reduction: Reduction) -> BlockReducer:
 
         of_block = reduce_block(state, options, SharedBuffers(warp_buffer, size=0), call_index=0)
         if call_index == 0:
-            cluster_wait()  # For every block's prologue.
-        if thread < blocks:
-            write_remote(thread, block_buffer + cuda.blockIdx.y * size, mbarrier, of_block)
+            cluster_wait()  # Until every block has set up its mbarriers.
+        if thread < blocks:  # Thread `k` sends this block's state to block `k`.
+            write_remote(thread, block_buffer + cuda.blockIdx.y * state_size, mbarrier, of_block)
         if thread == 0:
-            mbarrier_expect(mbarrier, blocks * size)
+            mbarrier_expect(mbarrier, blocks * state_size)
         mbarrier_wait(mbarrier, parity)
-        return reduce_warp(read(block_buffer + lane * size, lane < blocks), options)
+        of_one_block = read(block_buffer + lane * state_size, lane < blocks)
+        return reduce_warp(of_one_block, options)
 
     return reduce
 
 
 @device
 def _exchange_for(buffers: SharedBuffers, call_index: int) -> Exchange:
-    """Even and odd calls have their own buffers and mbarrier.
+    """Return the buffers and the mbarrier of one call. Even and odd calls have their own.
 
-    A block can be only one call ahead of another, since it needs the other's state to finish one.
+    Two sets are enough. A block needs every other block's state to finish a call, so it can be at
+    most one call ahead of any.
     """
     turn = call_index & 1
     warp_buffer = buffers.address + 2 * turn * buffers.size
     mbarrier = shared_base() + turn * MBARRIER_BYTES
-    return Exchange(warp_buffer, warp_buffer + buffers.size, mbarrier, (call_index >> 1) & 1)
+    return Exchange(
+        warp_buffer=warp_buffer,
+        block_buffer=warp_buffer + buffers.size,
+        mbarrier=mbarrier,
+        parity=(call_index >> 1) & 1,
+    )

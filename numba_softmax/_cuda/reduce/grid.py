@@ -1,6 +1,8 @@
-"""The blocks along a grid's y all-reduce their states through global memory, once in a kernel.
+"""The blocks of a row all-reduce their states through global memory, once in a kernel.
 
-Each block writes a slot. After a grid-wide sync, or in a second launch, each reads them all.
+A row's blocks lie along the grid's y axis. Each reduces its own threads, and writes its state to a
+slot in `params.scratch`. After a grid-wide sync, or in a second launch, each block reads all the
+row's slots and reduces those.
 """
 
 from typing import Protocol
@@ -9,7 +11,7 @@ from ..._operations.interface import OptionValues, Reduction, State
 from ..._plan.config import Params, WhichLaunch
 from ..arch import cuda, device, grid_sync
 from ..columns import ONE_ROW
-from .block import BlockReducer
+from .block import block_reduce
 from .buffer import shared_buffers, slot_bytes, slot_writer, slots_combiner
 
 
@@ -22,13 +24,13 @@ class GridReducer(Protocol):
         """
 
 
-def grid_reduce(
-    reduction: Reduction, reduce_block: BlockReducer, which_launch: WhichLaunch
-) -> GridReducer:
-    """Return `reduce(state, options, params) -> state`, given the same reduction over a block.
+def grid_reduce(reduction: Reduction, which_launch: WhichLaunch) -> GridReducer:
+    """Return the all-reduce over a row's blocks.
 
-    The "first" of two launches only writes its state, and the "second" only reads the states.
+    The "first" of two launches only writes the slots, and the "second" only reads them. The "only"
+    launch does both with a grid-wide sync in between, so it must be a cooperative launch.
     """
+    reduce_block = block_reduce(reduction)
     bytes_per_block = slot_bytes(reduction, ONE_ROW)
     write_slot = slot_writer("global", reduction, ONE_ROW)
     combine_slots = slots_combiner("global", reduction, ONE_ROW)
@@ -42,7 +44,7 @@ def grid_reduce(
         buffer = params.scratch + cuda.blockIdx.x * params.parts * bytes_per_block
         if writes:
             of_block = reduce_block(state, options, shared_buffers(params), call_index=0)
-            write_slot(buffer, cuda.blockIdx.y, of_block, thread == 0)
+            write_slot(buffer, slot=cuda.blockIdx.y, state=of_block, predicate=thread == 0)
         if writes and reads:
             grid_sync()
         if reads:

@@ -26,7 +26,10 @@ class ThreadReducer(Protocol):
 
 
 def thread_reducer(config: KernelConfig, elements: range | None = None) -> ThreadReducer:
-    """Return `thread_reduce(values, options) -> state`, over some `elements` or else all."""
+    """Return the function that reduces a thread's fragment.
+
+    `elements` limits it to some indices in the fragment, such as `config.body`.
+    """
     reduction = operation_for(config).reduction
     identity = reduction.identity
     method = reduction.thread_reduce
@@ -34,7 +37,7 @@ def thread_reducer(config: KernelConfig, elements: range | None = None) -> Threa
     if elements is None:
         elements = range(config.fragment_shape[-1])
 
-    if method is None or not elements:
+    if method is None or not elements:  # There is nothing to reduce.
         return columns.collect(device(lambda column, values, options: identity))
     if isinstance(method, Combination):
         return columns.collect(_combiner(config, reduction, method, elements))
@@ -44,11 +47,15 @@ def thread_reducer(config: KernelConfig, elements: range | None = None) -> Threa
 def _summer(
     config: KernelConfig, reduction: Reduction, summation: Summation, elements: range
 ) -> Function:
+    """For one column: find the maximum, if the state has one, and then add up the terms.
+
+    With the maximum known first, no sum has to be rescaled, so an element takes one exponential.
+    """
     start = elements.start
     stop = elements.stop
     has_max = reduction.rescale is not None or summation.has_two_maxima
     has_two_maxima = summation.has_two_maxima
-    lowest = reduction.identity[0]
+    lowest = reduction.identity[0]  # The maximum of no elements.
     empty_sums = summation.start
     accumulate = summation.accumulate
     to_state = summation.to_state
@@ -78,6 +85,7 @@ def _summer(
 def _combiner(
     config: KernelConfig, reduction: Reduction, method: Combination, elements: range
 ) -> Function:
+    """For one column: make a state of each element, and combine those one after another."""
     start = elements.start
     stop = elements.stop
     identity = reduction.identity
@@ -91,9 +99,8 @@ def _combiner(
         row_options = of_column(options, column)
         state = identity
         for i in range(start, stop):
-            state = combine(
-                state, to_state(element_at(values, column, i), row_options), row_options
-            )
+            of_element = to_state(element_at(values, column, i), row_options)
+            state = combine(state, of_element, row_options)
         return state
 
     return thread_reduce

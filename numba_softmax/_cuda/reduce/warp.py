@@ -1,4 +1,11 @@
-"""The lanes of a warp all-reduce their states with butterfly shuffles."""
+"""The lanes of a warp all-reduce their states with butterfly shuffles.
+
+In each step of a *butterfly*, a lane swaps its value with a partner, whose number differs from its
+own in one bit. Both combine the two values. With 4 lanes for each row:
+
+    step 0:  t0 <-> t1    t2 <-> t3
+    step 1:  t0 <-> t2    t1 <-> t3        all four now have the row's state
+"""
 
 from functools import cache
 from typing import Protocol
@@ -28,13 +35,14 @@ def warp_reduce(
     *,
     in_any_block: bool = False,
 ) -> WarpReducer:
-    """Return `reduce(state, options) -> state`, over each run of `lanes`, a power of two.
+    """Return the all-reduce over each group of `lanes` lanes, where `lanes` is a power of two.
 
-    All 32 lanes must call it together, as often as they like. The block is one-dimensional, unless
-    `in_any_block` is set for a reduction with a `rescale`.
+    A lane normally takes its number from `threadIdx.x`, which needs a block with one axis. With
+    `in_any_block`, a reduction that has a `rescale` uses `laneid`, and so works in a block of any
+    shape. A reduction that `is_symmetric` needs no lane number.
     """
     steps = lanes.bit_length() - 1
-    # Columns lie on neighbouring lanes, so the lanes of one row are this far apart.
+    # The distance between the lanes of one row. It is above 1 if neighbours take different columns.
     stride = columns.threads_across
     if reduction.rescale and steps:
         return columns.each(_max_then_sum(reduction, steps, stride, in_any_block))
@@ -42,9 +50,10 @@ def warp_reduce(
 
 
 def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: bool) -> WarpReducer:
-    """One butterfly finds the maximum, and then one adds up each sum.
+    """For a state that is a maximum and sums: one butterfly for the maximum, then one for each sum.
 
-    A lane takes one exponential to rescale its sums, where `combine` would take one in each step.
+    In between, a lane rescales its sums to the row's maximum. That takes one exponential, where
+    `combine` would take one in each step.
     """
     rescale = reduction.rescale
     assert rescale is not None
@@ -63,22 +72,28 @@ def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: b
         row_max = state[0]
         owns_max = True
         for step in range(steps):
-            lane = cuda.laneid if in_any_block else cuda.threadIdx.x  # The low bits are the same.
+            lane = cuda.laneid if in_any_block else cuda.threadIdx.x  # Only its low 5 bits count.
             row_max, owns_max = max_with_partner(row_max, owns_max, lane, stride << step)
-        return as_state((row_max, *warp_sum_each(rescale(state, row_max, owns_max, options))))
+        own_sums = rescale(state, row_max, owns_max, options)
+        return as_state((row_max, *warp_sum_each(own_sums)))
 
     return reduce
 
 
 @device
 def max_with_partner(own: Real, owns_max: bool, lane: int, lane_mask: int) -> tuple[Real, bool]:
-    """One step of a butterfly for the maximum. Of two lanes that tie, the lower one owns it."""
+    """One step of a butterfly for the maximum. Return it, and whether this lane still owns it.
+
+    `rescale` needs exactly one of a row's lanes to own the maximum. So if the partners tie, the
+    lower lane keeps it.
+    """
     other = cuda.shfl_xor_sync(FULL_MASK, own, lane_mask)
     is_lower_lane = lane & lane_mask == 0
     return max(own, other), owns_max & ((own > other) | ((own == other) & is_lower_lane))
 
 
 def _with_combine(reduction: Reduction, steps: int, stride: int) -> WarpReducer:
+    """For any other state: one butterfly, with the reduction's `combine` in each step."""
     combine_with_partner = partner_combiner(reduction)
     as_state = cast_like(reduction.identity)
 
