@@ -65,7 +65,7 @@ def _operation_in_type(name: str, holder: Holder, dtype: str) -> Function:
     finalize = op.finalize
     # Softmax writes its results over `values`. An operation with one result for a row returns it.
     in_place = op.output is not None
-    result = op.output.function if op.output else op.row_outputs["out"]
+    result = op.result
 
     @device
     def function(values: Any) -> Any:

@@ -11,7 +11,7 @@ With smoothing `s` over `n` classes of weights `w`, the loss at target `t` is
     row_max, log_sum   for one that sees only a shard of the row
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,9 +22,11 @@ from .._operations.interface import (
     Function,
     Math,
     OptionValues,
+    Prepare,
     Real,
     Reduction,
     RowOp,
+    RowOutput,
     RowStats,
 )
 from .._operations.logits import (
@@ -39,6 +41,16 @@ from .._operations.reductions import no_reduction
 from .._operations.softmax import max_and_others, softmax_again
 from .label_sums import LabelSums, label_sums, smoothing_sums
 from .targets import counted_stat, target_checker
+
+
+class LossGradient(Protocol):
+    def __call__(
+        self, logit: Real, p: Real, forward: Any, entry: OptionValues, row: OptionValues, /
+    ) -> Real:
+        """Return the gradient in the input at one class, whose probability is `p`.
+
+        `forward` is any named tuple that has the forward pass's row outputs as fields.
+        """
 
 
 class LossStats(NamedTuple):
@@ -139,7 +151,9 @@ def cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
     return with_softmax_again(math, fusion, loss_gradient(math, fusion))
 
 
-def loss_gradient(math: Math, fusion: Fusion, *, has_share: bool = False) -> ElementFunction:
+def loss_gradient(
+    math: Math, fusion: Fusion, *, has_share: bool = False
+) -> ElementFunction[LossGradient]:
     """Return `gradient(logit, p, of_row, entry, row)`: `label_sum * p`, less the class's label.
 
     `of_row` has the forward pass's row outputs as its fields.
@@ -175,7 +189,9 @@ def loss_gradient(math: Math, fusion: Fusion, *, has_share: bool = False) -> Ele
     return ElementFunction(math.jit(gradient_of), fields)
 
 
-def with_softmax_again(math: Math, fusion: Fusion, gradient: ElementFunction) -> RowOp:
+def with_softmax_again(
+    math: Math, fusion: Fusion, gradient: ElementFunction[LossGradient]
+) -> RowOp:
     """Return the backward pass that computes `p` again, and finds the row outputs in its `row`."""
     forward = softmax_again(math, fusion)
     assert forward.output is not None
@@ -284,7 +300,7 @@ def soft_cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
     return with_softmax_again(math, fusion, soft_loss_gradient(math, fusion))
 
 
-def soft_loss_gradient(math: Math, fusion: Fusion) -> ElementFunction:
+def soft_loss_gradient(math: Math, fusion: Fusion) -> ElementFunction[LossGradient]:
     """As `loss_gradient`."""
     chain = chain_rule(math, fusion)
     to_input_gradient = chain.function
@@ -313,7 +329,7 @@ def soft_loss_gradient(math: Math, fusion: Fusion) -> ElementFunction:
     return ElementFunction(math.jit(gradient_of), fields)
 
 
-def _prepare_labels(math: Math, fusion: Fusion) -> ElementFunction:
+def _prepare_labels(math: Math, fusion: Fusion) -> ElementFunction[Prepare]:
     """Return the `prepare` that gives the elements of `label_sums`."""
     weighted = prepare_weighted_logit(math, fusion)
     to_weighted_logit = weighted.function
@@ -404,7 +420,7 @@ def cross_entropy_and_gradient(math: Math, fusion: Fusion) -> RowOp:
         p = stats.factor * (term if term > zero else zero)
         return gradient_of(element[0], p, stats, entry, row)
 
-    def field(name: str) -> Function:
+    def field(name: str) -> RowOutput:
         k = Stats._fields.index(name)
         return math.jit(lambda stats, target, row: stats[k])
 

@@ -20,6 +20,7 @@ from .._operations.interface import (
     Function,
     Math,
     OptionValues,
+    Prepare,
     Real,
     Reduction,
     RowOp,
@@ -259,7 +260,7 @@ def _backward(math: Math, fusion: Fusion, gradient: Function) -> RowOp:
     )
 
 
-def _prepare_pair(math: Math, fusion: Fusion) -> ElementFunction:
+def _prepare_pair(math: Math, fusion: Fusion) -> ElementFunction[Prepare]:
     prepare_logit = prepare_any_logit(math, fusion)
     to_logit = prepare_logit.function
 

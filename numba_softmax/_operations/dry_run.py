@@ -1,7 +1,7 @@
 """Running an operation once in plain Python, to learn its sizes and check that its parts fit.
 
-So an operation states each size once, in its code, and a mistake is an error here and not a stray
-access in compiled code.
+Thanks to this, an operation need not declare the sizes of its tuples. And a function that returns
+the wrong size or type is a TypeError here, and not a stray memory access in compiled code.
 """
 
 from typing import NamedTuple
@@ -27,9 +27,9 @@ class Sizes(NamedTuple):
 
     element: int
     state: int
-    sums: int  # A thread's running sums; 0 for a `Combination`.
+    sums: int  # A thread's running sums in a `Summation`. A `Combination` has none.
     stats: int
-    stats_class: type[RowStats] = tuple
+    stats_class: type[RowStats] = tuple  # The class of what `finalize` returns.
 
 
 class _Ones:
@@ -43,7 +43,10 @@ class _Ones:
 def dry_run(
     op: RowOp, padding: Element, row_outputs: tuple[str, ...], gives_indices: bool = False
 ) -> Sizes:
-    """Return the sizes of `op`, which is in float32 `numpy_math`, or raise a TypeError."""
+    """Return the sizes of `op`, or raise a TypeError that says which part is wrong.
+
+    `op` must have been made with `numpy_math("float32")`. It is run on an element of all ones.
+    """
     options = _Ones()
     reduction = op.reduction
     identity = reduction.identity
@@ -73,17 +76,24 @@ def dry_run(
     if op.output:
         _check_real("output", op.output.function(element, stats, options, options))
     target = op.prepare_target and op.prepare_target.function(ONE, True, options, options)
-    for name in ("out",) * (op.output is None) + row_outputs:
+    for name in row_outputs if op.output else ("out", *row_outputs):
         if name not in op.row_outputs:
             raise TypeError(f"it has no row output named {name!r}")
         value = op.row_outputs[name](stats, target, options)
         if not (gives_indices and name == "out"):
             _check_real(f"the row output {name!r}", value)
     sums = getattr(reduction.thread_reduce, "start", ())
-    return Sizes(len(element), len(state), len(sums), len(stats), type(stats))
+    return Sizes(
+        element=len(element),
+        state=len(state),
+        sums=len(sums),
+        stats=len(stats),
+        stats_class=type(stats),
+    )
 
 
 def _thread_reduce(reduction: Reduction, elements: list[Element], options: OptionValues) -> State:
+    """Reduce the elements as one thread would, and check what each function returns."""
     method = reduction.thread_reduce
     if method is None:
         raise TypeError("its reduction has no thread_reduce")
@@ -119,6 +129,7 @@ def _check_real(function: str, number: object) -> None:
 
 
 def _check_reals(what: str, numbers: object, like: tuple[Real, ...] | None = None) -> None:
+    """Check that `numbers` is a tuple of float32, and as long as `like` if that is given."""
     if not isinstance(numbers, tuple) or any(type(each) is not np.float32 for each in numbers):
         raise TypeError(f"{what} must be a tuple of math.real numbers; it is {numbers!r}")
     if like is not None and len(numbers) != len(like):

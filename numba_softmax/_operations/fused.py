@@ -1,4 +1,8 @@
-"""An operation together with a call's options: what a plan is made for and code is compiled for."""
+"""An operation together with a call's options: what a plan is made for and code is compiled for.
+
+`selects`, `picks`, `has_segments`, `follows_order`, `reads_target` and `skips_ignored_rows` concern
+the add-ons. They are here so that the core's planner and kernels can test them as plain flags.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,7 +22,13 @@ from .registry import BUILT_IN, OPERATIONS
 
 @dataclass(frozen=True)
 class FusedOperation:
-    name: str
+    """Answers the questions that the rest of the package has about an operation.
+
+    Its *operands* are all the arrays of a call, always in this order: the inputs, the result "out",
+    the options that are arrays, and the *extra outputs*, which are the other row outputs.
+    """
+
+    name: str  # Its key in the registry.
     fusion: Fusion = PLAIN
     mode: Mode = "full"
 
@@ -28,18 +38,22 @@ class FusedOperation:
 
     @cache  # noqa: B019  Kernels share the compiled functions, for as long as the process lasts.
     def row_op(self, math: Math) -> RowOp:
-        """Return the operation's functions for one target."""
+        """Return the operation's functions, in the arithmetic of the GPU, simulator or CPU."""
         return in_mode(_registered(self.name).define(math, self.fusion), self.mode, math)
 
     @property
     def is_in_package(self) -> bool:
-        """If not, the disk cache would not notice a change to it, and so must not keep its code."""
+        """Whether this package defines the operation, and not a user's program.
+
+        The disk cache would not notice an edit to a user's operation, so it must not keep its code.
+        """
         operation = _registered(self.name)
         is_built_in = operation is BUILT_IN.get(self.name)
         return is_built_in and operation.define.__module__.startswith("numba_softmax.")
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
+        """The inputs' names. The inputs of a merge are the fields of the shards' states."""
         if self.mode == "merge":
             return tuple(f"shard_{name}" for name in state_names(self.sizes.state))
         return _registered(self.name).inputs
@@ -58,12 +72,12 @@ class FusedOperation:
 
     @cached_property
     def out_index(self) -> int:
-        """The result's place among the operands."""
+        """The result's index among the operands."""
         return len(self.inputs)
 
     @property
     def output_indices(self) -> tuple[int, ...]:
-        """The places of the result and the extra outputs."""
+        """The indices of the result and the extra outputs among the operands."""
         count = len(self.operands)
         return self.out_index, *range(count - len(self.extra_outputs), count)
 
@@ -74,18 +88,18 @@ class FusedOperation:
 
     @property
     def output_fields(self) -> tuple[str, ...]:
-        """Those of `entry` that an element's result is computed from."""
+        """The fields of `entry` that an element's result is computed from."""
         output = self.row_op(_DRY_RUN_MATH).output
         return output.fields if output else ()
 
     @property
     def row_outputs(self) -> tuple[str, ...]:
         """All the outputs with one value for each row."""
-        return ("out",) * self.per_row + self.extra_outputs
+        return ("out", *self.extra_outputs) if self.per_row else self.extra_outputs
 
     @property
     def reduces(self) -> bool:
-        """If not, the call's options give all that is needed of each row."""
+        """Whether it reduces its rows. If not, the call's options give each row's stats."""
         return self.sizes.state > 0
 
     @property
@@ -95,23 +109,24 @@ class FusedOperation:
 
     @cached_property
     def selects(self) -> bool:
+        """Whether it is a selection: a filter's threshold, a draw or a top-k."""
         return self.row_op(_DRY_RUN_MATH).selection is not None
 
     @property
     def has_segments(self) -> bool:
-        """Whether `offsets` cuts each row into *segments*, which are reduced apart."""
+        """Whether `offsets` cuts each row into *segments*, which are reduced separately."""
         return self.fusion.has("offsets")
 
     def follows_order(self, name: str) -> bool:
-        """Whether a segment's elements in this operand are at the positions that `order` gives."""
-        is_moved = (
+        """Whether this operand is indexed through `order`, which sorts positions by segment."""
+        goes_by_element = (
             name in self.inputs or is_per_element(name) or (name == "out" and not self.per_row)
         )
-        return self.fusion.has("order") and is_moved and name not in ("offsets", "order")
+        return self.fusion.has("order") and goes_by_element and name not in ("offsets", "order")
 
     @property
     def picks(self) -> bool:
-        """Whether each row output has `k` values for a row."""
+        """Whether it is a top-k, whose row outputs each have `k` values for a row."""
         return "picked_indices" in self.fusion.row_outputs
 
     def holds_indices(self, output: str) -> bool:
@@ -122,12 +137,13 @@ class FusedOperation:
 
     @cache  # noqa: B019  The planner asks for every tiling that it weighs.
     def acc_dtype(self, dtypes: tuple[str, ...]) -> str:
-        """Return the type of the work, given those of the operands."""
+        """Return the accumulator type, in which all arithmetic is done, for these operand types."""
         outputs = [k for k in self.output_indices if not self.holds_indices(self.operands[k])]
         return accumulator_type(dtypes[k] for k in (*range(self.out_index), *outputs))
 
     @property
     def gives_gradient(self) -> bool:
+        """Whether the result is a gradient of the input's type, and the loss is a row output."""
         return _registered(self.name).gives_gradient
 
     def argument_name(self, option: str) -> str:
@@ -151,12 +167,12 @@ class FusedOperation:
 
     @cached_property
     def leading_operand(self) -> int:
-        """The operand whose memory order the threads follow.
+        """The index of the operand whose memory order the threads follow.
 
-        That is the result, as scattered stores cost more than scattered loads, or else the last
-        input.
+        That is the result, since scattered stores cost more than scattered loads. If the result has
+        only one value for each row, it is the last input.
         """
-        return self.out_index - self.per_row
+        return self.out_index - 1 if self.per_row else self.out_index
 
     def result_dtype(self, input_dtypes: Iterable[str]) -> str:
         """Return the type of the result when the caller names none."""
@@ -171,6 +187,7 @@ class FusedOperation:
 
     @cached_property
     def sizes(self) -> Sizes:
+        """The sizes of the operation's tuples. Finding them also checks the operation."""
         sizes = _checked_sizes(self.name, self.fusion)
         match self.mode:
             case "partial":
@@ -182,14 +199,15 @@ class FusedOperation:
         return sizes
 
 
-# Equal operations that come from here are one object, which works its properties out once.
+# Use this in place of the class. It returns one object for equal arguments, so the cached
+# properties are worked out once.
 fused_operation = lru_cache(4096)(FusedOperation)
-_DRY_RUN_MATH = numpy_math("float32")
+_DRY_RUN_MATH = numpy_math("float32")  # For looking at an operation without compiling it.
 
 
 @cache
 def _registered(name: str) -> Operation:
-    """The first lookup holds for the whole process, since sizes and compiled code rest on it."""
+    """Look an operation up once for the whole process, since cached code depends on the answer."""
     return OPERATIONS[name]
 
 
@@ -203,7 +221,9 @@ def _checked_sizes(name: str, fusion: Fusion) -> Sizes:
     op = FusedOperation(name, fusion).row_op(_DRY_RUN_MATH)
     try:
         padding = tuple(np.array(_padding(name), np.float32))
-        if op.selection:  # Only its reduction, of a run, can be tried alone.
+        if op.selection:
+            # A selection's outputs need a whole team of threads. So give it a dummy output, and
+            # check only the reduction with which it summarises a run.
             return dry_run(op._replace(row_outputs={"out": lambda *_: padding[0]}), padding, ())
         return dry_run(op, padding, fusion.row_outputs, _registered(name).gives_indices)
     except (TypeError, ValueError, IndexError, AttributeError) as error:

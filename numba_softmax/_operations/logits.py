@@ -1,9 +1,16 @@
 """The options that turn an input into logits, and that a gradient passes back through.
 
-A logit is held before its division by the temperature. Only its distance from the row's maximum is
-divided, which keeps a low temperature accurate and finite.
+    logit = softcap * tanh(scale * x / softcap) + bias,   or -inf if the element is *hidden*
+
+An element is hidden by `where`, `causal` or a masked array's mask. In this folder a logit has not
+yet been divided by the temperature. Only its *gap*, the distance from the row's maximum, is
+divided. That keeps a low temperature accurate and finite.
+
+Each function here is a factory: it reads a call's `Fusion` once, and returns a compiled function
+in which the branches for absent options are gone.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -11,21 +18,32 @@ import numpy as np
 from .._options.table import is_per_element
 from .._options.values import sizes_of
 from .fusion import Fusion
-from .interface import Element, ElementFunction, Function, Math, OptionValues, Real
+from .interface import Element, ElementFunction, Math, OptionValues, Prepare, Real
 
-# A mask may be written as the lowest finite logit, and two gaps that large overflow a sum whose
-# mean is finite. So sums of gaps are held times this.
+# A function of one number that also reads the row's options.
+OfNumber = Callable[[Real, OptionValues], Real]
+# From the gradient in a logit to the gradient in the input, given `entry` and `row`.
+ToInputGradient = Callable[[Real, OptionValues, OptionValues], Real]
+
+# Callers often mask a class by giving it the lowest finite logit. The sum of two gaps that large
+# overflows, although the mean gap is finite. So sums of gaps are kept multiplied by this factor.
 GAP_SCALE = 2.0**-32
 
 
-@cache  # Operations then share the compiled function.
-def temperature_divider(math: Math, fusion: Fusion) -> Function:
-    """Return `divide_by_temperature(value, row)`."""
+@cache  # So that operations share one compiled function.
+def temperature_divider(math: Math, fusion: Fusion) -> OfNumber:
+    """Return `divide_by_temperature(value, row)`, which does nothing if the call has none.
+
+    It multiplies by the inverse of the temperature, which is computed once for a row. That inverse
+    is clamped to the finite, normal numbers, so that a gap of 0 or infinity does not become NaN.
+    """
     divide = math.divide
     multiply = math.multiply
     has_temperature = fusion.has("temperature")
-    must_round = fusion.batch_invariant  # One operation might fuse the product, and another not.
-    is_unchecked = "temperature" in fusion.arrays  # The host cannot check an array on a GPU.
+    # The compiler might fuse the product into an FMA in one operation, and not in another.
+    must_round = fusion.batch_invariant
+    # The host cannot check an array that is on a GPU, so a bad value there makes its row NaN.
+    is_unchecked = "temperature" in fusion.arrays
     tiny = math.real(float(math.limits.tiny))
     huge = math.real(float(math.limits.max))
     least, most = map(math.real, sizes_of("temperature", math.limits.dtype.name))
@@ -45,7 +63,7 @@ def temperature_divider(math: Math, fusion: Fusion) -> Function:
 
 
 @cache
-def tempered_exp(math: Math, fusion: Fusion) -> Function:
+def tempered_exp(math: Math, fusion: Fusion) -> OfNumber:
     """Return `exp_t(value, row)`, which is `exp(value / temperature)`."""
     exp = math.exp
     has_temperature = fusion.has("temperature")
@@ -57,7 +75,7 @@ def tempered_exp(math: Math, fusion: Fusion) -> Function:
     return math.jit(exp_t)
 
 
-def sink_offset(math: Math, fusion: Fusion) -> Function:
+def sink_offset(math: Math, fusion: Fusion) -> OfNumber:
     """Return `sink_minus_max(max, row)`, which is `sink - max / temperature`."""
     divide_by_temperature = temperature_divider(math, fusion)
     zero = math.real(0)
@@ -72,27 +90,27 @@ def sink_offset(math: Math, fusion: Fusion) -> Function:
     return math.jit(sink_minus_max)
 
 
-def prepare_logit(math: Math, fusion: Fusion) -> ElementFunction | None:
-    """Return the `prepare` that gives `(logit,)`, or `(logit, b)` in a call with `b`.
+def prepare_logit(math: Math, fusion: Fusion) -> ElementFunction[Prepare] | None:
+    """Return the `prepare` that gives `(logit,)`, or `(logit, b)` in a call with weights `b`.
 
-    A hidden element's logit is -inf. If the input is the logits already, there is no `prepare`.
+    Return None if no option changes the input, which is then the logits already.
     """
     if fusion.acting_as("linear", "nonlinear", "logit"):
         return _prepare(math, fusion, with_class_weight=False)
     return None
 
 
-def prepare_any_logit(math: Math, fusion: Fusion) -> ElementFunction:
-    """The same, but it returns a function even if the input is the logits already."""
+def prepare_any_logit(math: Math, fusion: Fusion) -> ElementFunction[Prepare]:
+    """As `prepare_logit`, but return a function even if no option changes the input."""
     return _prepare(math, fusion, with_class_weight=False)
 
 
-def prepare_weighted_logit(math: Math, fusion: Fusion) -> ElementFunction:
+def prepare_weighted_logit(math: Math, fusion: Fusion) -> ElementFunction[Prepare]:
     """Return the `prepare` that gives `(logit, its class's weight)`. The default weight is 1."""
     return _prepare(math, fusion, with_class_weight=True)
 
 
-def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementFunction:
+def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementFunction[Prepare]:
     multiply = math.multiply
     softcap_tanh = _softcap_tanh(math, fusion)
     moderate_weight = _weight_moderator(math, fusion)
@@ -135,23 +153,30 @@ def _prepare(math: Math, fusion: Fusion, *, with_class_weight: bool) -> ElementF
             weight = entry.weight if has_weight else one
             return logit if visible else neg_inf, weight if is_loaded else zero
         logit = logit if visible else neg_inf
-        if has_threshold:  # A threshold of NaN makes the whole row NaN.
+        if has_threshold:
+            # A logit that a filter drops becomes -inf, or NaN if the threshold is not finite.
             return (logit if logit >= row.threshold else row.threshold - row.threshold + neg_inf,)
         return (logit,)
 
     fields = tuple(filter(is_per_element, fusion.acting_as("linear", "nonlinear", "logit")))
-    fields += ("is_valid",) * is_causal + ("weight",) * has_weight
+    if is_causal:
+        fields += ("is_valid",)
+    if has_weight:
+        fields += ("weight",)
     return ElementFunction(math.jit(prepare), fields)
 
 
-def _weight_moderator(math: Math, fusion: Fusion) -> Function:
-    """Return the function that moves most of an extreme weight's size into its logit.
+def _weight_moderator(math: Math, fusion: Fusion) -> Callable[[Real, Real, OptionValues], Element]:
+    """Return `moderate_weight(logit, weight, row)`, which brings an extreme weight `b` nearer to 1.
 
-    Terms are taken relative to the largest logit. So a huge weight could overflow their sum, and a
-    term that its weight makes the largest could underflow before it is weighted.
+    It divides the weight by `exp(shift)` and adds `shift` to the logit, or the reverse, so that
+    `weight * exp(logit)` stays the same. This is needed because terms are taken relative to the
+    largest logit: a huge weight could overflow their sum, and a term that its weight makes the
+    largest could underflow before it is weighted.
     """
     has_temperature = fusion.has("temperature")
-    shift = float(round(np.log(math.limits.max) / 2))  # Two of these span the type's range.
+    # The weight is moved at most twice, which brings even the largest float near to 1.
+    shift = float(round(np.log(math.limits.max) / 2))
     large = math.real(np.exp(shift / 2))
     small = math.real(np.exp(-shift / 2))
     down = math.real(np.exp(-shift))
@@ -176,10 +201,11 @@ def _weight_moderator(math: Math, fusion: Fusion) -> Function:
     return math.jit(moderate_weight)
 
 
-def chain_rule(math: Math, fusion: Fusion) -> ElementFunction:
-    """Return `to_input_gradient(gradient in a logit, entry, row)`.
+def chain_rule(math: Math, fusion: Fusion) -> ElementFunction[ToInputGradient]:
+    """Return `to_input_gradient(gradient, entry, row)`: `pull`, with its `x` taken from `entry`.
 
-    The slope of a nonlinear option depends on the input of the forward pass, `entry.logits`.
+    The slope of a nonlinear option depends on the forward pass's input. A backward pass with such
+    an option gets that input as `entry.logits`.
     """
     pull = gradient_puller(math, fusion)
     needs_input = bool(fusion.acting_as("nonlinear"))
@@ -188,11 +214,14 @@ def chain_rule(math: Math, fusion: Fusion) -> ElementFunction:
     def to_input_gradient(gradient: Real, entry: OptionValues, row: OptionValues) -> Real:
         return pull(gradient, entry.logits if needs_input else zero, row)
 
-    return ElementFunction(math.jit(to_input_gradient), ("logits",) * needs_input)
+    return ElementFunction(math.jit(to_input_gradient), ("logits",) if needs_input else ())
 
 
-def gradient_puller(math: Math, fusion: Fusion) -> Function:
-    """Return `pull(gradient in a logit, x, row)`, which gives the gradient in the input `x`."""
+def gradient_puller(math: Math, fusion: Fusion) -> Callable[[Real, Real, OptionValues], Real]:
+    """Return `pull(gradient, x, row)`, which passes a gradient back through the options.
+
+    It takes the gradient in `logit / temperature`, and gives the gradient in the input `x`.
+    """
     divide_by_temperature = temperature_divider(math, fusion)
     softcap_slope = _softcap_slope(math, fusion)
     has_scale = fusion.has("scale")
@@ -209,7 +238,8 @@ def gradient_puller(math: Math, fusion: Fusion) -> Function:
     return math.jit(pull)
 
 
-def _softcap_slope(math: Math, fusion: Fusion) -> Function:
+def _softcap_slope(math: Math, fusion: Fusion) -> OfNumber:
+    """Return `softcap_slope(x, row)`, the derivative of the cap: `1 - tanh**2`."""
     softcap_tanh = _softcap_tanh(math, fusion)
     one = math.real(1)
 
@@ -220,7 +250,8 @@ def _softcap_slope(math: Math, fusion: Fusion) -> Function:
     return math.jit(softcap_slope)
 
 
-def _softcap_tanh(math: Math, fusion: Fusion) -> Function:
+def _softcap_tanh(math: Math, fusion: Fusion) -> OfNumber:
+    """Return `softcap_tanh(x, row)`, which is `tanh(scale * x / softcap)`."""
     tanh = math.tanh
     divide = math.divide
     has_scale = fusion.has("scale")

@@ -1,35 +1,42 @@
-"""An operation in three steps, for rows that are cut into shards which no one call sees together.
+"""An operation in three steps, for rows that are cut into *shards* which no one call sees together.
 
-*Partial* reduces a shard of each row to a state. *Merge* combines the shards' states. *Apply*
-computes a shard's results from the merged state. A state travels as one array for each field.
+That happens to a row that is longer than a transfer buffer, or that spans Dask's chunks or
+PyTorch's ranks. Each step is a *mode* of the operation:
+
+    partial   reduces one shard of each row to a state
+    merge     combines the shards' states into the state of each whole row
+    apply     computes one shard's results from that merged state
+
+Between the steps, the states travel as one array for each field. An ordinary call's mode is "full".
 """
 
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from .interface import (
     Combination,
     Element,
-    Function,
     Math,
     OptionValues,
     Real,
     Reduction,
     RowOp,
+    RowOutput,
     RowStats,
     State,
 )
-from .reductions import no_reduction, row_state
+from .reductions import no_reduction, row_state, state_class
 
 Mode = Literal["full", "partial", "merge", "apply"]
 
 
 def state_names(size: int) -> tuple[str, ...]:
-    """Return the names of a state's arrays, where they are operands."""
+    """Return the operand names of the arrays that hold a state's fields."""
     return tuple(f"state_{k}" for k in range(size))
 
 
 def in_mode(op: RowOp, mode: Mode, math: Math) -> RowOp:
+    """Return the functions of one mode, given those of the full operation."""
     match mode:
         case "partial":
             return _writing_state(op.reduction, math)._replace(prepare=op.prepare)
@@ -41,9 +48,12 @@ def in_mode(op: RowOp, mode: Mode, math: Math) -> RowOp:
 
 
 def _writing_state(reduction: Reduction, math: Math) -> RowOp:
-    """Return the operation whose row outputs are the state's fields. The first is its result."""
+    """Return the operation that stores each field of a row's state as a row output.
 
-    def field(k: int) -> Function:
+    Every operation has a result named "out", so the first field takes that name.
+    """
+
+    def field(k: int) -> RowOutput:
         def output(state: State, target: None, row: OptionValues) -> Real:
             return state[k]
 
@@ -56,25 +66,25 @@ def _writing_state(reduction: Reduction, math: Math) -> RowOp:
 
 def _of_states(reduction: Reduction, math: Math) -> Reduction:
     """Return the same reduction over elements that are states already."""
-    make_state = type(reduction.identity)
+    make_state = state_class(reduction.identity)
 
     def to_state(element: Element, row: OptionValues) -> State:
-        return make_state(*element)  # type: ignore[arg-type]
+        return make_state(*element)
 
     return replace(reduction, thread_reduce=Combination(math.jit(to_state)))
 
 
 def _from_given_state(op: RowOp, math: Math) -> RowOp:
-    """Return the operation that reduces nothing. It finds the state in its `row`.
+    """Return the operation that reduces nothing, and reads the merged state from its `row`.
 
-    The state's arrays must be the call's last options, which makes them the last fields there.
+    The state's arrays must be the call's last options, which makes them the last fields of `row`.
     """
-    make_state = type(op.reduction.identity)
+    make_state = state_class(op.reduction.identity)
     first_field = -len(op.reduction.identity)
     finalize_state = op.finalize
 
-    def finalize(own: State, empty: State, row: tuple[Real, ...]) -> RowStats:
-        state = make_state(*row[first_field:])  # type: ignore[arg-type]
+    def finalize(own: State, empty: State, row: Any) -> RowStats:
+        state = make_state(*row[first_field:])
         return finalize_state(state, state, row)
 
     return op._replace(reduction=no_reduction(math), finalize=math.jit(finalize))

@@ -1,4 +1,14 @@
-"""Softmax, and the gradient of logsumexp, which is softmax times a number for each row."""
+"""The maths of softmax, log_softmax and logsumexp, and of logsumexp's gradient.
+
+Read `max_and_sum` and `softmax` first. They are the online softmax: a stretch of a row reduces to
+its maximum and the sum of `exp(logit - max)`, and a sum is rescaled when it meets a higher maximum.
+The formulas in the comments leave out the temperature, which divides each difference of logits.
+
+A *sink* is one more logit for a row. It adds a term to the sum, but has no place in the result.
+
+The gradient of logsumexp is softmax times a number for each row, so it is here too. The gradients
+of softmax and log_softmax need no maximum, and are in `sums.py`.
+"""
 
 from functools import cache
 from typing import NamedTuple
@@ -17,23 +27,32 @@ from .interface import (
     State,
     Sums,
 )
-from .logits import chain_rule, prepare_logit, sink_offset, temperature_divider, tempered_exp
+from .logits import (
+    ToInputGradient,
+    chain_rule,
+    prepare_logit,
+    sink_offset,
+    temperature_divider,
+    tempered_exp,
+)
 from .reductions import max_then_sum, no_reduction, row_state
 
 
 class MaxAndSum(NamedTuple):
     max: Real
-    sum: Real  # Of exp(logit - max).
+    sum: Real  # The sum of exp(logit - max).
 
 
 class SoftmaxStats(NamedTuple):
-    thread_max: Real
+    thread_max: Real  # The maximum of the elements that this thread holds.
     factor: Real  # Turns exp(logit - thread_max) into a probability.
-    max: Real
+    max: Real  # This and `sum` are the whole row's state.
     sum: Real
 
 
 class Normalisers(NamedTuple):
+    """What turns a logit into its log-probability: `logit - max - log_sum`."""
+
     max: Real
     log_sum: Real
 
@@ -56,6 +75,7 @@ def max_and_sum(math: Math, fusion: Fusion) -> Reduction:
 
 
 def softmax(math: Math, fusion: Fusion) -> RowOp:
+    """`exp(logit - max) / sum`, or `alpha` times that plus `beta` times what `out` held."""
     exp = math.exp
     reciprocal = math.reciprocal
     exp_t = tempered_exp(math, fusion)
@@ -73,7 +93,7 @@ def softmax(math: Math, fusion: Fusion) -> RowOp:
         to_row_max = exp_t(own.max - state.max, row)
         denominator = state.sum + exp(sink_minus_max(state.max, row)) if has_sinks else state.sum
         factor = to_row_max * reciprocal(denominator)
-        if hides:
+        if hides:  # A row with nothing visible gives 0, and not NaN.
             factor = zero if state.sum == zero else factor
         return SoftmaxStats(own.max, factor, state.max, state.sum)
 
@@ -106,9 +126,10 @@ def softmax(math: Math, fusion: Fusion) -> RowOp:
 
 
 def softmax_again(math: Math, fusion: Fusion) -> RowOp:
-    """Softmax in a backward pass, which reduces nothing if it has `row_max` and `log_sum`.
+    """Softmax as a backward pass computes it again from the input.
 
-    It needs those when its input is only a shard of each row.
+    An input that is only a shard of each row cannot give the row's sum. The call then has the
+    forward pass's `row_max` and `log_sum` as options, and reduces nothing.
     """
     if not fusion.has("log_sum"):
         return softmax(math, fusion)
@@ -132,17 +153,22 @@ def softmax_again(math: Math, fusion: Fusion) -> RowOp:
 
 
 def logsumexp_backward(math: Math, fusion: Fusion) -> RowOp:
-    """The gradient in the input. `row.upstream` is the gradient in the result."""
+    """The gradient in the input of logsumexp, given `row.upstream`, the gradient in its result."""
     return _upstream_times_softmax(math, fusion, chain_rule(math, fusion))
 
 
 def logsumexp_bias_gradient(math: Math, fusion: Fusion) -> RowOp:
-    """The bias is added after the scale and the cap, so its gradient does not pass through them."""
+    """The gradient in the bias of logsumexp.
+
+    The bias is added after the scale and the cap, so its gradient does not pass through them.
+    """
     chain = chain_rule(math, fusion.without(*fusion.acting_as("linear", "nonlinear")))
     return _upstream_times_softmax(math, fusion, chain)
 
 
-def _upstream_times_softmax(math: Math, fusion: Fusion, chain: ElementFunction) -> RowOp:
+def _upstream_times_softmax(
+    math: Math, fusion: Fusion, chain: ElementFunction[ToInputGradient]
+) -> RowOp:
     forward = softmax(math, fusion)
     assert forward.output is not None
     probability = forward.output.function
@@ -156,6 +182,7 @@ def _upstream_times_softmax(math: Math, fusion: Fusion, chain: ElementFunction) 
     ) -> Real:
         gradient = row.upstream * probability(element, stats, entry, row)
         gradient = to_input_gradient(gradient, entry, row)
+        # A hidden element, or a row with no upstream gradient, gets 0 even if the row has a NaN.
         return zero if (element[0] == neg_inf) | (row.upstream == zero) else gradient
 
     def sink_gradient(stats: SoftmaxStats, target: None, row: OptionValues) -> Real:
@@ -167,15 +194,15 @@ def _upstream_times_softmax(math: Math, fusion: Fusion, chain: ElementFunction) 
     )
 
 
-# ---- log_softmax and logsumexp.
+# ---- log_softmax and logsumexp
 #
-# The maximum's own term, `exp(0) = 1`, is kept out of their sum, so that `log1p` of the other terms
-# stays accurate when the result is near 0.
+# These keep the maximum's own term, `exp(0) = 1`, out of their sum, and take `log1p` of the other
+# terms. `log` of the whole sum would lose those terms when they are tiny and the result is near 0.
 
 
 class MaxAndOthers(NamedTuple):
     max: Real
-    sum_of_others: Real  # Of exp(logit - max), over all but one element that is the maximum.
+    sum_of_others: Real  # The sum of exp(logit - max), less the 1 of one element at the maximum.
 
 
 class LogSoftmaxStats(NamedTuple):
@@ -186,17 +213,24 @@ class LogSoftmaxStats(NamedTuple):
 
 class WeightedSums(NamedTuple):
     max: Real
-    at_max: Real  # The sum of the weights of the elements that are the maximum,
-    below_max: Real  # and of weight * exp(logit - max) over the others.
+    at_max: Real  # The sum of the weights of the elements that equal the maximum.
+    below_max: Real  # The sum of weight * exp(logit - max) over the other elements.
 
 
 class SignedLog(NamedTuple):
+    """A sum that negative weights may have made negative, as `sign * exp(log_abs)`."""
+
     log_abs: Real
     sign: Real
 
 
 @cache
 def max_and_others(math: Math, fusion: Fusion) -> Reduction:
+    """Return the reduction to `MaxAndOthers`.
+
+    A thread counts the elements that tie for its maximum apart from its sum of the smaller terms.
+    The count starts at -1, which leaves out one of them without ever adding a 1 to that sum.
+    """
     exp_t = tempered_exp(math, fusion)
     zero = math.real(0)
     one = math.real(1)
@@ -215,12 +249,13 @@ def max_and_others(math: Math, fusion: Fusion) -> Reduction:
         return MaxAndOthers(row_max, below_max + ties)
 
     def rescale(state: MaxAndOthers, row_max: Real, owns_max: bool, row: OptionValues) -> Sums:
-        factor = exp_t(zero if state.max == row_max else state.max - row_max, row)  # inf may tie.
-        # A state that does not own the maximum now has its own among the others.
+        # Two infinite maxima may tie, and their difference would be NaN.
+        factor = exp_t(zero if state.max == row_max else state.max - row_max, row)
+        # If another state owns the maximum, this state's maximum becomes one of the other terms.
         return (state.sum_of_others if owns_max else state.sum_of_others * factor + factor,)
 
     identity = MaxAndOthers(max=math.real(-np.inf), sum_of_others=zero)
-    start = (zero, -one)  # The first element at the maximum is not a tie.
+    start = (zero, -one)
     return max_then_sum(math, identity, accumulate, rescale, start=start, to_state=to_state)
 
 
@@ -237,12 +272,14 @@ def log_softmax(math: Math, fusion: Fusion) -> RowOp:
 
     def finalize(own: MaxAndOthers, state: MaxAndOthers, row: OptionValues) -> LogSoftmaxStats:
         row_max, others = state
-        if hides and row_max == neg_inf:  # Every result is -inf, unless a NaN was visible.
+        if hides and row_max == neg_inf:
+            # The whole row is hidden, so every result is -inf. But the maximum skips NaN, so a NaN
+            # may have been visible. `others - others` is NaN in that case, and otherwise 0.
             return LogSoftmaxStats(zero, others - others, zero)
         sink = sink_minus_max(row_max, row) if has_sinks else neg_inf
         if not has_sinks:
             log_sum = log1p(others)
-        elif sink > zero:
+        elif sink > zero:  # The sink is above the maximum, so exp(sink) could overflow.
             log_sum = sink + log1p((one + others) * exp(-sink))
         else:
             log_sum = log1p(others + exp(sink))
@@ -267,6 +304,7 @@ def log_softmax(math: Math, fusion: Fusion) -> RowOp:
 
 
 def logsumexp(math: Math, fusion: Fusion) -> RowOp:
+    """`max + log1p(sum_of_others)` for each row, and the sign of the sum if that is wanted."""
     if fusion.has("b"):
         return _weighted_logsumexp(math, fusion)
     exp = math.exp
@@ -289,7 +327,7 @@ def logsumexp(math: Math, fusion: Fusion) -> RowOp:
         return divide_by_temperature(row_max, row) + log1p(others)
 
     def sign(state: MaxAndOthers, target: None, row: OptionValues) -> Real:
-        """1, or 0 for an empty sum, or NaN."""
+        """Without weights the sign is 1, except that it is 0 for a sum of 0 and NaN for NaN."""
         value = out(state, target, row)
         return one if value > neg_inf else zero if value == neg_inf else value
 
@@ -302,6 +340,7 @@ def logsumexp(math: Math, fusion: Fusion) -> RowOp:
 
 
 def _weighted_sums(math: Math, fusion: Fusion) -> Reduction:
+    """Return the reduction to `WeightedSums`, for elements of `(logit, weight)`."""
     exp_t = tempered_exp(math, fusion)
     zero = math.real(0)
 
@@ -325,6 +364,7 @@ def _weighted_sums(math: Math, fusion: Fusion) -> Reduction:
 
 
 def _weighted_logsumexp(math: Math, fusion: Fusion) -> RowOp:
+    """`log(sum(b * exp(logit)))`. A negative sum gives NaN, unless the call wants its sign too."""
     exp = math.exp
     log = math.log
     log1p = math.log1p
@@ -349,7 +389,7 @@ def _weighted_logsumexp(math: Math, fusion: Fusion) -> RowOp:
             else:
                 below_max += exp(sink)
         total = at_max + below_max
-        if abs(below_max + below_max) < abs(at_max):
+        if abs(below_max + below_max) < abs(at_max):  # `log1p` keeps the small terms.
             log_abs = max_logit + log(abs(at_max)) + log1p(below_max / at_max)
         else:
             log_abs = max_logit + log(abs(total))

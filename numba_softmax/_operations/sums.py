@@ -1,5 +1,11 @@
-"""Operations that need no maximum: gradients from `y`, a batch's loss, and scaling a gradient."""
+"""The operations that need no maximum.
 
+`softmax_backward` and `log_softmax_backward` work from the forward pass's result `y`, and the
+gradient `dy` in it. `row_sum` and `weighted_mean` reduce the rows' losses to the loss of a batch.
+`times_upstream` scales a gradient that was computed ahead of the backward pass.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +14,6 @@ from .fusion import Fusion
 from .interface import (
     Element,
     ElementFunction,
-    Function,
     Math,
     OptionValues,
     Real,
@@ -17,10 +22,11 @@ from .interface import (
     Sums,
 )
 from .logits import chain_rule
-from .reductions import no_reduction, plain_sums, row_state
+from .reductions import Terms, no_reduction, plain_sums, row_state
 
-# Losses can be near the largest float, as with label smoothing over logits that are masked with
-# the lowest one. Their sum then overflows, but not their mean, and not their sum times this.
+# A row's loss can be near the largest float, as with label smoothing over classes that are masked
+# with the lowest finite logit. The sum of such losses overflows although their mean is finite. So a
+# mean also adds them up multiplied by this factor.
 LOSS_SCALE = 2.0**-32
 
 
@@ -30,16 +36,20 @@ class Sum(NamedTuple):
 
 class Ratio(NamedTuple):
     numerator: Real
-    scaled_numerator: Real  # Times `LOSS_SCALE`, which would make small losses underflow.
+    # The numerator times `LOSS_SCALE`. Small losses underflow here, so it is used only if the plain
+    # numerator has overflowed.
+    scaled_numerator: Real
     divisor: Real
 
 
 def softmax_backward(math: Math, fusion: Fusion) -> RowOp:
+    """The gradient in a logit is `y * (dy - sum(dy * y))`."""
     has_hidden = fusion.has("hidden")
     zero = math.real(0)
 
     def terms(element: Element, row: OptionValues) -> Sums:
         dy, y = element
+        # A hidden element adds nothing, even if its `dy` is infinite or NaN.
         return (zero if has_hidden and y == zero else dy * y,)
 
     def logit_gradient(dy: Real, y: Real, row_sum: Real) -> Real:
@@ -49,6 +59,7 @@ def softmax_backward(math: Math, fusion: Fusion) -> RowOp:
 
 
 def log_softmax_backward(math: Math, fusion: Fusion) -> RowOp:
+    """The gradient in a logit is `dy - exp(y) * sum(dy)`."""
     exp = math.exp
 
     def terms(element: Element, row: OptionValues) -> Sums:
@@ -72,7 +83,7 @@ def row_sum(math: Math, fusion: Fusion) -> RowOp:
 
 
 def weighted_mean(math: Math, fusion: Fusion) -> RowOp:
-    """The sum of the first input over the sum of the second."""
+    """The sum of the first input, the losses, divided by the sum of the second, their weights."""
     scale = math.real(LOSS_SCALE)
     unscale = math.real(1 / LOSS_SCALE)
     zero = math.real(0)
@@ -99,10 +110,11 @@ def weighted_mean(math: Math, fusion: Fusion) -> RowOp:
 
 
 def times_upstream(math: Math, fusion: Fusion) -> RowOp:
-    """Scale a gradient and round it, in one pass. PyTorch is slow at products of mixed types.
+    """Multiply a gradient by `row.upstream` and round it to the result's type, in one pass.
 
-    A zero wins over an infinity or a NaN, as in the backward operations: an ignored token gets no
-    gradient whatever comes from upstream, and nothing gets any from an upstream gradient of 0.
+    PyTorch's own product is slow when the types are mixed. Here, 0 times infinity or NaN is 0, as
+    in the backward operations: an ignored token gets no gradient whatever comes from upstream, and
+    an upstream gradient of 0 gives no gradient to anything.
     """
     zero = math.real(0)
 
@@ -117,8 +129,14 @@ def times_upstream(math: Math, fusion: Fusion) -> RowOp:
     )
 
 
-def _backward(math: Math, fusion: Fusion, terms: Function, logit_gradient: Function) -> RowOp:
-    """With the option `hidden`, an element whose `y` has that value gets no gradient."""
+def _backward(
+    math: Math, fusion: Fusion, terms: Terms, logit_gradient: Callable[[Real, Real, Real], Real]
+) -> RowOp:
+    """Return a backward pass that adds up `terms`, and then calls `logit_gradient(dy, y, sum)`.
+
+    If the forward pass could hide elements, `row.hidden` is the `y` that it gave them: 0 in softmax
+    and -inf in log_softmax. An element with that `y` gets no gradient.
+    """
     chain = chain_rule(math, fusion)
     to_input_gradient = chain.function
     has_hidden = fusion.has("hidden")

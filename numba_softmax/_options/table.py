@@ -18,6 +18,13 @@ Shape = Literal[
     "classes",  # One value for each position along the reduced axis.
     "offsets",  # The bounds of the segments along the reduced axis.
 ]
+# An option's role in making logits, which also says how a gradient passes back through it.
+Role = Literal[
+    "linear",  # It multiplies the input, before the bias is added.
+    "nonlinear",  # It maps the input before the bias too. Its slope needs the input to be saved.
+    "logit",  # It adds to the logit, or hides it.
+    "gap",  # It scales the logit's distance from the row's maximum.
+]
 ARRAY_SHAPES = ("like x", "classes", "offsets")  # No number can stand in for these.
 _PER_ELEMENT = ("per element", *ARRAY_SHAPES)
 
@@ -47,10 +54,7 @@ class Option(NamedTuple):
     in_float64: bool = False  # Kernels read it as that, which holds any index exactly.
     masked_as: float | None = None  # What a masked element stands for; None refuses them.
     hides: bool = False  # It can hide a whole row, which then gives 0 and not NaN.
-    # Its part in making logits, and so how a gradient passes through it. "linear" and "nonlinear"
-    # map the input, ahead of the bias; for the slope of a nonlinear one, the input is saved.
-    # "logit" adds to the logit or hides it. "gap" scales the logit's distance from the maximum.
-    acts_as: Literal["linear", "nonlinear", "logit", "gap"] | None = None
+    acts_as: Role | None = None
     has_gradient: bool = False  # If not, asking for the gradient in it is an error.
 
 
@@ -138,9 +142,9 @@ def any_hides(names: Iterable[str]) -> bool:
     return any(option(name).hides for name in names)
 
 
-def acting_as(names: Iterable[str], *parts: str) -> tuple[str, ...]:
-    """Return the options among `names` that have one of these parts in making logits."""
-    return tuple(name for name in names if option(name).acts_as in parts)
+def acting_as(names: Iterable[str], *roles: Role) -> tuple[str, ...]:
+    """Return the options among `names` that have one of these roles in making logits."""
+    return tuple(name for name in names if option(name).acts_as in roles)
 
 
 # The rest take any operand's name. One that is no option counts as having a number for each row.

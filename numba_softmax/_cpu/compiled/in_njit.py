@@ -84,7 +84,7 @@ def _row_function(name: str, dtype: str, *, is_contiguous: bool) -> Function:
     op = fused_operation(name).row_op(cpu_math(dtype))
     finalize = op.finalize
     per_element = op.output is not None
-    result = op.output.function if op.output else op.row_outputs["out"]
+    result = op.result
     load = loader(dtype)
     store = storer(dtype)
 

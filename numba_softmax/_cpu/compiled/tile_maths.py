@@ -6,6 +6,8 @@ from ..._operations.interface import (
     ElementFunction,
     Function,
     OptionValues,
+    Output,
+    Prepare,
     Reduction,
     RowOp,
     RowStats,
@@ -66,7 +68,7 @@ def tile_maths_for(unit: TileMaths) -> Function:
     return tile_maths
 
 
-def _preparer(unit: TileMaths, prepare: ElementFunction) -> Function:
+def _preparer(unit: TileMaths, prepare: ElementFunction[Prepare]) -> Function:
     """Return the PREPARE phase, which fills the prepared buffers from the first input."""
     prepare_function = prepare.function
     read = view_reader(unit, unit.operation.inputs[0])
@@ -235,7 +237,7 @@ def _outputs_writer(unit: TileMaths, op: RowOp) -> Function:
     return write_outputs
 
 
-def _target_reader(unit: TileMaths, prepare: ElementFunction) -> Function:
+def _target_reader(unit: TileMaths, prepare: ElementFunction[Prepare]) -> Function:
     """Return the function that reads and prepares the element at a row's target.
 
     The driver loop has gathered the targets' elements into a tile with one element for each row.
@@ -260,7 +262,7 @@ def _and_write_output(write_earlier: Function, write: Function, row_output: Func
     return jit(write_outputs)
 
 
-def _storer(unit: TileMaths, op: RowOp, output: ElementFunction) -> Function:
+def _storer(unit: TileMaths, op: RowOp, output: ElementFunction[Output]) -> Function:
     """Return the STORE phase, which writes the result of each of the tile's elements."""
     like_stats = like_stats_of(unit)
     output_function = output.function

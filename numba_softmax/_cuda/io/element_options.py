@@ -9,7 +9,9 @@ from .fold import FoldView, wrap_counter
 from .view import RowView, element_addresser
 
 
-def entries_reader(config: KernelConfig, function: ElementFunction, count: int) -> Function:
+def entries_reader(
+    config: KernelConfig, function: ElementFunction[Function], count: int
+) -> Function:
     """Return `read(params, view, index, first, in_bounds)`, which gives `count` entries.
 
     They are for the vector at `index`, from its element `first` on.

@@ -6,7 +6,7 @@ What is past the end of the row becomes the operation's padding.
 from functools import cache
 from typing import Protocol
 
-from ..._operations.interface import Element, ElementFunction, Function, OptionValues
+from ..._operations.interface import Element, ElementFunction, Function, OptionValues, Prepare
 from ..._plan.config import REDUCTION_BUFFERS, WARP, KernelConfig, Params
 from ..._problem.layout import VECTOR_BYTES
 from ..arch import call_each, copier, cuda, device, reader, udivmod, unroll
@@ -159,7 +159,7 @@ def _staged_addresser(config: KernelConfig, operand: int) -> Function:
 
 
 @cache
-def _vector_preparer(config: KernelConfig, prepare: ElementFunction) -> Function:
+def _vector_preparer(config: KernelConfig, prepare: ElementFunction[Prepare]) -> Function:
     vector_length = config.vector_length
     locate = vector_locator(config)
     read_entries = entries_reader(config, prepare, config.vector_size)
@@ -176,7 +176,7 @@ def _vector_preparer(config: KernelConfig, prepare: ElementFunction) -> Function
     return prepare_vector
 
 
-def _single_preparer(config: KernelConfig, prepare: ElementFunction) -> Function:
+def _single_preparer(config: KernelConfig, prepare: ElementFunction[Prepare]) -> Function:
     body_size = config.body_size
     locate = head_tail_locator(config)
     read_entries = entries_reader(config, prepare, 1)
@@ -192,7 +192,7 @@ def _single_preparer(config: KernelConfig, prepare: ElementFunction) -> Function
     return prepare_single
 
 
-def _element_preparer(config: KernelConfig, prepare: ElementFunction) -> Function:
+def _element_preparer(config: KernelConfig, prepare: ElementFunction[Prepare]) -> Function:
     """Return the function that replaces one loaded number with the element that `prepare` gives."""
     prepare_function = prepare.function
     element_size = config.operation.sizes.element

@@ -7,6 +7,7 @@ from ..._operations.interface import (
     ElementFunction,
     Function,
     OptionValues,
+    Prepare,
     Real,
     RowStats,
 )
@@ -199,7 +200,7 @@ def _one_row_output(config: KernelConfig, name: str) -> Function:
     return store
 
 
-def _target_loader(config: KernelConfig, prepare: ElementFunction) -> Function:
+def _target_loader(config: KernelConfig, prepare: ElementFunction[Prepare]) -> Function:
     """Return the function that loads the element at a row's target, if that is in range."""
     prepare_function = prepare.function
     address = element_addresser(config, 0)

@@ -23,6 +23,7 @@ from ..._operations.interface import (
     ElementFunction,
     Function,
     OptionValues,
+    Prepare,
     Reduction,
     RowOp,
     State,
@@ -87,7 +88,7 @@ def _segment_of_a_row(unit: Ragged, op: RowOp) -> Function:
     """Return `do_segment` for a panel of a single row."""
     finalize = op.finalize
     per_element = op.output is not None
-    result = op.output.function if op.output else op.row_outputs["out"]
+    result = op.result
     read_entry = record_reader(unit, op.output.fields if op.output else ())
     read_element = element_reader(unit, op.prepare)
     read_in_row = jit(lambda panel, i, options: read_element(panel, 0, i, options))
@@ -214,7 +215,7 @@ def _results_writer(unit: Ragged, op: RowOp, read_element: Function) -> Function
     """Return the function that turns the states in the field arrays into results."""
     identity = op.reduction.identity
     finalize = op.finalize
-    result = op.output.function if op.output else op.row_outputs["out"]
+    result = op.result
     read_entry = record_reader(unit, op.output.fields if op.output else ())
     write = result_writer(unit)
     load = fields_loader(unit.acc_dtype)
@@ -346,7 +347,7 @@ def offset_reader(unit: Ragged, name: str = "offsets") -> Function:
     return jit(lambda panel, i: np.int64(read(panel.origins[k] + i * panel.strides[k], 0)))
 
 
-def element_reader(unit: Ragged, prepare: ElementFunction | None) -> Function:
+def element_reader(unit: Ragged, prepare: ElementFunction[Prepare] | None) -> Function:
     """Return `read(panel, r, i, options)`. The segment's options are passed on to `prepare`."""
     read_inputs = tuple_of(tuple(_reader(unit, name) for name in unit.operation.inputs))
     if prepare is None:

@@ -129,7 +129,7 @@ def kept_finder(selector: Selector) -> Function:
     lowest_within = gap_threshold(math, fusion)
     zero = math.real(0)
     everything = Kept(math.lowest, False, int32(0))
-    cut = math.jit(lambda data, state, row: (everything, zero))
+    cut: Function = math.jit(lambda data, state, row: (everything, zero))
     if fusion.among("top_k", "top_p"):
         cut = _cutter(selector)
 

@@ -122,7 +122,7 @@ def sorter(team: Team, arrays: Arrays) -> Function:
 
     found = item_reader(arrays.logits, arrays.indices)
     in_chunks = item_reader(arrays.spare_logits, arrays.spare_indices)
-    goes_before = jit(lambda a, b: (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] < b[1])))
+    goes_before: Function = jit(lambda a, b: (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] < b[1])))
     count_before = team.lane_summer(
         jit(lambda j, data, own: one if goes_before(found(data, j), own) else zero)
     )

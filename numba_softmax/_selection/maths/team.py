@@ -159,7 +159,7 @@ def _array(team: Team, dtype: np.dtype[Any], offset: int, per_run: int) -> Array
     jit = team.math.jit
     load = team.loader(dtype.name)
     store = team.storer(dtype.name)
-    address = jit(lambda data: data.memory + offset + data.runs * per_run)
+    address: Function = jit(lambda data: data.memory + offset + data.runs * per_run)
     return Array(
         address,
         jit(lambda data, i: load(address(data), i)),

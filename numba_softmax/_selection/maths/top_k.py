@@ -25,7 +25,7 @@ def softmax_top_k(math: Math, fusion: Fusion) -> RowOp:
         fusion = fusion.without("sinks")._replace(flags=(*fusion.flags, "hides"))
     plain = log_softmax(math, fusion)
     assert plain.output is not None
-    log_p = plain.output.function
+    log_p: Function = plain.output.function
 
     @math.jit
     def out(stats: LogSoftmaxStats, picked: Element, row: OptionValues) -> Real:
