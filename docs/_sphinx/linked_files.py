@@ -21,8 +21,11 @@ def page_of(path: str) -> str:
 
 def linked_path(app: Sphinx, link: nodes.Element) -> str | None:
     """Return the file or folder that a Markdown link names, or None for a page or a picture."""
-    if link.get("reftype") != "myst" or link.get("refdomain") or not link["reftarget"]:
+    if link.get("reftype") != "myst" or not link["reftarget"]:
         return None
+    if link.get("refdomain") == "doc":  # MyST takes every Markdown file for a page of the site.
+        is_page = link["reftarget"] in app.env.found_docs
+        return None if is_page else f"{link['reftarget']}.md"
     path, absolute = app.env.relfn2path(link["reftarget"])
     return path if Path(absolute).exists() and not path.endswith(".png") else None
 
