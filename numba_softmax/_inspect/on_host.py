@@ -28,7 +28,7 @@ def plan_on_host(
         return Plan("cpu", _why_the_cpu(prepared)), None
     gpu, choice = simulator.GPU if destination == "simulator" else _current_gpu(), prepared.choice
     is_empty = 0 in bound.shape
-    if destination == "simulator" and (is_empty or not simulator.needs_staging(bound)):
+    if destination == "simulator" and (is_empty or not simulator.needs_transfer(bound)):
         return plan_for(bound.layout(), gpu, choice), gpu
     whole = plan_for(pack(bound, choice).layout, gpu, choice)
     if is_empty or pipeline.is_one_chunk(bound):
@@ -53,7 +53,7 @@ def pieces_on_host(
     destination = prepared.destination(stream)
     if specs.writes_nothing:
         return []
-    if destination == "cpu" or not prepared.size:
+    if destination == "cpu" or not prepared.input_bytes:
         return [*units_for(prepared.layout, bound.swapped)]
     if destination == "simulator":
         return []

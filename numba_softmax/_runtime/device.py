@@ -1,4 +1,8 @@
-"""A call on arrays that are on a GPU: what has to be done for every call."""
+"""A step on arrays that are on a GPU: finding their addresses, allocating outputs, and launching.
+
+`run` does a step in full, and `runner_for` makes the part of it that a replay repeats. Whatever
+depends only on shapes, strides and types is in `prepared.py`.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,7 +17,9 @@ from .._support.dtypes import Array
 from .prepared import Descriptions, Prepared, prepare
 from .replay import Runner
 
-_OVERLAP_WORK: Any = 10**5  # How hard NumPy may try to prove that interleaved arrays are apart.
+# The `max_work` of `np.shares_memory`: how hard it may try to prove that two interleaved arrays
+# have no element in common. If it gives up, they count as overlapping.
+_OVERLAP_WORK: Any = 10**5
 
 
 def run(
@@ -24,9 +30,12 @@ def run(
     stream: int | None,
     is_first_step: bool = False,
 ) -> tuple[list[Array], Runner]:
-    """Return the outputs, and a runner for other arrays with the same keys.
+    """Run a step. Return its outputs, and the runner for later arrays with the same keys.
 
-    `given` has the arrays of `request.names`, and the outputs are the result and the extra ones.
+    Args:
+        library: The adapter for the first input's library. Other operands may be of others.
+        stream: The handle of the user's `stream`. None means the library's own stream for `x`.
+        is_first_step: As for `dispatch.call`.
     """
     names = request.names
     x = given[0]
@@ -34,7 +43,9 @@ def run(
     on_stream = library.stream(x) if stream is None else stream
     addresses = []
     descriptions: Descriptions = ()
-    borrowed = []  # Memory whose library does not know that the stream uses it, and must be told.
+    # The operands whose libraries may not know that `on_stream` uses them. Unless such a library is
+    # told, it could reuse the memory while the kernel still runs.
+    borrowed = []
     out_library = library
     for name, array in zip(names, given, strict=True):
         address, description = 0, None
@@ -43,16 +54,22 @@ def run(
             out_library = owner if name == "out" else out_library
             if owner is not library or library.is_exported or not is_own_stream:
                 borrowed.append((owner, memory))
-        elif array is not None or name != "out":
+        elif array is not None or name != "out":  # Only `out` may be None.
             raise ValueError(f"{name} is not on a GPU, but {names[0]} is")
         addresses.append(address)
         descriptions += (description,)
+
     prepared = prepare(request, descriptions, library.c_order)
     runner = runner_for(names, prepared, library, x, is_own_stream, out_library)
     outputs = runner(given, scalars, on_stream, addresses)
 
+    # The usual case: all the arrays are of one library and on one stream, so a replay needs only
+    # the runner.
     if not borrowed and all(each is None or library.stream(each) == on_stream for each in given):
         return outputs, runner
+
+    # Otherwise each call has to order its streams and protect its memory, so a replay repeats all
+    # of this function.
     for owner, memory in borrowed:
         owner.record_stream(memory, descriptions[0][0], on_stream)  # type: ignore[index]
     if library.is_exported and not is_first_step:
@@ -70,10 +87,18 @@ def runner_for(
     is_own_stream: bool = True,
     out_library: Library | None = None,
 ) -> Callable[..., list[Array]]:
-    """Return the function that makes a call's outputs and launches its kernels.
+    """Return the step's runner, which allocates the outputs and launches the kernels.
 
-    Given only the arrays and the scalars, it takes them to be `library`'s, on their own stream.
+    A replay calls `runner(given, scalars)`, which asks `library` for the stream and the addresses.
+    `run` has found those already, and passes them as two more arguments.
+
+    Args:
+        names: The request's names for the operands, for error messages.
+        like: The first input. New arrays are of its library, and on its GPU.
+        is_own_stream: Whether the kernels run on the stream that `library` gives for `like`.
+        out_library: The adapter for `out`, if that is not `library`.
     """
+    # The runner is most of a repeated call's time on the host, so look up all that it needs here.
     start, out_index = prepared.start, prepared.out_index
     stream_of, address_of = library.stream, library.address
     mark_written = (out_library or library).mark_written
@@ -103,8 +128,8 @@ def runner_for(
             output, address = new_output(x, stream)
             outputs.append(output)
             addresses.append(address)
-        # The scratch memory is freed on return, which is safe: an allocator reuses it only for
-        # later work on the same stream.
+        # `scratch` is the memory's owner and its address. It is freed on return, perhaps before the
+        # kernels have run. That is safe, as allocators reuse it only for later work on this stream.
         scratch = new_scratch(x, stream) if new_scratch else (None, 0)
         if start:
             start(addresses, scratch[1], scalars, stream)
@@ -116,14 +141,16 @@ def runner_for(
 
 
 def _check_overlap(names: Sequence[str], prepared: Prepared, addresses: Sequence[int]) -> None:
+    """Refuse an `out` that shares memory with another operand, unless the step is in place."""
     out = addresses[prepared.out_index]
     out_low, out_high = prepared.out_extent
-    for k, low, high, may_be_out in prepared.apart:
+    for k, low, high, may_be_out in prepared.overlap_checks:
         address = addresses[k]
         if address + high <= out + out_low or out + out_high <= address + low:
             continue
         if address == out and may_be_out:
             continue
+        # The two ranges of bytes overlap, but the elements may interleave, as two columns do.
         specs = prepared.specs
         arrays = specs[k].placeholder(address), specs[prepared.out_index].placeholder(out)
         try:

@@ -1,4 +1,7 @@
-"""Sending an operation and its options to where its first input lives."""
+"""One step of a public function: making its `Request`, and sending it to `device.py` or `host.py`.
+
+The first input decides which: `device.py` if it is on a GPU, and `host.py` if it is not.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -27,7 +30,10 @@ from . import replay
 
 
 def mode_unless_traced(x: Array) -> str | None:
-    """Return None while `torch.compile` traces the caller. No other mode matters to `call`."""
+    """The `mode_of` for `replay.replayed`: None while `torch.compile` traces, and else "eager".
+
+    No other global mode, such as autocast, changes what `call` does.
+    """
     has_dynamo = "torch._dynamo" in sys.modules
     return None if has_dynamo and sys.modules["torch"].compiler.is_dynamo_compiling() else "eager"
 
@@ -48,17 +54,23 @@ def call(
     reduction: str = "none",
     is_first_step: bool = False,
 ) -> list[Array]:
-    """Run an operation of the registry, and return its result followed by `row_outputs`.
+    """Run one operation, and return its result followed by the outputs named in `row_outputs`.
 
     Args:
+        name: The operation's name in `_operations/registry.py`.
         arrays: The inputs, and then `out` or None.
-        options: As a `Caller` collects them.
-        reduction: Of a loss over its rows: see `_problem/loss_steps.py`.
-        is_first_step: Whether the outputs are for another call, and so must stay on a GPU.
+        options: The options that are in use, which a `Caller` has checked.
+        kernel: The user's argument. `explain` puts a question here, to get a plan and run nothing.
+        row_outputs: The extra outputs that are wanted. Each has one value for each row.
+        mode: "full", or one of the three steps of `sharded.py`.
+        reduction: "sum" or "mean" to reduce a loss over its rows: see `_problem/loss_steps.py`.
+        is_first_step: Whether the outputs go to a later step, and not to the user. They then stay
+            on the GPU, even for a library whose results are otherwise copied to the host.
 
     The other arguments are as the user gave them, and are checked here.
     """
-    if not mode_unless_traced(arrays[0]):  # Dynamo must not trace the rest.
+    if not mode_unless_traced(arrays[0]):
+        # `torch.compile` cannot trace the rest, so call this function again with tracing off.
         keywords = {"keepdims": keepdims, "row_outputs": row_outputs, "mode": mode}
         keywords |= {"reduction": reduction, "is_first_step": is_first_step}
         untraced = sys.modules["torch"].compiler.disable(call)
@@ -66,9 +78,12 @@ def call(
     x = arrays[0]
     library = gpu_library(x)
     if np.ma.isMaskedArray(x) and OPERATIONS[name].inputs == ("x",):
+        # The mask of an `np.ma` array becomes an option, which hides those elements.
         arrays = (x.data, *arrays[1:])
         options = {**options, "mask": checked_value("mask", x.mask)}
 
+    # Which options there are is compiled into a kernel: that is the `fusion`. Their values are
+    # passed at each launch, as arrays and scalars.
     fusion = PLAIN
     scalars: Sequence[float] = ()
     if options or row_outputs:
@@ -77,13 +92,16 @@ def call(
     question = None
     if isinstance(kernel, BaseQuestion):
         question, kernel = kernel, kernel.kernel
-    if is_first_step and isinstance(kernel, GivenPlan):  # The plan is that of the last step.
+    if is_first_step and isinstance(kernel, GivenPlan):
+        # A plan from `explain` is for the call's last step. Earlier steps take only its device.
         device, kernel = device_of(kernel), None
+    # Top-k's `k` is in the request as well as the scalars, since it sets the outputs' shape.
     picks = int(options["k"]) if "k" in options else 0
     request = make_request(
         name, axis, dtype, kernel, device, keepdims, fusion, mode, reduction, picks
     )
     handle = None if stream is None else stream_handle(stream)
+
     if question:
         return question.answer(request, arrays, handle)
     if library:

@@ -1,4 +1,8 @@
-"""A call on arrays in host memory. It runs on the CPU, on the GPU or in the simulator."""
+"""A step on arrays in host memory. It runs on the CPU, through the GPU, or in the simulator.
+
+For plain NumPy arrays, a step's runner is `PreparedHostCall.run`. Two other runners lead there:
+`_run_converted` for the arrays of other libraries, and `_run_loss` for a summed or averaged loss.
+"""
 
 from collections.abc import Sequence
 from functools import cache, partial
@@ -27,19 +31,20 @@ from . import simulator
 from .replay import Runner
 from .transfer import pipeline
 from .transfer.bound_operation import BoundOperation, ranked_shapes
-from .transfer.slots import on_threads
+from .transfer.buffers import threaded_copies
 
+# A description of each operand in `request.names`. That of `out` is None if there is no `out`.
 Descriptions = tuple[HostDescription | None, ...]
 Destination = Literal["cpu", "cuda", "simulator"]
 
 
 def runner_for(request: Request, given: Sequence[Array], stream: int | None) -> Runner:
-    """Return what runs a call on arrays with the keys of `given`, which are `request.names`."""
+    """Return the runner for `given`, which also serves later arrays with the same keys."""
     for name, array in zip(request.names, given, strict=True):
         if type(array) is not np.ndarray and (array is not None or name != "out"):
             return partial(_run_converted, request, stream)
         if name == "out" and array is not None:
-            adapters.as_writable_numpy(array, request.names[0])
+            adapters.as_writable_numpy(array, request.names[0])  # Only for its checks.
     if request.reduction != "none":
         return partial(_run_loss, request, stream)
     run = prepared_calls[request, describe(given)].run
@@ -49,6 +54,7 @@ def runner_for(request: Request, given: Sequence[Array], stream: int | None) -> 
 def _run_converted(
     request: Request, stream: int | None, given: Sequence[Array], scalars: Sequence[float]
 ) -> list[Array]:
+    """Run a step on NumPy views of the arrays, and return outputs of the first input's library."""
     names = request.names
     arrays = list(given)
     converted = 0
@@ -58,7 +64,7 @@ def _run_converted(
         elif names[k] != "out" and type(array) is not np.ndarray:
             arrays[k] = adapters.as_numpy(names[k], array, names[0])
             converted += 1
-    if converted > 1:
+    if converted > 1:  # They may be pandas or xarray objects, whose labels must agree.
         check_labels(dict(zip(names, given, strict=True)), request.axis)
     if request.reduction != "none":
         outputs = _run_loss(request, stream, arrays, scalars)
@@ -74,43 +80,55 @@ def _run_converted(
 def _run_loss(
     request: Request, stream: int | None, given: Sequence[Array], scalars: Sequence[float]
 ) -> list[Array]:
+    """Run a summed or averaged loss as two operations: each row's loss, and then their total."""
+
     def run(step: Request, arrays: list[Array], scalars: Sequence[float]) -> list[Array]:
         return prepared_calls[step, describe(arrays)].run(arrays, scalars, stream)
 
     x, out, *options = given
     rows, total, kept = loss_steps(request, _specs(describe(given)))
+    # The first `kept` extra outputs are the caller's. For a mean, the rows' weights follow them.
     losses, *of_rows = run(rows.request, [x, None, *options], scalars)
     loss, *divisor = run(total.request, [*map(np.asarray, (losses, *of_rows[kept:])), out], ())
     return [loss, *of_rows[:kept], *divisor]
 
 
 class PreparedHostCall:
-    """What is worked out once for a request and its arrays' shapes, strides and types."""
+    """A step on NumPy arrays of certain shapes, strides and types, which are checked once, here.
+
+    The CPU's program and the trip through the GPU are each made when a call first needs them.
+    """
 
     def __init__(self, request: Request, descriptions: Descriptions) -> None:
         self.request = request
         self.specs = specs = operand_specs(request, _specs(descriptions))
         self.layout = layout = layout_for(request, specs)
         self.choice = choice_for(request.kernel, layout)
-        self.size = layout.rows * layout.length * layout.itemsizes[0]  # Of the first input.
+        self.input_bytes = layout.rows * layout.length * layout.itemsizes[0]  # Of the first input.
         self._acc_dtype = layout.acc_dtype
         self._check_scalars = scalar_checker(request.operation, self._acc_dtype)
         self._writes_nothing = specs.writes_nothing
+        # Whether each operand is in the other byte order. No new array is.
         swapped = [each is not None and not each[2].isnative for each in descriptions]
         self._swapped = (*swapped, *[False] * len(specs.extra_outputs))
+        # By whether the step is in place, and by the number of threads that it may use.
         self._programs: dict[tuple[bool, int], CpuProgram] = {}
+        # The trip, and the shapes of equal rank in which it takes the operands.
         self._trip: tuple[pipeline.Trip, list[tuple[int, ...]]] | None = None
 
     def run(
         self, given: Sequence[Array], scalars: Sequence[float], stream: int | None = None
     ) -> list[Array]:
-        """Return the result and the extra outputs. A new one with no axes is a NumPy scalar."""
+        """Check the operands' values, compute, and return the result and the extra outputs.
+
+        A new output with no axes is returned as a NumPy scalar.
+        """
         request, specs, arrays = self.request, self.specs, [*given]
         out_index = len(specs.inputs)
         out = result = arrays[out_index]
         if out is not None:
-            adapters.as_writable_numpy(out, request.names[0])
-        if len(arrays) > out_index + 1 or scalars:
+            adapters.as_writable_numpy(out, request.names[0])  # Refuses a read-only `out`.
+        if len(arrays) > out_index + 1 or scalars:  # There are options.
             fusion = request.operation.fusion
             values = (*arrays[out_index + 1 :], *scalars)
             options = dict(zip(fusion.arrays + fusion.scalars, values, strict=True))
@@ -119,29 +137,35 @@ class PreparedHostCall:
             self._check_scalars(scalars)
         destination = self.destination(stream)
 
+        # The simulator's kernels write to the new arrays directly, so align those as a GPU would.
         empty = ArraySpec.on_a_cache_line if destination == "simulator" else ArraySpec.array
         prepared, in_place = self, False
         if out is None:
             result = arrays[out_index] = empty(specs.result)
         else:
             in_place = _copy_partial_overlaps(arrays, self.layout)
-            prepared = prepared_calls[request, describe(arrays)]  # A copy has other strides.
+            prepared = prepared_calls[request, describe(arrays)]  # A copy may have other strides.
         extra_outputs = [*map(empty, specs.extra_outputs)]
         arrays += extra_outputs
 
         if self._writes_nothing:
             pass
-        elif destination == "cpu" or not self.size:  # No kernel can be launched on an empty input.
+        elif destination == "cpu" or not self.input_bytes:
+            # No kernel can be launched on an empty input, yet its rows may have results.
             prepared._cpu_program(in_place).compute(arrays, scalars)
         else:
             if out is None and result.nbytes > table.CHUNK_BYTES:
-                on_threads().fault_in(result)
+                threaded_copies().fault_in(result)
             prepared._take_trip(destination, arrays, scalars, stream)
         result = scalar_if_no_axes(result) if out is None else out
         return [result, *map(scalar_if_no_axes, extra_outputs)]
 
     def destination(self, stream: int | None, advice: str = "") -> Destination:
-        """`advice` is for the error of a call that asks for a GPU where there is none."""
+        """Return where the step runs.
+
+        Raise an error if `device` or `kernel` asks for a GPU and none can be used. `advice` is one
+        more remedy for that error to suggest.
+        """
         request = self.request
         if request.device == "cpu":
             if stream is not None:
@@ -150,7 +174,7 @@ class PreparedHostCall:
         if presence.SIMULATED:
             return "simulator"
         if not request.device and stream is None and not self.pays_for_the_trip():
-            return "cpu"  # Decided without starting CUDA.
+            return "cpu"  # This comes before the search for a GPU, which would start CUDA.
         if not presence.obstacle():
             return "cuda"
         if request.device:
@@ -159,19 +183,22 @@ class PreparedHostCall:
         return "cpu"
 
     def pays_for_the_trip(self) -> bool:
-        """Whether the call should go to the GPU by default.
+        """Return whether the step should go through the GPU when the user leaves that open.
 
-        Few should: the copies to a GPU and back take as long as most operations do on the CPU.
+        Few should: the copies to a GPU and back take as long as most operations do on the CPU. The
+        exceptions are heavy work on large arrays, which is why this names operations of add-ons.
         """
         thread_count = threads.available()
-        per_thread = self.size / thread_count
+        per_thread = self.input_bytes / thread_count
         if per_thread < table.MIN_HOST_BYTES_FOR_GPU:
             return False
         operation = self.request.operation
-        if operation.fusion.batch_invariant:  # A large batch must run where a small one does.
+        if operation.fusion.batch_invariant:
+            # A row must get the same bits in a large batch as in a small one, which is on the CPU.
             return False
         if operation.selects and operation.fusion.has("softcap"):
-            # Softmax will apply the filter's threshold on the CPU, whose tanh rounds differently.
+            # The next step applies this one's threshold on the CPU. The GPU's tanh rounds
+            # differently, so a threshold from there could drop or keep the wrong logit.
             return False
         if thread_count <= table.FEW_HOST_THREADS and per_thread >= table.LARGE_HOST_BYTES:
             return operation.selects or operation.name == "js_divergence"
@@ -187,16 +214,18 @@ class PreparedHostCall:
     def _take_trip(
         self, to: Destination, arrays: list[Array], scalars: Sequence[float], stream: int | None
     ) -> None:
-        slots = _gpu_slots().current(stream) if to == "cuda" else simulator.new_slots()
+        """Compute the outputs among `arrays` on the GPU or in the simulator, and wait for them."""
+        buffers = _gpu_buffers().current(stream) if to == "cuda" else simulator.new_buffers()
         if not self._trip:
             example = BoundOperation.of(self.request, self.specs, arrays)
             trip_for = pipeline.trip_for if to == "cuda" else simulator.trip_for
             shapes = ranked_shapes(self.request, self.specs)
-            self._trip = trip_for(example, slots, self.choice), shapes
+            self._trip = trip_for(example, buffers, self.choice), shapes
         trip, shapes = self._trip
-        trip(slots, [*map(np.ndarray.reshape, arrays, shapes)], scalars)
+        trip(buffers, [*map(np.ndarray.reshape, arrays, shapes)], scalars)
 
 
+# `prepared_calls[request, descriptions]` makes a `PreparedHostCall`, or finds the one made before.
 prepared_calls = Memo(PreparedHostCall, table.PREPARED_HOST_CALLS)
 
 
@@ -209,12 +238,16 @@ def _specs(descriptions: Descriptions) -> tuple[ArraySpec | None, ...]:
     return tuple(each and ArraySpec(each[0], each[1], _name_of(each[2])) for each in descriptions)
 
 
+# These two modules are slow to import, and most programs need only one. So each is imported on
+# first use, behind a cache, which is quicker than an import statement in every call.
+
+
 @cache
 @uninterrupted()
-def _gpu_slots() -> ModuleType:
-    from .transfer import gpu_slots  # Each path loads its own slow imports, on first use.
+def _gpu_buffers() -> ModuleType:
+    from .transfer import gpu_buffers
 
-    return gpu_slots
+    return gpu_buffers
 
 
 @cache
@@ -226,9 +259,10 @@ def _cpu() -> ModuleType:
 
 
 def _copy_partial_overlaps(arrays: list[NDArray[Any]], layout: Layout) -> bool:
-    """Copy the operands that overlap the result in part. Return whether any is the result itself.
+    """Replace each operand that overlaps `out` with a copy. Return whether the step is in place.
 
-    An operand that moves with the result is read before it is written, and so needs no copy.
+    It is in place if an operand is `out` itself, and each element of that serves only the result
+    at the same address. Such an element is read before it is overwritten, so it needs no copy.
     """
     out_index = layout.operation.out_index
     result = arrays[out_index]

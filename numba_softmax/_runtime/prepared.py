@@ -1,4 +1,8 @@
-"""All of a call on GPU arrays that depends only on their specs, and so is done once."""
+"""Preparing a step on GPU arrays: checking shapes and types, planning, and loading the kernels.
+
+All of that depends only on the request and on the arrays' shapes, strides, types and alignment. So
+it is done once and cached, and no array or address is seen here.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -18,30 +22,42 @@ from .._support.integers import round_up
 from .._support.interrupts import uninterrupted
 from . import simulator
 
-Descriptions = tuple[Description | None, ...]  # Of `request.names`; `out` may have none.
-# (the addresses of `request.names` and the extra outputs, scratch memory, scalars, stream)
+# A description of each operand in `request.names`. That of `out` is None if there is no `out`.
+Descriptions = tuple[Description | None, ...]
+# Launches a step's kernels: `start(addresses, the scratch memory's address, scalars, stream)`. The
+# addresses are those of the operands in `request.names`, and then those of the extra outputs.
 Start = Callable[[Sequence[int], int, Sequence[float], int], None]
-SCRATCH_ALIGNMENT = 256
+SCRATCH_ALIGNMENT = 256  # Of each array within the scratch memory, as of a GPU's own allocations.
+
+
+class OverlapCheck(NamedTuple):
+    """What a runner needs to check that `out` does not overlap one other operand."""
+
+    operand: int  # Its index in `request.names`.
+    low: int  # It spans the bytes from its address + `low` to just before its address + `high`.
+    high: int
+    may_be_out: bool  # Whether it may be the very same array as `out`, for a step in place.
 
 
 class Prepared(NamedTuple):
-    start: Start | None  # None when the results are empty.
-    scratch_bytes: int
-    out_index: int
-    specs: tuple[ArraySpec, ...]  # Of `request.names`.
+    """A step that lacks only its addresses, scalars and stream."""
+
+    start: Start | None  # None if the outputs are empty, so that there is nothing to launch.
+    scratch_bytes: int  # The temporary GPU memory that `start` must be given.
+    out_index: int  # The index of `out` in `request.names`.
+    specs: tuple[ArraySpec, ...]  # One for each of `request.names`. That of `out` is the result's.
     extra_outputs: tuple[ArraySpec, ...]
-    # The operands that `out` must not overlap: each one's number, the bytes that it spans counted
-    # from its address, and whether it may be the very same array.
-    apart: tuple[tuple[int, int, int, bool], ...] = ()
-    out_extent: tuple[int, int] = (0, 0)
+    overlap_checks: tuple[OverlapCheck, ...] = ()
+    out_extent: tuple[int, int] = (0, 0)  # The `low` and `high` of `out` itself.
 
 
 @lru_cache(4096)
 @uninterrupted()
 def prepare(request: Request, descriptions: Descriptions, c_order: bool, /) -> Prepared:
-    """Check the operands, plan, and load the kernels. `c_order` puts a new result in C order.
+    """Check the operands, plan the step, and load its kernels.
 
-    There are no keywords or defaults, since the cache would keep each spelling of a call apart.
+    `c_order` puts a new result in C order, where it would otherwise follow the input's order. There
+    are no keywords or defaults, since the cache would keep each spelling of a call apart.
     """
     given, device = _checked_specs(request, descriptions)
     if request.reduction != "none":
@@ -52,23 +68,25 @@ def prepare(request: Request, descriptions: Descriptions, c_order: bool, /) -> P
     result = operands.result
     specs = (*operands.inputs, result, *operands.options)
     out_index = len(operands.inputs)
+    overlap_checks = tuple(
+        OverlapCheck(k, *spec.extent, may_be_out=spec == result and layout.moves_with_result(k))
+        for k, spec in enumerate(specs)
+        if k != out_index
+    )
     return Prepared(
-        start,
-        scratch_bytes,
-        out_index,
-        specs,
-        operands.extra_outputs,
-        apart=tuple(
-            (k, *spec.extent, spec == result and layout.moves_with_result(k))
-            for k, spec in enumerate(specs)
-            if k != out_index
-        ),
+        start=start,
+        scratch_bytes=scratch_bytes,
+        out_index=out_index,
+        specs=specs,
+        extra_outputs=operands.extra_outputs,
+        overlap_checks=overlap_checks,
         out_extent=result.extent,
     )
 
 
 @uninterrupted()
 def gpu_of(device: int) -> Gpu:
+    """Return the limits that the planner must keep to on the GPU with this number."""
     if SIMULATED:
         return simulator.GPU
     from .._cuda import driver
@@ -77,6 +95,7 @@ def gpu_of(device: int) -> Gpu:
 
 
 def spec_on_gpu(name: str, description: Description) -> ArraySpec:
+    """Turn a library's description of the argument `name` into a spec, with strides in bytes."""
     _, shape, strides, stride_unit, library_dtype, misalignment = description
     dtype = name_of(library_dtype)
     byte_strides = tuple(stride * stride_unit for stride in strides)
@@ -88,7 +107,7 @@ def spec_on_gpu(name: str, description: Description) -> ArraySpec:
 def _checked_specs(
     request: Request, descriptions: Descriptions
 ) -> tuple[tuple[ArraySpec | None, ...], int]:
-    """Return the operands' specs, and their GPU's number."""
+    """Return the operands' specs and their GPU's number, having checked that they share one GPU."""
     names = request.names
     assert descriptions[0] is not None
     device = descriptions[0][0]
@@ -108,7 +127,7 @@ def _checked_specs(
 
 
 def _load(request: Request, operands: OperandSpecs, device: int) -> tuple[Start | None, int]:
-    """Return the function that launches one operation, and the scratch memory that it needs."""
+    """Load one operation's kernels. Return what launches them, and their bytes of scratch."""
     layout = layout_for(request, operands)
     choice = choice_for(request.kernel, layout)
     if operands.writes_nothing:
@@ -121,6 +140,8 @@ def _load(request: Request, operands: OperandSpecs, device: int) -> tuple[Start 
 
         launcher = Launcher(layout, choice, device)
         launch, scratch_bytes = launcher.start, launcher.scratch_bytes
+    # Some scalars must fit the type of the arithmetic. They change from call to call, so that check
+    # is part of each launch.
     if not (check := scalar_checker(request.operation, layout.acc_dtype)):
         return launch, scratch_bytes
 
@@ -134,30 +155,40 @@ def _load(request: Request, operands: OperandSpecs, device: int) -> tuple[Start 
 
 
 def _prepare_loss(steps: LossSteps, device: int) -> Prepared:
-    """Prepare a reduced loss's two steps, which pass the rows' losses and weights in scratch."""
+    """Prepare a summed or averaged loss as one step, which launches two operations in turn.
+
+    The first computes each row's loss and, for a mean, each row's weight. The second reduces those
+    to the total. They pass from one to the other in the scratch memory, after the bytes that the
+    kernels themselves use.
+    """
     start_rows, rows_scratch = _load(*steps.rows, device)
     start_total, total_scratch = _load(*steps.total, device)
     rows = steps.rows.specs
-    offsets = []
+    offsets = []  # Of the rows' losses and weights, in the scratch memory.
     scratch_bytes = max(rows_scratch, total_scratch)
     for spec in steps.total.specs.inputs:
         offsets.append(round_up(scratch_bytes, SCRATCH_ALIGNMENT))
         scratch_bytes = offsets[-1] + spec.extent[1]
-    # `addresses` has x, the loss, the options, the row outputs that are kept, and maybe a divisor.
+    # The addresses are those of x, the total, the options, the rows' extra outputs and, if it is
+    # wanted, a mean's divisor. This is the divisor's index.
     end_of_rows = 2 + len(rows.options) + steps.kept
 
     def start(
         addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
     ) -> None:
-        between = [scratch + offset for offset in offsets]
+        of_rows = [scratch + offset for offset in offsets]  # The losses, and any weights.
         if start_rows:
-            operands = (addresses[0], between[0], *addresses[2:end_of_rows], *between[1:])
+            operands = (addresses[0], of_rows[0], *addresses[2:end_of_rows], *of_rows[1:])
             start_rows(operands, scratch, scalars, stream)
         assert start_total is not None
-        start_total((*between, addresses[1], *addresses[end_of_rows:]), scratch, (), stream)
+        start_total((*of_rows, addresses[1], *addresses[end_of_rows:]), scratch, (), stream)
 
-    loss, *extra_outputs = steps.outputs
-    specs = (*rows.inputs, loss, *rows.options)
+    # There are no overlap checks, since the total is written only after every input has been read.
+    total, *extra_outputs = steps.outputs
     return Prepared(
-        start, scratch_bytes, out_index=1, specs=specs, extra_outputs=tuple(extra_outputs)
+        start=start,
+        scratch_bytes=scratch_bytes,
+        out_index=1,
+        specs=(*rows.inputs, total, *rows.options),
+        extra_outputs=tuple(extra_outputs),
     )

@@ -1,9 +1,16 @@
-"""Partial, merge, apply: a call whose rows are cut into shards that no one call sees together.
+"""A call whose rows are cut into *shards*, which no one step can see together.
 
 The shards may be chunks of a host array on their way through a GPU, the chunks of a Dask array, or
-the classes that each rank of a process group holds. Only their states are brought together. Those
-travel as one array, with the state's fields along a new first axis, and with one index for each
-shard along the reduced axes.
+the classes that each rank of a process group holds. The call takes three kinds of step, which are
+the *modes* of `_operations/modes.py`:
+
+1. *Partial* reduces each shard of a row to a state. For softmax that is a maximum and a sum.
+2. *Merge* combines the states of a row's shards. They are all that has to be brought together.
+3. *Apply* computes each shard's results from the state of the whole row.
+
+The states travel as one array. Its first axis is the state's fields. Its other axes are the
+input's, except that a reduced axis has one index for each shard. So an input of 100 x 5000, in five
+shards along its last axis, has softmax states of 2 x 100 x 5, which merge into 2 x 100 x 1.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,10 +26,11 @@ Stack = Callable[[Sequence[Array]], Array]  # The array library's `stack`.
 
 
 class Compute(Protocol):
-    """Runs the operation on one shard, where that lives, and keeps the reduced axes.
+    """Runs one mode of the operation on one shard, where that lives, with `keepdims=True`.
 
-    It returns the result and the extra outputs. `dtype` is that of the states that it writes,
-    and None in the mode "apply", whose result is the call's own.
+    It returns the result and the extra outputs. In the modes "partial" and "merge" those are the
+    state's fields, and `dtype` is their type. In the mode "apply" they are the call's own outputs,
+    and `dtype` is None.
     """
 
     def __call__(
@@ -31,23 +39,24 @@ class Compute(Protocol):
 
 
 class Shards(Protocol):
-    """How a library maps this module's three functions over its shards."""
+    """All of a call's shards, with the means to run each of the three modes over them."""
 
     @property
     def axes(self) -> tuple[int, ...]:
-        """Those that are reduced."""
+        """The input's axes that are reduced."""
 
     def map_partial(self) -> Array:
-        """Return the states from `partial` of every shard."""
+        """Run `partial` on every shard, and return all their states in one array."""
 
     def map_merge(self, states: Array) -> Array:
-        """Return fewer states, from `merge` of runs of neighbours, or of all."""
+        """Run `merge` on all of a row's states, or on groups of neighbours. Return what is left."""
 
     def map_apply(self, states: Array) -> Array:
         """Run `apply` on every shard. Return the result, unless it is written in place."""
 
 
 def run(shards: Shards) -> Array:
+    """Run the whole call, merging as often as it takes to leave one state for each row."""
     states = shards.map_partial()
     while any(states.shape[1 + axis] > 1 for axis in shards.axes):
         states = shards.map_merge(states)
@@ -74,7 +83,11 @@ def merge(compute: Compute, states: Array, options: Options, stack: Stack = np.s
 
 
 def merge_options(options: Options) -> Options:
-    """No element is read, but the state may depend on which options the call has."""
+    """Return the options for the mode "merge", which reads states and no elements.
+
+    The fields of a state may depend on which options the call has. So an option with a value for
+    each element stays, but as a number that is never read.
+    """
     kept = {name: value for name, value in options.items() if name != "causal"}
     return {name: 0.0 if is_per_element(name) else value for name, value in kept.items()}
 
@@ -87,4 +100,5 @@ def apply(
 
 
 def apply_options(options: Options, states: Array) -> Options:
-    return options | dict(zip(state_names(len(states)), states, strict=True))  # They must be last.
+    """Return the options for the mode "apply", which takes the state's fields as its last ones."""
+    return options | dict(zip(state_names(len(states)), states, strict=True))

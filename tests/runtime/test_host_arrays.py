@@ -1,4 +1,4 @@
-"""Host arrays through the GPU's real staging slots."""
+"""Host arrays through the GPU's real transfer buffers."""
 
 import subprocess
 import sys
@@ -18,9 +18,9 @@ pytestmark = needs_gpu
 
 
 def pinned_bytes():
-    from numba_softmax._runtime.transfer import gpu_slots
+    from numba_softmax._runtime.transfer import gpu_buffers
 
-    return sum(slot.memory.nbytes for slot in gpu_slots.current().all if slot.on_host)
+    return sum(buffer.memory.nbytes for buffer in gpu_buffers.current().all if buffer.on_host)
 
 
 @pytest.mark.parametrize("function", ["softmax", "log_softmax", "logsumexp"])
@@ -33,7 +33,7 @@ def test_many_chunks_agree_with_the_cpu(function, shape, axis):
     np.testing.assert_allclose(call(x, axis, device="cuda"), expected, rtol=2e-5)
 
 
-def test_more_callers_than_slots():
+def test_more_callers_than_transfer_buffers():
     def is_right(seed):
         x = logits((700, 4096), seed=seed)
         return np.allclose(ns.softmax(x, device="cuda"), ns.softmax(x, device="cpu"), 2e-5, 0)

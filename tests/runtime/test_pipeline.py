@@ -22,7 +22,7 @@ from numba_softmax._plan import table
 from numba_softmax._problem.layout import dense_spec
 from numba_softmax._runtime.transfer import chunks, pipeline
 from numba_softmax._runtime.transfer.bound_operation import BoundOperation
-from numba_softmax._runtime.transfer.slots import Slot, Slots
+from numba_softmax._runtime.transfer.buffers import BufferPool, TransferBuffer
 
 from ..reference import FLOATS, assert_right, logits
 from ..targets import needs_gpu
@@ -30,7 +30,7 @@ from ..targets import needs_gpu
 
 @settings(max_examples=300)
 @given(data=st.data())
-def test_chunks_fit_in_a_slot_and_cover_the_array(data):
+def test_chunks_fit_in_a_transfer_buffer_and_cover_the_array(data):
     sizes = st.sampled_from([1, 3, 17, 128, 1000, 4097, 50257, 2**21])
     shape = tuple(data.draw(st.lists(sizes, min_size=1, max_size=3)))[
         : 2 + data.draw(st.booleans())
@@ -109,7 +109,7 @@ def test_a_copy_on_the_pools_threads_is_numpys(data):
     assert np.count_nonzero(memory) == source.size
 
 
-class LateSlot(Slot):
+class LateBuffer(TransferBuffer):
     """Stands in for a GPU that doubles a chunk, and does so only when it is waited for."""
 
     def make_ready(self):
@@ -128,19 +128,19 @@ class LateSlot(Slot):
 @pytest.mark.parametrize("handler_raises", [False, True])
 def test_a_signal_waits_for_the_chunks_under_way(monkeypatch, ctrl_c, handler_raises):
     monkeypatch.setattr(table, "CHUNK_BYTES", 1024)
-    slots = Slots(None, [LateSlot() for _ in range(4)])
-    for number, slot in enumerate(slots.all):
-        slot.interrupts = number == 2
+    buffers = BufferPool(None, [LateBuffer() for _ in range(4)])
+    for number, buffer in enumerate(buffers.all):
+        buffer.interrupts = number == 2
     x, y, held = np.ones((64, 128), np.float32), np.zeros((64, 128), np.float32), []
     if not handler_raises:
-        signal.signal(signal.SIGINT, lambda *_: held.extend(s.lock.locked() for s in slots.all))
+        signal.signal(signal.SIGINT, lambda *_: held.extend(s.lock.locked() for s in buffers.all))
     trip = pipeline.trip_for(
-        BoundOperation(FusedOperation("softmax"), (x, y), (1,), ()), slots, None
+        BoundOperation(FusedOperation("softmax"), (x, y), (1,), ()), buffers, None
     )
     with pytest.raises(KeyboardInterrupt) if handler_raises else nullcontext():
-        trip(slots, (x, y), ())
+        trip(buffers, (x, y), ())
     assert np.count_nonzero(y == 2) == 128 * (3 if handler_raises else 64)
-    assert not any(held + [slot.lock.locked() for slot in slots.all])
+    assert not any(held + [buffer.lock.locked() for buffer in buffers.all])
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64"])

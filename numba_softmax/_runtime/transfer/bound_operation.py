@@ -18,17 +18,21 @@ Slices = tuple[slice, ...]
 
 
 class BoundOperation(NamedTuple):
+    """A whole step, or one chunk of it."""
+
     operation: FusedOperation
-    arrays: tuple[NDArray[Any], ...]  # The operands, all with the same rank.
-    axes: tuple[int, ...]
+    # In the order of `operation.operands`, outputs included. All have the same rank, so that the
+    # same slices cut a chunk out of each.
+    arrays: tuple[NDArray[Any], ...]
+    axes: tuple[int, ...]  # The reduced axes.
     scalars: Sequence[float]
-    valid_length: int = 0  # As in a `Layout`.
+    valid_length: int = 0  # In a causal call, how many elements the first row sees.
 
     @classmethod
     def of(
         cls, request: Request, specs: OperandSpecs, arrays: Sequence[NDArray[Any]]
     ) -> "BoundOperation":
-        """Return a call with no scalars yet."""
+        """Bind a request to its operands, with views that give them one rank, and no scalars."""
         equal_ranks, axes = with_equal_ranks(request, specs)
         pairs = zip(arrays, ranked_shapes(request, specs), equal_ranks, strict=True)
         views = tuple(broadcast(array.reshape(shape), spec.shape) for array, shape, spec in pairs)
@@ -44,6 +48,7 @@ class BoundOperation(NamedTuple):
 
     @property
     def options(self) -> Options:
+        """All the options by name, as they were before `split` sorted them into kinds."""
         fusion = self.operation.fusion
         arrays = dict(zip(fusion.arrays, self.arrays[self.operation.out_index + 1 :], strict=False))
         scalars = dict(zip(fusion.scalars, self.scalars, strict=True))
@@ -60,8 +65,10 @@ class BoundOperation(NamedTuple):
         return tuple(not array.dtype.isnative for array in self.arrays)
 
     def chunk(self, slices: Slices) -> "BoundOperation":
+        """Return the same operation on views of the arrays. There is a slice for each axis."""
         valid_length = self.valid_length
         if self.operation.fusion.causal:
+            # Each later query sees one more key. The keys before the chunk do not count.
             valid_length += slices[-2].start - slices[-1].start
         views = tuple([sliced(array, slices) for array in self.arrays])
         return BoundOperation(self.operation, views, self.axes, self.scalars, valid_length)
@@ -72,7 +79,10 @@ class BoundOperation(NamedTuple):
 
 
 def ranked_shapes(request: Request, specs: OperandSpecs) -> list[tuple[int, ...]]:
-    """Return each operand's shape with axes of length 1 put in, so that all have the same rank."""
+    """Return each operand's shape with axes of length 1 put in, so that all have the same rank.
+
+    These are for `reshape`. An operand that has to be broadcast gets its new axes in front.
+    """
     own = (*specs.inputs, specs.result, *specs.options, *specs.extra_outputs)
     return [
         full.shape
@@ -88,7 +98,7 @@ def broadcast(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
 
 
 def sliced(array: NDArray[Any], slices: Slices) -> NDArray[Any]:
-    """Slice an array, but leave the axes that it is to be broadcast along."""
+    """Slice an array, but leave whole its axes of length 1, whose one value serves every chunk."""
     axes = zip(slices, array.shape, strict=True)
     index: list[slice | EllipsisType] = [each if size > 1 else slice(None) for each, size in axes]
     return array[(*index, ...)]

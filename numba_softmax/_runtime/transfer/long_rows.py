@@ -1,7 +1,8 @@
-"""Rows that span chunks, as the shards of `sharded.py`.
+"""Rows that span several chunks. The chunks are then the shards of `sharded.py`.
 
-Each chunk goes to the GPU once for its states, and again for its results. The states are few, so
-the CPU merges them, and computes any results that have one value for each row.
+Each chunk goes to the GPU once to be reduced to states. The states are few, so the CPU merges them.
+A result with one value for each row, such as `logsumexp`'s, is then computed on the CPU too. For a
+result with a value for each element, each chunk goes to the GPU a second time.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -20,10 +21,13 @@ from .. import sharded
 from .bound_operation import BoundOperation, Slices, sliced
 from .chunks import Chunks
 
+# Computes the outputs of each operation that it is given, and returns when all are done.
 ChunkRunner = Callable[[Iterable[BoundOperation]], None]
 
 
 class ChunkShards(NamedTuple):
+    """A step's chunks as `sharded.Shards`. The results are written into the step's own arrays."""
+
     bound: BoundOperation
     chunks: Chunks
     on_gpu: ChunkRunner
@@ -36,22 +40,24 @@ class ChunkShards(NamedTuple):
     def map_partial(self) -> NDArray[Any]:
         bound = self.bound
         if bound.operation.fusion.has("targets") and not bound.operation.per_row:
-            raise ValueError(  # A kernel would look for the target within each chunk.
+            # A target is an index in the whole row, but a kernel would count from its chunk.
+            raise ValueError(
                 f"{bound.operation.name} takes targets, so its rows must fit in a chunk on their "
                 'way through the GPU; pass device="cpu"'
             )
         shape = [self.chunks.counts[a] if a in self.axes else n for a, n in enumerate(bound.shape)]
         states = np.empty((bound.operation.sizes.state, *shape), bound.layout().acc_dtype)
 
-        def reducing(number: int) -> BoundOperation:
+        def partial_step(number: int) -> BoundOperation:
             slices, position = self.chunks.slices(number), self.chunks.position(number)
+            # The chunk's states go to its own rows, at its own index along each reduced axis.
             place = [
                 slice(n, n + 1) if a in self.axes else slices[a] for a, n in enumerate(position)
             ]
             chunk = bound.chunk(slices)
             return _step(chunk, states[:, *place], "partial", chunk.inputs, chunk.options)
 
-        self.on_gpu(map(reducing, range(self.chunks.total)))
+        self.on_gpu(map(partial_step, range(self.chunks.total)))
         return states
 
     def map_merge(self, states: NDArray[Any]) -> NDArray[Any]:
@@ -62,21 +68,22 @@ class ChunkShards(NamedTuple):
         return merged
 
     def map_apply(self, states: NDArray[Any]) -> None:
-        def applying(slices: Slices) -> BoundOperation:
+        def apply_step(slices: Slices) -> BoundOperation:
             chunk = self.bound.chunk(slices)
             options = sharded.apply_options(chunk.options, sliced(states, (slice(None), *slices)))
             return _step(chunk, chunk.outputs, "apply", chunk.inputs, options)
 
         if self.bound.operation.per_row:
-            self.on_cpu([applying(tuple(slice(0, size) for size in self.bound.shape))])
+            self.on_cpu([apply_step(tuple(slice(0, size) for size in self.bound.shape))])
         else:
-            self.on_gpu(map(applying, map(self.chunks.slices, range(self.chunks.total))))
+            self.on_gpu(map(apply_step, map(self.chunks.slices, range(self.chunks.total))))
 
 
 def _step(
     bound: BoundOperation, outputs: Any, mode: Mode, inputs: Sequence[Any], options: Options
 ) -> BoundOperation:
-    # The state may depend on which row outputs the call has, so every mode is told of them.
+    """Return the operation of `bound` in another mode, with these operands."""
+    # A state's fields may depend on which row outputs the call has, so every mode is told of them.
     fusion, option_arrays, scalars = split(options, bound.operation.extra_outputs)
     operation = fused_operation(bound.operation.name, fusion, mode)
     arrays = (*inputs, outputs[0], *option_arrays, *outputs[1:])
@@ -84,6 +91,7 @@ def _step(
 
 
 def run_on_cpu(steps: Iterable[BoundOperation]) -> None:
+    """The `ChunkRunner` for the CPU."""
     for bound in steps:
         with uninterrupted():
             from ..._cpu.program import program_for

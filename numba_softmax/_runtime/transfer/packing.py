@@ -1,4 +1,9 @@
-"""Where a chunk's operands go in a staging slot, worked out once for all equal chunks."""
+"""Where a chunk's operands go in a transfer buffer, worked out once for all equal chunks.
+
+The buffer holds the inputs and options, and then the outputs, so that one copy can upload the first
+group and one can download the second. Each operand is dense there, with its axes in the same memory
+order as in the user's array. An axis that it is broadcast along is stored once.
+"""
 
 import math
 from dataclasses import dataclass
@@ -17,21 +22,25 @@ ALIGNMENT = 256  # Of each operand, as of a GPU's own allocations.
 
 
 class Copy(NamedTuple):
-    operand: int
-    # The index that drops the operand's broadcast copies.
+    """One operand's place in a transfer buffer."""
+
+    operand: int  # Its index in `operation.operands`.
+    # The NumPy index that takes only the first element along each broadcast axis.
     selection: tuple[slice | EllipsisType, ...]
-    spec: ArraySpec  # Of the copy in the slot.
-    offset: int  # The copy's place in the slot, in bytes.
+    spec: ArraySpec  # Of that selection, as it is stored in the buffer.
+    offset: int  # In bytes, from the buffer's start.
 
 
-@dataclass(frozen=True, eq=False)  # Hashing by identity costs nothing.
+@dataclass(frozen=True, eq=False)  # It is a cache key, and hashing by identity costs nothing.
 class Packing:
-    layout: Layout  # Without its valid length, which differs from chunk to chunk.
-    choice: Choice
-    inputs: list[Copy]
+    """The places of all of a chunk's operands, and the layout that the kernels are planned for."""
+
+    layout: Layout  # Its `valid_length` is 0. Each chunk passes its own to the launch.
+    choice: Choice  # What the user's `kernel` argument settles.
+    inputs: list[Copy]  # The options that are arrays too.
     outputs: list[Copy]
-    offsets: list[int]  # In the order of the operands.
-    output_bytes: range  # Where the outputs lie in the slot. The inputs lie before them.
+    offsets: list[int]  # The offset of each of `operation.operands`.
+    output_bytes: range  # Where the outputs lie in the buffer. The inputs lie before them.
 
 
 def pack(bound: BoundOperation, choice: Choice) -> Packing:
@@ -55,7 +64,8 @@ def _pack(
         shape, strides, dtype = descriptions[k]
         stored = tuple(n if stride else min(n, 1) for n, stride in zip(shape, strides, strict=True))
         dense = dense_spec(stored, dtype.name, strides)
-        copies[k] = Copy(k, (*map(slice, stored), ...), dense, end)
+        copies[k] = Copy(operand=k, selection=(*map(slice, stored), ...), spec=dense, offset=end)
+        # The kernels see the full shape again, with a stride of 0 along each broadcast axis.
         each_axis = zip(dense.strides, stored, shape, strict=True)
         broadcast_strides = tuple(stride if n == size else 0 for stride, n, size in each_axis)
         specs[k] = ArraySpec(shape, broadcast_strides, dtype.name)
@@ -63,8 +73,8 @@ def _pack(
 
     layout = layout_of(operation, [specs[k] for k in operands], axes)
     return Packing(
-        layout._replace(valid_length=0),
-        choice,
+        layout=layout._replace(valid_length=0),
+        choice=choice,
         inputs=[copies[k] for k in inputs],
         outputs=[copies[k] for k in outputs],
         offsets=[copies[k].offset for k in operands],

@@ -1,4 +1,4 @@
-"""The staging slots of a real GPU."""
+"""The transfer buffers of a real GPU: uploading a chunk, launching on it, and downloading it."""
 
 import ctypes
 from collections.abc import Sequence
@@ -11,13 +11,16 @@ from ..._cuda.driver import checked, cu
 from ..._cuda.launch import Launcher, LoadedPlan
 from ..._plan import table
 from ..._support.interrupts import uninterrupted
-from .chunks import staging_slot_bytes
+from .buffers import BufferPool, TransferBuffer
+from .chunks import transfer_buffer_bytes
 from .packing import Packing
-from .slots import Slot, Slots
 
 
-class GpuSlot(Slot):
-    """Its memory is never freed, since pinning it costs far more than filling it."""
+class GpuTransferBuffer(TransferBuffer):
+    """Pinned memory at the address `on_host`, as much GPU memory at `on_gpu`, and a stream.
+
+    The memory is never freed, since pinning it costs far more than filling it.
+    """
 
     def __init__(self, device: int) -> None:
         super().__init__()
@@ -27,11 +30,12 @@ class GpuSlot(Slot):
         self.is_running = False
 
     def make_ready(self) -> None:
-        if self.is_running:
+        if self.is_running:  # An interrupted call has left its chunk here.
             self.wait()
         if not self.stream:
-            size = staging_slot_bytes()
+            size = transfer_buffer_bytes()
             with uninterrupted(), driver.using(self.device):
+                # If an earlier try failed part of the way, keep what it did allocate.
                 self.on_gpu = self.on_gpu or int(checked(cu.cuMemAlloc(size)))
                 self.on_host = self.on_host or int(checked(cu.cuMemHostAlloc(size, 0)))
                 pinned = (ctypes.c_char * size).from_address(self.on_host)
@@ -45,14 +49,17 @@ class GpuSlot(Slot):
         outputs = packing.output_bytes
         start = on_gpu if is_copied else on_host
         addresses = [start + offset for offset in packing.offsets]
+        # The kernels' scratch memory follows the outputs in the GPU's memory, if it fits there.
         scratch = on_gpu + outputs.stop
         if outputs.stop + loaded.plan.scratch_bytes > len(self.memory):
-            apart = driver.Buffer(loaded.plan.scratch_bytes, self.device, stream)
-            scratch = apart.address
+            separate = driver.Buffer(loaded.plan.scratch_bytes, self.device, stream)
+            scratch = separate.address
 
         self.is_running = True
-        try:  # `driver.using` would take a tenth of a short trip.
-            cu.cuCtxPushCurrent(self.context)  # A signal's handler can run after this, not before.
+        # This is `driver.using` written out, since that would take a tenth of a short trip's time.
+        # The push is inside the `try` because a signal handler can raise just after it returns.
+        try:
+            cu.cuCtxPushCurrent(self.context)
             if is_copied:
                 checked(cu.cuMemcpyHtoDAsync(on_gpu, on_host, outputs.start, stream))
             if not loaded.launch(addresses, scratch, scalars, stream, 0, valid_length):
@@ -72,26 +79,26 @@ class GpuSlot(Slot):
         self.is_running = False
 
 
-def current(after: int | None = None) -> Slots:
-    """Return the slots of this thread's GPU, once the stream `after` has done its work."""
+def current(after: int | None = None) -> BufferPool:
+    """Return the buffers of this thread's GPU, after waiting for the stream `after`, if any."""
     device = driver.current_device()
     if after is not None:
         with driver.using_own_streams(device):
             checked(cu.cuStreamSynchronize(after))
     if device not in _by_device:
-        slots = [GpuSlot(device) for _ in range(table.TRANSFER_BUFFERS)]
-        _by_device.setdefault(device, Slots(driver.gpu_of(device), slots))
+        buffers = [GpuTransferBuffer(device) for _ in range(table.TRANSFER_BUFFERS)]
+        _by_device.setdefault(device, BufferPool(driver.gpu_of(device), buffers))
     return _by_device[device]
 
 
-_by_device: dict[int, Slots] = {}
+_by_device: dict[int, BufferPool] = {}
 
 
 @lru_cache(256)
 def _loaded_for(packing: Packing, device: int) -> tuple[LoadedPlan, bool]:
-    """Return a chunk's plan, and whether the chunk is copied to the GPU's memory for it.
+    """Return a chunk's loaded plan, and whether the chunk must be copied to the GPU's memory.
 
-    Otherwise the kernel reads and writes the pinned buffer itself, across the bus. That is quicker
+    If not, the kernel reads and writes the pinned memory directly, across the bus. That is quicker
     for a small chunk, and for a kernel that reads each byte once and in order.
     """
     layout = packing.layout
