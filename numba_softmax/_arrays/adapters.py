@@ -13,6 +13,7 @@ from .._support.interrupts import uninterrupted
 from .library import Library
 from .views import scalar_if_no_axes
 
+# The adapter's module, by the top-level package that defines an array's class or a base of it.
 _ADAPTERS = {"torch": "torch", "cupy": "cupy", "jax": "jax", "jaxlib": "jax", "numba": "numba"}
 
 
@@ -23,17 +24,17 @@ def gpu_library(array: Array) -> Library | None:
 
 
 def library_of_arrays(kind: type) -> Library | None:
-    """Return the adapter for a class, if that is of arrays that could be on a GPU."""
+    """Return the adapter for a class whose instances could be on a GPU, and None for any other."""
     return _library_of(kind) if _can_export(kind) or kind.__name__ == "FakeCUDAArray" else None
 
 
 def has_adapter(array: Array) -> bool:
-    """Whether an array is on a GPU, or of a library that gets results of its own kind."""
+    """Whether an array is on a GPU, or belongs to a library that has an adapter of its own."""
     return _adapter_name(array.__class__) != "other" or gpu_library(array) is not None
 
 
 def type_of(name: str, array: Array) -> str:
-    """Return the name of an argument's element type. It may be anything that can be an array."""
+    """Return the name of an argument's element type. The argument may be a list or a number."""
     dtype = getattr(array, "dtype", None)
     if dtype is None:
         if library := gpu_library(array):
@@ -58,7 +59,10 @@ def own_device(array: Array) -> str | None:
 
 
 def as_numpy(name: str, array: Array, first: str) -> NDArray[Any]:
-    """Return the argument `name` as a NumPy array. The argument `first` is on the host."""
+    """Return the argument `name` as a NumPy array, which is a view of it where that is possible.
+
+    `first` is the name of the call's first input, which is on the host. It is for error messages.
+    """
     if np.ma.isMaskedArray(array) and array.mask.any():
         raise TypeError(f"{name} has masked elements, which have no meaning there; fill them in")
     if gpu_library(array):
@@ -73,9 +77,11 @@ def as_numpy(name: str, array: Array, first: str) -> NDArray[Any]:
 
 
 def as_writable_numpy(out: Array, first: str) -> NDArray[Any]:
+    """Return a NumPy view of `out`, or raise an error if writing to that would not change `out`."""
     array = as_numpy("out", out, first)
     if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
         raise TypeError(f"out must be an array or a tensor; got {type(out).__name__}")
+    # Convert it a second time. Two views would share their memory, and two copies would not.
     if (
         out is not array
         and array.size
@@ -94,6 +100,7 @@ def from_numpy(result: NDArray[Any], like: Array) -> Array:
 
 
 def mark_written(out: Array) -> None:
+    """Tell the library of `out` that its contents have changed."""
     if library := _library_of(out.__class__):
         library.mark_written(out)
 
@@ -101,6 +108,7 @@ def mark_written(out: Array) -> None:
 @cache
 @uninterrupted()
 def _library_of(array_class: type) -> Library | None:
+    """Return None for NumPy's classes. Any class that is unknown gets the adapter `other.py`."""
     adapter = _adapter_name(array_class)
     if issubclass(array_class, np.ndarray | np.generic):
         return None

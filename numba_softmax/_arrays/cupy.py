@@ -1,4 +1,4 @@
-"""CuPy arrays."""
+"""The adapter for CuPy arrays."""
 
 import math
 from collections.abc import Hashable
@@ -46,14 +46,15 @@ class Cupy(Library):
         self, like: cupy.ndarray, size: int, stream: int, is_own_stream: bool
     ) -> tuple[object, int]:
         if driver.is_capturing(stream):
-            # CuPy's pool would hand the memory out again, while the graph goes on writing to it.
+            # A graph is being captured, and each launch of it will write to this memory. CuPy's
+            # pool would hand the memory out again, so take it from the driver.
             return super().scratch(like, size, stream, is_own_stream)
         memory = _from_pool(like, size, None if is_own_stream else stream)
         return memory, memory.ptr
 
 
 def _from_pool(like: cupy.ndarray, size: int, stream: int | None) -> cupy.cuda.MemoryPointer:
-    """The pool keeps each stream's memory apart. None is the current stream."""
+    """Allocate for use on `stream`, or on the current one. CuPy has a pool for each stream."""
     with like.device, nullcontext() if stream is None else _stream_object(stream):
         return cupy.cuda.alloc(size)
 

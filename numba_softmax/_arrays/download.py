@@ -1,4 +1,4 @@
-"""Any library's array, on any device, as a NumPy array. This is for checks, and may wait."""
+"""Any library's array, on any device, as a NumPy array. It may wait for the GPU."""
 
 from typing import Any
 

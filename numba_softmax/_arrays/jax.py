@@ -1,4 +1,8 @@
-"""JAX arrays, outside `jit`. They come through DLPack, and events order our stream with XLA's."""
+"""The adapter for JAX arrays outside `jit`. Inside it, `numba_softmax.jax` is used instead.
+
+The arrays are read through DLPack. The kernels do not run on XLA's stream, so CUDA events make each
+of the two streams wait for the other.
+"""
 
 from functools import cache
 from typing import Any
@@ -25,7 +29,7 @@ class Jax(Other):
         return any(device.platform == "gpu" for device in array.devices())
 
     def from_numpy(self, result: NDArray[Any], like: jax.Array) -> jax.Array:
-        with jax.enable_x64(True):
+        with jax.enable_x64(True):  # Otherwise JAX would narrow 64-bit results.
             return jax.device_put(result, next(iter(like.devices())))
 
     def describe(self, name: str, array: jax.Array, stream: int) -> tuple[int, Description, object]:
@@ -44,9 +48,10 @@ class Jax(Other):
         return result, view(result, stream or LEGACY_STREAM).ptr
 
     def record_stream(self, memory: jax.Array, device: int, stream: int) -> None:
-        """XLA reuses memory, freed or donated, only in the order of its compute stream.
+        """Make XLA's compute stream wait for `stream`.
 
-        Making that wait holds no reference, so the array can still be donated or freed at once.
+        That is enough, since XLA reuses freed or donated memory only in the order of its compute
+        stream. And it holds no reference to the array, which can still be donated or freed at once.
         """
         from .._cuda.driver import Event
 
@@ -59,7 +64,10 @@ class Jax(Other):
 
 @cache
 def _compute_stream(device: jax.Device) -> int:
-    """Return the stream on which XLA runs all of a GPU's programs. Only a callback is told it."""
+    """Return the stream on which XLA runs all of a GPU's programs.
+
+    JAX reveals it only to a callback, so run a tiny program that has one.
+    """
     streams = []
     number = jax.device_put(0, device)
     ask = buffer_callback(lambda context, out, x: streams.append(context.stream), number)
@@ -69,7 +77,10 @@ def _compute_stream(device: jax.Device) -> int:
 
 
 class _Pending:
-    """An array that `stream` is still filling. JAX, importing it, names a stream that must wait."""
+    """Wraps a result that `stream` is still filling, so that JAX can import it through DLPack.
+
+    On import, JAX names the stream on which it will use the array. That one is made to wait.
+    """
 
     def __init__(self, array: jax.Array, device: int, stream: int) -> None:
         self._array = array

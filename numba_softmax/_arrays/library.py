@@ -1,4 +1,4 @@
-"""What we need of an array library. The defaults suit one with no streams or allocator."""
+"""`Library`: the interface between the runtime and an array library, which adapters implement."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,23 +12,36 @@ from .._support.dtypes import Array
 from .views import scalar_if_no_axes
 
 LEGACY_STREAM = 1  # The default stream's handle, as both the driver and DLPack spell it.
-# Device, shape, strides, bytes in a unit of stride, type, and address modulo 16. It is built for
-# every call, to look up what has been prepared, so it is a plain tuple of the library's objects.
+# A GPU array's (device number, shape, strides, bytes in one unit of those strides, element type,
+# address modulo 16). It is built in every full call, as the key to `prepare`'s cache. So it is a
+# plain tuple of the library's own objects, and `spec_on_gpu` converts them only on a miss.
 Description = tuple[int, Sequence[int], Sequence[int], int, object, int]
-Allocator = Callable[[Array, int], tuple[Array, int]]  # (like, stream) -> (array, address)
+# `allocate(like, stream) -> (new array, its address)`, where `like` is the call's first input.
+Allocator = Callable[[Array, int], tuple[Array, int]]
 
 
 class NotReplayable(Exception):
-    """A call must run in full, as an argument has no key or is not simply passed to a kernel."""
+    """Tells `_runtime/replay.py` to run a call in full. It never reaches the user.
+
+    Either an argument has no key, or the function does more with an array than pass it to a step.
+    """
 
 
 class Library(ABC):
-    c_order = False  # Whether its arrays can be in no other order.
-    # Whether we see its arrays only through an export, and cannot work on its own stream. Then
-    # every call ends with `record_stream` and `deliver`.
+    """One library's adapter. The defaults suit a library with no streams and no memory pool.
+
+    A stream is passed as its handle. Where a method takes `name`, that is the argument's name, for
+    error messages.
+    """
+
+    c_order = False  # Whether its arrays must be in C order, so that results must be too.
+    # Whether its arrays are reached only through DLPack or the CUDA array interface. The kernels
+    # cannot then run on the library's own stream, so each call ends with `record_stream` and
+    # `deliver`.
     is_exported = False
 
     def on_gpu(self, array: Array) -> bool:
+        """Return whether an array of this library is on a GPU, and not in host memory."""
         return True
 
     def to_numpy(self, name: str, array: Array) -> NDArray[Any]:
@@ -36,6 +49,7 @@ class Library(ABC):
         return np.asarray(array)
 
     def from_numpy(self, result: NDArray[Any], like: Array) -> Array:
+        """Return what the user gets for a result on the host, when the first input was `like`."""
         return scalar_if_no_axes(result)
 
     def mark_written(self, array: Array) -> None:  # noqa: B027
@@ -51,16 +65,21 @@ class Library(ABC):
 
     @abstractmethod
     def describe(self, name: str, array: Array, stream: int) -> tuple[int, Description, object]:
-        """Return a GPU array's address, its description, and the object that keeps its memory."""
+        """Check a GPU array. Return its address, its description, and the owner of its memory.
+
+        The kernels will run on `stream`. An adapter whose arrays carry a stream of their own makes
+        `stream` wait here for the work on that one.
+        """
 
     def address(self, array: Array) -> int:
-        """Return the address of an array that has passed its checks, on its own stream."""
+        """Return only the address, for a replayed call. The array's key stands for its checks."""
         return self.describe("", array, self.stream(array))[0]
 
     def key(self, array: Array) -> Any:
-        """Return all that a call's checks and plan depend on, or raise `NotReplayable`.
+        """Return an array's key, as `keys.py` defines it, or raise `NotReplayable`.
 
-        An exported array is described anew in each step, so its key need only serve the checks.
+        Even a replay describes an exported array again in each step. So its key needs only what
+        the public function itself may check, and not its strides or alignment.
         """
         if self.is_exported:
             if not hasattr(array, "shape") or not hasattr(array, "dtype"):
@@ -70,7 +89,7 @@ class Library(ABC):
         return self, stream, self.describe("", array, stream)[1]
 
     def dtype(self, name: str, array: Array) -> object:
-        """Return a GPU array's element type. One that is exported may have no attribute for it."""
+        """Return a GPU array's element type. An exported array may have no `dtype` attribute."""
         _, description, _ = self.describe(name, array, self.stream(array))
         *_, dtype, _misalignment = description
         return dtype
@@ -81,32 +100,42 @@ class Library(ABC):
     ) -> tuple[Array, int]:
         """Return a new array on `like`'s GPU, and its address.
 
-        `is_own_stream` says that `stream` is what `self.stream(like)` gives.
+        The kernels will fill it on `stream`. `is_own_stream` says that this is `self.stream(like)`.
         """
 
     def allocator(self, like: Array, spec: ArraySpec, is_own_stream: bool) -> Allocator:
-        """Return `empty` for arrays with the key of `like`, with what it can do in advance done."""
+        """Return a function that does what `empty` does, for first inputs with the key of `like`.
+
+        A runner calls it in every replay, so an adapter may override this to do work in advance.
+        """
         return lambda like, stream: self.empty(like, spec, stream, is_own_stream)
 
     def scratch_allocator(self, like: Array, size: int, is_own_stream: bool) -> Allocator:
-        """The same for memory that may be dropped as soon as its work is on the stream."""
+        """Like `allocator`, but for `scratch`."""
         return lambda like, stream: self.scratch(like, size, stream, is_own_stream)
 
     def scratch(
         self, like: Array, size: int, stream: int, is_own_stream: bool
     ) -> tuple[object, int]:
-        """Return memory that may be dropped as soon as its work has been put on `stream`."""
+        """Return the owner and the address of `size` bytes of temporary memory on `like`'s GPU.
+
+        The caller drops the owner as soon as it has launched its kernels on `stream`. The memory
+        must not be reused before they have run.
+        """
         from .._cuda.driver import Buffer
 
         buffer = Buffer(size, self.device(like), stream)
         return buffer, buffer.address
 
     def record_stream(self, memory: Any, device: int, stream: int) -> None:
-        """Keep memory from `describe` from being reused until `stream` has done its work so far."""
+        """Keep an operand's memory from being reused until `stream` has done its work so far.
+
+        `memory` is the owner that `describe` returned.
+        """
         from .._cuda import in_flight
 
         in_flight.hold(memory, device, stream)
 
     def deliver(self, result: Array, stream: int) -> Array:
-        """Return what the caller gets for `empty`'s array, which `stream` is filling."""
+        """Return what the user gets for an array from `empty`, which `stream` is still filling."""
         return result

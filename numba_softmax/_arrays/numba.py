@@ -1,4 +1,4 @@
-"""Numba's device arrays."""
+"""The adapter for Numba's device arrays."""
 
 from contextlib import nullcontext
 from functools import lru_cache
@@ -10,7 +10,7 @@ from .._problem.layout import VECTOR_BYTES, ArraySpec
 from .._support.dtypes import DTYPES
 from .library import LEGACY_STREAM, Description, Library
 
-DeviceNDArray = Any  # `cuda.devicearray`'s class, which the simulator lacks.
+DeviceNDArray = Any  # The real class cannot be named here, since the simulator lacks it.
 
 
 class Numba(Library):
@@ -29,7 +29,7 @@ class Numba(Library):
         address = _address(array)
         device = driver.device_of(address)
         own = self.stream(array)
-        if own not in (stream, LEGACY_STREAM):  # Each array has its own stream.
+        if own not in (stream, LEGACY_STREAM):  # The array's own stream may still be writing it.
             driver.Event(device, own).make_wait(stream)
         misalignment = address % VECTOR_BYTES
         return address, (device, array.shape, array.strides, 1, array.dtype, misalignment), array
@@ -43,7 +43,7 @@ class Numba(Library):
     ) -> tuple[DeviceNDArray, int]:
         device = self.device(like)
         context, template = _template(spec, device)
-        # Numba's constructor takes several times as long as a launch.
+        # Numba's constructor takes several times as long as a launch, so copy a template's fields.
         result = object.__new__(type(template))
         vars(result).update(vars(template))
         result.stream = like.stream if is_own_stream else cuda.external_stream(stream)

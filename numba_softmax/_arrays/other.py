@@ -1,4 +1,8 @@
-"""Any other array with DLPack or the CUDA array interface. Its results are NumPy arrays."""
+"""The adapter for any other library's arrays, through DLPack or the CUDA array interface.
+
+Neither protocol can make a new array of that library. So a result is computed in GPU memory of our
+own, and then copied to the host as a NumPy array.
+"""
 
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,11 +16,11 @@ from .views import scalar_if_no_axes
 if TYPE_CHECKING:
     from .._cuda.driver import Buffer
 
-_DLPACK_GPUS = (2, 13)  # CUDA and CUDA managed memory.
+_DLPACK_GPUS = (2, 13)  # DLPack's device types for CUDA memory and for CUDA managed memory.
 
 
 class OwnArray(NamedTuple):
-    """A result in GPU memory of our own, on its way to the host or to a second kernel."""
+    """A result in GPU memory of our own, on its way to the host or to a later step."""
 
     buffer: "Buffer"
     spec: ArraySpec
@@ -53,6 +57,7 @@ class Other(Library):
             raise ValueError("out is read-only")
         shape = exported.shape
         dtype = exported.dtype
+        # The strides are counted in elements, and there are none for an array in C order.
         strides = exported.strides or tuple(
             math.prod(shape[axis + 1 :]) for axis in range(len(shape))
         )
@@ -75,7 +80,7 @@ class Other(Library):
 
 
 def view(array: Any, stream: int) -> Any:
-    """Return a view of `array` once `stream` has been told to wait for it."""
+    """Return the array's address, shape and so on. `stream` is made to wait for its contents."""
     check_install()
     from cuda.core.utils import StridedMemoryView
 

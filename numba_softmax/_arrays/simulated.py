@@ -1,4 +1,4 @@
-"""The device arrays of Numba's simulator, each a NumPy array in a wrapper."""
+"""The adapter for the device arrays of Numba's simulator, which are wrapped NumPy arrays."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ class Simulated(Library):
         return self.empty(like, dense_spec((size,), "uint8"), stream, is_own_stream)
 
     def record_stream(self, memory: Any, device: int, stream: int) -> None:
-        """A launch has ended by the time that it returns."""
+        """There is nothing to do: a simulated launch has ended by the time that it returns."""
 
 
 LIBRARY = Simulated()

@@ -1,4 +1,8 @@
-"""PyTorch tensors."""
+"""The adapter for PyTorch tensors. It gives no derivatives: `numba_softmax.torch` does that.
+
+Where a public function of PyTorch's would be a large part of a small call's time on the host, this
+file uses the private one behind it.
+"""
 
 from collections.abc import Hashable
 from functools import lru_cache
@@ -15,16 +19,17 @@ from .._support.dtypes import DTYPES, SIZES, name_of
 from .._support.memo import Bounded
 from .library import LEGACY_STREAM, Allocator, Description, Library, NotReplayable
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN = (Tensor, torch.nn.Parameter)  # The classes that override no behaviour of a tensor.
 # Inductor's compiled code allocates with this, in half the time of `torch.empty`.
 _empty_on_current_device = torch._C._dynamo.guards._empty_strided_cuda
 _current_device: Any = getattr(torch._C, "_cuda_getDevice", None)  # A CPU build has none.
 
 
-class _Layout:
-    """A tensor's class, flags, type, device, shape and strides.
+class _Guard:
+    """Recognises tensors with the class, flags, type, device, shape and strides of a given one.
 
-    To read those in Python takes a sixth of a small call. `torch.compile`'s guard does it in C++.
+    Reading all those in Python would take a sixth of a small call's time. `matches` is one of
+    `torch.compile`'s guards, which compares them in C++. `key` stands for them in a call's key.
     """
 
     def __init__(self, tensor: Tensor) -> None:
@@ -33,11 +38,12 @@ class _Layout:
         guard: Any = torch._C._dynamo.guards.TensorGuards
         self.matches = guard(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
         self.requires_grad = tensor.requires_grad
-        # A string keeps its hash, which a tuple does not.
+        # It is a string because that caches its hash, which a tuple computes each time.
         self.key = f"{tensor.shape} {tensor.stride()} {tensor.dtype} {tensor.device}"
 
 
-_layouts: Bounded[list[_Layout]] = Bounded(capacity=4096)  # The last few of each size.
+# For each number of elements, the guards of the last eight kinds of tensor with that many.
+_guards: Bounded[list[_Guard]] = Bounded(capacity=4096)
 
 
 class Torch(Library):
@@ -55,7 +61,7 @@ class Torch(Library):
             check_type(name, dtype)
         if not array.is_cpu:
             raise TypeError(f"{name} is on the device {array.device}, and not a CPU or a CUDA GPU")
-        if array.dtype == torch.bfloat16:
+        if array.dtype == torch.bfloat16:  # `numpy()` refuses that type, so pass the bits.
             return array.detach().view(torch.int16).numpy().view(DTYPES["bfloat16"])
         return array.detach().numpy()
 
@@ -72,6 +78,7 @@ class Torch(Library):
         return torch._C._cuda_getCurrentRawStream(array.get_device())
 
     def describe(self, name: str, array: Tensor, stream: int) -> tuple[int, Description, Tensor]:
+        # `_check` is slow, so it runs only where a quick test shows that it might refuse.
         if (
             (array.requires_grad and torch.is_grad_enabled())
             or array.__class__ is not Tensor
@@ -99,21 +106,21 @@ class Torch(Library):
     def key(self, array: Tensor) -> Hashable:
         if array.__class__ not in _PLAIN or forward_ad._current_level >= 0:
             raise NotReplayable
-        for layout in (others := _layouts.get(array.numel(), [])):
-            if layout.matches(array):
+        for guard in (others := _guards.get(array.numel(), [])):
+            if guard.matches(array):
                 break
         else:
-            _layouts.put(array.numel(), [layout := _Layout(array), *others[:7]])
-        if layout.requires_grad and torch.is_grad_enabled():
+            _guards.put(array.numel(), [guard := _Guard(array), *others[:7]])
+        if guard.requires_grad and torch.is_grad_enabled():
             raise NotReplayable
         address = array.data_ptr()
-        return layout.key, address % VECTOR_BYTES if address else None
+        return guard.key, address % VECTOR_BYTES if address else None
 
     def empty(
         self, like: Tensor, spec: ArraySpec, stream: int, is_own_stream: bool
     ) -> tuple[Tensor, int]:
         if not is_own_stream:
-            # The allocator orders a block's reuse by the stream that it was allocated on.
+            # PyTorch reuses freed memory in the order of the stream that it was allocated on.
             with torch.cuda.stream(_stream_object(stream, like.get_device())):
                 return self.empty(like, spec, stream, is_own_stream=True)
         strides, dtype = _strides_and_dtype(spec)
@@ -153,7 +160,7 @@ def _stream_object(stream: int, device: int) -> torch.cuda.Stream:
 
 
 def _check(name: str, tensor: Tensor) -> None:
-    """Refuse a tensor whose memory does not tell all that there is to it."""
+    """Refuse a tensor that is more than plain values in memory, such as one with a derivative."""
     if tensor.requires_grad and torch.is_grad_enabled():
         raise TypeError(
             f"{name} requires a gradient, which this function would lose. Call "
@@ -180,6 +187,7 @@ def _check(name: str, tensor: Tensor) -> None:
 
 
 def _has_tangent(tensor: Tensor) -> bool:
+    """Whether forward-mode autograd is carrying a derivative along with the tensor."""
     autograd = torch._C.DispatchKey.AutogradFunctionality
     if torch._C._dispatch_tls_is_dispatch_key_excluded(autograd):  # As inside PyTorch's kernels.
         return False

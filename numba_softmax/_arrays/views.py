@@ -11,6 +11,7 @@ HostDescription = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
 
 
 def describe(arrays: Sequence[NDArray[Any] | None]) -> tuple[HostDescription | None, ...]:
+    """Return each array's description. A None, which stands for a missing `out`, stays None."""
     return tuple([None if a is None else (a.shape, a.strides, a.dtype) for a in arrays])
 
 
@@ -25,5 +26,5 @@ def unbroadcast(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def scalar_if_no_axes(result: NDArray[Any]) -> Any:
-    """Return a new result as NumPy's own functions would."""
+    """Turn an array with no axes into a NumPy scalar, as NumPy's own functions do with results."""
     return result if result.ndim else result[()]

@@ -1,1 +1,1 @@
-"""Helpers that know nothing of softmax."""
+"""Helpers for all the other folders. They have none of the maths, and import no other folder."""

@@ -33,10 +33,12 @@ def identity_of(function: FunctionType, stand_in: Callable[[object], object]) ->
             return value.dtype, value.shape, value.tobytes()
         if isinstance(value, FunctionType):
             captured = [_contents(cell) for cell in value.__closure__ or ()]
-            code = value.__code__  # Its equality leaves out the file, which an error has to name.
+            code = value.__code__
+            # Code objects from different files can be equal, but an error must name the right file.
             return code, code.co_filename, key(captured), key(value.__defaults__)
         replaced = stand_in(value)
-        return replaced if isinstance(replaced, Hashable) else object()  # That equals nothing.
+        # What cannot be hashed gets a new object, so that the key equals no other.
+        return replaced if isinstance(replaced, Hashable) else object()
 
     read_globals = [function.__globals__.get(name) for name in _global_names(function.__code__)]
     return key((function, read_globals))

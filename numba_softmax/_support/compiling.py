@@ -1,4 +1,4 @@
-"""What surrounds every compile, for the GPU or the CPU."""
+"""What is done around every compile, for the GPU or the CPU: a message, a log, or a refusal."""
 
 import gc
 import logging
@@ -19,6 +19,8 @@ _log = logging.getLogger("numba_softmax")
 def compiling(piece: str, device: str) -> Iterator[None]:
     """Announce and log the compile of one piece of code, or refuse it if compiles are forbidden.
 
+    `piece` describes the code, and `device` is "GPU" or "CPU". Both are only for messages.
+
     The garbage collector is paused meanwhile. Numba makes objects by the million, and the collector
     would search them again and again.
     """
@@ -34,7 +36,9 @@ def compiling(piece: str, device: str) -> Iterator[None]:
         yield
     finally:
         if was_collecting:
-            gc.collect(0)  # Numba's dead exceptions hold the caller's frames, and so its arrays.
+            # Exceptions that Numba has caught are left in reference cycles. They hold the caller's
+            # frames, and so would keep its arrays alive.
+            gc.collect(0)
             gc.enable()
     _log.info("Compiled %s in %.1f s", f"{piece} for the {device}", time.perf_counter() - start)
 

@@ -1,4 +1,9 @@
-"""Machine code on disk, so that a later process needs neither Numba nor its compile time."""
+"""Machine code on disk, so that a later process needs neither Numba nor its compile time.
+
+Each entry is one file, named by the hash of its key. It holds a checksum of the key and the code,
+and then the code. Processes share the folder with no locks, since a file is written under a
+temporary name and then renamed.
+"""
 
 import hashlib
 import os
@@ -10,7 +15,8 @@ from pathlib import Path
 
 MAX_BYTES = 256 * 2**20
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-# Numba's variables that change its code. One run for debugging must not slow all later ones.
+# The NUMBA_* environment variables that change the code that Numba generates. They are part of each
+# key, or one run for debugging would leave its slow code to all later runs.
 _SETTINGS = ("OPT", "LOOP_VECTORIZE", "CPU_NAME", "CPU_FEATURES", "BOUNDSCHECK", "CUDA_DEBUGINFO")
 
 
@@ -42,6 +48,7 @@ def store(key: bytes, code: bytes) -> None:
 
 
 def check_writable() -> None:
+    """Raise the OSError that `store` would, if the folder cannot be written."""
     with _draft() as draft:
         draft.write_bytes(bytes(1))
 
@@ -87,7 +94,7 @@ def _path_of(key: bytes) -> Path:
 
 @contextmanager
 def _draft() -> Iterator[Path]:
-    """Yield a new path in the folder, and leave no file there."""
+    """Yield a temporary path in the cache's folder. Any file left at that path is then deleted."""
     path = folder() / f"{uuid.uuid4().hex}.code"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-Array = Any  # Of any library. They share no type.
+Array = Any  # An array of any library. They have no common base class.
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
@@ -22,7 +22,10 @@ def name_of(dtype: object) -> str:
 
 
 def result_type(types: Iterable[str]) -> str:
-    """Return the type of a result when the caller names none."""
+    """Return the type of a result, from those of the inputs, when the caller names none.
+
+    Integers and booleans count as float64. Inputs of different types give their accumulator type.
+    """
     floats = {name if name in FLOATS else "float64" for name in types}
     return floats.pop() if len(floats) == 1 else accumulator_type(floats)
 

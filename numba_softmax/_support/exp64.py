@@ -1,13 +1,20 @@
-"""A float64 exponential with no calls or loops, so that compilers can share and vectorise it."""
+"""A float64 exponential, in plain Python that is compiled for both the GPU and the CPU.
+
+It has no calls or loops, so a compiler can vectorise it, and compute a repeated `exp(x)` only once.
+"""
 
 import math
 
 import numpy as np
 
 _LOG2_E = 1 / math.log(2)
-_LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")  # Short enough that multiples of it are exact.
+# log(2) is the sum of these two. The first has so few bits that `n` times it is exact.
+_LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
 _LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
-_ROUNDER = 1.5 * 2**52 + 1023  # Adding it leaves a biased exponent in the low bits.
+# A float64 of this size has no fraction, so adding it rounds a number to an integer `n`. The sum's
+# low bits then hold `n + 1023`, which is the exponent field of `2**n`.
+_ROUNDER = 1.5 * 2**52 + 1023
+# The Taylor coefficients of `e**r`.
 _C2, _C3, _C4, _C5, _C6, _C7, _C8, _C9, _C10, _C11 = (1 / math.factorial(n) for n in range(2, 12))
 
 

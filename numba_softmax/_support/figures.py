@@ -1,10 +1,10 @@
-"""Matplotlib figures, which is imported only when one is asked for."""
+"""Making a Matplotlib figure. Matplotlib is optional, so it is imported only on demand."""
 
 from typing import Any
 
 
 def new_figure(figsize: tuple[float, float]) -> Any:
-    """Return a figure that pyplot does not also show, so that a notebook has it once."""
+    """Return a figure that pyplot no longer tracks. Otherwise a notebook would show it twice."""
     try:
         from matplotlib import pyplot
     except ImportError as error:

@@ -1,4 +1,8 @@
-"""What a forked child must not inherit: threads, a held lock, or a GPU's context."""
+"""A cache and a lock that are safe across `os.fork`.
+
+A forked child has none of its parent's other threads, and cannot use its CUDA context. So it must
+not find those in a cache, nor find a lock held by a thread that it lacks.
+"""
 
 import functools
 import os
@@ -11,14 +15,15 @@ _at_fork = getattr(os, "register_at_fork", lambda **hooks: None)  # Windows does
 
 
 def cache(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Like `functools.cache`, but a child starts afresh."""
+    """Like `functools.cache`, but a forked child starts with it empty."""
     cached = functools.cache(function)
     _at_fork(after_in_child=cached.cache_clear)
     return cached
 
 
 def lock() -> threading.RLock:
-    """Return a lock that a fork waits for, so that no child finds it held by a vanished thread."""
-    made = threading.RLock()  # A signal handler may fork while its own thread holds this.
+    """Return a lock that a fork first waits for, so that no other thread holds it at the fork."""
+    # It is reentrant because a signal handler may fork while its own thread holds the lock.
+    made = threading.RLock()
     _at_fork(before=made.acquire, after_in_parent=made.release, after_in_child=made.release)
     return made

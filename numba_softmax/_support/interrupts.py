@@ -1,6 +1,6 @@
 """Putting off signal handlers during work that cannot be left half done."""
 
-# The functions of `signal` wrap these in conversions to enums, which take ten times as long.
+# This is the C module behind `signal`, whose conversions to enums would take ten times as long.
 import _signal  # type: ignore[import-not-found]
 import ctypes
 import sys
@@ -16,24 +16,29 @@ _SIGACTION_BYTES = 256  # More than any system's `struct sigaction`.
 
 @contextmanager
 def uninterrupted() -> Iterator[Sized]:
-    """Run Python's signal handlers only once the block has ended. Yield the signals that wait.
+    """Hold back Python's signal handlers until the block has ended. It is a decorator too.
 
-    A handler may raise anything between any two lines, as for Ctrl-C or a timeout, and may call
-    this package. An import of Numba that is cut short, or its first compile, breaks it for the
-    whole process.
+    A handler can run between any two lines. It may raise, as for Ctrl-C or a timeout, and it may
+    call this package. Some work cannot survive that: an import of Numba or a first compile that is
+    cut short breaks Numba for the whole process.
+
+    The value of the `with` statement is the signals that have arrived so far. A long block can test
+    it, and end early if it is not empty.
     """
     waiting: dict[int, FrameType | None] = {}
     handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
     has_ended = False
 
     def put_off(number: int, frame: FrameType | None) -> None:
-        if has_ended:  # Another signal's handler raised before this one's was put back.
+        if has_ended:
+            # Another signal's handler raised while the handlers were being put back, which left
+            # this stand-in installed. So pass the signal straight on.
             handlers[number](number, frame)
         else:
             waiting[number] = frame
 
     try:
-        if threading.current_thread() is threading.main_thread():  # No other runs handlers.
+        if threading.current_thread() is threading.main_thread():  # Handlers run only there.
             for number in _SIGNALS:
                 if callable(handler := _signal.getsignal(number)):
                     handlers[number] = handler
@@ -50,7 +55,10 @@ def uninterrupted() -> Iterator[Sized]:
 
 
 def _replace_handler(number: int, handler: Callable[[int, FrameType | None], object]) -> None:
-    """Replace Python's handler, and keep what `faulthandler` or asyncio has told the system."""
+    """Replace a signal's Python handler, and leave the operating system's setting as it was.
+
+    `signal.signal` overwrites both. That would undo what `faulthandler` or asyncio has set up.
+    """
     action = ctypes.create_string_buffer(_SIGACTION_BYTES)
     if _sigaction:
         _sigaction(number, None, action)

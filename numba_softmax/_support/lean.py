@@ -1,7 +1,7 @@
 """A short way through Numba's compiler, for code that is made of many small functions.
 
-One kernel is 30 to 250 functions that are all inlined in the end, and Numba spends most of its time
-on what each function costs regardless of its size. This file runs Numba's own front end, type
+One kernel is 30 to 250 functions that are all inlined in the end, and most of Numba's compile time
+is a fixed cost for each function, whatever its size. This file runs Numba's own front end, type
 inference and lowering, so the language and the errors are Numba's. It saves time in four ways:
 
 - Equal closures are compiled once for the whole process: see `closures.py`.
@@ -12,6 +12,10 @@ inference and lowering, so the language and the errors are Numba's. It saves tim
 None of Numba's functions is patched, so users' kernels and `njit` functions get the stock
 compiler. numba-cuda has its own copy of Numba's compiler, so a `Backend` says which copy to
 use: `_cuda/arch/ptx/lean.py` has the GPU's, and `_cpu/compiled/jit.py` the CPU's.
+
+It starts at `Backend.translate`, which turns one function into LLVM's form. When type inference
+meets a call of another of our functions, it asks that function's `_Callee`, which translates it in
+turn. The backend then links all the `Translation`s that the first one reaches.
 """
 
 import inspect
@@ -29,7 +33,8 @@ from numba import types
 from .closures import identity_of
 
 Types = tuple[types.Type, ...]
-Generator = Callable[[Any, ir.IRBuilder, Any, Sequence[ir.Value]], ir.Value]  # As an intrinsic's.
+# Emits one call's code, as in a Numba intrinsic: `generate(context, builder, signature, args)`.
+Generator = Callable[[Any, ir.IRBuilder, Any, Sequence[ir.Value]], ir.Value]
 Context = TypeVar("Context")
 _numbers = count()  # They make names unique.
 
@@ -40,7 +45,7 @@ class Source(NamedTuple):
     function: Any
     is_intrinsic: bool = False  # If so, `function` returns a signature and a `Generator`.
     is_inlined: bool = True
-    contracts: bool = False  # Whether a product and a sum may become one instruction, on the CPU.
+    contracts: bool = False  # Whether a product and a sum may be fused into an FMA. CPU only.
 
 
 class Translation:
@@ -57,7 +62,7 @@ class Translation:
         self.code: Any = None  # The module, in the form that the backend links.
 
     def add_ir_module(self, module: ir.Module) -> None:
-        """Lowering calls this at its end. `Backend.translate` takes the module from there."""
+        """Lowering calls this at its end. It does nothing, since `code_of` takes the module."""
 
     def add_linking_library(self, library: Any) -> None:
         self.libraries[library] = None
@@ -100,7 +105,7 @@ class Backend(ABC):
         """Return the Numba type of one of our functions, and any other value as it is."""
         if not (source := self.source_of(value)):
             return value
-        if "lean_callee" not in vars(value):
+        if "lean_callee" not in vars(value):  # Keep the answer, as the key is slow to build.
             key = identity_of(source.function, self.callee_for), source[1:]
             if key not in self._callees:
                 self._callees[key] = _Callee(self, source)
@@ -110,7 +115,7 @@ class Backend(ABC):
     def translate(
         self, source: Source, args: Types, *, is_kernel: bool = False
     ) -> tuple[Translation, Any, Generator]:
-        """Return a function's translation, its signature, and what generates a call of it."""
+        """Return a function's translation, its signature, and the `Generator` of a call to it."""
         numba = self.numba
         function = self._to_ir(source.function, args)
         typemap, result, calltypes, _ = numba.type_inference_stage(
@@ -161,7 +166,10 @@ class Backend(ABC):
 
 
 class _Callee(types.Callable, types.Dummy):  # type: ignore[misc]
-    """The Numba type of one of our functions. It keeps what has been compiled of the function."""
+    """The Numba type of one of our functions, which stands in for Numba's dispatcher.
+
+    It translates the function the first time that it is called with each tuple of argument types.
+    """
 
     def __init__(self, backend: Backend, source: Source) -> None:
         super().__init__(f"{source.function.__name__} #{next(_numbers)}")
@@ -173,7 +181,7 @@ class _Callee(types.Callable, types.Dummy):  # type: ignore[misc]
         self.generators: dict[Types, Generator] = {}
 
     def get_call_type(self, context: Any, args: Types, kws: Any) -> Any:
-        args = tuple(map(types.unliteral, args))
+        args = tuple(map(types.unliteral, args))  # So all integer constants share one translation.
         if not self.source.is_intrinsic:
             args = self.backend.numba.fold_arguments(
                 self.parameters,
@@ -202,7 +210,11 @@ class _Callee(types.Callable, types.Dummy):  # type: ignore[misc]
 
 
 def _call_generator(callee: Translation, function: ir.Function) -> Generator:
-    """As in Numba, a function stores its result through a pointer and returns a status."""
+    """Return the `Generator` of a call to a translated function.
+
+    As in Numba, the function stores its result through a pointer, and returns a status that is 0
+    unless it has raised. The call checks the status only if the function can raise.
+    """
     function_type = function.ftype
     ends = (block.terminator for block in function.blocks)
     statuses = [end.return_value for end in ends if isinstance(end, ir.Ret)]
@@ -219,7 +231,7 @@ def _call_generator(callee: Translation, function: ir.Function) -> Generator:
             # Numba packs `*args` as a struct, even where the type of the tuple is an LLVM array.
             items = [builder.extract_value(values[-1], i) for i in range(len(rest))]
             values = [*values[:-1], context.make_tuple(builder, rest, items)]
-        # On the CPU a pointer for an exception comes next, and the caller passes its own on.
+        # On the CPU, a pointer for an exception follows the result's. Pass on the caller's own.
         passed_on = builder.function.args[1 : len(function_type.args) - len(values)]
         status = builder.call(declared, [result, *passed_on, *values])
         if can_fail:
@@ -238,19 +250,23 @@ def _with_methods_of(mixin: type, context: Context, **attributes: object) -> Con
     return copied
 
 
-# Each class below overrides methods of one of Numba's, whichever copy of it the backend has.
+# Each class below is mixed into one of Numba's, from the backend's copy of the compiler.
+# This base tells mypy that they have attributes which it cannot see.
 _Mixin: Any = object
 
 
 class _Typing(_Mixin):  # type: ignore[misc]
+    """Numba's typing context, which here gives each of our functions its `_Callee` as its type."""
+
     def resolve_value_type(self, value: object) -> types.Type:
         callee = self.backend.callee_for(value)
         return callee if isinstance(callee, _Callee) else super().resolve_value_type(value)
 
     def resolve_function_type(self, function: Any, args: Types, kws: Any) -> Any:
-        """Numba would try every form of an operator such as `+` each time that it meets one."""
+        """Cache each call's signature. Numba would try every overload again for each `+`."""
         stock = self.backend.stock_typing
-        if isinstance(function, str):  # Its arguments are values, such as a constant slice.
+        if isinstance(function, str):
+            # Such as "static_getitem". Its arguments include values, which may not be hashable.
             return stock.resolve_function_type(function, args, kws)
         key = function, tuple(args), tuple(dict(kws).items())
         if key not in self.signatures:
@@ -262,6 +278,8 @@ class _Typing(_Mixin):  # type: ignore[misc]
 
 
 class _Target(_Mixin):  # type: ignore[misc]
+    """Numba's target context, which here can also generate a call to a `_Callee`."""
+
     def get_function(self, function: Any, signature: Any, *rest: Any, **keywords: Any) -> Any:
         if not isinstance(function, _Callee):
             return super().get_function(function, signature, *rest, **keywords)
@@ -285,6 +303,7 @@ class _Lowering(_Mixin):  # type: ignore[misc]
     """Numba's lowering, without debug information, reference counts or `try` statements."""
 
     def setup_function(self, description: Any) -> None:
+        """Declare the LLVM function, in which a whole tuple is a single parameter."""
         if self.is_kernel:  # The launcher passes the numbers of a tuple one by one.
             return super().setup_function(description)
         without_args = self.call_conv.get_function_type(description.restype, ())
@@ -313,7 +332,7 @@ class _Lowering(_Mixin):  # type: ignore[misc]
             raise
 
     def lower_binop(self, result: types.Type, expression: Any, op: Any) -> ir.Value:
-        """Numba's version would type the operator again, without `_Typing`'s memory."""
+        """Numba's version would type the operator again, without `_Typing`'s cache."""
         if op in (operator.pow, operator.ipow):  # Numba has special code for a constant exponent.
             return super().lower_binop(result, expression, op)
         typed = self.fndesc.calltypes[expression]

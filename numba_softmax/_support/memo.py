@@ -1,4 +1,4 @@
-"""Caches for a function that a program may call with more different arguments than fit."""
+"""Caches of a fixed size, which stay useful when a program has more keys than they can hold."""
 
 import random
 from collections.abc import Callable
@@ -10,8 +10,8 @@ Result = TypeVar("Result")
 class Bounded(dict[Any, Result]):
     """A dict that drops an entry at random when `put` finds it full.
 
-    A cache that drops the least recently used one misses every time in a cycle that is one longer
-    than it holds.
+    Dropping the least recently used entry would be worse. A program that cycles through one more
+    key than the cache holds would then miss every time.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -25,9 +25,9 @@ class Bounded(dict[Any, Result]):
         if is_new and len(self._keys) < self._capacity:
             self._keys.append(key)
         elif is_new:
-            slot = self._random.randrange(self._capacity)
-            self.pop(self._keys[slot], None)
-            self._keys[slot] = key
+            index = self._random.randrange(self._capacity)
+            self.pop(self._keys[index], None)
+            self._keys[index] = key
 
     def clear(self) -> None:
         super().clear()
@@ -35,7 +35,7 @@ class Bounded(dict[Any, Result]):
 
 
 class Memo(Bounded[Result]):
-    """`memo[a, b]` is `function(a, b)`."""
+    """`memo[a, b]` gives `function(a, b)`, and calls the function only if that is not cached."""
 
     def __init__(self, function: Callable[..., Result], capacity: int) -> None:
         super().__init__(capacity)

@@ -17,7 +17,7 @@ def with_progress(
     """Yield `count` items, and count them on one line of stderr that is rewritten in place.
 
     Where stderr is a file or a pipe, nothing is shown unless `in_logs` asks for occasional lines.
-    A last line then says that the work is done, however soon that is.
+    With `in_logs`, a last line there says that the work is done, even if it took no time.
     """
     is_watched = is_interactive() or sys.stderr.isatty()
     next_time = time.perf_counter() + QUIET_SECONDS

@@ -1,4 +1,4 @@
-"""Tables, as text and for Jupyter. The first line of each is its heading."""
+"""Tables, as text and for Jupyter. The first of a table's `lines` has its columns' headings."""
 
 from collections.abc import Sequence
 from html import escape

@@ -1,6 +1,7 @@
-"""Finding on the stack the call that the user made, so that a message can speak of that.
+"""Finding the user's own call on the stack, so that a message about a compile can describe it.
 
-Only a call that compiles needs this, so the others are spared passing their names down.
+Only a call that compiles needs this. Searching the stack then spares every other call from passing
+its name and arguments down.
 """
 
 import inspect
@@ -13,8 +14,8 @@ from .dtypes import name_of
 
 ADAPTERS = [f"numba_softmax.{each}" for each in ("torch", "jax", "special", "dask")]
 _PUBLIC_MODULES = ["numba_softmax", *ADAPTERS]
-_NOT_OPTIONS = ("out", "kernel", "device", "stream")
-# The operations whose backward pass serves public functions of other names.
+_NOT_OPTIONS = ("out", "kernel", "device", "stream")  # Arguments that a description leaves out.
+# For an operation's backward pass: the public functions that it serves, where their names differ.
 _USERS_NAMES = {"log_prob": "log_prob or entropy", "soft_cross_entropy": "cross_entropy"}
 _announced_dask_calls: dict[str, object] = {}
 
@@ -36,12 +37,12 @@ def users_call() -> FrameType:
 
 
 def is_first_time(call: FrameType) -> bool:
-    """Whether this is the first time that this is asked of a call.
+    """Return True only the first time for each call, so that a call announces only one compile.
 
-    The mark is left among the frame's variables, so that it ends with the call. To keep the frame
-    itself would keep the user's arrays alive.
+    It leaves a mark among the frame's variables, which goes away when the call ends. Keeping a
+    reference to the frame instead would keep the user's arrays alive.
 
-    The tasks of one Dask call share no frame, so their mark is kept in a dictionary instead.
+    The tasks of one Dask call share no frame, so their mark is kept in a dictionary.
     """
     mark = object()
     if tasks := _dask_tasks(call):
@@ -50,7 +51,7 @@ def is_first_time(call: FrameType) -> bool:
 
 
 def has_plan(call: FrameType) -> bool:
-    """Whether `explain` takes the call's function. It takes none of an adapter's."""
+    """Whether `explain` accepts the call's function. It accepts only those of the main module."""
     function = _public_function(call)
     return function is not None and is_in_main_module(function)
 
@@ -90,10 +91,11 @@ def _with_arguments(function: FunctionType, call: FrameType) -> str:
 
 
 def _public_function(frame: FrameType) -> FunctionType | None:
+    """Return the public function that a frame is running, or None if it runs anything else."""
     name = frame.f_code.co_name
     for module in map(sys.modules.get, _PUBLIC_MODULES):
         if name in getattr(module, "__all__", ()):
-            function = inspect.unwrap(getattr(module, name, print))
+            function = inspect.unwrap(getattr(module, name, print))  # `print` has no `__code__`.
             if getattr(function, "__code__", None) is frame.f_code:
                 return function
     return None
