@@ -10,12 +10,14 @@ from .toolkit import nvvm_release
 
 
 def cubin_for(config: KernelConfig) -> bytes:
+    """Return a kernel's machine code. If the disk cache lacks it, compile it and store it."""
     if (key := key_of(config)) is None:
         return build(config)
     return disk_cache.cached(key, lambda: build(config))
 
 
 def build(config: KernelConfig) -> bytes:
+    """Compile a kernel, without looking in the disk cache."""
     check_capability(config.capability)
     with compiling(str(config), "GPU"):
         from .compile import to_cubin  # It imports Numba, which is slow to load.
@@ -24,7 +26,10 @@ def build(config: KernelConfig) -> bytes:
 
 
 def key_of(config: KernelConfig) -> bytes | None:
-    """Return a kernel's key in the disk cache, or None if the cache must not keep it."""
+    """Return a kernel's key in the disk cache, or None if the cache must not keep it.
+
+    That is so for an operation from outside the package, whose source the key does not cover.
+    """
     return _fingerprint() + repr(config).encode() if config.operation.is_in_package else None
 
 

@@ -14,15 +14,16 @@ from .toolkit import link_fault
 
 def to_ptx(config: KernelConfig) -> str:
     ptx = ptx_of(kernel_for(config), (typeof(config.example_params),), config.capability)
-    # Profilers show the kernel's name, and the compiler's own says nothing of what it does.
+    # Profilers show a kernel's name, and the one that Numba gives says nothing of what it does.
     return ptx.replace(re.findall(r"\.entry (\w+)", ptx)[0], config.name)
 
 
 def assemble(ptx: str, config: KernelConfig) -> bytes:
     """Return the machine code of PTX, which may come from an NVVM that is newer than the linker.
 
-    NVVM marks PTX with its own version, however old the instructions, and a linker refuses a
-    version above its own. With the mark lowered, the linker still checks every instruction.
+    NVVM marks PTX with its own version, however old the instructions are, and a linker refuses a
+    version above its own. In that case the mark is lowered to the linker's version. That is safe,
+    because the linker still checks every instruction.
     """
     try:
         return _link(ptx, config)

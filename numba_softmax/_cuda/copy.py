@@ -1,4 +1,4 @@
-"""A plain copy in 16-byte vectors, which is the ceiling for a kernel that moves the same bytes."""
+"""A plain copy in 16-byte vectors. Benchmarks use its speed as the ceiling for a kernel's."""
 
 import warnings
 
@@ -10,7 +10,7 @@ BLOCK_SIZE = 128
 VECTORS = 2  # For each thread.
 
 _read = reader("global", "float32", 4, "float32")
-_write = writer("global", "float32", 4, "float32", (7, 5))
+_write = writer("global", "float32", 4, "float32", capability=(7, 5))  # The same on every GPU.
 
 
 @cuda.jit
@@ -24,7 +24,7 @@ def _copy(to: int, source: int, size: int) -> None:
 
 
 def launch_copy(to: int, source: int, size: int, stream: int) -> None:
-    """Both addresses are aligned, and both buffers have room for whole vectors."""
+    """Copy `size` bytes. Both addresses must be aligned, with room for a whole last vector."""
     blocks = ceil_div(size, VECTORS * BLOCK_SIZE * VECTOR_BYTES)
-    with warnings.catch_warnings(action="ignore"):  # Numba finds fault with small grids.
+    with warnings.catch_warnings(action="ignore"):  # Numba warns of small grids.
         _copy[blocks, BLOCK_SIZE, cuda.external_stream(stream)](to, source, size)

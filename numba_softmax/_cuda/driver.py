@@ -1,4 +1,4 @@
-"""The little of the CUDA driver that we need: limits, contexts, memory and events."""
+"""The few parts of the CUDA driver that the package needs: limits, contexts, memory and events."""
 
 import weakref
 from collections.abc import Iterator
@@ -9,7 +9,9 @@ from typing import Any
 from .._plan.build import Gpu
 from .presence import check_install
 
-check_install()  # Every call on a GPU array comes through here, and this names what to install.
+# Every call on a GPU array imports this module. If a package is missing, this says what to install,
+# where the import below would only fail.
+check_install()
 
 from cuda.bindings import driver as _bindings  # noqa: E402
 
@@ -21,7 +23,7 @@ _EVENT_FLAGS = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING | cu.CUevent_flags.CU_EV
 
 
 def checked(outcome: tuple[Any, ...]) -> Any:
-    """Return what a driver call gave, or raise what went wrong."""
+    """Take a driver call's `(status, value)`, and return the value or raise the error."""
     status, *values = outcome
     if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError("the GPU is out of memory; free some, or pass a smaller array")
@@ -50,17 +52,18 @@ def using(device: int) -> Iterator[None]:
 
 
 def using_own_streams(device: int) -> AbstractContextManager[None]:
-    """`using`, for work on a caller's stream. A current green context of the device stays current.
+    """Like `using`, for work on a caller's stream: a current green context stays current.
 
-    The default stream's handle stands for that of the current context, and the default streams of
-    two contexts do not wait for each other.
+    A green context confines its streams to some of the device's SMs. The default stream's handle
+    always means that of the current context, and the default streams of two contexts do not wait
+    for each other. So to switch contexts would put our work out of order with the caller's.
     """
     is_green = green_context_of(0) and current_device() == device
     return nullcontext() if is_green else using(device)
 
 
 def green_context_of(stream: int) -> int:
-    """Return the handle of the part of a GPU that a stream is confined to, or 0 if it is not."""
+    """Return the handle of a stream's green context, or 0 if the stream has the whole GPU."""
     if checked(cu.cuDriverGetVersion()) < _FIRST_WITH_GREEN_CONTEXTS:
         return 0
     status, green_context = cu.cuStreamGetGreenCtx(stream)
@@ -80,8 +83,8 @@ def _device_count() -> int:
 
 
 def device_of(address: int) -> int:
-    """Return the device that owns an address. An empty array may have none."""
-    if _device_count() == 1:  # Asking takes a tenth of a call's time.
+    """Return the device that owns an address. For 0, as in an empty array, the current one."""
+    if _device_count() == 1:  # Asking the driver would take a tenth of a call's time.
         return 0
     if not address:
         return current_device()
@@ -108,7 +111,7 @@ def attribute(device: int, name: str) -> int:
 
 @cache
 def gpu_of(device: int) -> Gpu:
-    """Return the limits to plan with. `launch.py` checks each plan's against the driver's."""
+    """Return the limits to plan with. `launch.py` lowers them if the driver refuses a plan."""
     major = attribute(device, "COMPUTE_CAPABILITY_MAJOR")
     # Eight blocks make a cluster on any GPU that has them, and data-centre chips may allow sixteen.
     max_cluster_size = 16 if major in (9, 10) else 8
@@ -132,7 +135,7 @@ class Buffer:
             if attribute(device, "MEMORY_POOLS_SUPPORTED"):
                 self.address = int(checked(cu.cuMemAllocAsync(max(size, 1), stream)))
                 weakref.finalize(self, _free_after, stream, self.address, device)
-            else:  # A virtual GPU, for one. Freeing this waits for the GPU.
+            else:  # A virtual GPU, for example, has no pools. Freeing this waits for the GPU.
                 self.address = int(checked(cu.cuMemAlloc(max(size, 1))))
                 weakref.finalize(self, using(device)(cu.cuMemFree), self.address)
 
@@ -159,7 +162,7 @@ class Event:
         weakref.finalize(self, cu.cuEventDestroy, self.handle)
 
     def wait(self) -> None:
-        """Sleep until the moment has come, or the stream has failed."""
+        """Sleep until the stream has reached this event, or has failed."""
         with using_own_streams(self.device):
             cu.cuEventSynchronize(self.handle)
 

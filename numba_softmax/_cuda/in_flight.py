@@ -1,4 +1,7 @@
-"""Keeping memory alive while a kernel uses it, where its library would not know to."""
+"""Keeping an array alive while a kernel uses it, where its library does not know of that kernel.
+
+A background thread holds a reference to the array, and drops it once the stream has got that far.
+"""
 
 import threading
 from queue import SimpleQueue
@@ -23,9 +26,9 @@ def _held() -> Held:
 
 
 def _release(held: Held) -> None:
-    # Otherwise this thread's waiting would abort a graph capture in any other.
+    # In the default mode, this thread's waits would abort a graph capture in any other thread.
     cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
     while True:
         event, memory = held.get()
         event.wait()
-        del event, memory
+        del event, memory  # Now, and not only when the next item arrives.

@@ -1,4 +1,8 @@
-"""Loading kernels and launching them, with all that can be prepared done ahead of the call."""
+"""Loading kernels and launching them.
+
+All that can be prepared is done when a call is first planned. A repeated call only writes its
+addresses and scalars into memory that is ready for the driver, and calls `cuLaunchKernelEx`.
+"""
 
 import ctypes
 import math
@@ -19,7 +23,8 @@ from .driver import checked, cu
 from .presence import driver_library
 
 Pointer = ctypes.c_void_p
-_loading = threading.Lock()
+_loading = threading.Lock()  # Keeps two threads from compiling and loading the same kernel.
+# The driver's errors for a cluster or a cooperative grid whose blocks cannot all run at once.
 _TOO_LARGE = (
     cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE,
     cu.CUresult.CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
@@ -29,8 +34,9 @@ _TOO_LARGE = (
 class Launcher:
     """Launches a call's kernels on any stream of one GPU.
 
-    A stream of a green context has only some of the GPU's SMs, so the driver may refuse a cluster
-    or a cooperative grid there. The call is then planned again, for that green context alone.
+    A *green context* is CUDA's way to confine streams to some of the GPU's SMs. On such a stream
+    the driver may refuse a cluster or a cooperative grid that fits the whole GPU. The call is then
+    planned again, for that green context alone.
     """
 
     def __init__(self, layout: Layout, choice: Choice, device: int) -> None:
@@ -44,6 +50,11 @@ class Launcher:
     def start(
         self, addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
     ) -> None:
+        """Launch the kernels on `stream`, and return without waiting for them.
+
+        `addresses` are those of the operands. `scratch` is the address of `scratch_bytes` of GPU
+        memory that the kernels may overwrite.
+        """
         if self._in_green_contexts or not self.on_whole_gpu.launch(
             addresses, scratch, scalars, stream, self._context
         ):
@@ -52,6 +63,7 @@ class Launcher:
     def _start_in_any_context(
         self, addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
     ) -> None:
+        """The slow path, for a thread whose current context is another, and for green contexts."""
         with driver.using_own_streams(self._device):
             green_context = driver.green_context_of(stream)
             loaded = self._in_green_contexts.get(green_context, self.on_whole_gpu)
@@ -61,8 +73,9 @@ class Launcher:
                     scratch = larger.address
                 if loaded.launch(addresses, scratch, scalars, stream):
                     return
-                loaded = self._load(_less_of(loaded.gpu, loaded.plan.launches[0]))
-                # A refusal would spoil the capture of a graph, so later calls must not meet it.
+                loaded = self._load(_lower_limits(loaded.gpu, loaded.plan.launches[0]))
+                # Remember the smaller plan. A later call may be captured in a CUDA graph, and a
+                # refused launch would spoil that capture.
                 self._in_green_contexts[green_context] = loaded
 
 
@@ -74,7 +87,7 @@ class LoadedPlan:
         self.gpu = gpu
         with _loading:
             self._functions = [int(_function(each.config, device)) for each in plan.launches]
-        self._idle = [self._new_arguments()]
+        self._spare_arguments = [self._new_arguments()]
 
     def launch(
         self,
@@ -87,19 +100,19 @@ class LoadedPlan:
     ) -> bool:
         """Launch the kernels, and return True. If that is refused, run nothing and return False.
 
-        It is refused if the blocks that wait for each other do not fit, or if a `context` is given
-        and is not current. The chunks of a host array share a plan, and each gives its own
-        `valid_length`.
+        It is refused if the blocks that wait for each other do not fit on the GPU, or if a
+        `context` is given and is not the current one. `valid_length` replaces the plan's own in a
+        causal call: the chunks of a host array share a plan, but each has its own valid length.
         """
-        # The arguments are taken out while in use, since another thread or a signal handler may
-        # launch the same plan meanwhile.
+        # Another thread or a signal handler may launch the same plan meanwhile. So a launch takes
+        # a set of arguments off the list while it uses them, and makes a new set if none is left.
         try:
-            taken = self._idle.pop()
+            taken = self._spare_arguments.pop()
         except IndexError:
             taken = self._new_arguments()
         get_context, current, fill, params, valid_length_field, launch_kernel, launches, _ = taken
         if context and (get_context() or current.value != context):
-            self._idle.append(taken)
+            self._spare_arguments.append(taken)
             return False
         fill(params, 0, scratch, *scalars, *addresses)
         if valid_length is not None:
@@ -110,14 +123,24 @@ class LoadedPlan:
                 if status not in _TOO_LARGE:  # Only a plan's first launch can be too large.
                     checked((cu.CUresult(status),))
                 return False
-        self._idle.append(taken)
+        self._spare_arguments.append(taken)
         return True
 
     def _new_arguments(self) -> tuple[Any, ...]:
-        """Return the memory that the driver reads a launch from, and the means to fill it in."""
+        """Return the memory that the driver reads a launch from, and the means to fill it in.
+
+        It is a plain tuple, which is the quickest to unpack:
+
+            get_context, current  a call that writes the current context's handle into `current`
+            fill, params          a function that sets the first fields of `Params`, and its memory
+            valid_length          that field of `params`
+            launch_kernel         `cuLaunchKernelEx`
+            launches              for each launch, its stream's field and the arguments of that call
+            configs               the owners of the memory that those arguments point to
+        """
         plan = self.plan
         assert plan.params is not None
-        # Numba passes each number of a tuple as a parameter of its own, here all of 8 bytes.
+        # Numba passes each number of a tuple as a kernel parameter of its own. Each gets 8 bytes.
         numbers = list(_flatten(plan.params))
         params = (ctypes.c_int64 * len(numbers))(*map(int, numbers))
         start = ctypes.addressof(params)
@@ -126,7 +149,7 @@ class LoadedPlan:
         before = _flatten(plan.params[: Params._fields.index("valid_length")])
         valid_length = ctypes.c_int64.from_buffer(params, 8 * len(list(before)))
 
-        configs = [_launch_config(launch) for launch in plan.launches]  # They own memory.
+        configs = [_launch_config(launch) for launch in plan.launches]
         launches = [
             (
                 Pointer.from_address(config.hStream.getPtr()),
@@ -144,19 +167,19 @@ class LoadedPlan:
 
 @uninterrupted()
 def _load(layout: Layout, choice: Choice, device: int, gpu: Gpu) -> LoadedPlan:
-    """Plan a call and load its kernels, with less of the GPU if the driver cannot run them.
+    """Plan a call and load its kernels. If the driver cannot run them, plan with lower limits.
 
-    The planner's limits are a whole chip's. A partition of one, or a cut-down chip, has lower ones,
-    which the driver can tell only of a loaded kernel.
+    The planner's limits are those of a whole chip. A partition of one, or a cut-down chip, has
+    lower ones, and the driver can check those only for a kernel that is loaded.
     """
     while True:
         plan = plan_for(layout, gpu, choice)
         if _fits(plan.launches[0], device):
             return LoadedPlan(plan, gpu, device)
-        gpu = _less_of(gpu, plan.launches[0])
+        gpu = _lower_limits(gpu, plan.launches[0])
 
 
-def _less_of(gpu: Gpu, too_large: Launch) -> Gpu:
+def _lower_limits(gpu: Gpu, too_large: Launch) -> Gpu:
     """Return limits that rule out a launch whose blocks could not all run at the same time."""
     if too_large.config.is_cooperative:
         return gpu._replace(has_cooperative_launch=False)
@@ -188,6 +211,7 @@ def _flatten(value: tuple[object, ...] | float) -> Iterator[float]:
 
 @cache
 def _function(config: KernelConfig, device: int) -> cu.CUfunction:
+    """Return a config's kernel, loaded on a device and allowed all of a block's shared memory."""
     cubin = cubin_for(config)
     attribute = cu.CUfunction_attribute
     shared_bytes = driver.gpu_of(device).shared_bytes
@@ -203,6 +227,7 @@ def _function(config: KernelConfig, device: int) -> cu.CUfunction:
 
 
 def _launch_config(launch: Launch) -> cu.CUlaunchConfig:
+    """Return a launch in the form that the driver takes, with no stream yet."""
     config = cu.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = *launch.grid, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.block_size, 1, 1

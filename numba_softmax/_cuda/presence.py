@@ -14,14 +14,15 @@ from .._support.interrupts import uninterrupted
 from . import toolkit
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
-NUMBA_CUDA_RANGE = (0, 30, 4), (0, 31)  # As in pyproject.toml: the first, and the first too new.
+# The oldest numba-cuda that is supported, and the first that is too new, as in pyproject.toml.
+NUMBA_CUDA_RANGE = (0, 30, 4), (0, 31)
 
 
 def driver_library() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
-@forks.cache  # A child of a process that uses the GPU cannot, so it gets the CPU.
+@forks.cache  # Asked again after a fork, since a child cannot use CUDA if its parent has.
 @uninterrupted()
 def obstacle() -> str | None:
     """Return why kernels cannot run on a GPU here, or None if they can."""
@@ -43,6 +44,7 @@ def check_install() -> None:
 
 
 def check_capability(capability: tuple[int, int]) -> None:
+    """Raise a RuntimeError unless the installed toolkit can compile for such a GPU."""
     _refuse_gpu_arrays(toolkit.capability_fault(capability))
 
 
@@ -69,9 +71,13 @@ def require_numba_cuda(module: str) -> None:
 
 
 def _install_fault(*, for_driver: bool = True) -> str | None:
-    """Return what is wrong with the installed packages, and the command that mends it."""
+    """Return what is wrong with the installed packages and the command that mends it, or None.
+
+    With `for_driver`, it is also a fault if the driver is too old to run what they compile.
+    """
     driver = _driver_major()
-    # PyTorch and others may have chosen a CUDA for cuda-bindings, and the extra should keep to it.
+    # Suggest the extra for the newest CUDA that the driver runs, but none newer than the installed
+    # cuda-bindings, whose release PyTorch or another library may depend on.
     bindings = _version("cuda-bindings")[:1]
     major = max(12, min(13, driver or 13, *bindings))
     install = toolkit.install_extra(major)
@@ -113,7 +119,7 @@ def _driver_major() -> int | None:
 
 
 def _capability(driver: ctypes.CDLL) -> tuple[int, int]:
-    """Return that of this thread's GPU, or else of the first, without making a context."""
+    """Return the compute capability of this thread's GPU, or else of the first. Make no context."""
     device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     driver.cuCtxGetDevice(ctypes.byref(device))
     driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
@@ -121,7 +127,10 @@ def _capability(driver: ctypes.CDLL) -> tuple[int, int]:
 
 
 def require(who: str, alternative: str = "") -> None:
-    """Raise a RuntimeError unless there is a GPU, or the simulator."""
+    """Raise a RuntimeError unless there is a GPU, or the simulator.
+
+    The message says that `who` needs one, and offers `alternative` ahead of the simulator.
+    """
     if not SIMULATED and (cause := obstacle()):
         remedy = f"{alternative}set NUMBA_ENABLE_CUDASIM=1 before Python starts to simulate one"
         raise RuntimeError(f"{who} needs a GPU, but {cause}. To go on without, {remedy}")

@@ -1,7 +1,7 @@
-"""NVIDIA's compiler and linker: their releases, and the commands that install the right ones.
+"""NVIDIA's compiler (NVVM) and linker: their releases, and the commands that install others.
 
-The libraries themselves are asked, and not pip. Several releases can be installed side by side,
-and the linker that serves is the one that was loaded first, which may be PyTorch's.
+The releases come from the libraries themselves, and not from pip. Several can be installed side by
+side, and the linker in use is the one that was loaded first, which may be PyTorch's.
 """
 
 import re
@@ -9,6 +9,7 @@ from functools import cache
 
 Release = tuple[int, int]
 
+# LLVM IR with no function. Compiling it shows NVVM's release, and whether it knows a GPU.
 _EMPTY_MODULE = b"""
 target triple = "nvptx64-nvidia-cuda"
 target datalayout = "e-p:64:64:64-i1:8:8-i8:8:8-i16:16:16-i32:32:32-i64:64:64-i128:128:128-\
@@ -23,10 +24,12 @@ SWITCH_TO_CU12 = (
 )
 # The compute capabilities that CUDA 13.0 knows, whose NVVM the cu13 extra pins.
 _GPUS_OF_CU13 = {divmod(sm, 10) for sm in (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121)}
-FIRST_OF_CU13_LATEST = (13, 5)  # As in pyproject.toml: the oldest release that this extra takes.
+# The oldest release that the cu13-latest extra accepts, as in pyproject.toml.
+FIRST_OF_CU13_LATEST = (13, 5)
 
 
 def install_extra(major: int) -> str:
+    """Return the command that installs the package's extra for a major release of CUDA."""
     return f'pip install "numba_softmax[cu{major}]"'
 
 
@@ -70,7 +73,7 @@ def _compiles_for(capability: tuple[int, int]) -> bool:
 
 
 def _command_to_support(capability: tuple[int, int]) -> str:
-    """Return a command whose result is within the pins of one of our extras."""
+    """Return the command that installs a toolkit for a GPU, within the pins of an extra."""
     if capability < min(_GPUS_OF_CU13):
         return SWITCH_TO_CU12
     if capability in _GPUS_OF_CU13:
@@ -96,13 +99,14 @@ def link_fault() -> str | None:
     if compiler <= linker:
         return None
     wheel = "nvidia-cuda-nvcc-cu12" if linker[0] == 12 else "nvidia-nvvm"
-    # No extra takes an NVVM between these two, and a linker reads the code of any older one.
+    # Suggest the NVVM of the linker's release. No extra accepts one between 13.0 and
+    # FIRST_OF_CU13_LATEST, so there suggest 13.0, whose code a newer linker reads too.
     readable = (13, 0) if (13, 0) < linker < FIRST_OF_CU13_LATEST else linker
     matching = 'pip install "{}=={}.{}.*"'.format(wheel, *readable)
+    command = matching if compiler[0] == linker[0] else SWITCH_TO_CU12
     return (
-        "the linker of CUDA {}.{} cannot read code from the NVVM of CUDA {}.{} (run `{}`)".format(
-            *linker, *compiler, matching if compiler[0] == linker[0] else SWITCH_TO_CU12
-        )
+        f"the linker of CUDA {linker[0]}.{linker[1]} cannot read code from the NVVM of CUDA "
+        f"{compiler[0]}.{compiler[1]} (run `{command}`)"
     )
 
 

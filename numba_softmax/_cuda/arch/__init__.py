@@ -1,4 +1,8 @@
-"""What kernels need and Numba lacks: the GPU's instructions, or their twins in the simulator."""
+"""What kernels need and Numba lacks: the GPU's instructions, or their twins in the simulator.
+
+`ptx/` and `simulator/` export the same names, and device code imports them from here, so the same
+kernel runs on both. Each function is documented on the side of `ptx/`.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,15 @@
-"""The GPU's side of `arch`. All inline PTX is in this folder."""
+"""The GPU's side of `arch`. All inline PTX is in this folder.
+
+arithmetic.py   integer arithmetic for indices, and `exp`, `log` and the like
+memory.py       loads, stores and copies
+conversions.py  between elements and the 32-bit words that those move
+sync.py         barriers, and the wait for the previous kernel
+tuples.py       loops that are unrolled at compile time
+emit.py         how inline PTX becomes a device function
+jit.py          the `device` decorator
+lean.py         how a kernel is compiled to PTX
+errors.py       the file and line of a compile error
+"""
 
 from .arithmetic import (
     MATH,
@@ -13,7 +24,7 @@ from .arithmetic import (
     umulhi,
     umulhi32,
 )
-from .jit import by_element_type, by_number_type, cuda, device, limit_unroll, no_unroll, users_cuda
+from .jit import by_element_type, by_number_type, cuda, device, no_unroll, users_cuda
 from .memory import (
     copier,
     copy_waiter,
@@ -63,7 +74,6 @@ __all__ = [
     "grid_sync",
     "is_below",
     "lanes_max",
-    "limit_unroll",
     "mbarrier_expect",
     "mbarrier_init",
     "mbarrier_wait",

@@ -1,4 +1,8 @@
-"""Cheap integer arithmetic for indices, and the `Math` of the GPU."""
+"""Cheap integer arithmetic for indices, and the `Math` of the GPU.
+
+Numba does all integer arithmetic in 64 bits, which takes a GPU two instructions or more. Several
+functions here tell the compiler that 32 bits are enough.
+"""
 
 import math
 import operator
@@ -17,7 +21,9 @@ from .tuples import zipped
 
 LOG2_E = float(np.float32(math.log2(math.e)))
 LOG_2 = float(np.float32(math.log(2)))
-_LOG1P_SERIES = tuple(map(np.float32, (1 / 5, -1 / 4, 1 / 3, -1 / 2, 1)))  # Of log1p(u) / u.
+# The Taylor coefficients of log1p(u) / u, highest power first. They serve while |u| < _NEAR_1.
+_LOG1P_SERIES = tuple(map(np.float32, (1 / 5, -1 / 4, 1 / 3, -1 / 2, 1)))
+_NEAR_1 = np.float32(1 / 16)
 
 
 @primitive(types.UniTuple(types.int64, 2), types.int64, types.int64)
@@ -40,7 +46,7 @@ def assume_int32(builder: IRBuilder, number: Value) -> Value:
 
 @primitive(types.int64, types.int64)
 def assume_uint32(builder: IRBuilder, number: Value) -> Value:
-    """Promise that it is not negative either, which halves the cost of multiplying a stride."""
+    """Promise that a number is from 0 to 2**32 - 1, which halves the cost of multiplying by it."""
     return builder.zext(builder.trunc(number, I32), I64)
 
 
@@ -63,13 +69,13 @@ def umulhi32(builder: IRBuilder, a: Value, b: Value) -> Value:
 
 @primitive(types.int64, types.int64)
 def opaque(builder: IRBuilder, number: Value) -> Value:
-    """Hide how a number was computed, so that NVVM does not fold that work into a loop's."""
+    """Return a number unchanged, but keep NVVM from merging its computation with later ones."""
     return ptx(builder, "mov.b64 $0, $1;", number, gives=I64, pure=True)
 
 
 @primitive(types.uint32, types.float32)
 def ordered_bits(builder: IRBuilder, x: Value) -> Value:
-    """Return bits that sort as the floats do. The zeros are equal, and NaN is above all."""
+    """Return a uint32 that sorts as the float does. -0 equals +0, and NaN is above all."""
     bits = builder.bitcast(
         ptx(builder, "add.rn.f32 $0, $1, 0f00000000;", x, gives=F32, pure=True), I32
     )
@@ -77,7 +83,10 @@ def ordered_bits(builder: IRBuilder, x: Value) -> Value:
 
 
 def lanes_max(lanes: int, capability: Capability) -> Function:
-    """Return the all-reduce of a uint32's maximum, over each `lanes` neighbours in a whole warp."""
+    """Return the function that all-reduces the maximum of a uint32 over each group of `lanes`.
+
+    A group's lanes are neighbours, and the whole warp must call the function together.
+    """
 
     @primitive(types.uint32, types.uint32)
     def all_reduce(builder: IRBuilder, value: Value) -> Value:
@@ -111,12 +120,16 @@ def _approximate_log32(builder: IRBuilder, x: Value) -> Value:
 
 @device
 def _log_from_both(x: np.float32, x_minus_1: np.float32) -> np.float32:
-    """The instruction is off by up to 1e-7 however small the result, so near 1 a series is used."""
+    """Return log(x), given `x` and `x - 1`.
+
+    The GPU's instruction is off by up to 1e-7 however small the result is. Near 1 that would be a
+    large relative error, so a series in `x - 1` is used there.
+    """
     series = _LOG1P_SERIES[0]
     for coefficient in _LOG1P_SERIES[1:]:
         series = series * x_minus_1 + coefficient
     approximate = _approximate_log32(x)
-    return series * x_minus_1 if abs(x_minus_1) < np.float32(1 / 16) else approximate
+    return series * x_minus_1 if abs(x_minus_1) < _NEAR_1 else approximate
 
 
 @device
@@ -140,7 +153,10 @@ def _reciprocal64(builder: IRBuilder, x: Value) -> Value:
 
 
 def _rounded(instruction: str, acc_dtype: str) -> Function:
-    """Return one instruction on two reals, which is neither fused with others nor repeated."""
+    """Return a device function that is one correctly rounded instruction, such as "mul" or "div".
+
+    The compiler never fuses it into an FMA, and does it only once for equal operands.
+    """
     real = getattr(types, acc_dtype)
     text = f"{instruction}.rn.f{real.bitwidth} $0, $1, $2;"
 
@@ -171,5 +187,5 @@ MATH = {
     "float32": _math("float32", _exp32, _quick_log32, _reciprocal32),
     "float64": _math("float64", device(exp64.exp), math.log, _reciprocal64),
 }
-# For results that are rounded to halves, six digits of a logarithm are plenty.
+# For results that are rounded to 16-bit floats, six digits of a logarithm are plenty.
 MATH_FOR_HALVES = MATH["float32"]._replace(log1p=_quick_log1p32)

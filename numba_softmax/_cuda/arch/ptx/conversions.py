@@ -10,7 +10,7 @@ _HALVES = {"float16": "f16", "bfloat16": "bf16"}
 
 
 def to_words(builder: IRBuilder, value: Value) -> list[Value]:
-    """Return the bits of a number of 32 or 64, the low word first."""
+    """Return the bits of a 32-bit or 64-bit number as words, the low word first."""
     if value.type in (I32, F32):
         return [builder.bitcast(value, I32)]
     bits = builder.bitcast(value, I64)
@@ -41,6 +41,7 @@ def pack(
     values = [builder.fptrunc(value, F32) if value.type == F64 else value for value in values]
     if dtype == "float32":
         return [builder.bitcast(value, I32) for value in values]
+    # Two 16-bit floats share a word. A single value is paired with itself.
     pairs = zip(values[::2], values[1::2] or values, strict=True)
     if capability >= (8, 0):
         text = f"cvt.rn.{_HALVES[dtype]}x2.f32 $0, $2, $1;"
@@ -52,6 +53,7 @@ def pack(
 
 
 def _widen(builder: IRBuilder, words: list[Value], dtype: str, i: int, real: ir.Type) -> Value:
+    """Return element `i` of those in `words`, converted from `dtype` to the LLVM type `real`."""
     size = SIZES[dtype]
     word = words[i * size // 4]
     shift = I32(i * size % 4 * 8)
@@ -60,7 +62,7 @@ def _widen(builder: IRBuilder, words: list[Value], dtype: str, i: int, real: ir.
     else:
         bits = builder.trunc(builder.lshr(word, shift), ir.IntType(8 * size))
 
-    if real == I64:  # Of integers, which stay so.
+    if real == I64:  # The caller wants an integer, such as an index, and not a float.
         return builder.sext(bits, real) if dtype.startswith("int") else builder.zext(bits, real)
     if dtype == "bool":
         return builder.uitofp(builder.icmp_unsigned("!=", bits, bits.type(0)), real)
@@ -68,7 +70,7 @@ def _widen(builder: IRBuilder, words: list[Value], dtype: str, i: int, real: ir.
         return builder.uitofp(bits, real) if dtype[0] == "u" else builder.sitofp(bits, real)
     if dtype == "float16":
         value = ptx(builder, "cvt.f32.f16 $0, $1;", bits, gives=F32, pure=True)
-    elif dtype == "bfloat16":
+    elif dtype == "bfloat16":  # It is the top half of a float32.
         value = builder.bitcast(builder.shl(builder.lshr(word, shift), I32(16)), F32)
     else:
         value = builder.bitcast(bits, F64 if size == 8 else F32)
@@ -78,10 +80,12 @@ def _widen(builder: IRBuilder, words: list[Value], dtype: str, i: int, real: ir.
 
 
 def _half(builder: IRBuilder, value: Value, dtype: str) -> Value:
-    """Round one float32 to nearest even, on a GPU that cannot round two at once."""
+    """Round one float32 to 16 bits, with ties to even, on a GPU that cannot round two at once."""
     if dtype == "float16":
         half = ptx(builder, "cvt.rn.f16.f32 $0, $1;", value, gives=I16, pure=True)
         return builder.zext(half, I32)
+    # Such a GPU has no instruction for bfloat16. Adding 0x7FFF, and 1 more if the top half is odd,
+    # rounds that half to nearest even. That could turn a NaN into a number, so NaN is set apart.
     bits = builder.bitcast(value, I32)
     odd = builder.and_(builder.lshr(bits, I32(16)), I32(1))
     rounded = builder.lshr(builder.add(builder.add(bits, odd), I32(0x7FFF)), I32(16))

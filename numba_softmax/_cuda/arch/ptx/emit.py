@@ -11,7 +11,8 @@ from numba.cuda.extending import intrinsic
 
 from ...._operations.interface import Function
 
-# numba-cuda 0.30 looks up np.row_stack, which NumPy 2.5 removed, as it imports this one module.
+# NumPy 2.5 removed np.row_stack, but numba-cuda 0.30 looks it up while it imports `arrayobj`. So
+# NumPy is lent one for the time of that import.
 _lacks_row_stack = not hasattr(np, "row_stack")
 if _lacks_row_stack:
     vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
@@ -27,13 +28,15 @@ I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32 = ir.FloatType()
 F64 = ir.DoubleType()
 VOID = ir.VoidType()
-_CONSTRAINTS = {I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
+_CONSTRAINTS = {I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}  # Inline PTX's register types.
 
 
 def primitive(result: types.Type, *parameters: types.Type) -> Callable[[Function], Function]:
-    """Turn `emit(builder, *values)` into a device function of the given Numba types.
+    """Return a decorator that makes a device function of the given Numba types out of `emit`.
 
-    For a tuple, `emit` returns a list.
+    `emit(builder, *values)` runs at compile time. It gets an LLVM `IRBuilder` and the arguments as
+    LLVM values, emits the code, and returns the result: a list of values if that is a tuple.
+    Kernels call the device function without the `builder`, and with positional arguments only.
     """
 
     def decorate(emit: Function) -> Function:
@@ -66,7 +69,8 @@ def ptx(
 ) -> Value:
     """Emit one instruction. In `text`, `$0` is the result, if any, and the operands follow.
 
-    The compiler may move, share or drop a `pure` one.
+    `gives` is the result's type. A `pure` instruction depends only on its operands, so the compiler
+    may move it, share it or drop it.
     """
     constraints = [] if gives is VOID else ["=" + _CONSTRAINTS[gives]]
     constraints += [_CONSTRAINTS[operand.type] for operand in operands]
@@ -92,6 +96,7 @@ def predicated_ptx(
         ptx(builder, text, *operands)
         return []
     constraints = ["=r"] * count + [_CONSTRAINTS[operand.type] for operand in operands]
+    # These inputs are tied to the outputs, which so keep their old values if the predicate fails.
     constraints += [*map(str, range(count)), "~{memory}"]
     gives = I32 if count == 1 else ir.LiteralStructType([I32] * count)
     signature = ir.FunctionType(gives, [value.type for value in (*operands, *registers)])

@@ -20,7 +20,10 @@ _LIBRARIES = {"numba", "numba_cuda", "numba_softmax"}
 
 @contextmanager
 def locating_errors(function: Function) -> Iterator[None]:
-    """Wrap the compiling of `function`. An error from a function that it calls is left as it is."""
+    """Add the place in `function` to an error that is raised while it is being compiled.
+
+    An error that has its place already, from a function that this one calls, is left as it is.
+    """
     try:
         yield
     except Exception as error:
@@ -62,7 +65,10 @@ def _is_users(function: object) -> bool:
 def _place_of_typo(
     function: Function, error: Exception, seen: set[Function]
 ) -> tuple[str, int] | None:
-    """Look in the function, and first in those that it calls and the error mentions."""
+    """Return the file and line of a misspelt name, if that is what the error is about.
+
+    The user's functions that this one calls are searched first, if the error mentions them.
+    """
     seen.add(function)
     names = inspect.getclosurevars(function)
     for value in (*names.nonlocals.values(), *names.globals.values()):
@@ -75,7 +81,11 @@ def _place_of_typo(
 
 
 def _first_place_in(message: str) -> tuple[str, int] | None:
-    """Some errors of a device function reach its caller only as text, innermost place first."""
+    """Return the first file and line in an error's text that is in the user's code.
+
+    Some errors of a device function reach its caller only as text, with the innermost place first.
+    """
+    # "1m" is the end of the terminal's code for bold, which Numba may put before a place.
     for file, line in re.findall(r'(?m)^\W*(?:1m)?File "(.+)", line (\d+):', message):
         package = (each for each in Path(file).resolve().parents if (each / "__init__.py").exists())
         if not any(each.name in _LIBRARIES for each in package):
@@ -108,7 +118,7 @@ def _line_of_typo(function: Function, error: Exception) -> int | None:
 
 
 def _line_being_typed(error: Exception) -> int | None:
-    """Numba's errors have a place, and so has the constraint that type inference was solving."""
+    """Return the line of Numba's error, or else of the constraint that it was solving."""
     frames = traceback.walk_tb(error.__traceback__)
     for holder in (error, *(frame.f_locals.get("constraint") for frame, _ in frames)):
         if line := getattr(getattr(holder, "loc", None), "line", None):

@@ -1,4 +1,4 @@
-"""How device functions are compiled."""
+"""Making device functions: the package's own, and those that users call in their kernels."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -12,27 +12,30 @@ from ...._operations.interface import Function
 from .emit import primitive, ptx
 from .errors import locating_errors
 
-__all__ = ["by_element_type", "by_number_type", "cuda", "device", "limit_unroll", "no_unroll"]
-__all__ += ["users_cuda"]
+__all__ = ["by_element_type", "by_number_type", "cuda", "device", "no_unroll", "users_cuda"]
 
 _Function = TypeVar("_Function", bound=Function)
 
-users_cuda = cuda
-# Numba's full debug mode would compile each function apart, so its setting gives line numbers.
+users_cuda = cuda  # What users get as `cuda`. Only in the simulator does it differ from Numba's.
+# Numba's full debug mode would compile each function apart from its caller. So here
+# NUMBA_CUDA_DEBUGINFO=1 only adds line numbers.
 DEBUG_OPTIONS = {"debug": False, "lineinfo": bool(config.CUDA_DEBUGINFO_DEFAULT)}
-_NOUNROLL = r".pragma \22nounroll\22;"
+_NOUNROLL = r".pragma \22nounroll\22;"  # \22 is a double quote in LLVM's strings.
 
 
 def device(function: _Function) -> _Function:
     """Make a device function. It is always inlined, or its arrays could not stay in registers."""
     dispatcher = cuda.jit(device=True, forceinline=True, **DEBUG_OPTIONS)(function)
     dispatcher.compile_device = locating_errors(function)(dispatcher.compile_device)
-    dispatcher.is_ours = True  # For `lean.py`, which leaves all other functions to Numba.
+    dispatcher.is_ours = True  # `lean.py` compiles these, and leaves all others to Numba.
     return dispatcher
 
 
 def by_element_type(build: Callable[[str], Function]) -> Function:
-    """Return a device function of a 1-D array, for a user's kernel. It is `build(its dtype)`."""
+    """Return a device function of a 1-D array, which users call in their own kernels.
+
+    When Numba compiles a call to it, `build` is given the array's dtype and returns the code.
+    """
 
     def function(values: object) -> None:
         raise TypeError("this is a device function: call it inside a numba.cuda.jit kernel")
@@ -48,7 +51,7 @@ def by_element_type(build: Callable[[str], Function]) -> Function:
 
 
 def by_number_type(build: Callable[[str], Function]) -> Function:
-    """The same for a device function of one number."""
+    """Like `by_element_type`, for a device function of one number."""
 
     def function(value: object) -> None:
         raise TypeError("this is a device function: call it inside a numba.cuda.jit kernel")
@@ -64,13 +67,8 @@ def by_number_type(build: Callable[[str], Function]) -> Function:
 
 
 @primitive(types.void)
-def limit_unroll(builder: IRBuilder) -> None:
-    """Let NVVM unroll the loop that this is called in a few times, and ptxas no further."""
-    ptx(builder, _NOUNROLL).attributes.add("convergent")
-
-
-@primitive(types.void)
 def no_unroll(builder: IRBuilder) -> None:
     """Like `#pragma unroll 1`, for the loop that this is called in."""
-    pragma = ptx(builder, _NOUNROLL)  # This stops ptxas,
-    set.add(pragma.attributes, "noduplicate")  # and this NVVM. llvmlite's own `add` lacks it.
+    pragma = ptx(builder, _NOUNROLL)  # The pragma keeps ptxas from unrolling.
+    # This attribute keeps NVVM from unrolling. llvmlite's own `add` does not accept it.
+    set.add(pragma.attributes, "noduplicate")

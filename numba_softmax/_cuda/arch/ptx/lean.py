@@ -1,7 +1,8 @@
-"""From a kernel to PTX, the short way that `_support/lean.py` describes.
+"""From a kernel to PTX, by the short way through Numba that `_support/lean.py` describes.
 
 All that the package takes from the inside of numba-cuda's compiler is imported here. The kernels
-and device functions stay ordinary `cuda.jit` functions, which `stock_ptx` compiles too.
+and device functions stay ordinary `cuda.jit` functions, so *stock* Numba, with none of these short
+cuts, can compile them too: see `stock_ptx`.
 """
 
 import threading
@@ -65,7 +66,7 @@ def ptx_of(kernel: Any, args: Types, capability: Capability) -> str:
 
 @cache
 def _texts_of(library: Any) -> list[str]:
-    """Return the modules of a function that Numba has compiled, such as a scalar's `view`."""
+    """Return the LLVM IR of a function that stock Numba has compiled, such as a scalar's `view`."""
     for module in library.modules:
         for function in module.functions:
             if not function.is_declaration:
@@ -89,6 +90,7 @@ def stock_code(kernel: Any, args: Types, capability: Capability) -> tuple[str, b
     thread = threading.current_thread()
     target = (*capability, "a" if capability >= (9, 0) else "")  # As Numba names a real GPU's.
     with compiling_for(capability):
+        # The linking step asks for the current device by another route, so it is answered too.
         ask = codegen.CUDACodeLibrary._ensure_cc
         codegen.CUDACodeLibrary._ensure_cc = lambda library, given: ask(
             library, given or (target if threading.current_thread() is thread else None)
@@ -103,9 +105,10 @@ def stock_code(kernel: Any, args: Types, capability: Capability) -> tuple[str, b
 
 @contextmanager
 def compiling_for(capability: Capability) -> Iterator[None]:
-    """Answer for the GPU, in this thread, when Numba asks what to compile a device function for.
+    """Make Numba compile for `capability` in this thread, without asking a GPU.
 
-    Numba would ask the current device, and for that make a context on the first GPU or fail.
+    Numba takes a device function's target from the current device. To ask it, Numba would make a
+    context on the first GPU, or fail if there is none.
     """
     with global_compiler_lock:
         ask = dispatcher.get_current_device
@@ -121,6 +124,8 @@ def compiling_for(capability: Capability) -> Iterator[None]:
 
 
 class _GpuBackend(Backend):
+    """The parts of numba-cuda's own copy of Numba's compiler that `_support/lean.py` needs."""
+
     def __init__(self) -> None:
         cuda_target.target_context.refresh()
         self.flags = flags = CUDAFlags()

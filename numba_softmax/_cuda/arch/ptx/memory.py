@@ -4,8 +4,9 @@ Each takes a predicate and becomes one predicated instruction for every 16 bytes
 between them, all of a thread's loads are in flight before it waits for the first.
 """
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from llvmlite import ir
@@ -20,9 +21,24 @@ from ...._support.dtypes import DTYPES, FLOATS, SIZES
 from .conversions import from_words, pack, to_words, unpack
 from .emit import F32, F64, I1, I8, I32, I64, Context, predicated_ptx, primitive, ptx
 
-_SUFFIXES = {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}
+_SUFFIXES = {1: "u8", 2: "u16", 4: "b32", 8: "v2.b32", 16: "v4.b32"}  # By an access's bytes.
 _FIELD_TYPES = {"float32": F32, "float64": F64, "int32": I32, "uint32": I32, "int64": I64}
-_SHARED = 3  # LLVM's number for the address space.
+_SHARED = 3  # LLVM's number for the address space of shared memory.
+
+
+class Reader(Protocol):
+    def __call__(self, address: int, predicate: bool, /) -> tuple[Any, ...]:
+        """Return the numbers at `address`. If `predicate` is false, return a default instead."""
+
+
+class Writer(Protocol):
+    def __call__(self, address: int, predicate: bool, values: tuple[Any, ...], /) -> None:
+        """Store `values` at `address`, if `predicate` holds."""
+
+
+class Copier(Protocol):
+    def __call__(self, to: int, source: int, predicate: bool, /) -> None:
+        """Copy from the address `source` to the address `to`, if `predicate` holds."""
 
 
 @primitive(types.int64)
@@ -58,7 +74,7 @@ def uninitialized_array(size: int, dtype: str) -> Function:
 
 
 @cache
-def static_shared(size: int) -> Function:
+def static_shared(size: int) -> Callable[[], int]:
     """Return the function that gives the address of `size` bytes of static shared memory."""
     name = f"numba_softmax_shared_{size}"
 
@@ -78,10 +94,12 @@ def static_shared(size: int) -> Function:
 @cache
 def reader(
     space: str, dtype: str, count: int, acc_dtype: str, padding: float = 0.0, shifted: bool = False
-) -> Function:
-    """Return `read(address, predicate)`: `count` elements as `acc_dtype`, or else `padding`.
+) -> Reader:
+    """Return a reader of `count` elements of `dtype`, which it converts to `acc_dtype`.
 
-    A shifted read takes any address. It loads the two aligned vectors that the address falls in.
+    Where the predicate is false, each element is `padding`. The address must be aligned for the
+    whole read, unless it is `shifted`: that loads the two aligned vectors around the elements, and
+    shifts the elements out of those.
     """
     size = count * SIZES[dtype]
     paddings = np.full(max(count, 4), padding if dtype in FLOATS else 0, DTYPES[dtype])
@@ -109,8 +127,8 @@ def prefetch(builder: IRBuilder, address: Value, predicate: Value) -> None:
 
 
 @cache
-def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capability) -> Function:
-    """Return `write(address, predicate, values)`, which stores a tuple of `count` values."""
+def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capability) -> Writer:
+    """Return a writer of `count` values of `acc_dtype`, which it rounds to `dtype`."""
     values_type = types.UniTuple(getattr(types, acc_dtype), count)
 
     @primitive(types.void, types.int64, types.boolean, values_type)
@@ -126,10 +144,11 @@ def writer(space: str, dtype: str, count: int, acc_dtype: str, capability: Capab
 def partial_writer(
     space: str, dtype: str, count: int, acc_dtype: str, capability: Capability
 ) -> Function:
-    """Return `write(address, predicate, values, kept, at_end)`, for the first `kept` of `values`.
+    """Return `write(address, predicate, values, kept, at_end)`, which stores part of a vector.
 
-    With `at_end` it stores the last ones instead. Each bit of `kept` is one aligned store: of the
-    whole vector, of a half, of a half of the other half, and so on.
+    It stores the first `kept` of the `count` values, or with `at_end` the last `kept`. Each bit
+    that is set in `kept` becomes one aligned store. For example, the first 7 of 8 values go as 4, 2
+    and 1.
     """
     values_type = types.UniTuple(getattr(types, acc_dtype), count)
     itemsize = SIZES[dtype]
@@ -154,6 +173,9 @@ def partial_writer(
         _store(
             builder, space, piece * itemsize, address, builder.and_(is_on, has_bit(piece)), words
         )
+        # `words` is the stretch of the vector that is still undecided, and starts at `offset`. Each
+        # round stores its first half (or with `at_end` its last) if `kept` has that bit, and then
+        # goes on with the other half. Otherwise it goes on with the same half.
         offset = I32(0)
         while piece := piece // 2:
             size = piece * itemsize
@@ -176,8 +198,11 @@ def shared_add(builder: IRBuilder, address: Value, number: Value) -> Value:
 
 
 @cache
-def copier(to_space: str, from_space: str, size: int, capability: Capability) -> Function:
-    """Return `copy(to, source, predicate)`. A copy to shared memory needs `wait_for_copies`."""
+def copier(to_space: str, from_space: str, size: int, capability: Capability) -> Copier:
+    """Return a copier of `size` bytes.
+
+    A copy to shared memory may be asynchronous, so call `wait_for_copies` before reading it.
+    """
 
     @primitive(types.void, types.int64, types.int64, types.boolean)
     def copy(builder: IRBuilder, to: Value, source: Value, predicate: Value) -> None:
@@ -193,10 +218,11 @@ def copier(to_space: str, from_space: str, size: int, capability: Capability) ->
 
 
 @cache
-def copy_waiter(capability: Capability, in_flight: int = 0) -> Function:
-    """Return `wait_for_copies()`, which makes a group of this thread's copies since the last call.
+def copy_waiter(capability: Capability, in_flight: int = 0) -> Callable[[], None]:
+    """Return `wait_for_copies()`, which waits for the calling thread's copies to shared memory.
 
-    It returns once all its groups have arrived, except for the latest `in_flight`.
+    The copies that the thread has started since its last call form one batch. The call returns once
+    all the thread's batches have arrived, except for the latest `in_flight`.
     """
 
     @primitive(types.void)
@@ -207,8 +233,8 @@ def copy_waiter(capability: Capability, in_flight: int = 0) -> Function:
     return wait_for_copies
 
 
-def state_reader(space: str, identity: State) -> Function:
-    """Return `read(address, predicate)`: a state, or else `identity`."""
+def state_reader(space: str, identity: State) -> Reader:
+    """Return a reader of one state. Where the predicate is false, it gives `identity`."""
     size = state_bytes(identity)
     identity_bytes = b"".join(field.tobytes() for field in identity).ljust(size, b"\0")
 
@@ -226,8 +252,8 @@ def state_reader(space: str, identity: State) -> Function:
     return read
 
 
-def state_writer(space: str, identity: State) -> Function:
-    """Return `write(address, predicate, state)`."""
+def state_writer(space: str, identity: State) -> Writer:
+    """Return a writer of one state, with the same types as `identity`."""
     size = state_bytes(identity)
 
     @primitive(types.void, types.int64, types.boolean, typeof(identity))
@@ -237,10 +263,11 @@ def state_writer(space: str, identity: State) -> Function:
     return write
 
 
-def remote_state_writer(identity: State) -> Function:
+def remote_state_writer(identity: State) -> Callable[[int, int, int, State], None]:
     """Return `write(block, address, mbarrier, state)`, a store into another block of the cluster.
 
-    It counts its bytes on that block's mbarrier. Both addresses are as in this block.
+    The store counts its bytes on that block's mbarrier. `address` and `mbarrier` are given as
+    addresses in the calling block, and stand for the same places in the other one.
     """
     store = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
 
@@ -305,6 +332,7 @@ def _load_shifted(
     padding: list[Value],
     itemsize: int,
 ) -> list[Value]:
+    """Return the words of the 16 bytes at an unaligned address, from two aligned loads."""
     aligned = builder.and_(address, I64(-VECTOR_BYTES))
     words = _load(builder, space, 2 * VECTOR_BYTES, aligned, predicate, padding * 2)
     for step in (2, 1):  # Drop two words, then one, as the address's bits say.
@@ -326,5 +354,6 @@ def _pointer(builder: IRBuilder, space: str, address: Value, offset: int) -> Val
 
 
 def _registers(first: int, count: int) -> str:
+    """Return the PTX for `count` operands from number `first` on, such as "{$1, $2}"."""
     names = ", ".join(f"${first + i}" for i in range(count))
     return names if count == 1 else "{" + names + "}"

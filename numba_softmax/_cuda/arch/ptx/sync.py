@@ -1,26 +1,26 @@
 """How kernels, the blocks of a cluster and the blocks of a grid wait for each other."""
 
+from collections.abc import Callable
 from functools import cache
 
 from llvmlite.ir import IRBuilder, Value
 from numba import types
 
-from ...._operations.interface import Function
 from .emit import I32, I64, predicated_ptx, primitive, ptx
 from .jit import cuda, device
 
 
 @cache
-def pdl_sync(capability: tuple[int, int]) -> Function:
+def pdl_sync(capability: tuple[int, int]) -> Callable[[int], None]:
     """Return `wait_for_previous_kernel(after)`, which must precede any access to global memory.
 
     With programmatic dependent launch (PDL), a kernel starts while the one before it in the stream
     is still running. Ours never let the next one start early (`launch_dependents`): that is safe
     only if every kernel that may follow does nothing to global memory before its own wait.
 
-    `after` is an address or an index, or a sum of some, to be computed before the wait. ptxas would
-    move the wait to the kernel's start, so it depends on a test of `after` that is always true.
-    Pass 0 to wait at once.
+    A kernel gains by computing its addresses before it waits, but ptxas would move the wait to the
+    kernel's start. So pass those addresses or indices, or their sum, as `after`. The wait depends
+    on a test of `after` that is always true, which keeps it in its place. Pass 0 to wait at once.
     """
 
     @primitive(types.void, types.int64)
@@ -34,7 +34,7 @@ def pdl_sync(capability: tuple[int, int]) -> Function:
 
 @primitive(types.int64, types.int64)
 def assume_uniform(builder: IRBuilder, number: Value) -> Value:
-    """Promise that a whole warp is here, with the same int32.
+    """Return an int32, with the promise that all lanes of the warp are here and have the same one.
 
     ptxas then knows that a branch on it keeps the warp together, and shuffles need no checks.
     """
@@ -70,7 +70,7 @@ def fence_mbarrier_init(builder: IRBuilder) -> None:
 
 @primitive(types.void, types.int64, types.int64)
 def mbarrier_expect(builder: IRBuilder, mbarrier: Value, size: Value) -> None:
-    """Arrive, and let the phase end once remote stores have brought `size` bytes."""
+    """Arrive at an mbarrier. Its phase ends once remote stores have also brought `size` bytes."""
     text = "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"
     ptx(builder, text, builder.trunc(mbarrier, I32), builder.trunc(size, I32))
 

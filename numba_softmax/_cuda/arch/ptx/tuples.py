@@ -2,7 +2,7 @@
 
 A local array stays in registers only while all its indices are constants, and Numba cannot build a
 tuple in a loop. Each function here returns a device function; `simulator/tuples.py` says what that
-does in a line of Python.
+does in a line of Python. The device functions take only positional arguments.
 """
 
 from collections import namedtuple
@@ -21,6 +21,8 @@ Typed = tuple[Any, Function]  # What an intrinsic's typer returns: a signature a
 
 
 class _Call(NamedTuple):
+    """One of the calls that an intrinsic expands into."""
+
     function: Function
     argument_types: tuple[types.Type, ...]
     arguments: Function  # (builder, the intrinsic's own arguments) -> the function's
@@ -81,9 +83,10 @@ def zipped(function: Function) -> Function:
 
 
 def records(fields: Mapping[str, Function], count: int) -> Function:
-    """Return `f(*args)`, which gives `count` named tuples.
+    """Return `f(*args)`, which gives `count` named tuples whose fields are the keys of `fields`.
 
-    Each field's function takes `args`, and gives a tuple of `count` values or one value for all.
+    Each field's function is called with `args`. It gives a tuple with a value for each of the named
+    tuples, or else one value that they all get.
     """
     # Numba's debug information divides by the size of a tuple's items, so a record is never empty.
     fields = fields or {"unused": _false}
@@ -155,7 +158,7 @@ def _false(context: Context, *given: types.Type) -> Typed:
     return signature, lambda *_: I1(0)
 
 
-@cache  # With the same class, kernels share the functions that are compiled for it.
+@cache  # Kernels can share a compiled function only if its arguments have the same class.
 def _record_class(fields: tuple[str, ...]) -> type:
     return namedtuple("Record", fields)
 

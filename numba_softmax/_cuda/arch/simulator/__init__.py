@@ -1,4 +1,13 @@
-"""A twin in plain Python of everything in `ptx`, for Numba's CUDA simulator."""
+"""A twin in plain Python of everything that `ptx` exports, for Numba's CUDA simulator.
+
+`arithmetic.py`, `memory.py`, `sync.py`, `tuples.py` and `jit.py` match the files of those names in
+`ptx/`. The others have no counterpart there:
+
+    machine.py   the simulated GPU that the package's own kernels run on
+    users.py     shuffles and barriers for users' kernels
+    tracing.py   which thread holds which element, for a plan's picture
+    counting.py  how many threads a test has run
+"""
 
 from .arithmetic import (
     MATH,
@@ -13,7 +22,7 @@ from .arithmetic import (
     umulhi,
     umulhi32,
 )
-from .jit import by_element_type, by_number_type, cuda, device, limit_unroll, no_unroll
+from .jit import by_element_type, by_number_type, cuda, device, no_unroll
 from .memory import (
     copier,
     copy_waiter,
@@ -64,7 +73,6 @@ __all__ = [
     "grid_sync",
     "is_below",
     "lanes_max",
-    "limit_unroll",
     "mbarrier_expect",
     "mbarrier_init",
     "mbarrier_wait",

@@ -1,4 +1,4 @@
-"""Counting the threads that Numba's simulator runs. Its time goes mostly to starting them."""
+"""Counting the threads that Numba's simulator runs, since starting them takes most of its time."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -18,7 +18,7 @@ class SimulatedCuda:
     local = SimpleNamespace(array=np.empty)
 
     def __getattr__(self, name: str) -> Any:
-        # While a kernel runs, the simulator replaces that module's `cuda` with its own.
+        # While a kernel runs, Numba's simulator replaces `machine.cuda` with its own object.
         return getattr(vars(machine)["cuda"], name)
 
     def jit(self, function: Function | None = None, device: bool = False) -> Function:
@@ -70,6 +70,7 @@ class SimulatedCuda:
         return sum(1 << lane for lane, is_set in self._of_every_lane(condition).items() if is_set)
 
     def _of_every_lane(self, value: object) -> dict[int, Any]:
+        """Return each lane's `value`, gathered by a butterfly."""
         values = {self.laneid: value}
         for lane_mask in (1, 2, 4, 8, 16):
             others: Any = current.shuffle_xor(values, lane_mask)
@@ -111,6 +112,3 @@ def by_number_type(build: Callable[[str], Function]) -> Function:
 
 def no_unroll() -> None:
     """A hint to the compiler means nothing here."""
-
-
-limit_unroll = no_unroll

@@ -1,9 +1,9 @@
 """What Numba's simulator lacks: byte addresses, shuffles, and blocks that run side by side.
 
-The simulator runs one block after another, with a Python thread for each GPU thread, so a block
+Numba's simulator runs one block after another, with a Python thread for each GPU thread, so a block
 cannot wait for a later one. Blocks that wait for each other (a cluster, or a cooperative grid)
-therefore run as one large block of the simulator's, and `Thread` gives each its own indices and
-barrier.
+therefore run as one large block of Numba's. `current` tells each thread its indices, shared memory
+and barriers as they would be on a GPU.
 """
 
 import ctypes
@@ -26,6 +26,8 @@ _one_launch_at_a_time = threading.Lock()
 
 
 class Dim(NamedTuple):
+    """The size of a block or a grid, or an index into one."""
+
     x: int
     y: int = 1
     z: int = 0  # Set only in a user's kernel. Ours have two axes, and never read it.
@@ -50,7 +52,10 @@ class Latch:
 
 
 class Mbarrier:
-    """A phase ends when its one arrival has happened, and the bytes that it expects have come."""
+    """A barrier in shared memory that also counts the bytes that other blocks store.
+
+    A phase ends when its one arrival has happened, and the bytes that it expects have come.
+    """
 
     def __init__(self) -> None:
         self._phase = 0
@@ -75,10 +80,12 @@ class Mbarrier:
 
 
 class Block:
+    """One block's shared memory, barriers and shuffles."""
+
     def __init__(self, index: Dim, threads: int, shared_bytes: int) -> None:
         self.index = index
         self._barrier = threading.Barrier(threads, timeout=TIMEOUT)
-        # All ones reads as NaN, which shows up any use of memory that nothing wrote.
+        # A float with all bits set is NaN, which shows up any use of memory that nothing wrote.
         self.shared = np.full(shared_bytes, 0xFF, np.uint8)
         self.mbarriers: dict[int, Mbarrier] = {}
         self._votes: dict[int, bool] = {}
@@ -88,6 +95,7 @@ class Block:
         self._barrier.wait()
 
     def count(self, thread: int, condition: bool) -> int:
+        """Return in how many threads `condition` holds, as `syncthreads_count` does."""
         self._votes[thread] = bool(condition)
         self.syncthreads()
         count = sum(self._votes.values())
@@ -122,6 +130,7 @@ class Memory:
     def view(
         self, space: str, address: int, size: int, block: Block | None = None
     ) -> NDArray[np.uint8]:
+        """Return the bytes at an address, after checking its alignment and its bounds."""
         address = int(address)
         assert address % min(size, VECTOR_BYTES) == 0, (
             f"misaligned {size}-byte access to {space} memory"
@@ -146,7 +155,7 @@ class Memory:
 
 
 class Thread(threading.local):
-    """The simulated thread that the calling Python thread is."""
+    """The GPU thread that the calling Python thread simulates."""
 
     index: Dim
     block: Block
@@ -154,11 +163,13 @@ class Thread(threading.local):
     block_dim: Dim
     grid_dim: Dim
     memory: Memory
-    reduction: object  # In a user's kernel, which of our device functions it is in.
+    # In a user's kernel, the device function of ours that the thread is in. Threads that are in
+    # different ones must not meet at a shuffle or a barrier.
+    reduction: object
 
     @property
     def number(self) -> int:
-        """Its place in the block, in the order that makes warps."""
+        """The thread's place in its block, counted along x, y and then z, as warps are."""
         index, size = self.index, self.block_dim
         return (index.z * size.y + index.y) * size.x + index.x
 
@@ -178,7 +189,11 @@ def launch(
     shared_bytes: int = 0,
     extents: Sequence[range] = (),
 ) -> None:
-    """Run a function once for each thread of a grid. Blocks are taken along y first."""
+    """Run a function once for each thread of a grid.
+
+    The blocks run `blocks_at_once` at a time, and are counted along y first, so that a cluster's
+    blocks run together. `extents` are the addresses in global memory that the threads may touch.
+    """
     indices = [Dim(x, y) for x in range(grid_dim.x) for y in range(grid_dim.y)]
     block_size = block_dim.x * block_dim.y
 
@@ -198,7 +213,11 @@ def launch(
         wave.running.count_down()
 
     def sleep_instead_of_polling(frame: FrameType, event: str, _: object) -> None:
-        """The simulator asks without rest whether its threads are done, and would starve them."""
+        """Put the launching thread to sleep until the wave is done, the first time that it polls.
+
+        Numba's simulator calls `is_alive` on its threads in a busy loop, which would starve them.
+        This profiling hook catches the first such call.
+        """
         if event == "call" and frame.f_code.co_name == "is_alive":
             wave.running.opened.wait()
             sys.setprofile(profiler)

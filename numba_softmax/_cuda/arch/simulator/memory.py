@@ -18,12 +18,12 @@ def shared_base() -> int:
 
 
 def uninitialized_array(size: int, dtype: str) -> Function:
-    """Its bits start as all ones, so that a read before a write shows."""
+    """The array starts with all bits set, so that a read before a write shows."""
     return lambda: np.full(size * SIZES[dtype], 0xFF, np.uint8).view(dtype)
 
 
 def static_shared(size: int) -> Function:
-    """Only users' kernels have it. Their blocks get `users.STATIC_SHARED_BYTES`, and no more."""
+    """Only users' kernels have static shared memory: `users.STATIC_SHARED_BYTES` in each block."""
     return shared_base
 
 
@@ -87,7 +87,7 @@ def copier(to_space: str, from_space: str, size: int, capability: Capability) ->
 
 
 def copy_waiter(capability: Capability, in_flight: int = 0) -> Function:
-    return lambda: None
+    return lambda: None  # Copies are never asynchronous here.
 
 
 def state_reader(space: str, identity: State) -> Function:

@@ -15,21 +15,24 @@ from ...._plan.config import Params
 from ...._support.dtypes import SIZES
 from .machine import Block, Dim, Memory, Wave, current
 
-ARRAY_SPACING = 2**50  # Operand `k` is at `k + 1` times this.
-FRAGMENTS = 2  # That a thread is followed through. The second shows how the pattern repeats.
+ARRAY_SPACING = 2**50  # Operand `k` is given the made-up address of `k + 1` times this.
+# How many of its fragments a thread is followed through. The second shows how the pattern repeats.
+FRAGMENTS = 2
 
 
 class _Stop(Exception):
-    """The thread has shown all that it will."""
+    """Ends a thread that has nothing more to show."""
 
 
 class _Tracer(Block, Memory):
+    """Stands in for both the block and the memory, and notes what the running thread loads."""
+
     def __init__(self, launch: Launch) -> None:
         Block.__init__(self, Dim(0, 0), 1, 0)
         config = self.config = launch.config
         self.itemsize = SIZES[config.dtypes[0]]
         self.tile: dict[int, int] = {}  # Where each element in shared memory came from.
-        self.held: list[int] = []  # By the running thread, as offsets in the first input.
+        self.held: list[int] = []  # The running thread's elements, as offsets in the first input.
         single_elements = config.head_tail_size + config.has_ends
         self.most_held = FRAGMENTS * config.vectors * config.vector_size + single_elements
 
@@ -68,8 +71,11 @@ class _Tracer(Block, Memory):
             raise _Stop
 
     def _offsets(self, address: int, size: int) -> range:
+        """Return the byte offsets of the first input's elements that an access touches."""
         offset = int(address) - ARRAY_SPACING
-        return range(offset, offset + size * (abs(offset) < ARRAY_SPACING // 2), self.itemsize)
+        if abs(offset) >= ARRAY_SPACING // 2:  # It is an access to another operand.
+            return range(0)
+        return range(offset, offset + size, self.itemsize)
 
 
 def trace(
@@ -82,7 +88,8 @@ def trace(
     current.block_dim = Dim(launch.block_size)
     current.wave = Wave([], 1)
     tracer = current.block = current.memory = _Tracer(launch)
-    # A tile's elements are loaded by other threads than hold them, so a first round fills it.
+    # The threads that copy a tile's elements in are not those that then hold them. So all threads
+    # run once to fill the tile, and once more to read it.
     for _ in range(2 if launch.config.storage == "tile" else 1):
         found = []
         for thread in range(launch.block_size):

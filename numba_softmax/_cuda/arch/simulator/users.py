@@ -1,8 +1,9 @@
 """Shuffles and barriers in a user's kernel, which Numba's simulator launches itself.
 
-Our own kernels are trusted to reach their shuffles together, and a user's are checked. Lanes wait
-for each other at a *meeting*. If every thread of the block has returned or waits somewhere, the
-meetings that are left can never be complete, and the threads in them raise an error.
+The package's own kernels are trusted to reach their shuffles together, but a user's are checked.
+The threads of one shuffle or barrier wait for each other at a *meeting*. Once every thread of the
+block has returned or is waiting somewhere, no open meeting can ever be complete. The threads in
+those then raise an error that names the user's line, where a GPU might hang.
 """
 
 import threading
@@ -20,9 +21,9 @@ from ...._plan.config import WARP
 from .machine import Block, Dim, Memory, current
 
 MOST_THREADS = 1024
-STATIC_SHARED_BYTES = 512
+STATIC_SHARED_BYTES = 512  # For the buffer of `any_block_reduce`: 32 slots of up to 16 bytes.
 FULL_MASK = 0xFFFFFFFF
-UNDEFINED_INTEGER = -559038737
+UNDEFINED_INTEGER = 0xDEADBEEF - 2**32  # What a shuffle from a missing lane gives, as an int32.
 POLL_SECONDS = 0.05
 _CUDA_FOLDER = str(Path(__file__).parents[2])
 _SHUFFLE_RULE = "every lane in the mask of a shuffle, a vote or a warp reduction must reach it"
@@ -37,7 +38,7 @@ class Meeting:
 
 
 class UsersBlock(Block):
-    """Its threads are numbered in the order that makes warps."""
+    """A block of a user's kernel. Its threads are numbered along x, y and then z, as warps are."""
 
     def __init__(self, threads: int) -> None:
         super().__init__(Dim(0), threads, STATIC_SHARED_BYTES)
@@ -52,13 +53,17 @@ class UsersBlock(Block):
         return self.shuffle(current.reduction, FULL_MASK, value, (thread ^ lane_mask) % WARP)
 
     def shuffle(self, kind: object, mask: int, value: object, source: int) -> object:
-        """Return the `value` of the lane `source`, or the caller's own if no warp has that lane."""
+        """Return the `value` of the lane `source`, or the caller's own if that is not from 0 to 31.
+
+        Lanes meet only if they pass the same `kind`, which says what sort of shuffle they are in.
+        """
         values = self.of_each_lane(kind, mask, value)
         if source not in values and source in range(WARP):  # On a GPU that value is undefined.
             return value * np.nan if isinstance(value, float | np.floating) else UNDEFINED_INTEGER
         return values.get(source, value)
 
     def of_each_lane(self, kind: object, mask: int, value: object) -> dict[int, object]:
+        """Meet the other lanes in `mask`, and return each one's `value` by its lane."""
         first, lane = current.number // WARP * WARP, current.number % WARP
         if not int(mask) >> lane & 1:
             raise RuntimeError(f"{_users_line()}: lane {lane} must be in the mask that it passes")
@@ -69,9 +74,10 @@ class UsersBlock(Block):
         return {thread - first: each for thread, each in values.items()}
 
     def poll(self, thread: Any) -> bool:
-        """Stand in for `thread.is_alive`, which the simulator asks again and again after the start.
+        """Stand in for `thread.is_alive`, which Numba's simulator calls in a busy loop.
 
-        Sleeping here lets the threads run, and this is the place to see that none of them can.
+        If no thread of the block can run, this ends the open meetings, whose threads then raise.
+        Otherwise it sleeps a little, which lets the threads run.
         """
         with self._lock:
             meetings = list(self._meetings.values())
@@ -89,6 +95,7 @@ class UsersBlock(Block):
     def _meet(
         self, kind: object, threads: Iterable[int], value: object, rule: str
     ) -> dict[int, object]:
+        """Wait for `threads`, and return their values. If some never come, raise with `rule`."""
         key = kind, frozenset(threads)
         with self._lock:
             meeting = self._meetings.get(key) or self._meetings.setdefault(key, Meeting(key[1]))
@@ -109,7 +116,7 @@ class UsersBlock(Block):
 
 
 def adopt_thread() -> UsersBlock:
-    """Give the calling thread of a user's kernel what our device functions need of the machine."""
+    """Set up `current` for the calling thread of a user's kernel, and return its block."""
     thread: Any = threading.current_thread()
     if not hasattr(thread, "thread_id"):
         raise TypeError("this is a device function: call it inside a numba.cuda.jit kernel")
@@ -175,12 +182,14 @@ def _shuffle(kind: object, mask: int, value: object, source_of: Callable[[int], 
 
 
 def _can_run(thread: Any, in_same_block: Any, waiting: set[int]) -> bool:
+    """Whether `thread` is in the given thread's block, and waits at no barrier or meeting."""
     if getattr(thread, "_manager", None) is not in_same_block._manager:
         return False
     return not thread.syncthreads_blocked and thread.thread_id not in waiting
 
 
 def _users_line() -> str:
+    """Return the place in the user's code from which the calling thread came here."""
     frames = reversed(traceback.extract_stack())
     frame = next(each for each in frames if not each.filename.startswith(_CUDA_FOLDER))
     return f"{frame.filename}, line {frame.lineno}, in `{frame.line}`"
