@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._operations.fused import FusedOperation
 from .._operations.interface import Function, Math, RowOp
 from .._problem.layout import Layout
-from .workspace import OwnUnit, TileMaths
+from .units import OwnUnit, TileMaths
 
 
 class CpuProgram(Protocol):

@@ -10,7 +10,7 @@ from .._support import disk_cache, forks
 from .._support.compiling import compiling
 from .._support.interrupts import uninterrupted
 from .machine import ENTRY_POINT, processor, target_machine
-from .workspace import Converter, Routine, Unit
+from .units import Converter, Routine, Unit
 
 _loading = forks.lock()
 _engines: dict[Unit, llvm.ExecutionEngine] = {}  # Each owns the memory that its code is in.

@@ -19,7 +19,8 @@ from .code import address_of
 from .pool_memory import SPACING
 from .tasks import TaskRunner
 from .tiling import Sharing
-from .workspace import COPIER, POOL_LEADER, POOL_WORKER, Converter, CopyHeader, CopyLoop, Unit
+from .units import COPIER, POOL_LEADER, POOL_WORKER, Converter, Unit
+from .workspace import CopyHeader, CopyLoop
 
 _MEMMOVE = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
 _pack_ids = struct.Struct("2q").pack

@@ -14,7 +14,8 @@ from .add_ons import row_selector_of
 from .code import address_of
 from .pool_memory import SPACING
 from .tiling import CpuTiling, LoopNest
-from .workspace import CACHE_LINE, Converter, Header, Loop, Operand, TileMaths, Unit
+from .units import MAX_ROW_OUTPUTS, Converter, TileMaths, Unit
+from .workspace import CACHE_LINE, Header, Loop, Operand
 
 
 class WorkspaceSetup(NamedTuple):
@@ -122,10 +123,10 @@ def described_units(layout: Layout, tiling: CpuTiling, swapped: tuple[bool, ...]
 def _operand_kinds(
     maths: TileMaths, dtypes: tuple[str, ...], swapped: tuple[bool, ...], in_place: bool
 ) -> tuple[_OperandKind, ...]:
-    if (outputs := len(maths.operation.row_outputs)) > workspace.MAX_ROW_OUTPUTS:
+    if (outputs := len(maths.operation.row_outputs)) > MAX_ROW_OUTPUTS:
         raise ValueError(
             f"the operation {maths.operation.name!r} has {outputs} row outputs or fields of its "
-            f"state, but the CPU path takes at most {workspace.MAX_ROW_OUTPUTS}"
+            f"state, but the CPU path takes at most {MAX_ROW_OUTPUTS}"
         )
     kinds = []
     for k, name in enumerate(maths.names):

@@ -22,10 +22,10 @@ from .._plan import table
 from .._support import forks
 from .._support.integers import round_up
 from .._support.interrupts import uninterrupted
-from .aligned import AlignedMemory
 from .code import address_of, function_of
 from .pool_memory import FIRST_WORKER, SPACING, Job, PoolHeader, Worker
-from .workspace import POOL_LEADER, POOL_WORKER
+from .units import POOL_LEADER, POOL_WORKER
+from .workspace import AlignedMemory
 
 
 def _from_python(name: str, *result_and_arguments: Any) -> Any:

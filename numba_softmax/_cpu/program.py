@@ -14,7 +14,7 @@ from .add_ons import CpuProgram, own_programs_of
 from .description import describe, described_units
 from .tasks import TaskRunner
 from .tiling import cpu_tiling
-from .workspace import DRIVER_LOOP, POOL_LEADER, POOL_WORKER, Unit
+from .units import DRIVER_LOOP, POOL_LEADER, POOL_WORKER, Unit
 
 
 def program_for(

@@ -7,11 +7,11 @@ handler raises, nothing is written after the call has ended.
 import threading
 
 from .._plan import table
-from .aligned import AlignedMemory
 from .code import address_of, function_of
 from .pool import pool_of_size
 from .tiling import Sharing
-from .workspace import Unit
+from .units import Unit
+from .workspace import AlignedMemory
 
 _NO_MEMORY = AlignedMemory(0)
 

@@ -1,6 +1,6 @@
 """A *piece* is what is compiled at one time: a kernel for a GPU, or a unit of the CPU's code."""
 
-from .._cpu.workspace import Unit
+from .._cpu.units import Unit
 from .._cuda import presence
 from .._plan.config import KernelConfig
 

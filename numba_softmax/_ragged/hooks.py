@@ -7,7 +7,7 @@ are imported only when they are needed.
 from pathlib import Path
 
 from .._cpu.add_ons import CpuProgram
-from .._cpu.workspace import OwnUnit
+from .._cpu.units import OwnUnit
 from .._operations.fused import FusedOperation
 from .._operations.interface import Function
 from .._plan.add_ons import KernelFactory

@@ -6,7 +6,7 @@ something has to be compiled.
 
 from pathlib import Path
 
-from .._cpu.workspace import TileMaths
+from .._cpu.units import TileMaths
 from .._operations.fused import FusedOperation
 from .._operations.interface import Function, Math, RowOp
 from .._plan.add_ons import KernelFactory

@@ -14,11 +14,12 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._cpu import code, compiled, workspace
+from numba_softmax._cpu import code, compiled
 from numba_softmax._cpu.compiled.elementary import cpu_math
 from numba_softmax._cpu.compiled.intrinsics import loader, storer
 from numba_softmax._cpu.compiled.jit import for_njit
 from numba_softmax._cpu.tiling import cpu_tiling
+from numba_softmax._cpu.units import Converter, TileMaths
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.fusion import Fusion
 from numba_softmax._plan import table
@@ -168,9 +169,7 @@ def test_elementary_functions(real, allowed):
 @pytest.mark.parametrize("along", [True, False])
 def test_the_tile_maths_is_vectorised_and_calls_no_library(along):
     fusion = Fusion(("softcap",), ("where",))
-    module = compiled.to_module(
-        workspace.TileMaths(FusedOperation("log_softmax", fusion), "float32", along)
-    )
+    module = compiled.to_module(TileMaths(FusedOperation("log_softmax", fusion), "float32", along))
     called = [function.name for function in module.functions if function.is_declaration]
     assert all(name.startswith("llvm.") for name in called)
     for wanted in ("fmuladd", "maxnum", "fabs"):  # Those of the sums, the maxima and the soft cap.
@@ -289,7 +288,7 @@ def test_a_later_process_and_its_workers_use_threads_and_do_not_compile(tmp_path
 def test_with_numbas_compiler_switched_off(monkeypatch):
     monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
     with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT is set"):
-        code.address_of(workspace.Converter("int8", ">float16"))
+        code.address_of(Converter("int8", ">float16"))
 
 
 def test_a_bad_thread_count(monkeypatch):

@@ -6,7 +6,7 @@ from numba import types
 from ..._operations.interface import Function
 from ..add_ons import own_programs_of
 from ..machine import ENTRY_POINT, target_machine
-from ..workspace import (
+from ..units import (
     COPIER,
     DRIVER_LOOP,
     POOL_LEADER,

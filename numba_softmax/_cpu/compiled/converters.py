@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._operations.interface import Function
 from ..._support.dtypes import SIZES
-from ..workspace import Converter
+from ..units import Converter
 from .intrinsics import loader, storer
 from .jit import jit
 

@@ -6,7 +6,8 @@
 from ..._operations.interface import Function, Real, RowStats, Sums
 from ..._plan.table import CPU_ROW_SUM_LENGTH
 from ..._support.dtypes import DTYPES
-from ..workspace import CACHE_LINE, OwnUnit, TileMaths
+from ..units import OwnUnit, TileMaths
+from ..workspace import CACHE_LINE
 from .intrinsics import (
     add_in_any_order,
     fields_loader,

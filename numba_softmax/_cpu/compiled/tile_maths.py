@@ -16,7 +16,8 @@ from ..._operations.interface import (
     Sums,
 )
 from ..add_ons import row_selector_of
-from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE, TileMaths
+from ..units import TileMaths
+from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE
 from .elementary import cpu_math
 from .intrinsics import fields_loader, fields_storer, header_at, max_in_any_order, operands_field
 from .jit import jit

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..._operations.interface import Function
-from ..workspace import TileMaths
+from ..units import TileMaths
 from .intrinsics import loader, storer
 from .jit import jit
 

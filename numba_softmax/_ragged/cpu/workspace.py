@@ -1,7 +1,7 @@
 """The memory that a thread works in during a call on segments, as Python and compiled code see it.
 
 A call on segments has no tiles. Its one unit of compiled code takes the place of the core's driver
-loop, converters and tile maths, which `_cpu/workspace.py` describes.
+loop, converters and tile maths, which `_cpu/__init__.py` describes.
 """
 
 from itertools import accumulate

@@ -7,7 +7,7 @@ import numpy as np
 from ..._cpu.compiled.intrinsics import add_terms, loader, max_in_any_order, stack_memory, storer
 from ..._cpu.compiled.jit import jit
 from ..._cpu.compiled.views import Tile, element_reader, row_options_reader, view_writer
-from ..._cpu.workspace import TileMaths
+from ..._cpu.units import TileMaths
 from ..._operations.interface import Function, Math, OptionValues, Real, RowOp, Summation
 from ..maths.team import ROOM_TO_PICK, RUN, Arrays, Numbers, RowData, Team, bins_for, run_length_for
 from .scratch import scratch_for
