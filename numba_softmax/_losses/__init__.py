@@ -2,7 +2,8 @@
 
 These operations need no kernels of their own. The core's kernels and its CPU path run them, as they
 run softmax. `api.py` has the public functions, `steps.py` the operations that each one calls, and
-`cross_entropy.py`, `entropy.py` and `divergences.py` the maths.
+`cross_entropy.py`, `entropy.py` and `divergences.py` the maths. Importing this package registers
+the operations.
 """
 
 from math import inf
@@ -21,7 +22,7 @@ register(
             padding=-inf,
             argument_names={"probabilities": "targets (probabilities)"},
         ),
-        "at_targets": Operation(("x",), cross_entropy.at_targets, -inf, widens_halves=True),
+        "at_targets": Operation(("x",), cross_entropy.at_targets, padding=-inf, widens_halves=True),
         "cross_entropy_and_gradient": Operation(
             ("x",),
             cross_entropy.cross_entropy_and_gradient,

@@ -1,16 +1,23 @@
 """Cross entropy for each row, and its gradient.
 
-With smoothing `s` over `n` classes of weights `w`, the loss at target `t` is
-`(1 - s) * w[t] * -log p[t] + s / n * sum(w * -log p)`. Each factor on a `-log p` is that class's
-*label*. Hidden classes do not count in `n`. The other row outputs are:
+The file has three parts: targets that are class indices, targets that are probabilities, and the
+operation that gives the loss and its gradient together.
+
+With smoothing `s` over `n` classes of weights `w`, the loss at the target index `t` is
+`(1 - s) * w[t] * -log p[t] + s / n * sum(w * -log p)`. The whole factor on a class's `-log p` is
+that class's *label*. Hidden classes do not count in `n`. The gradient in a logit is then
+`sum(labels) * p - label`.
+
+The result is the loss. The other row outputs are for a mean, and for the backward pass:
 
     target_weight      `w[t]`, the row's weight in a mean
-    label_sum          for the backward pass: the factor on `p`, with the part that `z_loss` adds
-    target_gradient    likewise, the gradient in the target's logit
+    label_sum          the factor on `p` in the gradient: `sum(labels)`, plus the slope of `z_loss`
+    target_gradient    the gradient in the target's logit, which is computed without cancellation
     smoothing_share    `s / n`, for a backward pass that cannot tell `n` from the row's length
-    row_max, log_sum   for one that sees only a shard of the row
+    row_max, log_sum   these give `p` to a backward pass that sees only a shard of the row
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,7 +26,6 @@ from .._operations.fusion import Fusion
 from .._operations.interface import (
     Element,
     ElementFunction,
-    Function,
     Math,
     OptionValues,
     Prepare,
@@ -60,10 +66,11 @@ class LossStats(NamedTuple):
     smoothing_loss: Real  # s / n * sum(w * -log p)
     smoothing_weight: Real  # s / n * sum(w)
     one_minus_smoothing: Real
-    smoothing_share: Real
+    smoothing_share: Real  # s / n
 
 
 def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
+    """The loss of each row. The `target` of its row outputs is `(logit, weight)` at class `t`."""
     real = math.real
     exp = math.exp
     log1p = math.log1p
@@ -82,22 +89,24 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
     gap_scale = real(GAP_SCALE)
 
     def finalize(own: LabelSums, state: LabelSums, row: OptionValues) -> LossStats:
-        if hides and state.max == neg_inf:  # The target is hidden too. A NaN stays.
+        # Without smoothing the state is a `MaxAndOthers`, and has only the first two fields.
+        if hides and state.max == neg_inf:
+            # The whole row is hidden, and so is its target. This is 0, or NaN if a NaN was visible.
             log_sum = state.sum_of_others - state.sum_of_others
             return LossStats(zero, zero, log_sum, zero, zero, one, zero)
-        log_sum = log1p(state.sum_of_others) + (state.max - state.max)  # NaN if that is infinite.
+        log_sum = log1p(state.sum_of_others) + (state.max - state.max)  # NaN for an infinite max.
         if is_smoothed:
             per_class = row.label_smoothing / count_classes(state, row)
             weight = per_class * state.weight_sum
             mean_gap = divide_by_temperature(state.gap_sum, row) * (per_class / gap_scale)
             return LossStats(
-                state.max,
-                state.sum_of_others,
-                log_sum,
-                weight * log_sum + mean_gap,
-                weight,
-                one - row.label_smoothing,
-                per_class,
+                max=state.max,
+                sum_of_others=state.sum_of_others,
+                log_sum=log_sum,
+                smoothing_loss=weight * log_sum + mean_gap,
+                smoothing_weight=weight,
+                one_minus_smoothing=one - row.label_smoothing,
+                smoothing_share=per_class,
             )
         return LossStats(state.max, state.sum_of_others, log_sum, zero, zero, one, zero)
 
@@ -121,7 +130,7 @@ def cross_entropy(math: Math, fusion: Fusion) -> RowOp:
     def target_gradient(stats: LossStats, target: Element, row: OptionValues) -> Real:
         logit, weight = target
         p = exp(divide_by_temperature(logit - stats.max, row) - stats.log_sum)
-        # At a confident target p rounds to 1, but the other terms still tell 1 - p.
+        # If the target is very likely, p rounds to 1. The sum of the other terms still gives 1 - p.
         one_minus_p = stats.sum_of_others * p if logit == stats.max else one - p
         smoothing = stats.smoothing_share * weight if is_smoothed else zero
         label = stats.one_minus_smoothing * weight + smoothing
@@ -154,9 +163,9 @@ def cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
 def loss_gradient(
     math: Math, fusion: Fusion, *, has_share: bool = False
 ) -> ElementFunction[LossGradient]:
-    """Return `gradient(logit, p, of_row, entry, row)`: `label_sum * p`, less the class's label.
+    """Return the gradient for index targets: `label_sum * p`, less the class's label.
 
-    `of_row` has the forward pass's row outputs as its fields.
+    `has_share` says that `forward` has `smoothing_share`, even though the call has no such option.
     """
     chain = chain_rule(math, fusion)
     to_input_gradient = chain.function
@@ -170,29 +179,31 @@ def loss_gradient(
     neg_inf = real(-np.inf)
 
     def gradient_of(
-        logit: Real, p: Real, of_row: OptionValues, entry: OptionValues, row: OptionValues
+        logit: Real, p: Real, forward: OptionValues, entry: OptionValues, row: OptionValues
     ) -> Real:
-        gradient = of_row.label_sum * p
+        gradient = forward.label_sum * p
         if is_smoothed:
             per_class = (
-                of_row.smoothing_share if has_share else row.label_smoothing / real(row.classes)
+                forward.smoothing_share if has_share else row.label_smoothing / real(row.classes)
             )
             gradient -= per_class * entry.weight if has_weight else per_class
-        gradient = of_row.target_gradient if entry.is_target else gradient
+        gradient = forward.target_gradient if entry.is_target else gradient
         gradient *= row.upstream / row.divisor if is_mean else row.upstream
         if hides and logit == neg_inf:
             return zero
         is_dropped = (row.targets == row.ignore_index) | (row.upstream == zero)
         return zero if is_dropped else to_input_gradient(gradient, entry, row)
 
-    fields = (*chain.fields, "is_target") + ("weight",) * (is_smoothed and has_weight)
+    fields = (*chain.fields, "is_target")
+    if is_smoothed and has_weight:
+        fields += ("weight",)
     return ElementFunction(math.jit(gradient_of), fields)
 
 
 def with_softmax_again(
     math: Math, fusion: Fusion, gradient: ElementFunction[LossGradient]
 ) -> RowOp:
-    """Return the backward pass that computes `p` again, and finds the row outputs in its `row`."""
+    """Return the backward pass that computes `p` again. `row` has the forward pass's outputs."""
     forward = softmax_again(math, fusion)
     assert forward.output is not None
     probability = forward.output.function
@@ -204,7 +215,9 @@ def with_softmax_again(
     return forward._replace(output=ElementFunction(math.jit(output), gradient.fields))
 
 
-def z_loss_terms(math: Math, fusion: Fusion) -> Function:
+def z_loss_terms(
+    math: Math, fusion: Fusion
+) -> Callable[[Real, Real, OptionValues], tuple[Real, Real]]:
     """Return `z_loss(max, log_sum, row)`: `z_loss * logsumexp**2`, and its slope in logsumexp."""
     divide_by_temperature = temperature_divider(math, fusion)
     has_z_loss = fusion.has("z_loss")
@@ -220,7 +233,7 @@ def z_loss_terms(math: Math, fusion: Fusion) -> Function:
     return math.jit(z_loss)
 
 
-def class_counter(math: Math, fusion: Fusion) -> Function:
+def class_counter(math: Math, fusion: Fusion) -> Callable[[LabelSums, OptionValues], Real]:
     """Return `count_classes(state, row)`: how many classes share the smoothing."""
     real = math.real
     if _state_counts_classes(fusion):
@@ -229,7 +242,11 @@ def class_counter(math: Math, fusion: Fusion) -> Function:
 
 
 def _state_counts_classes(fusion: Fusion) -> bool:
-    """With `first_class`, other ranks hold the rest of each row, and may hide some of it."""
+    """Whether the state must count the classes, because the row's length is not their number.
+
+    That is so if an option hides some. It is also so with `first_class`, where other ranks hold the
+    rest of each row.
+    """
     return fusion.hides or fusion.has("first_class")
 
 
@@ -239,10 +256,10 @@ def _reduction(math: Math, fusion: Fusion) -> Reduction:
     return (label_sums if _state_counts_classes(fusion) else smoothing_sums)(math, fusion)
 
 
-# ---- Cross entropy with probabilities `t` as targets, and its gradient.
+# ---- Targets that are probabilities
 #
-# With smoothing `s` over `n` classes of weights `w`, a class's label is `w * ((1 - s) * t + s /
-# n)`. The row outputs are those of `loss.py`. Every row counts 1 in a mean, as in PyTorch.
+# A class with the target probability `t` has the label `w * ((1 - s) * t + s / n)`. The row outputs
+# are those above, except `target_gradient`. Every row has the weight 1 in a mean, as in PyTorch.
 
 
 class SoftLossStats(NamedTuple):
@@ -267,9 +284,11 @@ def soft_cross_entropy(math: Math, fusion: Fusion) -> RowOp:
     gap_scale = real(GAP_SCALE)
 
     def finalize(own: LabelSums, state: LabelSums, row: OptionValues) -> SoftLossStats:
-        if hides and state.max == neg_inf:  # No class has a label. A NaN stays.
+        if hides and state.max == neg_inf:
+            # The whole row is hidden, so no class has a label. The loss is 0, or NaN if a NaN was
+            # visible.
             return SoftLossStats(state.sum_of_others - state.sum_of_others, zero, zero, zero, zero)
-        log_sum = log1p(state.sum_of_others) + (state.max - state.max)  # NaN if that is infinite.
+        log_sum = log1p(state.sum_of_others) + (state.max - state.max)  # NaN for an infinite max.
         label_sum = state.target_sum
         gap_sum = state.target_gap_sum
         share = zero
@@ -301,7 +320,7 @@ def soft_cross_entropy_backward(math: Math, fusion: Fusion) -> RowOp:
 
 
 def soft_loss_gradient(math: Math, fusion: Fusion) -> ElementFunction[LossGradient]:
-    """As `loss_gradient`."""
+    """Return the gradient for probability targets: `label_sum * p`, less the class's label."""
     chain = chain_rule(math, fusion)
     to_input_gradient = chain.function
     is_smoothed = fusion.has("label_smoothing")
@@ -313,14 +332,14 @@ def soft_loss_gradient(math: Math, fusion: Fusion) -> ElementFunction[LossGradie
     neg_inf = math.real(-np.inf)
 
     def gradient_of(
-        logit: Real, p: Real, of_row: OptionValues, entry: OptionValues, row: OptionValues
+        logit: Real, p: Real, forward: OptionValues, entry: OptionValues, row: OptionValues
     ) -> Real:
         label = entry.probabilities
         if is_smoothed:
-            label = (one - row.label_smoothing) * label + of_row.smoothing_share
+            label = (one - row.label_smoothing) * label + forward.smoothing_share
         if has_weight:
             label *= entry.weight
-        gradient = of_row.label_sum * p - label
+        gradient = forward.label_sum * p - label
         gradient *= row.upstream / row.divisor if is_mean else row.upstream
         is_dropped = (hides and logit == neg_inf) | (row.upstream == zero)
         return zero if is_dropped else to_input_gradient(gradient, entry, row)
@@ -344,17 +363,18 @@ def _prepare_labels(math: Math, fusion: Fusion) -> ElementFunction[Prepare]:
     return ElementFunction(math.jit(prepare), (*weighted.fields, "probabilities"))
 
 
-# ---- Cross entropy and its gradient, from one read of each row.
+# ---- The loss and its gradient together, from one read of each row
 #
-# The gradient may overwrite the input, and a mean's gradient depends on every row's target. So a
-# first step, `at_targets`, reads one element of each row. The second step reduces the row as the
-# loss does, and makes the gradient from the exponentials that are still in registers.
+# This takes two steps. The gradient may overwrite the input, so the logit at the target must be
+# read before any thread stores. And the gradient of a mean is divided by the sum of all the rows'
+# weights. So the first step, `at_targets`, reads one element of each row. The second reduces the
+# row as the loss does, and makes the gradient from the exponentials that are still in registers.
 
 
-class Stats(NamedTuple):
-    thread_max: Real
+class LossAndGradientStats(NamedTuple):
+    thread_max: Real  # The maximum of the elements that this thread holds.
     factor: Real  # Turns exp(logit - thread_max) into a probability.
-    # The rest are the row outputs of `loss.py`.
+    # The rest are the loss and its other row outputs: see the top of this file.
     loss: Real
     target_weight: Real
     label_sum: Real
@@ -363,14 +383,17 @@ class Stats(NamedTuple):
 
 
 def at_targets(math: Math, fusion: Fusion) -> RowOp:
-    """The result is each row's weight in a mean. Without `targets`, that is 1."""
+    """Read the logit and the weight at each row's target, and nothing else of the row.
+
+    The result is the row's weight in a mean. With probability targets that is always 1.
+    """
     if_counted = target_checker(math)
     zero = math.real(0)
     one = math.real(1)
-    of_any = RowOp(no_reduction(math), math.jit(lambda own, state, row: (one,)))
+    base = RowOp(no_reduction(math), finalize=math.jit(lambda own, state, row: (one,)))
     if not fusion.has("targets"):
-        return of_any._replace(row_outputs={"out": math.jit(lambda stats, target, row: one)})
-    return of_any._replace(
+        return base._replace(row_outputs={"out": math.jit(lambda stats, target, row: one)})
+    return base._replace(
         row_outputs={
             "out": math.jit(lambda stats, target, row: if_counted(target[1], row, zero)),
             "logit_at_target": math.jit(lambda stats, target, row: target[0]),
@@ -381,7 +404,10 @@ def at_targets(math: Math, fusion: Fusion) -> RowOp:
 
 
 def cross_entropy_and_gradient(math: Math, fusion: Fusion) -> RowOp:
-    """The call has `probabilities`, or else `targets` and the row outputs of `at_targets`."""
+    """The result is the gradient in the input, and the loss is the row output "loss".
+
+    The call's options include `probabilities`, or else `targets` and what `at_targets` gave.
+    """
     is_soft = fusion.has("probabilities")
     if is_soft:
         loss, gradient = soft_cross_entropy(math, fusion), soft_loss_gradient(math, fusion)
@@ -392,42 +418,47 @@ def cross_entropy_and_gradient(math: Math, fusion: Fusion) -> RowOp:
     loss_of = loss.row_outputs["out"]
     weight_of = loss.row_outputs["target_weight"]
     label_sum_of = loss.row_outputs["label_sum"]
-    target_gradient_of = loss.row_outputs.get("target_gradient", label_sum_of)  # Unread if soft.
+    # Probability targets have no such output and never read the field, so any function will do.
+    target_gradient_of = loss.row_outputs.get("target_gradient", label_sum_of)
     share_of = loss.row_outputs["smoothing_share"]
     exp_t = tempered_exp(math, fusion)
     reciprocal = math.reciprocal
     zero = math.real(0)
     one = math.real(1)
 
-    def finalize(own: LabelSums, state: LabelSums, row: OptionValues) -> Stats:
+    def finalize(own: LabelSums, state: LabelSums, row: OptionValues) -> LossAndGradientStats:
         stats = finalize_loss(own, state, row)
         target = (zero, one) if is_soft else (row.logit_at_target, row.weight_at_target)
-        to_row_max = exp_t(own.max - state.max, row) + (state.max - state.max)  # NaN if infinite.
-        return Stats(
-            own.max,
-            to_row_max * reciprocal(one + state.sum_of_others),
-            loss_of(stats, target, row),
-            weight_of(stats, target, row),
-            label_sum_of(stats, target, row),
-            target_gradient_of(stats, target, row),
-            share_of(stats, target, row),
+        # The second term makes the whole row NaN if its maximum is infinite.
+        to_row_max = exp_t(own.max - state.max, row) + (state.max - state.max)
+        return LossAndGradientStats(
+            thread_max=own.max,
+            factor=to_row_max * reciprocal(one + state.sum_of_others),
+            loss=loss_of(stats, target, row),
+            target_weight=weight_of(stats, target, row),
+            label_sum=label_sum_of(stats, target, row),
+            target_gradient=target_gradient_of(stats, target, row),
+            smoothing_share=share_of(stats, target, row),
         )
 
-    def output(element: Element, stats: Stats, entry: OptionValues, row: OptionValues) -> Real:
+    def output(
+        element: Element, stats: LossAndGradientStats, entry: OptionValues, row: OptionValues
+    ) -> Real:
         # The same expression as in the reduction, so the compiler keeps that exponential.
         term = exp_t(element[0] - stats.thread_max, row)
-        # A thread that holds only -inf has terms of NaN. A row's real NaN is in the factor too.
+        # A thread that holds only -inf gets terms of NaN, which must count as 0. That hides no NaN
+        # of the input's, since such a NaN has reached `factor` through the row's sum.
         p = stats.factor * (term if term > zero else zero)
         return gradient_of(element[0], p, stats, entry, row)
 
     def field(name: str) -> RowOutput:
-        k = Stats._fields.index(name)
+        k = LossAndGradientStats._fields.index(name)
         return math.jit(lambda stats, target, row: stats[k])
 
     return RowOp(
         reduction=loss.reduction,
         finalize=math.jit(finalize),
         output=ElementFunction(math.jit(output), gradient.fields),
-        row_outputs={name: field(name) for name in Stats._fields[2:]},
+        row_outputs={name: field(name) for name in LossAndGradientStats._fields[2:]},
         prepare=loss.prepare,
     )

@@ -3,11 +3,12 @@
 `y` is an option, and an element is the pair of logits. Every step treats the two alike, so that
 equal inputs give equal bits, and a divergence of exactly 0.
 
-KL takes one reduction. Its row outputs include each side's maximum and the logarithm of its sum,
-which give `log p` and `log q` for any element. JS is a second reduction that starts from those, and
-so do both gradients, which reduce nothing.
+KL takes one reduction. Its row outputs include the *normalisers*: each side's maximum, and the
+logarithm of its sum. Those give `log p` and `log q` for any element. JS is a second reduction that
+takes the normalisers as options. The gradients take them too, and so reduce nothing.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ from .._operations.fusion import Fusion
 from .._operations.interface import (
     Element,
     ElementFunction,
-    Function,
     Math,
     OptionValues,
     Prepare,
@@ -43,24 +43,25 @@ NORMALISERS = ("x_max", "x_log_sum", "y_max", "y_log_sum")
 class TwoSoftmaxes(NamedTuple):
     x_max: Real
     y_max: Real
-    x_sum: Real  # Of exp(x - x_max), and likewise for y.
-    y_sum: Real
-    cross_sum: Real  # Of exp(x - x_max) * ((x - x_max) - (y - y_max)) * GAP_SCALE.
-    impossible: Real  # How many elements have a chance under P and none under Q.
+    x_sum: Real  # The sum of exp(x - x_max).
+    y_sum: Real  # The sum of exp(y - y_max).
+    cross_sum: Real  # The sum of exp(x - x_max) * ((x - x_max) - (y - y_max)) * GAP_SCALE.
+    impossible: Real  # How many elements have p > 0 and q = 0. Even one makes KL infinite.
 
 
 class FromMixture(NamedTuple):
-    """With M = beta P + (1 - beta) Q."""
+    """Each side's KL divergence from the mixture M = beta P + (1 - beta) Q."""
 
     x_part: Real  # KL(P || M)
     y_part: Real  # KL(Q || M)
 
 
 class GradientStats(NamedTuple):
-    factor: Real  # The upstream gradient over the temperature.
+    factor: Real  # The upstream gradient divided by the temperature.
 
 
 def kl_divergence(math: Math, fusion: Fusion) -> RowOp:
+    """KL(P || Q), which is `cross_sum / x_sum + log(y_sum / x_sum)`, once the scale is undone."""
     log = math.log
     hides = fusion.hides
     zero = math.real(0)
@@ -77,7 +78,7 @@ def kl_divergence(math: Math, fusion: Fusion) -> RowOp:
         if state.impossible > zero:
             return infinity
         value = state.cross_sum / (gap_scale * state.x_sum) + log(state.y_sum / state.x_sum)
-        return zero if value < zero else value
+        return zero if value < zero else value  # Only rounding can make it negative.
 
     @math.jit
     def log_sum(own_sum: Real, other_sum: Real) -> Real:
@@ -91,7 +92,7 @@ def kl_divergence(math: Math, fusion: Fusion) -> RowOp:
         finalize=math.jit(row_state),
         row_outputs={
             "out": out,
-            "unrounded": out,  # For the backward pass, whatever the result's type.
+            "unrounded": out,  # The result again, in the accumulator type, for the backward pass.
             "x_max": math.jit(lambda state, target, row: state.x_max),
             "y_max": math.jit(lambda state, target, row: state.y_max),
             "x_log_sum": math.jit(lambda state, target, row: log_sum(state.x_sum, state.y_sum)),
@@ -102,6 +103,7 @@ def kl_divergence(math: Math, fusion: Fusion) -> RowOp:
 
 
 def _two_softmaxes(math: Math, fusion: Fusion) -> Reduction:
+    """Return the reduction to `TwoSoftmaxes`. It has two maxima, so `max_then_sum` will not do."""
     multiply = math.multiply  # A product that was fused on one side alone would round differently.
     add_each = math.add_each
     exp_t = tempered_exp(math, fusion)
@@ -149,13 +151,19 @@ def _two_softmaxes(math: Math, fusion: Fusion) -> Reduction:
 
     identity = TwoSoftmaxes(math.lowest, math.lowest, zero, zero, zero, zero)
     summation = Summation(
-        identity[2:], math.jit(accumulate), math.jit(to_state), has_two_maxima=True
+        start=identity[2:],
+        accumulate=math.jit(accumulate),
+        to_state=math.jit(to_state),
+        has_two_maxima=True,
     )
     return Reduction(identity, math.jit(combine), summation)
 
 
 def js_divergence(math: Math, fusion: Fusion) -> RowOp:
-    """The call has the `NORMALISERS`, and `beta` and `1 - beta` as `x_share` and `y_share`."""
+    """`beta * KL(P || M) + (1 - beta) * KL(Q || M)`.
+
+    The call's options include the `NORMALISERS`, `x_share` for `beta` and `y_share` for `1 - beta`.
+    """
     against_mixture = _against_mixture(math, fusion)
     zero = math.real(0)
 
@@ -165,7 +173,10 @@ def js_divergence(math: Math, fusion: Fusion) -> RowOp:
 
     @math.jit
     def nan_or_zero(row: OptionValues) -> Real:
-        """The terms hide an invalid row of the other side, but its normaliser is not finite."""
+        """NaN if either side's normaliser is not finite, and otherwise 0.
+
+        One side's terms stay finite when the other side has a NaN, so this is added to each result.
+        """
         return (row.x_log_sum - row.x_log_sum) + (row.y_log_sum - row.y_log_sum)
 
     def out(state: FromMixture, target: None, row: OptionValues) -> Real:
@@ -230,10 +241,12 @@ def js_gradient_in_y(math: Math, fusion: Fusion) -> RowOp:
     return _backward(math, fusion, gradient)
 
 
-def _backward(math: Math, fusion: Fusion, gradient: Function) -> RowOp:
-    """`gradient(pair of logits, row)` is the divergence's, in one side's tempered logit."""
+def _backward(
+    math: Math, fusion: Fusion, gradient: Callable[[Element, OptionValues], Real]
+) -> RowOp:
+    """Return a backward pass, given the divergence's slope in one side's `logit / temperature`."""
     gradient = math.jit(gradient)
-    chain = chain_rule(math, fusion.without("temperature"))  # The factor has the temperature.
+    chain = chain_rule(math, fusion.without("temperature"))  # `finalize` divides by that.
     to_input_gradient = chain.function
     divide_by_temperature = temperature_divider(math, fusion)
     hides = fusion.hides
@@ -261,6 +274,7 @@ def _backward(math: Math, fusion: Fusion, gradient: Function) -> RowOp:
 
 
 def _prepare_pair(math: Math, fusion: Fusion) -> ElementFunction[Prepare]:
+    """Return the `prepare` that applies the same options to `x` and `y`, and gives both logits."""
     prepare_logit = prepare_any_logit(math, fusion)
     to_logit = prepare_logit.function
 
@@ -271,7 +285,9 @@ def _prepare_pair(math: Math, fusion: Fusion) -> ElementFunction[Prepare]:
 
 
 @cache
-def _logarithms(math: Math, fusion: Fusion) -> Function:
+def _logarithms(
+    math: Math, fusion: Fusion
+) -> Callable[[Element, OptionValues], tuple[Real, Real, Real]]:
     """Return `logarithms(pair of logits, row)`, which gives `log p`, `log q` and `log(p / q)`."""
     divide_by_temperature = temperature_divider(math, fusion)
 
@@ -287,7 +303,9 @@ def _logarithms(math: Math, fusion: Fusion) -> Function:
     return math.jit(logarithms)
 
 
-def _against_mixture(math: Math, fusion: Fusion) -> Function:
+def _against_mixture(
+    math: Math, fusion: Fusion
+) -> Callable[[Element, OptionValues], tuple[Real, Real, Real, Real]]:
     """Return the function that gives `p`, `q`, `log(p / m)` and `log(q / m)`.
 
     The logarithms are finite even where a probability is 0, so that its products with them are 0.
@@ -301,13 +319,15 @@ def _against_mixture(math: Math, fusion: Fusion) -> Function:
 
     def against_mixture(pair: Element, row: OptionValues) -> tuple[Real, Real, Real, Real]:
         log_p, log_q, log_ratio = logarithms(pair, row)
+        # Both probabilities are divided by the larger one, which keeps their mixture from
+        # underflowing. `smaller` and `mixture` are relative to it.
         distance = abs(log_ratio) if abs(log_ratio) < highest else highest
-        smaller = exp(-distance)  # As a share of the larger.
+        smaller = exp(-distance)
         if log_ratio > zero:
             mixture = row.x_share + row.y_share * smaller
         else:
             mixture = row.x_share * smaller + row.y_share
-        log_mixture = quick_log(max(mixture, tiny))  # A share may round to 0.
+        log_mixture = quick_log(max(mixture, tiny))  # `beta` or `1 - beta` may round to 0.
         of_larger = zero if distance == zero else -log_mixture
         of_smaller = of_larger - distance
         if log_ratio > zero:

@@ -1,10 +1,7 @@
-"""The entropy of a row's softmax.
+"""The entropy of a row's softmax, the log-probability of its target, and the gradient of both.
 
 With `gap = (max - logit) / temperature` and `total = sum(exp(-gap))`, the entropy is
 `log(total) + sum(gap * exp(-gap)) / total`. Neither part is negative, so nothing cancels.
-
-`math.exp` gives 0 in place of a subnormal number, but such terms can add up to a normal entropy.
-So the sums are held times `BOOST`, and `exp(-gap)` is applied as two factors of its square root.
 """
 
 from typing import NamedTuple
@@ -32,21 +29,25 @@ from .._operations.reductions import max_then_sum, no_reduction
 from .._operations.softmax import MaxAndOthers, max_and_others
 from .targets import counted_stat, target_checker
 
+# `math.exp` may give 0 in place of a subnormal number, but many such terms can add up to an entropy
+# that is a normal number. So the sums are kept multiplied by this factor, and a term is computed as
+# `BOOST * root * root`, where `root = exp(-gap / 2)` is far from underflowing.
 BOOST = 2.0**40
 
 
 class EntropyState(NamedTuple):
     max: Real
-    ties: Real  # How many logits equal the maximum. Their terms would round the next away.
-    below_max: Real  # The sum of exp(-gap) over the other logits,
-    gap_sum: Real  # and of gap * exp(-gap).
+    # How many logits equal the maximum. In one sum, their terms of 1 would round tiny terms away.
+    ties: Real
+    below_max: Real  # The sum of BOOST * exp(-gap) over the other logits.
+    gap_sum: Real  # The sum of BOOST * gap * exp(-gap).
 
 
 class EntropyStats(NamedTuple):
     max: Real
-    sum_of_others: Real  # Of exp(-gap) without the maximum's 1, and so -1 for an empty row.
-    log_sum: Real
-    mean_gap: Real  # Under the softmax.
+    sum_of_others: Real  # `total - 1`. That is -1 for a row with nothing visible.
+    log_sum: Real  # log(total)
+    mean_gap: Real  # sum(p * gap), where p is the softmax.
 
 
 def entropy(math: Math, fusion: Fusion) -> RowOp:
@@ -107,19 +108,20 @@ def entropy(math: Math, fusion: Fusion) -> RowOp:
     )
 
 
-# ---- The log-probability of each row's target, with its entropy if that is wanted, and their
-# gradient.
+# ---- The log-probability of each row's target, with the row's entropy if that is wanted
 #
 # With `p` for the softmax and `gap = (max - logit) / temperature`, the gradients in a logit are
 #
 #     log-probability:  is_target - p
 #     entropy:          p * (gap - mean_gap),  where mean_gap = sum(p * gap)
 #
-# The forward pass gives the backward pass all that it needs of a row, so that reduces nothing.
+# The backward pass reduces nothing, since the forward pass's row outputs give it all that it needs.
 
 
 class GradientStats(NamedTuple):
-    of_log_prob: Real  # The upstream gradients.
+    """The upstream gradients in a row's two results. One that the call lacks is 0."""
+
+    of_log_prob: Real
     of_entropy: Real
 
 
@@ -129,7 +131,7 @@ def log_prob(math: Math, fusion: Fusion) -> RowOp:
     if_counted = target_checker(math)
     with_entropy = entropy(math, fusion)
     of_entropy = with_entropy.row_outputs["out"]
-    rows = with_entropy if "entropy" in fusion.row_outputs else _without_entropy(math, fusion)
+    base = with_entropy if "entropy" in fusion.row_outputs else _without_entropy(math, fusion)
     hides = fusion.hides
     zero = math.real(0)
     one = math.real(1)
@@ -150,10 +152,10 @@ def log_prob(math: Math, fusion: Fusion) -> RowOp:
 
     def target_gradient(stats: EntropyStats, target: Element, row: OptionValues) -> Real:
         p = exp(log_p(stats, target[0], row))
-        # At a confident target p rounds to 1, but the other terms still tell 1 - p.
+        # If the target is very likely, p rounds to 1. The sum of the other terms still gives 1 - p.
         return if_counted(stats.sum_of_others * p if target[0] == stats.max else one - p, row, nan)
 
-    return rows._replace(
+    return base._replace(
         row_outputs={
             "out": math.jit(out),
             "entropy": math.jit(row_entropy),
@@ -167,7 +169,7 @@ def log_prob(math: Math, fusion: Fusion) -> RowOp:
 
 
 def _without_entropy(math: Math, fusion: Fusion) -> RowOp:
-    """Return the cheaper reduction to the same row stats, in which `mean_gap` is just 0."""
+    """Return an operation with log_softmax's cheaper reduction. It leaves `mean_gap` at 0."""
     log1p = math.log1p
     hides = fusion.hides
     zero = math.real(0)
@@ -177,12 +179,14 @@ def _without_entropy(math: Math, fusion: Fusion) -> RowOp:
     def finalize(own: MaxAndOthers, state: MaxAndOthers, row: OptionValues) -> EntropyStats:
         row_max, others = state
         if hides and row_max == neg_inf:
-            zero_or_nan = others - others  # NaN if one was visible.
+            zero_or_nan = others - others  # NaN if a NaN was visible.
             return EntropyStats(row_max, zero_or_nan - one, zero_or_nan, zero)
         return EntropyStats(row_max, others, log1p(others) + (row_max - row_max), zero)
 
     return RowOp(
-        max_and_others(math, fusion), math.jit(finalize), prepare=prepare_logit(math, fusion)
+        reduction=max_and_others(math, fusion),
+        finalize=math.jit(finalize),
+        prepare=prepare_logit(math, fusion),
     )
 
 
@@ -209,6 +213,7 @@ def log_prob_backward(math: Math, fusion: Fusion) -> RowOp:
     def output(
         element: Element, stats: GradientStats, entry: OptionValues, row: OptionValues
     ) -> Real:
+        # The operation has no `prepare`, since `pull` needs the input as well as the logit.
         logit = to_logit(element[0], True, entry, row)[0]
         gap = divide_by_temperature(row.row_max - logit, row)
         p = exp(-gap - row.log_sum)
@@ -224,5 +229,9 @@ def log_prob_backward(math: Math, fusion: Fusion) -> RowOp:
             is_dropped |= row.targets == row.ignore_index
         return zero if is_dropped else pull(gradient, element[0], row)
 
-    fields = prepare.fields + ("is_target",) * has_log_prob
-    return RowOp(no_reduction(math), math.jit(finalize), ElementFunction(math.jit(output), fields))
+    fields = (*prepare.fields, "is_target") if has_log_prob else prepare.fields
+    return RowOp(
+        reduction=no_reduction(math),
+        finalize=math.jit(finalize),
+        output=ElementFunction(math.jit(output), fields),
+    )

@@ -2,20 +2,23 @@
 
 That is the case with label smoothing, and with probabilities as targets. The loss is then
 `sum(label) * log_sum + sum(label * gap)`, with `gap = max - logit`, and neither part is negative.
+In the comments, `w` is a class's weight. `cross_entropy.py` says what a label is.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from .._operations.fusion import Fusion
 from .._operations.interface import (
+    Accumulate,
     Element,
-    Function,
     Math,
     OptionValues,
     Real,
     Reduction,
+    Rescale,
     Summation,
     Sums,
 )
@@ -25,22 +28,25 @@ from .._operations.softmax import MaxAndOthers, max_and_others
 
 
 class SmoothingSums(NamedTuple):
+    """`MaxAndOthers`, and the two sums that label smoothing adds."""
+
     max: Real
     sum_of_others: Real
-    gap_sum: Real  # Of w * (max - logit) * GAP_SCALE: each logit's weighted gap to the maximum.
-    weight_sum: Real
+    gap_sum: Real  # The sum of w * gap * GAP_SCALE.
+    weight_sum: Real  # The sum of w.
 
 
 class LabelSums(NamedTuple):
-    """`SmoothingSums` over the visible classes, their count, and the same for the targets."""
+    """`SmoothingSums` over the visible classes only, and what probability targets add."""
 
     max: Real
     sum_of_others: Real
     gap_sum: Real
     weight_sum: Real
-    classes: Real
-    target_gap_sum: Real  # Without `GAP_SCALE`, since the probabilities make it a mean already.
-    target_sum: Real  # Of w * probability.
+    classes: Real  # The number of classes whose logit is not -inf.
+    # The sum of w * probability * gap. Being a mean already, it needs no `GAP_SCALE`.
+    target_gap_sum: Real
+    target_sum: Real  # The sum of w * probability.
 
 
 def smoothing_sums(math: Math, fusion: Fusion) -> Reduction:
@@ -73,10 +79,10 @@ def smoothing_sums(math: Math, fusion: Fusion) -> Reduction:
 
 
 def label_sums(math: Math, fusion: Fusion) -> Reduction:
-    """Return the reduction to `LabelSums`. Those that the call has no use for stay 0.
+    """Return the reduction to `LabelSums`. The sums that the call has no use for stay 0.
 
-    An element is the logit, then its weight if the call is smoothed, and then its weight times its
-    probability if the call has those.
+    An element is `(logit, w)` with smoothing, `(logit, w * probability)` with probability targets,
+    and `(logit, w, w * probability)` with both.
     """
     start_of_others, accumulate_others, rescale_others = _of_others(math, fusion)
     weighted_gap = _weighted_gap(math)
@@ -123,7 +129,7 @@ def label_sums(math: Math, fusion: Fusion) -> Reduction:
     return max_then_sum(math, identity, accumulate, rescale, start=start, to_state=to_state)
 
 
-def _of_others(math: Math, fusion: Fusion) -> tuple[Sums, Function, Function]:
+def _of_others(math: Math, fusion: Fusion) -> tuple[Sums, Accumulate, Rescale]:
     """Return the start, the `accumulate` and the `rescale` of `max_and_others`."""
     reduction = max_and_others(math, fusion)
     summation = reduction.thread_reduce
@@ -132,7 +138,8 @@ def _of_others(math: Math, fusion: Fusion) -> tuple[Sums, Function, Function]:
     return summation.start, summation.accumulate, reduction.rescale
 
 
-def _weighted_gap(math: Math) -> Function:
+def _weighted_gap(math: Math) -> Callable[[Real, Real, Real], Real]:
+    """Return a function for `weight * (row_max - logit)`, free of `0 * inf` and `inf - inf`."""
     zero = math.real(0)
 
     def weighted_gap(weight: Real, row_max: Real, logit: Real) -> Real:

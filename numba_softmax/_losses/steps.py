@@ -34,14 +34,14 @@ def loss_step(
     *,
     reduction: str,
 ) -> tuple[str, Options]:
-    """Return the operation that a cross entropy is, and all its options."""
+    """Return the name and the options of the operation, for index or probability targets."""
     if not (isinstance(reduction, str) and reduction in ("mean", "sum", "none")):
         raise ValueError(f'reduction must be "mean", "sum" or "none"; got {reduction!r}')
     on.check_one_axis()
     is_soft = on.holds_floats("targets", targets)
     if not is_soft:
         labels = target_options(on, "targets", targets, ignore_index)
-    elif on.value("ignore_index", ignore_index) < 0:  # As in PyTorch, that stands for none.
+    elif on.value("ignore_index", ignore_index) < 0:  # As in PyTorch, a negative one is unused.
         labels = {"probabilities": on.value("probabilities", targets)}
     else:
         raise ValueError(f"ignore_index is {ignore_index}, but the targets are probabilities")
@@ -50,7 +50,11 @@ def loss_step(
 
 
 def gradient_options(on: Caller, options: Options, x: Array, is_mean: bool) -> Options:
-    """Run the first step of a loss with its gradient, and return the options of the second."""
+    """Run the first step of `cross_entropy_and_gradient`, and return the options of the second.
+
+    The first step, `at_targets`, reads the logit and the weight at each row's target, and adds up
+    the divisor of a mean.
+    """
     row_outputs = ("logit_at_target", "weight_at_target") if "targets" in options else ()
     added: Options = {"upstream": 1.0}
     if row_outputs or is_mean:
@@ -63,13 +67,14 @@ def gradient_options(on: Caller, options: Options, x: Array, is_mean: bool) -> O
             reduction=reduction,
         )
         added |= dict(zip(row_outputs, of_rows, strict=True))
-        added |= {"divisor": divisor} if is_mean else {}
+        if is_mean:
+            added["divisor"] = divisor
     if acting_as(options, "nonlinear"):
         added["logits"] = x
+    # If only the target has a label, `weight_at_target` is the only weight that the step needs.
     needs_weights = "label_smoothing" in options or "probabilities" in options
-    return {
-        name: each for name, each in options.items() if name != "weight" or needs_weights
-    } | added
+    kept = {name: each for name, each in options.items() if name != "weight" or needs_weights}
+    return kept | added
 
 
 def log_prob(
@@ -85,8 +90,9 @@ def log_prob(
 def log_prob_and_entropy(on: Caller, options: Options) -> tuple[Array, ...]:
     if "batch_invariant" not in options:
         return tuple(on.run("log_prob", options, row_outputs=("entropy",))[:2])
-    # The entropy's sums round differently from those of `log_softmax`, so read the row again. Only
-    # the last read may write `out`, which could overlap `x`.
+    # A batch-invariant log-probability must have the bits of `log_softmax`, but the reduction that
+    # also gives the entropy rounds differently. So a second step reads the row again, without the
+    # entropy. Only that last step may write `out`, which could overlap `x`.
     log_p, entropy = on.run_aside("log_prob", options, row_outputs=("entropy",))[:2]
     return on.with_derivatives_of(on.run("log_prob", options)[0], log_p), entropy
 
@@ -100,13 +106,14 @@ def js_divergence(on: Caller, options: Options, y: Array, beta: float) -> Array:
 
 
 def mixture_options(beta: float) -> Options:
-    """Both shares are passed, since a `beta` near 1 may round to 1 in float32."""
+    """Return `beta` and `1 - beta` as options. In float32, a kernel's own `1 - beta` might be 0."""
     if not 0 < (x_share := number("beta", beta)) < 1:
         raise ValueError(f"beta must be between 0 and 1, and neither of them; got {beta}")
     return {"x_share": x_share, "y_share": 1 - x_share}
 
 
 def js_steps(on: Caller, options: Options) -> Array:
+    """Run the KL operation to find each side's normalisers, and then the JS operation."""
     first = {name: each for name, each in options.items() if name not in ("x_share", "y_share")}
     # The second step's derivatives are those of the whole divergence, so the first needs none.
     outputs = on.run_first("kl_divergence", first, keepdims=True, row_outputs=NORMALISERS)
@@ -115,7 +122,7 @@ def js_steps(on: Caller, options: Options) -> Array:
 
 
 def target_options(on: Caller, argument: str, targets: Array, ignore_index: int) -> Options:
-    """A masked target is ignored."""
+    """Return the options for index targets. A masked target becomes `ignore_index`."""
     ignored = on.value("ignore_index", ignore_index)
     if isinstance(targets, np.ma.MaskedArray):
         check_type(argument, targets.dtype.name)
@@ -124,7 +131,7 @@ def target_options(on: Caller, argument: str, targets: Array, ignore_index: int)
 
 
 def _second_logits(on: Caller, y: Array) -> Options:
-    """The mask of an `np.ma` array `y` hides, as that of `x` does."""
+    """Return `y` as options. If it is an `np.ma` array, its mask hides elements as `x`'s does."""
     if isinstance(y, np.ma.MaskedArray):
         return {"y_mask": on.value("y_mask", np.ma.getmaskarray(y)), "y": on.value("y", y.data)}
     return {"y": on.value("y", y)}

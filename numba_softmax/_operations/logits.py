@@ -16,7 +16,7 @@ from functools import cache
 import numpy as np
 
 from .._options.table import is_per_element
-from .._options.values import sizes_of
+from .._options.values import magnitudes_of
 from .fusion import Fusion
 from .interface import Element, ElementFunction, Math, OptionValues, Prepare, Real
 
@@ -46,7 +46,7 @@ def temperature_divider(math: Math, fusion: Fusion) -> OfNumber:
     is_unchecked = "temperature" in fusion.arrays
     tiny = math.real(float(math.limits.tiny))
     huge = math.real(float(math.limits.max))
-    least, most = map(math.real, sizes_of("temperature", math.limits.dtype.name))
+    least, most = map(math.real, magnitudes_of("temperature", math.limits.dtype.name))
     one = math.real(1)
     nan = math.real(np.nan)
 

@@ -1,4 +1,7 @@
-"""Checks of single numbers. Each takes the argument's name for its error, and returns a value."""
+"""Checks of single numbers.
+
+Each takes the argument's name, for its error message, and returns the value that the call will use.
+"""
 
 import math
 import numbers
@@ -32,6 +35,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def index(name: str, value: SupportsIndex) -> float:
+    """Return an integer as a float, since kernels are passed every scalar option as a float64."""
     if type(value) is not int and (isinstance(value, bool) or not hasattr(value, "__index__")):
         raise TypeError(f"{name} must be an integer; got {value!r}")
     return as_float(name, operator.index(value))
@@ -69,6 +73,7 @@ def positive(name: str, value: float) -> float:
 
 
 def count_or_zero(name: str, value: float) -> float:
+    """A negative count means the same as 0, which turns the option off."""
     return max(value, 0.0)
 
 

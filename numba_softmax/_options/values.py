@@ -1,4 +1,4 @@
-"""From an option's value as a caller gives it to the value in the dict, by its row of the table."""
+"""Checking the value that a caller gives for an option, by the option's rules in `table.py`."""
 
 import numbers
 from functools import cache
@@ -11,52 +11,64 @@ from .._support.dtypes import Array
 from .ranges import as_float, flag, index, not_negative, number
 from .table import ARRAY_SHAPES, COUNTS, OPTIONS, check_type, option
 
-_OF_THE_HOST = (int, float, np.generic, np.ndarray)
+_HOST_TYPES = (int, float, np.generic, np.ndarray)
 
 
 def checked_value(name: str, value: Any, *, draws: bool = False) -> Array | float:
-    """Return a number as a float, which suits an input on any device, and an array as it is."""
-    row = OPTIONS[name]
-    if row.shape == "number":
-        value = index(name, value) if row.accepts is COUNTS else number(name, value)
-        return row.check(name, value) if row.check else value
-    if row.shape == "flag":
+    """Return the value as a call's dict of options holds it, or raise an error.
+
+    A single number becomes a float, which suits an input on any device. A masked array is filled
+    in. Any other array is returned as it is, and its type, shape and contents are checked later.
+    `draws` is passed on to `in_range`.
+    """
+    rules = OPTIONS[name]
+    if rules.shape == "number":
+        value = index(name, value) if rules.accepts is COUNTS else number(name, value)
+        return rules.check(name, value) if rules.check else value
+    if rules.shape == "flag":
         return flag(name, value)
     if type(value) is np.ndarray and value.ndim:
         return value
-    if row.shape in ARRAY_SHAPES:  # The check of shapes will refuse a number.
+    if rules.shape in ARRAY_SHAPES:  # The check of shapes will refuse a number.
         return np.asarray(value) if isinstance(value, numbers.Real) else value
-    if not isinstance(value, _OF_THE_HOST):
+    if not isinstance(value, _HOST_TYPES):  # Such as a tensor, which may be on a GPU.
         return value
-    if isinstance(value, np.ma.MaskedArray) and row.masked_as is not None:
+    if isinstance(value, np.ma.MaskedArray) and rules.masked_as is not None:
         check_type(name, value.dtype.name)
-        value = np.where(value.mask, row.masked_as, value.data) if value.mask.any() else value.data
+        value = (
+            np.where(value.mask, rules.masked_as, value.data) if value.mask.any() else value.data
+        )
     if isinstance(value, np.ndarray) and (value.ndim or type(value) is not np.ndarray):
         return value
-    if type(value) is not float or "float64" not in row.accepts.dtypes:
+    # What is left is one number: Python's, a NumPy scalar, or an array with no axes.
+    if type(value) is not float or "float64" not in rules.accepts.dtypes:
         check_type(name, "int64" if type(value) is int else np.asarray(value).dtype.name)
     return in_range(name, as_float(name, value), draws=draws)
 
 
 def in_range(name: str, value: float, *, draws: bool = False) -> float:
-    """Check one number. In a call that `draws`, a temperature of 0 takes the row's maximum."""
+    """Check one number against its option's range.
+
+    A call that `draws` a sample also allows a temperature of 0, which picks the row's maximum.
+    """
     check = not_negative if draws and name == "temperature" else option(name).check
     return check(name, value) if check else value
 
 
-# ---- How large and how small an option may be, in the type that a call works in.
+# ---- How large and how small an option's magnitude may be
 #
-# Kernels round an option to that type. One that became infinite or 0 there would give a wrong
-# result, so it is refused.
+# Kernels round an option to the call's accumulator type. An option that became infinite or 0 there
+# would give a wrong result, so it is refused.
 
-# A logit's gap to its row's maximum overflows when it is beyond the largest float, and its
-# probability is then 0. That is right if the gap is at least this many times the temperature.
-_GAP_OF_NO_WEIGHT = 1024
+# A logit's gap to its row's maximum may overflow, and its probability is then 0. That is right only
+# if gap / temperature is so large that exp(-gap / temperature) is 0 even in float64, as it is from
+# this number on. So a temperature may be at most the largest float divided by this number.
+_GAP_OF_ZERO_PROBABILITY = 1024
 _FACTORS_OF_LOGITS = ("temperature", "scale", "softcap", "b")  # These must not round to 0 either.
-SIZED = frozenset((*_FACTORS_OF_LOGITS, "alpha", "beta", "z_loss", "weight"))
+LIMITED_IN_MAGNITUDE = frozenset((*_FACTORS_OF_LOGITS, "alpha", "beta", "z_loss", "weight"))
 
 
-class Sizes(NamedTuple):
+class Magnitudes(NamedTuple):
     """The bounds of an option's absolute value. They do not apply to 0, infinity or NaN."""
 
     least: float
@@ -64,14 +76,17 @@ class Sizes(NamedTuple):
 
 
 @cache
-def sizes_of(name: str, dtype: str) -> Sizes:
+def magnitudes_of(name: str, dtype: str) -> Magnitudes:
     limits = np.finfo(dtype)
     least = float(limits.tiny) if name in _FACTORS_OF_LOGITS else 0.0
-    return Sizes(least, float(limits.max) / (_GAP_OF_NO_WEIGHT if name == "temperature" else 1))
+    most = float(limits.max)
+    if name == "temperature":
+        most /= _GAP_OF_ZERO_PROBABILITY
+    return Magnitudes(least, most)
 
 
-def size_error(name: str, value: float, dtype: str) -> ValueError:
-    least, most = sizes_of(name, dtype)
+def magnitude_error(name: str, value: float, dtype: str) -> ValueError:
+    least, most = magnitudes_of(name, dtype)
     bound = f"at most {most:.4g}" if abs(value) > most else f"at least {least:.4g}"
     remedy = ". Give x as float64 for a wider range" if dtype == "float32" else ""
     return ValueError(
@@ -80,16 +95,19 @@ def size_error(name: str, value: float, dtype: str) -> ValueError:
     )
 
 
-def check_sizes(name: str, values: NDArray[Any], dtype: str) -> None:
-    """Check an array on the host. `name` is one of `SIZED`."""
-    if name in ("b", "weight") and _rounds_well(values, dtype):  # These may be as large as x.
+def check_magnitudes(name: str, values: NDArray[Any], dtype: str) -> None:
+    """Check an array on the host. `name` is one of `LIMITED_IN_MAGNITUDE`."""
+    # These two may have as many elements as x, so try a check first that makes no full copy.
+    if name in ("b", "weight") and _rounds_well(values, dtype):
         return
-    least, most = sizes_of(name, dtype)
-    sizes = np.abs(values.astype(np.float64))
-    if sizes.size and not least <= sizes.min() <= sizes.max() <= most:
-        is_wrong = ((sizes > 0) & (sizes < least)) | ((sizes > most) & (sizes < np.inf))
+    least, most = magnitudes_of(name, dtype)
+    magnitudes = np.abs(values.astype(np.float64))
+    if magnitudes.size and not least <= magnitudes.min() <= magnitudes.max() <= most:
+        is_wrong = ((magnitudes > 0) & (magnitudes < least)) | (
+            (magnitudes > most) & (magnitudes < np.inf)
+        )
         if is_wrong.any():
-            raise size_error(name, float(values[is_wrong][0]), dtype)
+            raise magnitude_error(name, float(values[is_wrong][0]), dtype)
 
 
 def _rounds_well(values: NDArray[Any], dtype: str) -> bool:

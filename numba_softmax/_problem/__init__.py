@@ -1,1 +1,12 @@
-"""From a call's arguments to a checked description of its rows. No array is read or written."""
+"""From a call's arguments to a checked description of its rows. Nothing is computed here.
+
+A call passes through these files in turn:
+
+    caller.py, functions.py   a public function checks its options, and runs one or more *steps*
+    request.py                a step's arguments, other than arrays and numbers, become a `Request`
+    shapes.py                 the arrays' shapes and types are checked, and the outputs' are found
+    layout.py                 the axes are sorted and merged into rows: a `Layout`, for the planner
+
+`loss_steps.py` splits a summed or averaged loss into two steps. `host_values.py` checks the
+options' values, which unlike all the above must be done again in every call.
+"""

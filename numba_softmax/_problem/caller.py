@@ -1,4 +1,8 @@
-"""A public function's way into one array library: what `functions.py` is written against."""
+"""How a public function runs operations, whichever array library it serves.
+
+NumPy, PyTorch and JAX each have a subclass of `Caller`. So the logic of a function, in
+`functions.py` or an add-on's `steps.py`, is written once. That code names its caller `on`.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +13,9 @@ from .._support.dtypes import Array
 
 
 class Caller:
-    """Holds a call's input, axis and type, and runs operations on them, in one of four ways:
+    """Holds a call's input, axis and type, and runs operations on them.
+
+    Each operation that a public function runs is one *step*. There are four ways to run a step:
 
     | Method | The outputs go to | Writes `out` | Has derivatives |
     |---|---|---|---|
@@ -20,7 +26,7 @@ class Caller:
     """
 
     axis: Any
-    axis_name = "axis"  # The argument's, for errors.
+    axis_name = "axis"  # What this library calls that argument, for error messages.
 
     def run(
         self,
@@ -30,7 +36,7 @@ class Caller:
         row_outputs: tuple[str, ...] = (),
         reduction: str = "none",
     ) -> Sequence[Array]:
-        """Run the step that gives the result."""
+        """Run the step that gives the result. Return that, and then the `row_outputs`."""
         raise NotImplementedError
 
     def run_aside(self, operation: str, options: Options, **fields: Any) -> Sequence[Array]:
@@ -42,7 +48,7 @@ class Caller:
         return self.run_first(operation, options, **fields)
 
     def run_first(self, operation: str, options: Options, **fields: Any) -> Sequence[Array]:
-        """Run a step whose outputs are only constants for the next."""
+        """Run a step whose outputs only become options of the next step, with no derivatives."""
         raise NotImplementedError
 
     def with_derivatives_of(self, value: Array, close_value: Array) -> Array:
@@ -50,13 +56,14 @@ class Caller:
         return value
 
     def holds_floats(self, name: str, array: Array) -> bool:
+        """Return whether the argument called `name` is an array of floats."""
         raise NotImplementedError
 
     def check_labels_of_groups(self, options: Options, labels: Any) -> None:
         """Refuse pandas or xarray operands whose labels along the axis are not these."""
 
     def value(self, name: str, value: Any, *, draws: bool = False) -> Array | float:
-        """Check one option, and return it as the dict holds it."""
+        """Check one option, and return it as a call's dict of options holds it."""
         return checked_value(name, value, draws=draws)
 
     def options(self, **given: Any) -> Options:
@@ -66,6 +73,8 @@ class Caller:
             if value is None and name not in NEVER_NONE:
                 continue
             off = OPTIONS[name].off
+            # The usual ways to write "off" skip the check. Others, such as `np.float32(0)`, are
+            # recognised after it.
             if value is off or (type(value) is float and value == off):
                 continue
             value = self.value(name, value)
@@ -84,7 +93,7 @@ class Caller:
         sinks: Any = None,
         batch_invariant: bool = False,
     ) -> Options:
-        """`options` for those that most functions take. A call with none returns at once."""
+        """As `options`, for the options that most functions take. It is quick if none is given."""
         no_flags = causal is batch_invariant is False
         if scale is softcap is bias is where is temperature is sinks is None and no_flags:
             return {}
@@ -101,5 +110,5 @@ class Caller:
 
     def check_one_axis(self) -> None:
         axis = self.axis
-        if axis is None or isinstance(axis, (tuple, list)):  # PyTorch 2.9 cannot trace a union.
+        if axis is None or isinstance(axis, (tuple, list)):  # PyTorch 2.9 cannot trace `A | B`.
             raise TypeError(f"{self.axis_name} must be one integer; got {axis!r}")

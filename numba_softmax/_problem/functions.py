@@ -1,7 +1,11 @@
-"""What each public function does with its arguments, written once for NumPy, PyTorch and JAX.
+"""The logic of the core's public functions that is shared by NumPy, PyTorch and JAX.
 
-Each takes the library's `Caller`, and the options that make its logits. It adds options of its own,
-and runs one operation or several. `torch.compile` traces this file.
+Such a function takes the library's `Caller`, and the options that make its logits. It adds options
+of its own, and runs its steps. `torch.compile` traces this file. In the core only `logsumexp` needs
+one, and each add-on has its own in `steps.py`.
+
+`Groups` belongs to the ragged add-on. It is defined here because the core must recognise it in a
+call's arguments, and because programs saved by `torch.export` refer to it by this module's name.
 """
 
 from typing import Any, NamedTuple
@@ -21,7 +25,7 @@ class Groups(NamedTuple):
 class LabelledGroups(Groups):
     """The groups of a pandas or xarray index. Operands that have labels must have the same."""
 
-    labels: Any = None  # JAX drops them when it rebuilds the tuple, as it does those of operands.
+    labels: Any = None  # Lost when JAX rebuilds the tuple, but JAX's operands have none either.
 
 
 def logsumexp(on: Caller, options: Options, b: Any, keepdims: bool, return_sign: bool) -> Array:

@@ -1,6 +1,9 @@
-"""Checks of the values on the host: a call's numbers, and what its host arrays hold.
+"""Checks of the values that are on the host: a call's numbers, and the contents of its host arrays.
 
-Arrays on a GPU are not checked, since that would wait for it. Kernels spoil a wrong value's row.
+Arrays on a GPU are not checked, since reading them would wait for the GPU. There, a kernel gives
+NaN for the row of a bad value such as a negative temperature.
+
+The checks of the add-ons' `offsets`, `order` and `targets` are here too, behind their names.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,23 +12,33 @@ import numpy as np
 
 from .._operations.fused import FusedOperation
 from .._options.table import Options, option
-from .._options.values import SIZED, check_sizes, in_range, size_error, sizes_of
+from .._options.values import (
+    LIMITED_IN_MAGNITUDE,
+    check_magnitudes,
+    in_range,
+    magnitude_error,
+    magnitudes_of,
+)
 from .._support.dtypes import Array
 from .request import Request
 from .shapes import reduced_axes
 
-# In these, every temperature below the normal floats leaves all the probability to the maximum.
+# These operations accept a temperature below the smallest normal float. Kernels clamp its inverse,
+# and that does no harm here, since the maximum gets all the probability either way.
 _TAKE_ANY_LOW_TEMPERATURE = ("softmax", "softmax_backward", "threshold", "sample", "drawn_log_prob")
 
 
 def scalar_checker(
     operation: FusedOperation, dtype: str
 ) -> Callable[[Sequence[float]], None] | None:
-    """Return the check that a call's numbers suit `dtype`, the work's, or None if all must."""
+    """Return a function that checks the magnitudes of a call's numbers, or None if none has limits.
+
+    `dtype` is the accumulator type, to which the kernels will round them.
+    """
     bounds = []
     for k, name in enumerate(operation.fusion.scalars):
-        if name in SIZED:
-            least, most = sizes_of(name, dtype)
+        if name in LIMITED_IN_MAGNITUDE:
+            least, most = magnitudes_of(name, dtype)
             if name == "temperature" and operation.name in _TAKE_ANY_LOW_TEMPERATURE:
                 least = 0.0
             bounds.append((k, name, least, most))
@@ -33,7 +46,7 @@ def scalar_checker(
     def check(scalars: Sequence[float]) -> None:
         for k, name, least, most in bounds:
             if not least <= abs(scalars[k]) <= most and 0 < abs(scalars[k]) < np.inf:
-                raise size_error(name, scalars[k], dtype)
+                raise magnitude_error(name, scalars[k], dtype)
 
     return check if bounds else None
 
@@ -44,17 +57,17 @@ def check_array(name: str, values: Array, dtype: str, *, draws: bool) -> None:
         lowest, highest = float(values.min()), float(values.max())
         in_range(name, lowest, draws=draws)
         in_range(name, highest, draws=draws)
-        least, most = sizes_of(name, dtype)
+        least, most = magnitudes_of(name, dtype)
         if least <= lowest and highest <= most:  # The usual case needs no other pass.
             return
-    if name in SIZED:
-        check_sizes(name, values, dtype)
+    if name in LIMITED_IN_MAGNITUDE:
+        check_magnitudes(name, values, dtype)
 
 
 def check_host_values(
     request: Request, options: Options, shape: tuple[int, ...], dtype: str
 ) -> None:
-    """Check a host call's arrays of options. `shape` is the input's, and `dtype` the work's."""
+    """Check the options that are host arrays, given the input's shape and the accumulator type."""
     operation = request.operation
     for name in operation.fusion.arrays:
         check_array(name, options[name], dtype, draws=operation.holds_indices("out"))

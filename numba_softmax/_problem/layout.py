@@ -1,7 +1,14 @@
 """From shapes, strides and axes to rows: the fewest dimensions that index every operand alike.
 
 A *row* is the elements that are reduced together, whichever axes they lie along. Where neighbours
-in memory belong to different rows, the rows are called *columns*.
+in memory belong to different rows, the rows are called *columns*. The *reduced* dimensions number
+the elements of a row, and the *kept* dimensions number the rows.
+
+Axes are sorted by stride, and then merged wherever one index can step through two of them. For a
+contiguous array of shape (2, 3, 4, 5), with the innermost dimension first:
+
+    axis=3    reduced: 5    kept: 24       24 rows of 5
+    axis=1    reduced: 3    kept: 20, 2    40 columns of 3, of which 20 lie side by side
 """
 
 import math
@@ -29,16 +36,19 @@ class ArraySpec(NamedTuple):
     misalignment: int = 0  # The address, modulo VECTOR_BYTES.
 
     def array(self, memory: NDArray[np.uint8] | None = None, offset: int = 0) -> NDArray[Any]:
-        """Return a NumPy array like this, in new memory or in that given."""
+        """Return a NumPy array with this spec, in `memory` or else in new memory."""
         return np.ndarray(self.shape, DTYPES[self.dtype], memory, offset, self.strides)
 
     def on_a_cache_line(self) -> NDArray[Any]:
-        """Return a new dense array that starts on one, as a GPU's do, so that sums repeat."""
+        """Return a new dense array that starts on a cache line, as a GPU's allocations do.
+
+        A kernel's order of addition depends on alignment, so this keeps the simulator repeatable.
+        """
         memory = np.empty(math.prod(self.shape) * SIZES[self.dtype] + CACHE_LINE_BYTES, np.uint8)
         return self.array(memory, -memory.ctypes.data % CACHE_LINE_BYTES)
 
     def placeholder(self, address: int = VECTOR_BYTES) -> NDArray[Any]:
-        """Return an array at any address, a GPU's too, whose elements must never be read."""
+        """Return an array that only describes memory, even a GPU's. Never read its elements."""
         interface = {
             "shape": self.shape,
             "strides": self.strides,
@@ -50,7 +60,7 @@ class ArraySpec(NamedTuple):
 
     @property
     def extent(self) -> tuple[int, int]:
-        """The bytes that the array spans, counted from its address."""
+        """Where the array's memory starts and ends, in bytes from its address."""
         if 0 in self.shape:
             return 0, 0
         reaches = [
@@ -64,7 +74,9 @@ class ArraySpec(NamedTuple):
 class Dimension(NamedTuple):
     size: int
     strides: tuple[int, ...]  # In bytes, for each operand.
-    valid_length_growth: int = 0  # How much a row's valid length grows with each index.
+    # In a causal call, a row sees only its first elements: its *valid length*. This is how much
+    # that length grows with each index along this dimension.
+    valid_length_growth: int = 0
 
 
 class Layout(NamedTuple):
@@ -73,10 +85,10 @@ class Layout(NamedTuple):
     operation: FusedOperation
     dtypes: tuple[str, ...]
     misalignments: tuple[int, ...]
-    kept: tuple[Dimension, ...]  # These number the rows,
-    reduced: tuple[Dimension, ...]  # and these the elements of a row.
+    kept: tuple[Dimension, ...]  # These number the rows.
+    reduced: tuple[Dimension, ...]  # These number the elements of a row.
     valid_length: int  # In a causal call, how many elements the first row sees. It may be negative.
-    segments: int = 0  # How many a ragged call has in each row.
+    segments: int = 0  # The number of segments in each row of a ragged call.
 
     @property
     def acc_dtype(self) -> str:
@@ -92,7 +104,7 @@ class Layout(NamedTuple):
 
     @property
     def itemsizes(self) -> tuple[int, ...]:
-        """Those of the inputs, and of the result unless it has one value for each row."""
+        """Bytes in an element of each input, and of the result unless it is one value a row."""
         return tuple(SIZES[name] for name in self.dtypes[: self.operation.leading_operand + 1])
 
     @property
@@ -106,14 +118,14 @@ class Layout(NamedTuple):
         )
 
     def moves_with_result(self, operand: int) -> bool:
-        """Whether each element serves only the result's element at the same offset."""
+        """Whether an operand has the result's strides, so that the result may overwrite it."""
         operation = self.operation
         if operation.has_segments and (
             operation.per_row
             or not self.is_per_element(operand)
             or operation.operands[operand] in ("offsets", "order")
         ):
-            return False  # One of the two goes by segments, so equal strides mean nothing.
+            return False  # They are indexed differently, so equal strides mean nothing.
         out = operation.out_index
         dimensions = (each for each in self.kept + self.reduced if each.size > 1)
         return all(each.strides[operand] == each.strides[out] for each in dimensions)
@@ -129,7 +141,10 @@ def is_per_element(operation: FusedOperation, operand: int) -> bool:
 
 
 def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Sequence[int]) -> Layout:
-    """Sort and merge dimensions. Every spec has the first one's rank, and broadcasts to it."""
+    """Return the layout that reduces `axes`, given a spec for each operand.
+
+    Every spec must have as many axes as the first, and broadcast to its shape.
+    """
     shape = specs[0].shape
     leading_strides = specs[operation.leading_operand].strides
     is_causal = operation.fusion.causal
@@ -141,13 +156,15 @@ def layout_of(operation: FusedOperation, specs: Sequence[ArraySpec], axes: Seque
     def dimensions_of(group: Iterable[int]) -> tuple[Dimension, ...]:
         dimensions = []
         for axis in sorted(group, key=lambda axis: abs(leading_strides[axis]) or math.inf):
-            # A ragged axis stays at length 1 too, since its strides lead to the next segment.
+            # An axis of length 1 is dropped, unless it is ragged. Then the strides of the offsets
+            # and of the row outputs still lead from one segment to the next.
             if shape[axis] == 1 and not (operation.has_segments and axis in axes):
                 continue
-            strides = tuple(spec.strides[axis] * (spec.shape[axis] > 1) for spec in specs)
+            strides = tuple(spec.strides[axis] if spec.shape[axis] > 1 else 0 for spec in specs)
             # Each query sees one key more than the query before.
             growth = int(is_causal and axis == len(shape) - 2)
             dimensions.append(Dimension(shape[axis], strides, growth))
+        # Kernels need at least one dimension of each kind.
         return merged(dimensions) or (Dimension(1, tuple(SIZES[spec.dtype] for spec in specs)),)
 
     return Layout(

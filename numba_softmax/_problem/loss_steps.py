@@ -1,4 +1,4 @@
-"""A loss that is summed or averaged takes two steps: each row's loss, and that reduction."""
+"""A summed or averaged loss takes two steps: one for each row's loss, and one for their total."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -19,18 +19,18 @@ class Step(NamedTuple):
 class LossSteps(NamedTuple):
     rows: Step  # For a mean, its last output is each row's `target_weight`.
     total: Step  # Its inputs are the rows' losses and, for a mean, those weights.
-    kept: int  # How many of the rows' extra outputs the caller wants.
+    wanted_row_outputs: int  # How many of the first step's extra outputs go to the caller.
 
     @property
     def outputs(self) -> tuple[ArraySpec, ...]:
-        """The loss, the row outputs that were asked for and, if there are any, a mean's divisor."""
-        of_rows = self.rows.specs.extra_outputs[: self.kept]
+        """The loss, and the wanted row outputs. A mean that has any of those adds its divisor."""
+        of_rows = self.rows.specs.extra_outputs[: self.wanted_row_outputs]
         return self.total.specs.result, *of_rows, *self.total.specs.extra_outputs
 
 
 @lru_cache(256)
 def loss_steps(request: Request, given: tuple[ArraySpec | None, ...]) -> LossSteps:
-    """Check the specs of `request.names` for both steps, so that a refusal comes before either."""
+    """Return both steps, checked together so that any error is raised before either has run."""
     x, out, *options = given
     assert x is not None
     check_type("x", x.dtype)
@@ -43,6 +43,7 @@ def loss_steps(request: Request, given: tuple[ArraySpec | None, ...]) -> LossSte
     fusion = request.operation.fusion
     is_mean = request.reduction == "mean"
 
+    row_outputs = (*fusion.row_outputs, "target_weight") if is_mean else fusion.row_outputs
     rows = make_request(
         request.operation.name,
         request.axis,
@@ -50,23 +51,27 @@ def loss_steps(request: Request, given: tuple[ArraySpec | None, ...]) -> LossSte
         kernel=request.kernel,
         device=request.device,
         keepdims=request.keepdims,
-        fusion=fusion._replace(row_outputs=fusion.row_outputs + ("target_weight",) * is_mean),
+        fusion=fusion._replace(row_outputs=row_outputs),
     )
     row_specs = operand_specs(rows, (x, None, *options))
     total = make_request(
         request.reduction,
         axis=None,
-        dtype=result_type(dtypes[-1:]),
+        dtype=result_type(dtypes[-1:]),  # The call's `dtype`, or else that of `out`, or of x.
         device=request.device,
         fusion=Fusion(row_outputs=("divisor",) if is_mean and fusion.row_outputs else ()),
     )
     weights = row_specs.extra_outputs[-1:] if is_mean else ()
     total_specs = operand_specs(total, (row_specs.result, *weights, out))
-    return LossSteps(Step(rows, row_specs), Step(total, total_specs), len(fusion.row_outputs))
+    return LossSteps(
+        rows=Step(rows, row_specs),
+        total=Step(total, total_specs),
+        wanted_row_outputs=len(fusion.row_outputs),
+    )
 
 
 def output_specs(request: Request, given: tuple[ArraySpec | None, ...]) -> tuple[ArraySpec, ...]:
-    """Check the specs of `request.names`, and return those of all that the request gives."""
+    """Check a call's arrays, and return the specs of all its outputs, without running anything."""
     if request.reduction != "none":
         steps = loss_steps(request, given)
         with_equal_ranks(*steps.rows)

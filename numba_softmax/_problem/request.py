@@ -1,4 +1,7 @@
-"""What a call asks for, apart from its arrays and numbers, and the checks of that."""
+"""A `Request` is the checked form of one step's arguments, other than its arrays and numbers.
+
+It is the same for many calls, so the work that follows from it is cached under it.
+"""
 
 import numbers
 import operator
@@ -21,18 +24,21 @@ Axis = int | tuple[int, ...] | None
 
 
 class GivenPlan:
-    """A plan from `explain`, as a call sees it in its `kernel` argument."""
+    """The base class of the plans that `explain` returns, which a call may pass as `kernel=`."""
 
     kernel: str
-    layout: Layout  # Of the call that it was made for.
-    choice: Any  # What it settles: see `_plan.Choice`.
+    layout: Layout  # The layout of the call that the plan was made for.
+    choice: Any  # What the plan fixes in advance: a `_plan.Choice`.
 
 
 KernelArgument = str | GivenPlan | None
 
 
 class BaseQuestion:
-    """What `explain` gives a function as its `kernel`. Each step then asks it, and does not run."""
+    """What `explain` passes to a public function as `kernel=`, to learn what the function would do.
+
+    Each step of the function then calls `answer`, in place of running.
+    """
 
     kernel: KernelArgument
 
@@ -42,7 +48,7 @@ class BaseQuestion:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """Equal requests are the same object, so that hashing one costs nothing."""
+    """Made by `make_request`, which reuses equal ones. So it hashes by identity, which is fast."""
 
     operation: FusedOperation
     axis: Axis
@@ -50,8 +56,8 @@ class Request:
     kernel: KernelArgument
     device: str | None
     keepdims: bool
-    reduction: str  # Of a loss, over its rows.
-    picks: int  # The results for each row, if the operation picks some. It is the option `k` too.
+    reduction: str  # How the rows' losses become one: "mean", "sum" or "none".
+    picks: int  # The `k` of a top-k, or else 0. It is here because it sets the results' shape.
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -72,7 +78,7 @@ def make_request(
     reduction: str = "none",
     picks: int = 0,
 ) -> Request:
-    """Check the arguments, which are as the caller gave them."""
+    """Return the request for the operation `name`, after checking the caller's arguments."""
     if type(axis) is not int and axis is not None:
         axis = _axes(axis)
     if dtype is not None:
@@ -93,10 +99,12 @@ def make_request(
 
 
 def device_of(kernel: str | GivenPlan) -> str:
+    """Return the device that a `kernel` argument implies."""
     return "cpu" if isinstance(kernel, GivenPlan) and kernel.kernel == "cpu" else "cuda"
 
 
 def spelled(kernel: str | GivenPlan) -> str:
+    """Return the words for a `kernel` argument in an error message."""
     return "kernel's plan" if isinstance(kernel, GivenPlan) else f'kernel="{kernel}"'
 
 
@@ -117,9 +125,10 @@ def _shared_request(name: str, fusion: Fusion, mode: Mode, *arguments: Any) -> R
 
 
 def stream_handle(stream: object) -> int:
+    """Return the CUDA handle of a `stream` argument."""
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
-    if type(stream).__module__ == "numba.cuda.simulator.api":  # All its work is done at once.
+    if type(stream).__module__ == "numba.cuda.simulator.api":  # The simulator has no real streams.
         return 0
     if isinstance(stream, bool) or not isinstance(stream, numbers.Integral) or int(stream) < 0:
         raise TypeError(

@@ -13,7 +13,8 @@ from .._support.dtypes import accumulator_type, result_type
 from .layout import ArraySpec, Layout, dense_spec, layout_of
 from .request import Axis, Request
 
-LIKE_THE_RESULT = ("sign", "entropy", "log_prob", "loss")  # Row outputs in the call's type.
+# The row outputs that go to the user in the call's `dtype`. Others keep the accumulator type.
+LIKE_THE_RESULT = ("sign", "entropy", "log_prob", "loss")
 
 
 class OperandSpecs(NamedTuple):
@@ -33,7 +34,11 @@ class OperandSpecs(NamedTuple):
 def operand_specs(
     request: Request, given: tuple[ArraySpec | None, ...], c_order: bool = False
 ) -> OperandSpecs:
-    """Check the specs of `request.names`, of which `out`'s may be None, and add the outputs'."""
+    """Check the arrays that the caller gave, and work out the specs of the outputs.
+
+    `given` has a spec for each of `request.names`. That of "out" is None if the result is to be a
+    new array, which has the memory order of the last input unless `c_order` is set.
+    """
     operation = request.operation
     named = {name: spec for name, spec in zip(request.names, given, strict=True) if spec}
     for name, spec in named.items():
@@ -47,19 +52,24 @@ def operand_specs(
                 f"but {operation.inputs[0]} has shape {inputs[0].shape}"
             )
 
-    # A new result has the memory order of the last input.
+    # The outputs' shapes. `order` is the strides whose order a new result will follow.
     shape, order, *_ = _broadcast(inputs[-1], _full_shape(request, inputs[0], options))
     axes = reduced_axes(request.axis, len(shape))
     row_axes = [axis for axis in range(len(shape)) if request.keepdims or axis not in axes]
     if operation.selects:
         _check_selected_axis(request, shape, axes)
-    per_row = _segments(options, request, shape) if operation.has_segments else request.picks or 1
-    row_shape = tuple(per_row if axis in axes else shape[axis] for axis in row_axes)
+    if operation.has_segments:
+        values_per_row = _segments(options, request, shape)
+    else:
+        values_per_row = request.picks or 1
+    row_shape = tuple(values_per_row if axis in axes else shape[axis] for axis in row_axes)
     if operation.per_row:
         shape = row_shape
         order = tuple(order[axis] for axis in row_axes)
 
-    y = [named["y"]] if "y" in named else []  # It counts as an input.
+    # The outputs' types. `dtype` is the call's, and `out_dtype` the result's. They differ only
+    # where the result is a gradient.
+    y = [named["y"]] if "y" in named else []  # A divergence's second logits count as an input.
     dtype = request.dtype or operation.result_dtype(spec.dtype for spec in (*inputs, *y))
     out_dtype = dtype
     if operation.gives_gradient:
@@ -73,7 +83,9 @@ def operand_specs(
     def dtype_of(output: str) -> str:
         if operation.holds_indices(output):
             return "int64"
-        return out_dtype if output == "out" else dtype if output in LIKE_THE_RESULT else acc_dtype
+        if output == "out":
+            return out_dtype
+        return dtype if output in LIKE_THE_RESULT else acc_dtype
 
     if "out" in named:
         result = _checked_out(named["out"], shape)
@@ -91,7 +103,10 @@ def layout_for(request: Request, specs: OperandSpecs) -> Layout:
 def with_equal_ranks(
     request: Request, specs: OperandSpecs
 ) -> tuple[list[ArraySpec], tuple[int, ...]]:
-    """Give every operand the input's axes, or raise a ValueError. Return the reduced axes too."""
+    """Return every operand's spec with as many axes as the input, and the reduced axes.
+
+    This is where the options' shapes are checked. A ValueError says which does not fit.
+    """
     fusion = request.operation.fusion
     shape = _full_shape(request, specs.inputs[0], specs.options)
     axes = reduced_axes(request.axis, len(shape))
@@ -116,12 +131,14 @@ def with_equal_ranks(
         *(_with_axes(spec, axes, len(shape)) for spec in specs.extra_outputs),
     ]
     if "targets" in fusion.scalars and len(shape) > 1:
+        # One number cannot be the targets of several rows, so this raises the error for its shape.
         _broadcast_option(request, "targets", dense_spec((), "int64"), shape, axes)
     return operands, axes
 
 
 @lru_cache(256)
 def reduced_axes(axis: Axis, rank: int) -> tuple[int, ...]:
+    """Return the axes that `axis` names, counted from 0. An array with no axes allows 0 and -1."""
     if axis is None or (rank == 0 and axis in (-1, 0, (-1,), (0,))):
         return tuple(range(rank))
     for each in (axis,) if isinstance(axis, int) else axis:
@@ -182,7 +199,12 @@ def _checked_out(out: ArraySpec, shape: tuple[int, ...]) -> ArraySpec:
 
 
 def _overlaps_itself(spec: ArraySpec) -> bool:
-    """Two elements that overlap differ first along some axis, where one can be taken as 0."""
+    """Whether two of an array's elements share memory.
+
+    If two do, take the first axis along which their indices differ. Shifting both by the same
+    amount keeps them overlapping, so their earlier indices and the lower index along that axis can
+    all be taken as 0. It is therefore enough to compare index 0 with the rest, axis by axis.
+    """
     array = spec.placeholder()
     for _ in range(array.ndim if array.size else 0):
         if np.shares_memory(array[:1], array[1:]):
@@ -199,6 +221,7 @@ def _broadcast_option(
     axes: Sequence[int],
     segments: int = 1,
 ) -> ArraySpec:
+    """Check an option's shape by its rule in the table, and give it as many axes as the input."""
     argument = request.operation.argument_name(name)
 
     def refusal(need: str) -> ValueError:
@@ -215,7 +238,8 @@ def _broadcast_option(
     if rule == "like x" and spec.shape != shape:
         raise refusal("have that too")
     kept_axes = [axis for axis in range(len(shape)) if axis not in axes]
-    if rule == "rows" and (spec.shape or name == "targets"):  # One target serves only one row.
+    # A "rows" option with no axes serves every row, except that a target serves only one.
+    if rule == "rows" and (spec.shape or name == "targets"):
         row_shape = tuple(shape[axis] for axis in kept_axes)
         if spec.shape != row_shape:
             raise refusal(f"have shape {row_shape}, without the classes' axis")
@@ -243,6 +267,7 @@ def _broadcast_option(
 
 
 def _broadcast(spec: ArraySpec, shape: tuple[int, ...]) -> ArraySpec:
+    """Return the spec broadcast to `shape`, with a stride of 0 along each stretched axis."""
     spec = _with_axes(spec, range(len(shape) - len(spec.shape)), len(shape))
     axes = zip(spec.shape, shape, spec.strides, strict=True)
     strides = tuple(stride if size == wanted else 0 for size, wanted, stride in axes)

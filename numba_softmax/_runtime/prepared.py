@@ -171,7 +171,7 @@ def _prepare_loss(steps: LossSteps, device: int) -> Prepared:
         scratch_bytes = offsets[-1] + spec.extent[1]
     # The addresses are those of x, the total, the options, the rows' extra outputs and, if it is
     # wanted, a mean's divisor. This is the divisor's index.
-    end_of_rows = 2 + len(rows.options) + steps.kept
+    end_of_rows = 2 + len(rows.options) + steps.wanted_row_outputs
 
     def start(
         addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int

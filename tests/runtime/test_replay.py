@@ -9,7 +9,7 @@ import pytest
 import numba_softmax as ns
 from numba_softmax._arrays.keys import key_function
 from numba_softmax._options.table import OPTIONS
-from numba_softmax._options.values import SIZED, sizes_of
+from numba_softmax._options.values import LIMITED_IN_MAGNITUDE, magnitudes_of
 from numba_softmax._runtime import dispatch, replay
 
 from ..targets import HAS_GPU, SIMULATED, needs_gpu
@@ -184,7 +184,9 @@ def test_no_check_of_a_number_changes_within_a_range_that_shares_a_key():
     for name, option in OPTIONS.items():
         outcomes = {}
         for value in (sign * float(size) for size in sizes for sign in (1, -1)):
-            least, most = sizes_of(name, "float32") if name in SIZED else (0, np.inf)
+            least, most = (
+                magnitudes_of(name, "float32") if name in LIMITED_IN_MAGNITUDE else (0, np.inf)
+            )
             is_checked = option.check and "float64" in option.accepts.dtypes
             outcome = is_checked and is_accepted(option.check, value), least <= abs(value) <= most
             assert outcomes.setdefault(key_function(float)(value), outcome) == outcome, name
