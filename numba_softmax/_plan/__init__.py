@@ -1,4 +1,9 @@
-"""Planning: pure functions from a layout and a GPU's limits to kernel launches. No Numba here."""
+"""Planning: pure functions from a layout and a GPU's limits to kernel launches. No Numba here.
+
+`plan_for` is the way in. `heuristics.py` chooses a `Tiling`, which says how the rows are divided
+among threads. `build.py`, or `strided.py` for a fold, turns that into a `Plan` of launches.
+`config.py` has what each launch compiles and is passed, and `table.py` has the tuned numbers.
+"""
 
 from .._problem.layout import Layout
 from .._problem.request import GivenPlan
@@ -10,7 +15,7 @@ __all__ = ["Choice", "Gpu", "Plan", "choice_for", "plan_for"]
 
 
 def plan_for(layout: Layout, gpu: Gpu, choice: Choice = None) -> Plan:
-    """Return the best plan that keeps to `choice`; a ValueError if there is none."""
+    """Return the best plan that keeps to `choice`, or raise a ValueError that says why not."""
     name = choice if isinstance(choice, str) else None
     if layout.rows == 0:
         return Plan(name or "warp", "the result is empty, so nothing is launched")
@@ -21,14 +26,15 @@ def plan_for(layout: Layout, gpu: Gpu, choice: Choice = None) -> Plan:
         return plan_of(layout, gpu, tiling)
     except ValueError as limit:
         who = f'kernel="{name}"' if name else "the GPU"
-        who = f"kernel's plan, on the {gpu.name}," if isinstance(choice, Tiling) else who
+        if isinstance(choice, Tiling):
+            who = f"kernel's plan, on the {gpu.name},"
         raise ValueError(
             f"{who} cannot serve {counted(layout.rows, 'row')} of {layout.length}: {limit}"
         ) from None
 
 
 def choice_for(kernel: str | GivenPlan | None, layout: Layout) -> Choice:
-    """Return what a `kernel` argument settles. A plan must have been made for this layout."""
+    """Return what a `kernel` argument fixes. If that is a plan, it must be for this layout."""
     if not isinstance(kernel, GivenPlan):
         return kernel
     made_for = kernel.layout

@@ -10,14 +10,15 @@ from .config import END_ELEMENTS, Access
 
 
 class Alignment(NamedTuple):
-    vector_size: int
-    accesses: tuple[Access, ...]
+    vector_size: int  # In elements.
+    accesses: tuple[Access, ...]  # How each operand's vectors are loaded or stored.
     has_head_and_tail: bool = False  # Whether rows may start or end inside a vector.
 
     @property
     def head_tail_size(self) -> int:
         """The most elements that fall outside a row's whole vectors."""
-        margins = 2 * self.vector_size * ("shifted" in self.accesses)
+        # A shifted access reaches past its vector, so one more vector at each end goes by elements.
+        margins = 2 * self.vector_size if "shifted" in self.accesses else 0
         return 2 * (self.vector_size - 1) + margins if self.has_head_and_tail else 0
 
 
@@ -31,6 +32,7 @@ def align(layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES)
 def align_by_address(
     layout: Layout, as_columns: bool, max_vector_size: int = VECTOR_BYTES
 ) -> Alignment:
+    """Return vectors that start where the leading operand's addresses are aligned."""
     itemsizes = [SIZES[name] for name in layout.dtypes]
     leading = layout.operation.leading_operand
     # Vectors lie along `inner`.
@@ -85,8 +87,9 @@ def scattered_option(layout: Layout) -> int | None:
 def align_by_index(layout: Layout) -> Alignment:
     """Return vectors that start at index 0 and divide the row, whatever its address.
 
-    A vector has as many halves as it would have float32 elements, so a row is added up in the same
-    order whether the operation stores float32 or nothing. An unaligned operand goes by elements.
+    Each thread then gets the same elements wherever the row lies in memory. The vector's size goes
+    by the accumulator type, so a row is added up in the same order whatever the result's type. An
+    operand that is not aligned to these vectors goes element by element.
     """
     vector_size = math.gcd(layout.length, VECTOR_BYTES // SIZES[layout.acc_dtype])
 
@@ -108,7 +111,8 @@ def align_by_index(layout: Layout) -> Alignment:
 def interleaved_rows(layout: Layout) -> int:
     """Return the fewest rows that together are contiguous, or 0 if an operand is not contiguous.
 
-    The count is 1 for plain rows, and `inner` for the middle axis of `(outer, length, inner)`.
+    A tile needs those. The count is 1 for plain rows, and `inner` for the middle axis of an
+    array of shape `(outer, length, inner)`.
     """
     inner = layout.kept[:1] if layout.is_columns else ()
     elements = 1
@@ -121,11 +125,12 @@ def interleaved_rows(layout: Layout) -> int:
 
 
 def align_fold(layout: Layout, max_vector_size: int) -> Alignment:
-    """Return the vectors for a block's columns, which in a dense slab may run on from row to row.
+    """Return the vectors for a fold, which lie across a slab's columns.
 
-    In the result, `has_head_and_tail` says whether the vectors cross from one row to the next.
+    In a contiguous slab, a vector may go on past the last column into the first columns of the next
+    index, so that it need not be narrowed. `has_head_and_tail` then says that they do.
     """
-    within_rows = align(layout, as_columns=True, max_vector_size=max_vector_size)
+    within_width = align(layout, as_columns=True, max_vector_size=max_vector_size)
     leading = layout.operation.leading_operand
     vector_size = min(VECTOR_BYTES // max(layout.itemsizes), max_vector_size)
     across, along = layout.kept[0], layout.reduced[0]
@@ -145,14 +150,14 @@ def align_fold(layout: Layout, max_vector_size: int) -> Alignment:
         )
 
     accesses = tuple(map(access, range(len(layout.dtypes))))
-    gains = within_rows.vector_size < vector_size or "shifted" in accesses[:leading]
-    can_fold = (
+    gains = within_width.vector_size < vector_size or "shifted" in accesses[:leading]
+    can_wrap = (
         is_dense(leading)
         and len(layout.reduced) == 1
         and not layout.operation.fusion.causal
         and across.size * along.size >= 2 * END_ELEMENTS
     )
-    return Alignment(vector_size, accesses, True) if gains and can_fold else within_rows
+    return Alignment(vector_size, accesses, True) if gains and can_wrap else within_width
 
 
 def slab_offsets(layout: Layout, operand: int, vector_size: int) -> list[int]:

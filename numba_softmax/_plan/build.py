@@ -26,9 +26,14 @@ REGISTERS_PER_SM = 65536
 SCHEDULERS_PER_SM = 4  # Each has its own quarter of the registers.
 MAX_BLOCKS_PER_SM = 16  # The lowest among the GPUs that are supported.
 MAX_THREADS_PER_BLOCK = 1024
-RESERVED_SHARED_BYTES = 1024  # The driver's, in every block.
+RESERVED_SHARED_BYTES = 1024  # Shared memory that the driver takes in every block.
 
-# How the blocks of one row wait for each other.
+# A selection's reduction buffers are this many times the usual size, since the sampler has many
+# reductions, of up to eight numbers each.
+SELECTION_BUFFER_FACTOR = 8
+
+# How the blocks that share a row wait for each other: in a cluster, at a grid-wide sync, or from
+# one launch to the next. Only a selection uses "none". A row in one part needs no sync.
 Sync = Literal["cluster", "grid", "launches", "none"]
 
 
@@ -36,13 +41,13 @@ class Gpu(NamedTuple):
     name: str
     capability: tuple[int, int]
     sm_count: int
-    shared_bytes: int  # The most that one block may ask for.
+    shared_bytes: int  # The most shared memory that one block may ask for.
     max_cluster_size: int  # 1 where there are no clusters.
     has_cooperative_launch: bool = True
 
     @property
     def has_pdl(self) -> bool:
-        """Whether it has programmatic dependent launch."""
+        """Whether a kernel can start before the last has ended: programmatic dependent launch."""
         return self.capability >= (9, 0)
 
     def cluster_sizes(self, among: tuple[int, ...] = table.CLUSTER_SIZES) -> list[int]:
@@ -50,19 +55,19 @@ class Gpu(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """The free choices in a plan: what the heuristics pick and the tuning sweep varies."""
+    """How rows are divided among threads: the free choices, from which a whole plan follows."""
 
     storage: Storage
     threads_per_row: int  # In one block.
     vectors: int  # In a fragment.
     threads_across: int = 0  # Threads on neighbouring columns; 0 puts the vectors along the rows.
-    parts: int = 1
+    parts: int = 1  # The blocks that share a row.
     sync: Sync = "cluster"
     # The block's size where a group fits in a warp; 0 gives each group a block of its own.
     block_size: int = table.WARP_BLOCK_SIZE
     staging_bytes: int = 0  # Shared memory for a tile, or for as much of a row as stays there.
-    max_vector_size: int = VECTOR_BYTES
-    registers: int = table.DEFAULT_REGISTERS
+    max_vector_size: int = VECTOR_BYTES  # In elements. The default is no limit, even for bytes.
+    registers: int = table.DEFAULT_REGISTERS  # The most that a thread may use.
     pdl: bool = True  # Programmatic dependent launch, where the GPU has it.
     fold: FoldKind | None = None  # For columns that take a block or more: see `strided.py`.
     waves: int = 1  # How many strips of a fold each block of a cooperative grid takes in turn.
@@ -81,7 +86,7 @@ Choice = str | Tiling | None
 
 class Launch(NamedTuple):
     config: KernelConfig
-    grid: tuple[int, int]  # Along y are the parts of a row.
+    grid: tuple[int, int]  # Blocks along x take different rows, and along y the parts of a row.
     block_size: int
     shared_bytes: int
     pdl: bool
@@ -95,7 +100,7 @@ class Plan:
     reason: str
     launches: tuple[Launch, ...] = ()
     params: Params | None = None
-    scratch_bytes: int = 0
+    scratch_bytes: int = 0  # Global memory through which a grid's blocks exchange their states.
     tiling: Tiling | None = None
     layout: Layout | None = None  # As the planner was given it.
 
@@ -134,14 +139,14 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     if config.is_columns and not in_warp:
         raise ValueError("columns that take more than a warp need a fold")
 
-    # Along a row.
+    # Along a row: its parts, and the fragments that each thread takes in turn to cover a part.
     part_length = part_length_of(layout.length, tiling.parts, config.vector_length)
     parts = tiling.parts if tiling.sync == "cluster" else ceil_div(layout.length, part_length)
     vectors = vectors_in(part_length, config.vector_length, alignment, in_warp=in_warp)
     warp_fragments = ceil_div(vectors, config.lanes_per_row * config.vectors)  # Over all warps.
     fragments = ceil_div(warp_fragments * config.lanes_per_row, tiling.threads_per_row)
 
-    # Across the rows.
+    # Across the rows: the groups of threads that share a row, and the blocks that they make.
     rows_per_group = config.threads_across * config.columns_per_thread
     groups = ceil_div(layout.rows, rows_per_group)
     group_size = config.threads_across * tiling.threads_per_row
@@ -163,8 +168,8 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     else:
         slots = 0 if in_warp else max(warps, parts if config.scope == "cluster" else 0)
         region_bytes = round_up(slots * config.slot_bytes, SHARED_HEADER)
-        if layout.operation.selects:  # The sampler has many reductions, of up to eight numbers.
-            region_bytes *= 8
+        if layout.operation.selects:
+            region_bytes *= SELECTION_BUFFER_FACTOR
         fragment_bytes = config.vectors * len(layout.operation.inputs) * VECTOR_BYTES
         if config.storage == "shared":
             staged_fragments = fragments
@@ -174,7 +179,13 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         shared_bytes = REDUCTION_BUFFERS * region_bytes + staged_bytes
 
     pdl = tiling.pdl and gpu.has_pdl
-    launch = Launch(config, (blocks, parts), block_size, SHARED_HEADER + shared_bytes, pdl)
+    launch = Launch(
+        config=config,
+        grid=(blocks, parts),
+        block_size=block_size,
+        shared_bytes=SHARED_HEADER + shared_bytes,
+        pdl=pdl,
+    )
     check_limits(layout, gpu, tiling.sync, launch, fragments)
     is_causal = layout.operation.fusion.causal
     params = config.example_params._replace(
@@ -193,15 +204,8 @@ def build(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
     )
     scratch_bytes = blocks * parts * config.slot_bytes if config.scope == "grid" else 0
     launches = launches_of(launch, tiling.sync)
-    return Plan(
-        config.kernel,
-        reason_for(layout, launches, params, rows_per_group) + _why_split(layout, gpu, config),
-        launches,
-        params,
-        scratch_bytes,
-        tiling,
-        given,
-    )
+    reason = reason_for(layout, launches, params, rows_per_group) + _why_split(layout, gpu, config)
+    return Plan(config.kernel, reason, launches, params, scratch_bytes, tiling=tiling, layout=given)
 
 
 def resident_warps(registers: int) -> int:
@@ -211,6 +215,7 @@ def resident_warps(registers: int) -> int:
 
 def resident_blocks(gpu: Gpu, block_size: int, registers: int, shared_bytes: int = 0) -> int:
     """Return how many blocks are sure to be running at once, as a grid-wide sync needs."""
+    # Other GPUs run 1024 or 1536 threads on an SM, and the lower number is safe for both.
     threads_per_sm = 2048 if gpu.capability in ((8, 0), (9, 0), (10, 0)) else 1024
     return gpu.sm_count * min(
         threads_per_sm // block_size,
@@ -229,7 +234,7 @@ def can_stage(layout: Layout, accesses: tuple[Access, ...], vector_size: int) ->
 
 
 def with_slabs(layout: Layout) -> Layout:
-    """Give columns a dimension that counts slabs, so that one slab shares the kernel of many."""
+    """Add a dimension for the slabs if there is only one, so that one kernel serves any number."""
     return _with_another_dimension(layout) if len(layout.kept) == 1 else layout
 
 
@@ -298,6 +303,7 @@ def _tile(layout: Layout, tiling: Tiling) -> tuple[int, int]:
 
 
 def check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragments: int) -> None:
+    """Raise a ValueError that names the first limit which the launch breaks, if there is one."""
     config = launch.config
     blocks, parts = launch.grid
     threads = launch.block_size
@@ -331,6 +337,7 @@ def check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragments
 
 
 def launches_of(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
+    """Return the launch itself, or else one that reduces the parts and one that stores results."""
     config = launch.config
     if config.scope != "grid":
         return (launch,)
@@ -344,7 +351,7 @@ def launches_of(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def shape_in_words(layout: Layout) -> str:
@@ -356,22 +363,24 @@ def _why_split(layout: Layout, gpu: Gpu, config: KernelConfig) -> str:
     per_sm = table.READ_ONLY_ROWS_PER_SM if layout.operation.per_row else table.ONLINE_ROWS_PER_SM
     if config.scope != "grid" or layout.is_columns or layout.rows >= per_sm * gpu.sm_count:
         return ""
-    no_clusters = ", which has no clusters" * (gpu.max_cluster_size == 1)
+    no_clusters = ", which has no clusters" if gpu.max_cluster_size == 1 else ""
     return f"; one block for each row would not fill this GPU{no_clusters}"
 
 
 def reason_for(
     layout: Layout, launches: tuple[Launch, ...], params: Params, side_by_side: int
 ) -> str:
+    """Return the sentence that describes a plan. A group takes `side_by_side` columns at once."""
     config = launches[0].config
     blocks, parts = launches[0].grid
+    is_all_staged = params.staged_fragments == params.fragments > 0
     storage = {
         "registers": "stays in the registers of",
         "shared": "stays in the shared memory of",
         "partly_shared": "partly stays in the shared memory of, and partly is streamed through,",
         "streamed": "is streamed through",
         "tile": "arrives in a tile of its neighbours and stays in the registers of",
-    }["shared" if params.staged_fragments == params.fragments > 0 else config.storage]
+    }["shared" if is_all_staged else config.storage]
     sync = "at a grid-wide sync" if config.which_launch == "only" else "between launches"
     group = {
         "warp": f"{config.lanes_per_row} of a warp's lanes",
@@ -380,16 +389,16 @@ def reason_for(
         "grid": f"{parts} blocks that combine their sums {sync}",
     }[config.scope]
     if side_by_side > 1:
-        group += f", {side_by_side} side by side" + " in folded vectors" * config.has_ends
+        group += f", {side_by_side} side by side{' in folded vectors' if config.has_ends else ''}"
     if config.fold and params.fold.waves > 1:
         group += f", in {params.fold.waves} waves"
     batch = counted(config.vectors, "element")
     if config.vector_size > 1:
         batch = f"{counted(config.vectors, 'vector')} of {config.vector_size}"
+    is_filtered = "threshold" in config.operation.fusion.arrays
+    selection = "; a selection first finds each one's threshold" if is_filtered else ""
     return (
         f"{shape_in_words(layout)} {layout.dtypes[0]}; {'it' if layout.rows == 1 else 'each'} "
         f"{storage} {group}; {counted(blocks * parts, 'block')} of {launches[0].block_size} "
-        f"threads; a thread takes {batch} at a time"
-    ) + "; a selection first finds each one's threshold" * (
-        "threshold" in config.operation.fusion.arrays
+        f"threads; a thread takes {batch} at a time{selection}"
     )

@@ -1,4 +1,4 @@
-"""What the heuristics weigh: the threads, registers and bytes that a tiling of a layout takes."""
+"""The threads, registers and bytes that a layout would need, and tilings made to fit those."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,10 @@ from .config import REDUCTION_BUFFERS, SHARED_HEADER, WARP, Storage, slot_bytes
 
 @dataclass(frozen=True)
 class TilingCosts:
-    """A layout taken as rows if `threads_across` is 0, and else as columns in a warp."""
+    """Answers the planner's questions about one layout on one GPU.
+
+    Vectors lie along the rows if `threads_across` is 0, and else across the columns of a warp.
+    """
 
     layout: Layout
     gpu: Gpu
@@ -33,6 +36,7 @@ class TilingCosts:
 
     @property
     def per_row(self) -> bool:
+        """Whether the call is read-only: it has one result for each row."""
         return self.layout.operation.per_row
 
     @property
@@ -42,11 +46,12 @@ class TilingCosts:
 
     @property
     def element_registers(self) -> int:
+        """The 4-byte registers that hold one element."""
         return self.layout.operation.sizes.element * SIZES[self.layout.acc_dtype] // 4
 
     @property
     def bytes_per_sm(self) -> int:
-        """The size of the first input, over the number of SMs."""
+        """The size of the first input, divided by the number of SMs."""
         layout = self.layout
         return layout.rows * layout.length * layout.itemsizes[0] // self.gpu.sm_count
 
@@ -60,6 +65,7 @@ class TilingCosts:
 
     @property
     def has_whole_vectors(self) -> bool:
+        """Whether the alignment allows vectors of the full 16 bytes."""
         return self.vector_size * max(self.layout.itemsizes) == VECTOR_BYTES
 
     @property
@@ -95,13 +101,14 @@ class TilingCosts:
         return vectors * len(self.layout.operation.inputs) * VECTOR_BYTES
 
     def threads(self, vectors: int, parts: int = 1) -> int:
-        """Return the threads that hold one part with `vectors` each."""
+        """Return the threads, in whole warps, that hold one part with `vectors` in each."""
         return round_up(ceil_div(self.part_vectors(parts), vectors), WARP)
 
     def registers(self, vectors: int) -> int:
         """Return the register limit for a fragment of `vectors`."""
         used = vectors * self.vector_size * self.element_registers
-        used += table.COLUMN_REGISTERS * bool(self.threads_across)
+        if self.threads_across:
+            used += table.COLUMN_REGISTERS
         return next(limit for most, limit in table.REGISTER_LIMITS if used <= most)
 
     def max_threads(self, vectors: int) -> int:

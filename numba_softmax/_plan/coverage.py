@@ -1,9 +1,11 @@
 """Every kernel that an operation with no options can get, on contiguous arrays of any shape.
 
-Such an array, reduced along one axis, is planned as one of shape `(outer, length, inner)`. It has
-rows where `inner` is 1, and otherwise columns. The tilings that are weighed change only at a few
-sizes, and with a size's remainder by the elements in a vector. So a grid of shapes meets them all.
-`tests/inspect/test_precompile.py` checks that with shapes that are drawn at random.
+The command's `--precompile` compiles these.
+
+A contiguous array that is reduced along one axis is planned as one of shape `(outer, length,
+inner)`. It has rows where `inner` is 1, and otherwise columns. The candidate tilings change only at
+a few sizes, and with a size's remainder when it is divided by a vector's. So a grid of shapes meets
+them all, which `tests/inspect/test_precompile.py` checks with shapes that are drawn at random.
 """
 
 from collections.abc import Iterable
@@ -30,11 +32,13 @@ def kernels_for_one_row(example: Layout, gpu: Gpu) -> list[KernelConfig]:
 
 
 def _row_lengths() -> list[int]:
+    """Each size of the ladder also comes 1, 2 and 4 shorter, for every kind of misalignment."""
     ladder = _ladder(2**28, rungs_per_doubling=4)
     return sorted({*range(70), *(max(size - less, 0) for size in ladder for less in (0, 1, 2, 4))})
 
 
 def _ladder(largest: int, rungs_per_doubling: int) -> set[int]:
+    """Return the powers of two up to `largest`, with evenly spaced sizes between each pair."""
     powers = [2**n for n in range(largest.bit_length() - 1)]
     steps = range(rungs_per_doubling + 1)
     return {power + power * step // rungs_per_doubling for power in powers for step in steps}

@@ -25,15 +25,19 @@ FITTED = Path(__file__).with_name("fitted.json")
 def log_times(plans: Sequence[Plan], gpu: Gpu) -> NDArray[np.float64]:
     """Return the logarithms of the plans' times, less a constant that they all share."""
     facts = [[*facts_of(plan, gpu).values()] for plan in plans]
-    values = np.clip(facts, fitted()["least"], fitted()["most"])[:, None]  # To the fitted range.
+    # The networks have learnt nothing outside the range of the stored timings.
+    values = np.clip(facts, fitted()["least"], fitted()["most"])[:, None]
     for weights, biases in _layers():  # The axes are plan, network, output and input.
         sums = np.einsum("pni,noi->pno", values, weights) + biases
-        values = sums * (1 + sums / np.sqrt(1 + sums * sums))  # A ramp with a rounded corner.
+        values = sums * (1 + sums / np.sqrt(1 + sums * sums))  # A smooth kind of ReLU.
     return sums.mean(axis=(1, 2))
 
 
 def facts_of(plan: Plan, gpu: Gpu) -> dict[str, float]:
-    """Sizes are given as logarithms. Those that depend on the GPU's size are for one SM."""
+    """Return the networks' inputs. Their names and order must match "facts" in `fitted.json`.
+
+    Sizes are given as logarithms. Those that grow with the GPU are divided by its number of SMs.
+    """
     layout, params, tiling = plan.layout, plan.params, plan.tiling
     assert layout
     assert params
@@ -47,10 +51,10 @@ def facts_of(plan: Plan, gpu: Gpu) -> dict[str, float]:
         fragments = ceil_div(params.tile_rows * config.lanes_per_row, block_size)
     resident = max(resident_blocks(gpu, block_size, config.registers, shared_bytes), 1)
     waves = max(blocks / resident, 1)
-    # The elements that lie side by side in memory, and those of them that a group loads together.
+    # `width` elements lie side by side in memory, and a group loads a *span* of them together.
     width = layout.kept[0].size if config.is_columns else layout.length
     threads = config.threads_across if config.is_columns else tiling.threads_per_row
-    run = params.fold.strip_width if config.fold else min(width, config.vector_size * threads)
+    span = params.fold.strip_width if config.fold else min(width, config.vector_size * threads)
     sizes = {
         "bytes": elements * itemsize / gpu.sm_count,
         "itemsize": itemsize,
@@ -69,9 +73,9 @@ def facts_of(plan: Plan, gpu: Gpu) -> dict[str, float]:
         "waves of a cooperative grid": tiling.waves,
         "busiest SM over the mean": ceil_div(blocks, gpu.sm_count) * gpu.sm_count / blocks,
         "whole waves over waves": math.ceil(waves) / waves,
-        "bytes in a run": run * itemsize,
-        "runs across": min(width / run, 64),
-        "alignment of a run": math.gcd(run * itemsize, width * itemsize, CACHE_LINE_BYTES),
+        "bytes in a span": span * itemsize,
+        "spans across": min(width / span, 64),
+        "alignment of a span": math.gcd(span * itemsize, width * itemsize, CACHE_LINE_BYTES),
         "launches": len(plan.launches),
     }
     staged = params.staged_fragments / params.fragments

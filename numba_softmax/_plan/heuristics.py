@@ -1,11 +1,9 @@
-"""Choosing a tiling.
+"""Choosing a tiling, in one of two ways. `candidates` decides which applies.
 
-Rules choose for long rows, and for calls with few rows. They keep a row as near to its threads as
-it fits: in a block's registers, then in a cluster's registers or shared memory. Only a row that
-fits nowhere is read twice. Those rules are in `rows.py`.
+The rules in `rows.py` choose for long rows, and for calls with few rows.
 
-Short rows and all columns get the tiling that is estimated to be quickest, among those of the
-kernels on a fixed menu: see `menu.py` and `estimate.py`.
+Short rows and all columns have many sensible tilings, which `menu.py` lists. Each is built into a
+plan, and the plan that `estimate.py` expects to be quickest is taken.
 """
 
 from collections.abc import Callable, Iterable
@@ -51,7 +49,10 @@ def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
 
 
 def off_the_menu(layout: Layout, gpu: Gpu) -> list[Plan]:
-    """For columns that are both very many and very long, or that have a very large state."""
+    """Return the plans of columns that no kernel on the menu can serve, from all the tilings.
+
+    Such columns are both very many and very long, or have a very large state.
+    """
     return plans_of(layout, gpu, (each for _, each in menu.for_columns(TilingCosts(layout, gpu))))
 
 
@@ -66,6 +67,7 @@ def candidates(layout: Layout, gpu: Gpu, kernel: str | None = None) -> list[Tili
         return _in_warps(costs) or [_forced(costs, kernel)]
     if kernel:
         return [_forced(costs, kernel)]
+    # These two rules come before the estimate, if they apply.
     ruled = by_length(costs) if operation.fusion.batch_invariant else in_general_kernel(costs)
     if layout.is_columns and not ruled:
         tiles = menu.in_tiles(costs, menu.menu_for(costs, as_columns=True))
@@ -74,8 +76,10 @@ def candidates(layout: Layout, gpu: Gpu, kernel: str | None = None) -> list[Tili
     if in_warps and layout.length <= table.MAX_LENGTH_ONLY_IN_WARPS:
         return in_warps
     ruled = ruled or for_long_rows(costs)
-    # With nothing to reduce, a row's blocks need no sync. The plan keeps only the second launch.
-    return [*in_warps, ruled if operation.reduces or ruled.parts == 1 else in_two_launches(costs)]
+    if ruled.parts > 1 and not operation.reduces:
+        # A row's blocks then need no sync, and the plan keeps only the second of the two launches.
+        ruled = in_two_launches(costs)
+    return [*in_warps, ruled]
 
 
 def plan_of(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
@@ -89,7 +93,7 @@ def plans_of(
     tilings: Iterable[Tiling],
     plan_of: Callable[[Layout, Gpu, Tiling], Plan] = plan_of,
 ) -> list[Plan]:
-    """Return the different plans among those of the tilings that break none of the GPU's limits."""
+    """Return the tilings' plans, without duplicates and without any that break a GPU's limit."""
     plans: dict[object, Plan] = {}
     for tiling in dict.fromkeys(tilings):
         with suppress(ValueError):
@@ -99,6 +103,7 @@ def plans_of(
 
 
 def _in_warps(costs: TilingCosts) -> list[Tiling]:
+    """Return the menu's tilings for rows in a warp, and others where the menu may not suit."""
     tilings = [tiling for _, tiling in menu.for_rows(costs, menu.menu_for(costs, as_columns=False))]
     if not (costs.has_whole_vectors or interleaved_rows(costs.layout)):
         tilings += filter(None, [in_warp(costs)])  # The menu was chosen for contiguous rows.
@@ -114,6 +119,7 @@ def _as_columns(costs: TilingCosts) -> list[Tiling]:
 
 
 def _forced(costs: TilingCosts, kernel: str) -> Tiling:
+    """Return the tiling for the kernel that the caller named, or raise a ValueError."""
     gpu = costs.gpu
     if kernel == "online":
         return online(costs)

@@ -1,13 +1,15 @@
 """The tilings that the estimate chooses among, for short rows and for all columns.
 
-Each needs a kernel, which takes half a second to compile. So only the kernels on a fixed *menu* are
-used: those that saved the most time in the stored timings. Each tiling comes with its kernel's
-name, such as "8x4 by 2", for 8 lanes that each hold 4 vectors of 2 elements.
+Each tiling needs a kernel, which takes half a second to compile. So the planner uses only the
+kernels on a fixed *menu* in `fitted.json`: those that saved the most time in the stored timings.
+The functions here yield each tiling with its kernel's name on the menu. "8x4 by 2" is the kernel in
+which 8 lanes share a row, and each holds 4 vectors of 2 elements.
 """
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
 from itertools import product
+from math import inf
 
 from . import table
 from .alignment import interleaved_rows
@@ -18,13 +20,13 @@ from .estimate import fitted
 from .strided_tilings import fold_tilings
 
 Named = Iterator[tuple[str, Tiling]]
-Menu = Container[str] | None  # None has every kernel.
+Menu = Container[str] | None  # The names of the kernels that may be used. None allows all.
 
 
 def kind_of(costs: TilingCosts, as_columns: bool) -> str:
     """Return which of the menus serves a call, such as "4-byte rows, only read"."""
     shape = "columns" if as_columns else "rows"
-    return f"{costs.itemsize}-byte {shape}" + ", only read" * costs.per_row
+    return f"{costs.itemsize}-byte {shape}{', only read' if costs.per_row else ''}"
 
 
 def menu_for(costs: TilingCosts, as_columns: bool) -> Menu:
@@ -35,21 +37,25 @@ def menu_for(costs: TilingCosts, as_columns: bool) -> Menu:
 
 
 def for_rows(costs: TilingCosts, menu: Menu = None) -> Named:
-    """A row that does not begin and end on a vector may also go by elements, or in a tile."""
+    """Yield the tilings that keep a row in a warp or less.
+
+    A short row that is not made of whole aligned vectors may also go by elements, or in a tile.
+    """
     length, has_ends = costs.layout.length, costs.alignment.has_head_and_tail
     ways = [costs]
     if (has_ends or not costs.has_whole_vectors) and length <= table.MAX_LENGTH_BY_ELEMENTS:
         yield from in_tiles(costs, menu)
-        ways += [replace(costs, max_vector_size=1)] * (costs.vector_size > 1)
+        if costs.vector_size > 1:
+            ways.append(replace(costs, max_vector_size=1))
     for way in ways:
-        how = f"by {way.vector_size}" + " with ends" * way.alignment.has_head_and_tail
+        how = f"by {way.vector_size}{' with ends' if way.alignment.has_head_and_tail else ''}"
         for name, lanes, vectors in _splits(way, way.part_vectors(in_warp=True), how, menu):
             for block_size in table.WHOLE_WARP_BLOCK_SIZES if lanes == WARP else table.BLOCK_SIZES:
                 yield name, way.in_warps(lanes, vectors, block_size)
 
 
 def for_columns(costs: TilingCosts, menu: Menu = None) -> Named:
-    """In a warp, the lanes that do not go along a column go across."""
+    """Yield tilings in warps, whose lanes go partly along and partly across, and then the folds."""
     length = costs.layout.length
     widest = replace(costs, threads_across=WARP, max_vector_size=table.MAX_COLUMN_VECTOR_SIZE)
     for name, lanes, vectors in _splits(widest, length, f"by {widest.vector_size}", menu):
@@ -69,7 +75,7 @@ def in_tiles(costs: TilingCosts, menu: Menu = None) -> Named:
         by_elements = replace(costs, max_vector_size=1)
         for name, lanes, elements in _splits(by_elements, layout.length, "in a tile", menu):
             fits = elements * costs.element_registers <= table.MAX_TILE_FRAGMENT_REGISTERS
-            if fits and elements >= table.MIN_TILE_ELEMENTS.get(lanes, WARP + 1):
+            if fits and elements >= table.MIN_TILE_ELEMENTS.get(lanes, inf):
                 for block_size, size in table.TILE_SIZES:
                     tiling = Tiling("tile", lanes, elements, block_size=block_size)
                     yield name, tiling._replace(staging_bytes=size)
@@ -78,7 +84,10 @@ def in_tiles(costs: TilingCosts, menu: Menu = None) -> Named:
 def _splits(
     costs: TilingCosts, needed: int, how: str, menu: Menu
 ) -> Iterator[tuple[str, int, int]]:
-    """Yield (name, lanes, vectors) for each split that `needed` vectors more than half fill."""
+    """Yield (name, lanes, vectors in each lane) for each way to hold a row of `needed` vectors.
+
+    The row must fill more than half of that room, unless it is one vector. `how` ends the name.
+    """
     most = table.MAX_WARP_FRAGMENT_REGISTERS // (costs.vector_size * costs.element_registers)
     limit = 2 * max(needed, 2)
     for lanes, vectors in product(table.LANES, table.VECTORS_IN_A_LANE):

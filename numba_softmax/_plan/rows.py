@@ -1,4 +1,9 @@
-"""The rules that pick a tiling for rows that stay on the chip."""
+"""The rules that pick a tiling for long rows, for few rows, and for a batch-invariant call.
+
+They keep a row as near to its threads as it fits: in a warp's or a block's registers, and then in a
+cluster's registers or shared memory. Only a row that fits nowhere on the chip is read twice.
+A rule returns None if it does not apply. `table.py` explains the numbers, "small" and "modest".
+"""
 
 from dataclasses import replace
 
@@ -11,10 +16,10 @@ from .costs import TilingCosts
 
 
 def in_general_kernel(costs: TilingCosts) -> Tiling | None:
-    """Return a tiling that many shapes share, if the rows are few, or else None.
+    """Return a tiling whose kernel many shapes share, for a call with few rows or for attention.
 
-    Latency alone decides the time of such a call, so sharing a few kernels spares compiles. The
-    length of attention's rows keeps changing, so attention counts more rows as few.
+    Latency alone decides the time of such a call, so a closer fit would gain little, and sharing a
+    few kernels spares compiles.
     """
     layout = costs.layout
     if layout.is_columns and layout.length > 1:  # Rows of 1 count as columns too.
@@ -36,13 +41,13 @@ def in_general_kernel(costs: TilingCosts) -> Tiling | None:
 
 
 def in_warp(costs: TilingCosts, min_threads: int = 1) -> Tiling | None:
-    """Return the first of `table.ROW_SPLITS` with this many lanes that holds the row, or None."""
+    """Return the first of `table.ROW_SPLITS` that holds the row and has at least `min_threads`."""
     row_vectors = costs.part_vectors(in_warp=True)
     largest = WARP, costs.fragment_vectors() * costs.vector_size
     for threads, elements in (*table.ROW_SPLITS[costs.itemsize], largest):
         vectors = elements // costs.vector_size
         if threads < min_threads or (min_threads > 1 and vectors.bit_count() > 1):
-            continue  # Kernels are being shared, so the sizes in between are left out.
+            continue  # With a `min_threads` the aim is to share kernels, so take only powers of 2.
         if threads * vectors >= row_vectors and vectors <= costs.fragment_vectors():
             is_lone = threads == WARP and vectors >= table.LONE_WARP_VECTORS
             return costs.in_warps(threads, vectors, WARP if is_lone else table.WARP_BLOCK_SIZE)
@@ -80,7 +85,7 @@ def _is_plain_loss_of_halves(costs: TilingCosts) -> bool:
 def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
     """Return a tiling over the fewest blocks that keep each small, or None if none fits.
 
-    A GPU without clusters gets one block.
+    `min_size` is the fewest blocks to consider. A GPU without clusters gets one block.
     """
     sizes = [size for size in costs.cluster_sizes if size >= min_size]
     if costs.is_small:
@@ -115,6 +120,7 @@ def _in_small_cluster(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
 
 
 def _staged(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
+    """Return the smallest cluster whose parts are near the aim for staged bytes, if any fits."""
     has_loss = "loss" in costs.layout.operation.fusion.row_outputs
     aim = table.LOSS_STAGED_BYTES if has_loss else table.STAGED_BYTES
     room = costs.staging_room(table.STAGED_BLOCKS_PER_SM)
@@ -125,10 +131,11 @@ def _staged(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
     return costs.staged(parts, is_large=costs.staged_bytes(parts) > table.LARGE_STAGED_FACTOR * aim)
 
 
-# ---- The rules for rows that are too long for a cluster, or are read only once anyway.
+# ---- Rows that are too long for a cluster, and long rows of a read-only call
 
 
 def off_chip(costs: TilingCosts) -> Tiling:
+    """Stage as much as fits, if that pays. Else stream each row through a block, or split it."""
     gpu = costs.gpu
     parts = gpu.max_cluster_size
     room = costs.staging_room(table.STAGED_BLOCKS_PER_SM)
@@ -159,6 +166,7 @@ def _streamed_vectors(costs: TilingCosts) -> int:
 
 
 def online(costs: TilingCosts) -> Tiling:
+    """Return a tiling that streams each row through one block."""
     vectors = _streamed_vectors(costs)
     row_threads = costs.threads(vectors)
     if costs.per_row and _has_many_rows(costs):
@@ -196,6 +204,7 @@ def over_grid(costs: TilingCosts) -> Tiling:
 
 
 def in_grid_registers(costs: TilingCosts) -> Tiling | None:
+    """Return a cooperative launch whose registers hold all the rows at once."""
     gpu = costs.gpu
     if costs.per_row or not gpu.has_cooperative_launch:
         return None
@@ -212,6 +221,7 @@ def in_grid_registers(costs: TilingCosts) -> Tiling | None:
 
 
 def _partly_staged_in_grid(costs: TilingCosts) -> Tiling | None:
+    """Return a cooperative launch with a block on each SM, which stages the start of its part."""
     gpu = costs.gpu
     parts = gpu.sm_count // costs.layout.rows
     room = int(table.GRID_STAGING_SHARE * costs.staging_room(blocks_per_sm=1))
@@ -252,13 +262,15 @@ def in_two_launches(costs: TilingCosts) -> Tiling:
     return costs.in_blocks("streamed", block_size, vectors, parts=parts, sync="launches")
 
 
-# ---- The tiling of a batch-invariant call.
-#
-# Only the row's length and the size of its elements decide the tiling, and with it the order of
-# sums. Nothing here may look at the number of rows, or at whether anything is stored.
+# ---- A batch-invariant call
 
 
 def by_length(costs: TilingCosts) -> Tiling:
+    """Return a tiling that depends only on the row's length and the size of its elements.
+
+    The tiling sets the order of the sums. So nothing here may look at the number of rows, or at
+    whether the call is read-only.
+    """
     itemsize = SIZES[costs.layout.acc_dtype]
     numbers_per_vector = costs.layout.operation.sizes.element * costs.vector_size
     vectors = max(table.FRAGMENT_ELEMENTS[itemsize] // numbers_per_vector, 1)

@@ -1,63 +1,70 @@
 """The core's hand-tuned numbers. Each add-on has a `table.py` of its own.
 
-Most of the GPU's numbers are the best of `numba-softmax --tune` on an H100 or H200.
+Most of the GPU's numbers are the best of `numba-softmax --tune` on an H100 or H200. So a comment
+gives the trade-off behind a number, if there is a plain one, and the exact value comes from timing.
 
-A dict with numbers for keys goes by the bytes in an element. What is compiled into a kernel comes
-from short lists, so that all lengths share a few kernels; a block's size is not compiled in, and
-can fit the row.
+What is compiled into a kernel comes from short lists, so that all lengths share a few kernels. A
+block's size is not compiled in, so it can be fitted to the row. A dict whose keys are 2, 4 and 8
+goes by the bytes in an element. A *read-only* call, such as logsumexp, has one result for each row.
 """
 
 from math import inf
 
 KIB = 2**10
 MIB = 2**20
-Splits = tuple[tuple[int, int], ...]  # Ways to split a row: its threads, and the elements of each.
-Limits = tuple[tuple[float, int], ...]
+Limits = tuple[
+    tuple[float, int], ...
+]  # Pairs of a bound and a value. The first that fits is taken.
 
 # ---- Any kernel
 
-# Elements of one input in a fragment. float64's exponential needs many registers of its own.
+# The numbers in a fragment, over all its inputs. float64 gets fewer, since each takes two registers
+# and its exponential needs many more. A read-only call keeps no exponentials, so it has more room.
 FRAGMENT_ELEMENTS = {2: 32, 4: 32, 8: 8}
-READ_ONLY_FRAGMENT_ELEMENTS = {2: 32, 4: 32, 8: 16}  # No exponential is kept for a store.
-# Pairs of the most registers in a fragment and a thread's register limit; the first that fits is
-# taken. About half is left for addresses and arithmetic.
-REGISTER_LIMITS = ((36, 64), (40, 80), (72, 128), (inf, 255))
-DEFAULT_REGISTERS = 64
-# A row that starts inside a vector gets a head and a tail if it has this many vectors. A shorter
-# one gets narrower vectors.
+READ_ONLY_FRAGMENT_ELEMENTS = {2: 32, 4: 32, 8: 16}
+# A thread's register limit, by the registers that its fragment takes. About half of the limit is
+# left for addresses and arithmetic.
+REGISTER_LIMITS: Limits = ((36, 64), (40, 80), (72, 128), (inf, 255))
+DEFAULT_REGISTERS = 64  # The highest limit at which an SM still runs 1024 threads.
+# An unaligned row of at least this many vectors keeps wide vectors, and has a head and a tail that
+# go by elements. A shorter row would be mostly head and tail, so it gets narrower vectors.
 MIN_VECTORS_FOR_HEAD = 4
-# An array with at most this many bytes for each SM is done in one wave, so latency counts: it gets
-# twice the threads, with half the fragment.
+# An array is *small* up to this many bytes for each SM. It is done in one wave of blocks, so
+# latency decides its time, and it gets twice the threads with half the fragment each.
 SMALL_BYTES = 32 * KIB
-# Up to this many bytes for each SM, an array takes a few waves, and gains from registers.
+# An array is *modest* up to this many bytes for each SM. It takes only a few waves, and is then
+# quicker in registers than staged or streamed.
 MODEST_BYTES = 128 * KIB
-# Shared memory that is left for the reduction buffers, beside a staged row.
-REDUCTION_BYTES = 12 * KIB
-# A block reads its row only once it knows that the target is not ignored. So it prefetches the
-# target of the row this far ahead.
+REDUCTION_BYTES = 12 * KIB  # Shared memory that a staged row must leave for the reduction buffers.
+# A loss's block waits for its row's target before it loads the row, in case that is ignored. To
+# shorten the wait of a later block, it prefetches the target of the row this far ahead.
 TARGET_PREFETCH_ROWS = 4096
-MAX_UNSKIPPED_BYTES = 2 * KIB  # A row this short is read even if its target is ignored.
-# The register limit of a plain loss of halves. The low limit puts more blocks on each SM, which
-# hides what remains of the wait for the target.
+# A row up to this size is loaded even if its target is ignored. To wait would cost as much again.
+MAX_UNSKIPPED_BYTES = 2 * KIB
+# The register limit of a cross entropy of 16-bit floats with no options. A low limit puts more
+# blocks on each SM, which hides what remains of the wait for the target.
 PLAIN_LOSS_REGISTERS = 40
 
-# ---- Short rows and short columns: the tilings that are weighed
+# ---- Short rows and short columns: the tilings that `menu.py` offers to the estimate
 
-LANES = (1, 2, 4, 8, 16, 32)
-VECTORS_IN_A_LANE = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-MIN_TILE_ELEMENTS = {1: 2, 2: 8, 4: 8, 8: 8}  # For each lane, by the lanes that share a row.
-MAX_LENGTH_BY_ELEMENTS = 256  # A longer row is always moved in vectors, if it can be.
-MAX_LENGTH_ONLY_IN_WARPS = 256  # For a longer row, a block is weighed too,
-MAX_COLUMN_ONLY_IN_WARPS = 16  # and likewise for a longer column.
-MAX_WARP_FRAGMENT_REGISTERS = 64
-MAX_TILE_FRAGMENT_REGISTERS = 32
-MAX_INTERLEAVED_ELEMENTS = 4096  # In all the interleaved rows that have to share a tile.
-# Each column of a vector has its own state, and more states would crowd out the fragment.
+LANES = (1, 2, 4, 8, 16, 32)  # The lanes that may share a row. Shuffles need a power of two.
+VECTORS_IN_A_LANE = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # From 2 on, at most 1.5 times apart.
+# In a tile, only these numbers of lanes may share a row. Each lane needs this many elements.
+MIN_TILE_ELEMENTS = {1: 2, 2: 8, 4: 8, 8: 8}
+# An unaligned row up to this length is also tried in a tile, and element by element.
+MAX_LENGTH_BY_ELEMENTS = 256
+MAX_LENGTH_ONLY_IN_WARPS = 256  # A longer row is also tried in a whole block.
+MAX_COLUMN_ONLY_IN_WARPS = 16  # A longer column is also tried in a whole block, as a fold.
+MAX_WARP_FRAGMENT_REGISTERS = 64  # The largest fragment that is tried, for a row in a warp.
+MAX_TILE_FRAGMENT_REGISTERS = 32  # The largest fragment that is tried, for a row in a tile.
+# A tile of columns must hold whole slabs, so it is tried only for slabs up to this many elements.
+MAX_INTERLEAVED_ELEMENTS = 4096
+# The most columns in a vector. Each has its own state, and more would crowd out the fragment.
 MAX_COLUMN_VECTOR_SIZE = 4
-COLUMN_REGISTERS = 8  # Set aside for the columns' states, and for strides.
-# These are not compiled in. A tile has a block's size and its bytes; 0 is one row for each group.
-BLOCK_SIZES = (64, 128, 256)
-WHOLE_WARP_BLOCK_SIZES = (32, 128, 256)
+COLUMN_REGISTERS = 8  # The registers that are set aside for the columns' states and strides.
+BLOCK_SIZES = (64, 128, 256)  # Trying several costs no compile, as they are not compiled in.
+WHOLE_WARP_BLOCK_SIZES = (32, 128, 256)  # The block sizes where a row takes a whole warp.
+# Pairs of a block's size and its tile's bytes. 0 means just one row for each group of lanes.
 TILE_SIZES = (
     (64, 4 * KIB),
     (64, 8 * KIB),
@@ -69,132 +76,142 @@ TILE_SIZES = (
 
 # ---- The warp kernel, for a few rows or a batch-invariant call
 
-# The first split that holds the row is taken.
+# Pairs of a row's lanes and the elements in each lane. The first pair that holds the row is taken.
 ROW_SPLITS = {
     2: ((1, 8), (2, 8), (2, 16), (4, 16), (8, 16), (8, 24), (16, 16), (16, 24), (32, 16), (32, 32)),
     4: ((1, 4), (2, 4), (4, 4), (4, 8), (8, 8), (8, 16), (16, 16), (32, 16), (32, 32)),
     8: ((1, 2), (2, 2), (2, 4), (4, 4), (8, 4), (8, 8), (16, 8), (32, 8)),
 }
-WARP_BLOCK_SIZE = 128
-LONE_WARP_VECTORS = 8  # A whole warp with this many vectors a thread gets a block to itself.
-# `kernel="warp"` can force a row too long for ROW_SPLITS on a warp. The vectors in a fragment are
-# rounded up to a multiple of this.
+WARP_BLOCK_SIZE = 128  # The warp kernel's usual block: a warp for each of an SM's schedulers.
+LONE_WARP_VECTORS = 8  # A warp with one row, and this many vectors in each lane, is its own block.
+# `kernel="warp"` can force a row on a warp that is too long for ROW_SPLITS. A lane's vectors are
+# then rounded up to a multiple of this, so that nearby lengths share a kernel.
 FORCED_WARP_VECTORS = 4
-
-# With at most this many rows for each SM, two for each of its schedulers, every row gets a whole
-# warp. With so few rows, idle lanes keep no other row waiting.
+# Rows are *few* up to this many for each SM, which is two for each scheduler. Idle lanes then keep
+# no other row waiting, so every row gets a whole warp, and many lengths share one kernel.
 FEW_ROWS_PER_SM = 8
-# When rows are few, a row is moved element by element, if no lane gets more elements than this.
+# If rows are few, and no lane gets more elements than this, they go element by element. One kernel
+# then serves every alignment.
 FEW_ROWS_SCALARS = 4
-# Attention, which is a call with `scale` or `causal`, has this limit in place of FEW_ROWS_PER_SM:
-# as many rows as an SM has warps.
+# *Attention* is a call with `scale` or `causal`. Its rows keep changing length, so sharing kernels
+# matters more, and they count as few up to this many for each SM: as many as an SM has warps.
 FEW_ATTENTION_ROWS_PER_SM = 64
-# Up to this many rows for each SM, attention's calls still share kernels: a batch of 1 stays a
-# dimension, and a row gets at least ATTENTION_LANES lanes.
+# Up to this many rows for each SM, attention still gives up a little speed to share kernels: a
+# batch of 1 stays a dimension, and a row gets at least ATTENTION_LANES lanes.
 SOME_ATTENTION_ROWS_PER_SM = 288
-ATTENTION_LANES = {False: 8, True: 16}  # By whether a row has a head and a tail.
+ATTENTION_LANES = {False: 8, True: 16}  # The key is whether rows have a head and a tail.
 
 # ---- The block and cluster kernels, with the row in registers
 
-# The largest block that holds a row alone, where a cluster could take the row instead.
+# The largest block that holds a row alone. A longer row goes to a cluster of smaller blocks.
 MAX_BLOCK_SIZE = {2: 512, 4: 256, 8: 512}
-# The same limit on a GPU without clusters, for a small array, or for a modest one that is only
-# read.
+# The largest such block if the GPU has no clusters, or the array is small, or modest and read-only.
 MAX_LONE_BLOCK_SIZE = 512
-# The same limit for a large array that is only read, where streaming costs no more.
+# The largest such block for a read-only call on a larger array. It is low because streaming a row
+# that is read only once costs nothing extra.
 MAX_READ_ONLY_BLOCK_SIZE = 128
-CLUSTER_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)
-CLUSTER_BLOCK_SIZE = {2: 256, 4: 128, 8: 256}  # The size that a cluster's blocks aim for.
+CLUSTER_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)  # In blocks. No GPU allows more than 16.
+# A row gets the smallest cluster whose blocks need at most this many threads.
+CLUSTER_BLOCK_SIZE = {2: 256, 4: 128, 8: 256}
+# If even the largest cluster needs more threads in a block, the row is staged where it can be.
 MAX_CLUSTER_BLOCK_SIZE = 416
-# Limits for a small array. Only a few of the largest clusters find an SM for each of their blocks.
-MAX_SMALL_BLOCK_SIZE = 640
+MAX_SMALL_BLOCK_SIZE = 640  # The largest block of a small array's cluster, or a fold in registers.
+# A small array's clusters have at most this many blocks, unless it has at most MAX_LARGEST_CLUSTERS
+# rows. Only that many larger clusters find an SM for each of their blocks at once.
 MAX_SMALL_CLUSTER_SIZE = 8
-MAX_LARGEST_CLUSTERS = 7  # The most rows that may each exceed MAX_SMALL_CLUSTER_SIZE.
+MAX_LARGEST_CLUSTERS = 7
 
-# ---- The same kernels, with the row staged in shared memory
+# ---- The block and cluster kernels, with the row staged in shared memory
 
-# A large array with elements of these sizes is staged even if it fits in registers. Halves stay
-# packed in shared memory, but are widened in registers. Of float64, a thread's registers hold too
-# few elements to pay for its share of the reduction.
+# Rows with elements of these sizes are staged even if they fit in a cluster's registers, unless the
+# array is modest. 16-bit floats stay packed in shared memory, but are widened in registers. Of
+# float64, a thread's registers hold too few elements to pay for its share of the reduction.
 STAGED_ITEMSIZES = (2, 8)
-STAGED_BYTES = 32 * KIB  # The bytes that each block aims to stage.
-# Where each thread also works out the row's loss, longer parts spread that cost.
+STAGED_BYTES = 32 * KIB  # The *aim*: the bytes that each block of a cluster should stage.
+# The aim where each thread also works out the row's loss. Longer parts spread that cost.
 LOSS_STAGED_BYTES = 64 * KIB
-STAGED_SLACK = 1.05  # The cluster grows once a part exceeds this factor times the aim.
-STAGED_BLOCK_SIZE = 128
-LARGE_STAGED_FACTOR = 1.5  # A part above this factor times the aim gets the large block.
-LARGE_STAGED_BLOCK_SIZE = 256
-MAX_STAGED_VECTORS = 4
-STAGED_AHEAD = 4  # The fragments that are on their way while a thread reduces one.
-STAGED_BLOCKS_PER_SM = 2
-# A cluster partly stages a longer row, if its shared memory holds more than this share of the row.
+STAGED_SLACK = 1.05  # A part may be this many times the aim before the cluster gets more blocks.
+STAGED_BLOCK_SIZE = 128  # The threads in a block that stages its part.
+LARGE_STAGED_FACTOR = 1.5  # A part of more than this many times the aim gets a larger block.
+LARGE_STAGED_BLOCK_SIZE = 256  # The threads in that larger block.
+MAX_STAGED_VECTORS = 4  # The most vectors in a fragment of a staged row.
+STAGED_AHEAD = 4  # The fragments that are being copied while a thread reduces an earlier one.
+STAGED_BLOCKS_PER_SM = 2  # Each block stages at most its share of an SM, so that this many fit.
+# A row that is too long for a cluster's shared memory is partly staged, if more than this share of
+# it fits. The rest is read twice.
 MIN_CLUSTER_STAGED_SHARE = 0.3
 
 # ---- The online kernel
 
-ONLINE_BLOCK_SIZE = 512
-ONLINE_ROWS_PER_SM = 4  # With fewer rows for each SM, a row is split over several blocks.
-READ_ONLY_ROWS_PER_SM = 1.5  # The same threshold where no element is stored.
-# For a read-only call whose rows for each SM lie between the two thresholds.
-FEW_READ_ONLY_BLOCK_SIZE = 256
-# For a read-only call with more rows: pairs of the most threads that it would take to hold the
-# whole row, and a block's size. The first that fits is taken.
-READ_ONLY_BLOCK_SIZES = ((512, 64), (2048, 128), (inf, 256))
-# Split rows are streamed through the largest clusters, if that gives at least this many blocks for
-# each SM and MIN_CLUSTER_FRAGMENTS fragments for each thread.
+ONLINE_BLOCK_SIZE = 512  # The threads in a block that streams or partly stages a row.
+# With fewer rows than this for each SM, a block for each row would not fill the GPU, so each row is
+# split over several blocks. The second number applies to a read-only call.
+ONLINE_ROWS_PER_SM = 4
+READ_ONLY_ROWS_PER_SM = 1.5
+FEW_READ_ONLY_BLOCK_SIZE = 256  # The block of a read-only call between those two numbers of rows.
+# The block of a read-only call with more rows, by the threads that it would take to hold a row.
+READ_ONLY_BLOCK_SIZES: Limits = ((512, 64), (2048, 128), (inf, 256))
+# A split row is streamed through the largest cluster if that makes at least this many blocks for
+# each SM, and this many fragments for each thread. Otherwise it goes to the cooperative kernel.
 STREAMED_CLUSTER_BLOCKS_PER_SM = 2.5
 MIN_CLUSTER_FRAGMENTS = 4
-LARGE_STATE = 6  # A running state with this many fields spills from the default registers.
-LARGE_STATE_REGISTERS = 80  # The register limit at which a large state does not spill.
+LARGE_STATE = 6  # A running state with this many fields spills from DEFAULT_REGISTERS.
+LARGE_STATE_REGISTERS = 80  # The register limit at which such a state does not spill.
 # Rounding error grows with the length of a chain of `combine` calls. So a long row's states are
 # combined in short chains, whose results form one more chain. The first chain takes this many
 # states and each later one takes one more, which keeps all chains near the square root of the
 # number of states. The online kernel, long segments and the CPU all do this.
 FIRST_CHAIN_LENGTH = 16
 
-# ---- The cooperative kernel
+# ---- The cooperative kernel, which spreads each of a few rows over the grid
 
-GRID_BLOCKS_PER_SM = (1, 2)  # To try in turn, for rows in registers.
-MIN_GRID_BLOCK_SIZE = 128
-MIN_WAVE_SHARE = 0.85  # Of the GPU, that a single wave of blocks must fill.
-GRID_STAGING_SHARE = 0.75  # The share of a block's shared memory that stages its part.
-MIN_GRID_STAGED_SHARE = 0.1  # The least share of a part that makes staging worth it.
-GRID_STAGED_REGISTERS = 128
-TWO_LAUNCH_BLOCK_SIZE = 256
-TWO_LAUNCH_BLOCKS_PER_SM = 2
-TWO_LAUNCH_WAVES = 4  # Where one wave would leave too much of the GPU idle.
+GRID_BLOCKS_PER_SM = (1, 2)  # These are tried in turn, to keep the rows in the grid's registers.
+MIN_GRID_BLOCK_SIZE = 128  # Such a row is not cut so finely that a block has far fewer threads.
+MIN_WAVE_SHARE = 0.85  # The least share of the GPU that a single wave of blocks must fill.
+GRID_STAGING_SHARE = 0.75  # The share of a block's shared memory that partly stages its part.
+MIN_GRID_STAGED_SHARE = 0.1  # If less than this share of a part fits, two launches are used.
+GRID_STAGED_REGISTERS = 128  # An SM has only one such block, so it may take all the registers.
+TWO_LAUNCH_BLOCK_SIZE = 256  # The threads in a block, where one launch reduces and the next stores.
+TWO_LAUNCH_BLOCKS_PER_SM = 2  # The blocks on each SM that count as one wave of those launches.
+TWO_LAUNCH_WAVES = 4  # The waves to use where one would fill less than MIN_WAVE_SHARE of the GPU.
 
-# ---- The strided kernel: the tilings that are weighed
+# ---- The strided kernel: the tilings that `strided_tilings.py` offers to the estimate
 
-STRIP_VECTORS = (32, 16, 8, 4, 2)  # Across a strip.
-MIN_STRIP_BYTES = 32
-MIN_STRIP_VECTORS = 4  # Only aligned strips in registers may be narrower.
-MIN_PARTLY_STAGED_STRIP_VECTORS = 8
-MIN_FOLD_SHARE = 0.75  # Of a block, that a flat fold must fill to be aligned to cache lines.
+STRIP_VECTORS = (32, 16, 8, 4, 2)  # The widths of a strip, in vectors.
+MIN_STRIP_BYTES = 32  # A narrower strip would use only part of each 32-byte sector that it loads.
+MIN_STRIP_VECTORS = 4  # The least width, except for aligned strips that stay in registers.
+MIN_PARTLY_STAGED_STRIP_VECTORS = 8  # The least width if partly staged: one cache line.
+# A flat fold is aligned to cache lines only if it then still uses this share of a block's threads.
+MIN_FOLD_SHARE = 0.75
 FOLD_CLUSTER_SIZES = (1, 2, 4, 8, 16)  # A wholly staged strip may have any of CLUSTER_SIZES.
-# Where a strip stays in registers. Narrowed vectors take more loads, and get only the first two.
+# The registers in a fragment, for a strip that stays in registers. Vectors that were narrowed to
+# stay aligned take more loads, and get only the first two.
 FOLD_FRAGMENT_REGISTERS = (16, 32, 64)
-FOLD_GRID_BLOCKS_PER_SM = (0.5, 1, 2)  # Where a cooperative grid keeps strips in registers.
-MIN_FOLD_GRID_PARTS = 5  # Fewer parts are not worth its sync.
-# As REGISTER_LIMITS, with the slots' states. float64 counts as FLOAT64_FOLD_REGISTERS more.
+FOLD_GRID_BLOCKS_PER_SM = (0.5, 1, 2)  # For a cooperative grid that keeps strips in registers.
+MIN_FOLD_GRID_PARTS = 5  # A strip in fewer parts than this is not worth a grid-wide sync.
+# A thread's register limit, by the registers that its fragment and its columns' states take.
 FOLD_REGISTER_LIMITS: Limits = ((20, 64), (28, 80), (48, 96), (96, 128), (inf, 255))
-FLOAT64_FOLD_REGISTERS = 8
-STAGED_FOLD_FRAGMENT_REGISTERS = 32
-STAGED_FOLD_BLOCK_SIZES = (128, 256)
-STAGED_FOLD_FRAGMENTS = range(2, 21)  # For each thread.
-MIN_FOLD_STAGED_SHARE = 0.2  # Of its strip, that a block or a cluster must hold.
-WAVE_STAGED_SHARES = (1, 0.65, 0.5, 0.35, 0.2)  # Of their strips, that a grid's waves aim to hold.
-MIN_FOLD_WAVE_SHARE = 0.6  # Of the GPU, that a wave must fill.
+FLOAT64_FOLD_REGISTERS = 8  # A float64 fold counts as taking this many more there.
+STAGED_FOLD_FRAGMENT_REGISTERS = 32  # The registers in a fragment, for a staged strip.
+STAGED_FOLD_BLOCK_SIZES = (128, 256)  # The threads in a block that stages all of its part.
+STAGED_FOLD_FRAGMENTS = range(2, 21)  # How many fragments each of those threads may stage.
+MIN_FOLD_STAGED_SHARE = 0.2  # The least share of a strip that is worth staging in part.
+# A cooperative grid may take its strips in waves, and so stage more of each. These are the shares
+# of a strip that it tries to stage. Each gives a number of waves.
+WAVE_STAGED_SHARES = (1, 0.65, 0.5, 0.35, 0.2)
+MIN_FOLD_WAVE_SHARE = 0.6  # The least share of the GPU that such a wave must fill.
+# For a streamed strip: the registers in a fragment, the register limit as above, and the blocks.
 STREAMED_FOLD_FRAGMENT_REGISTERS = {"float32": 32, "float64": 16}
 STREAMED_FOLD_REGISTER_LIMITS: Limits = ((40, 64), (48, 80), (88, 128), (inf, 255))
-STREAMED_FOLD_BLOCK_SIZES = (1024, 512, 256, 128, 64, 32)
-STREAMED_FOLD_FILLS = (0.5, 1)  # The parts' blocks, as multiples of all that can run at once.
-# The most parts whose states one lane gathers. With more parts, the states are merged first, once
-# for all blocks.
+STREAMED_FOLD_BLOCK_SIZES = (1024, 512, 256, 128, 64, 32)  # The last two suit very large states.
+# Streamed strips are cut into enough parts to make these shares of the blocks that can run at once.
+STREAMED_FOLD_FILLS = (0.5, 1)
+# The most parts whose states one lane gathers. With more parts, every block would repeat too much
+# of that work, so the states are first merged once for all the blocks.
 MAX_GATHERED_PARTS = 12
-MERGE_BLOCK_SIZE = 256
+MERGE_BLOCK_SIZE = 256  # The threads in a block of the launch that does that merge.
 
-# ---- PyTorch's own operators, from `benchmarks/test_calls.py` on an H100
+# ---- Replacing PyTorch's own operators, from `benchmarks/test_calls.py` on an H100
 
 # `enable()` takes a tensor with this many elements, or with rows this long. On a smaller one, the
 # time that our kernel saves is less than what its launch from Python costs.
@@ -203,52 +220,58 @@ MIN_LENGTH_TO_OVERRIDE = 2**17
 
 # ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
 
-# From this many bytes for each of the CPU's threads, top-p pays for the trip to the GPU: see
-# `benchmarks/test_host.py`.
+# By default a host array stays on the CPU. From this many bytes for each of the CPU's threads,
+# top-p is slow enough there to pay for the transfer: see `benchmarks/test_host.py`.
 MIN_HOST_BYTES_FOR_GPU = 1 * MIB
-# Other heavy work pays only with at most this many threads, and this many bytes for each.
+# Other selections and the JS divergence pay for it only if the CPU has at most this many threads,
+# and each would get at least this many bytes.
 FEW_HOST_THREADS = 4
 LARGE_HOST_BYTES = 8 * MIB
-PREPARED_HOST_CALLS = 8192  # Combinations of shapes and options that are remembered.
-TRANSFER_BUFFERS = 16
-CHUNK_BYTES = 16 * MIB  # For a chunk's operands together, pinned and again on the GPU.
-# A call has this many slots at once: one is being filled or emptied while the GPU has the others.
+PREPARED_HOST_CALLS = 8192  # The combinations of shapes and options whose plans are remembered.
+TRANSFER_BUFFERS = 16  # The transfer buffers of each GPU, which all the calls under way share.
+# The most that one call uses. One is being filled or emptied while the GPU works on the others.
 TRANSFER_BUFFERS_PER_CALL = 4
-CHUNKS_PER_CALL = 4  # A call that would fit in fewer chunks is cut into this many, so they overlap,
-MIN_CHUNK_BYTES = 4 * MIB  # but into none smaller than this.
-# Up to this size of a chunk, any kernel reads and writes the pinned buffer itself.
+# The most bytes in all the operands of one chunk. A transfer buffer has this much pinned memory,
+# and as much again on the GPU.
+CHUNK_BYTES = 16 * MIB
+CHUNKS_PER_CALL = 4  # A smaller call is still cut into this many, so that copies overlap the work.
+MIN_CHUNK_BYTES = 4 * MIB  # No chunk is made smaller than this just for that overlap.
+# Up to this size of a chunk, a kernel reads and writes the pinned memory itself, across the bus.
+# That is quicker than starting a copy in each direction.
 MAX_PINNED_ACCESS_BYTES = 256 * KIB
-MIN_SHARED_COPY_BYTES = 256 * KIB  # A smaller array is copied by the caller's thread alone.
-# The fewest columns side by side in a chunk. A narrower one is slow to copy.
-MIN_CHUNK_COLUMNS = 128
-SPLIT_CHUNK_COLUMNS = 1024  # The columns in a chunk that cannot have their whole length anyway.
+MIN_SHARED_COPY_BYTES = 256 * KIB  # A smaller copy on the host is not worth waking other threads.
+MIN_CHUNK_COLUMNS = 128  # The fewest columns side by side in a chunk. Fewer are slow to copy.
+SPLIT_CHUNK_COLUMNS = 1024  # The columns in a chunk, if even the fewest are too long to fit whole.
 CHUNK_MULTIPLE = 16  # A chunk's sides are multiples of this, to keep the kernels' vectors whole.
-DASK_FAN_IN = 32  # States along one axis that a task merges.
+DASK_FAN_IN = 32  # The most chunks along one axis whose states one Dask task merges.
 
 # ---- The CPU, with AVX-512: tiles tuned on 16 Xeon and 2 EPYC cores, threads on the EPYC only
 
-CPU_VECTOR_SIZE = 16  # Elements in the widest vector. A shorter inner loop is not vectorised.
-CPU_SHORT_ROW = 32  # Shorter rows are vectorised across, with a row in each lane.
-CPU_TILE_ELEMENTS = 4096  # Few enough for a tile to stay in the L1 cache.
-CPU_MAX_SHORT_ROWS = 1024  # In a tile: few enough for the rows' states to stay in the L1 cache too.
-CPU_MAX_COLUMNS = 4096  # In a tile.
-# The longest running sums, in a column and along a row. Longer ones lose accuracy.
+CPU_VECTOR_SIZE = 16  # The float32 elements in a vector. A shorter inner loop is not vectorised.
+CPU_SHORT_ROW = 32  # Rows shorter than this are vectorised across, with one row in each lane.
+CPU_TILE_ELEMENTS = 4096  # The elements in a tile of rows: few enough to stay in the L1 cache.
+CPU_MAX_SHORT_ROWS = 1024  # The most rows in a tile, so that their states stay in that cache too.
+CPU_MAX_COLUMNS = 4096  # The most columns side by side in a tile.
+# The most terms in one running sum, since longer sums lose accuracy. Down a column, one lane adds
+# every term. Along a row, the 16 lanes of a vector share them, so there may be 16 times as many.
 CPU_COLUMN_SUM_LENGTH = 32
 CPU_ROW_SUM_LENGTH = 512
-
-# An array this small is taken along its rows in any layout, so that it needs no second compile.
+# An array with at most this many rows and elements is vectorised along its rows whatever its
+# strides. It is quick either way, and this spares it a second compile.
 CPU_SMALL_ROWS = 256
 CPU_SMALL_ELEMENTS = 4096
-CPU_MIN_PARALLEL = 2**15  # Elements. A smaller array is left to the caller's thread.
-CPU_BATCH = 2**13  # Elements that a thread claims at a time, and the fewest worth a thread.
-CPU_MAX_TASK = 2**22  # The most elements in a task. A longer panel is cut into parts.
-# Panels are also cut into parts if a thread would get fewer tasks than this.
-CPU_TASKS_PER_THREAD = 2
+CPU_MIN_PARALLEL = 2**15  # An array with fewer elements is not worth waking other threads for.
+CPU_BATCH = 2**13  # The elements that a thread claims at a time, and the fewest worth a thread.
+# A task is a *panel*, the rows of one tile at their whole length, unless that has more elements
+# than this. The panel is then cut into parts, each a task.
+CPU_MAX_TASK = 2**22
+CPU_TASKS_PER_THREAD = 2  # Panels are also cut if a thread would get fewer tasks than this.
+CPU_MAX_PARTS = 512  # The most parts of all panels together, since each keeps states in memory.
+CPU_JOB = 2**25  # The elements that each thread does before Python has a chance to notice Ctrl-C.
+# Threads share the page faults of a large new array in pieces of this size, a huge page on x86-64.
 HUGE_PAGE_BYTES = 2 * MIB
-CPU_COPY_TASK_BYTES = 32 * KIB
-CPU_COPY_TASKS_PER_THREAD = 2  # Fewer are not worth waking a thread.
-CPU_JOB = 2**25  # Elements for each thread between two chances to notice Ctrl-C.
-CPU_KEPT_WORKSPACE_BYTES = 8 * MIB  # For each thread. A larger one is freed after its call.
-CPU_MAX_PARTS = 512  # Over all the panels that threads share. Each has its states in memory.
-CPU_WAKE_FAN_OUT = 4  # Threads that each thread wakes.
-CPU_POLLS = 512  # Times that an idle thread looks for a signal before it sleeps: about 0.1 ms.
+CPU_COPY_TASK_BYTES = 32 * KIB  # The bytes in one task of a copy that threads share.
+CPU_COPY_TASKS_PER_THREAD = 2  # Fewer such tasks are not worth waking a thread for.
+CPU_KEPT_WORKSPACE_BYTES = 8 * MIB  # A thread keeps a workspace up to this size for its next call.
+CPU_WAKE_FAN_OUT = 4  # Each thread wakes this many others, so that the caller need not wake all.
+CPU_POLLS = 512  # How often an idle thread looks for a signal before it sleeps: for about 0.1 ms.

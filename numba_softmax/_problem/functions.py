@@ -5,7 +5,7 @@ of its own, and runs its steps. `torch.compile` traces this file. In the core on
 one, and each add-on has its own in `steps.py`.
 
 `Groups` belongs to the ragged add-on. It is defined here because the core must recognise it in a
-call's arguments, and because programs saved by `torch.export` refer to it by this module's name.
+call's arguments.
 """
 
 from typing import Any, NamedTuple
