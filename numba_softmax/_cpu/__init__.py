@@ -6,8 +6,8 @@ The work is cut up like this:
               +----------+----------+----------+----------+
     panel 0   |          |          |          |          |   A *panel* is some rows that are
               +----------+----------+----------+----------+   worked on together. A *tile* is a
-    panel 1   |          |          |          |          |   stretch of those rows that is small
-              +----------+----------+----------+----------+   enough to stay in the L1 cache.
+    panel 1   |          |          |          |          |   stretch of those rows, as a rule
+              +----------+----------+----------+----------+   small enough for the L1 cache.
               |<----- part 0 ------>|<----- part 1 ------>|
 
 A thread reduces each of a panel's tiles, combines their states, and then goes over the tiles again

@@ -18,13 +18,14 @@ _engines: dict[Unit, llvm.ExecutionEngine] = {}  # Each owns the memory that its
 
 @cache
 def function_of(unit: Unit) -> Callable[..., None]:
-    """Return a unit as a function of integers, which releases the GIL while it runs."""
+    """Return a unit as a Python function of integers, which releases the GIL while it runs."""
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * unit.arguments)(address_of(unit))
 
 
 @cache
 @uninterrupted()
 def address_of(unit: Unit) -> int:
+    """Return the address of a unit's C function. The first use loads or compiles it."""
     with _loading:
         if unit not in _engines:
             key = key_of(unit)
@@ -37,6 +38,7 @@ def address_of(unit: Unit) -> int:
 
 
 def build(unit: Unit) -> bytes:
+    """Compile a unit to an object file, whatever the disk cache holds."""
     with compiling(str(unit), "CPU"):
         from numba import config  # Slow to load, and not needed if the cache has the code.
 
@@ -48,7 +50,10 @@ def build(unit: Unit) -> bytes:
 
 
 def key_of(unit: Unit) -> bytes | None:
-    """Return a unit's key in the disk cache, or None if the cache must not keep it."""
+    """Return a unit's key in the disk cache, or None if the cache must not keep it.
+
+    The key covers only this package's source, so it would miss a change to a user's own operation.
+    """
     is_ours = isinstance(unit, Routine | Converter) or unit.operation.is_in_package
     return _fingerprint() + repr(unit).encode() if is_ours else None
 

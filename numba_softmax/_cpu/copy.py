@@ -1,4 +1,7 @@
-"""Copying an array on the pool's threads. One thread cannot keep up with a GPU's bus."""
+"""Copying an array on the pool's threads, to or from a GPU's transfer buffer.
+
+One thread, as in NumPy's own copy, cannot keep up with the bus to a GPU.
+"""
 
 import ctypes
 import math
@@ -23,13 +26,17 @@ from .units import COPIER, POOL_LEADER, POOL_WORKER, Converter, Unit
 from .workspace import CopyHeader, CopyLoop
 
 _MEMMOVE = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
-_pack_ids = struct.Struct("2q").pack
+_IDS = struct.Struct("2q")  # The first two fields of a `CopyHeader`, which change with each copy.
+_pack_ids = _IDS.pack
 
 
 def copy(
     target: NDArray[Any], source: NDArray[Any], task_bytes: int = table.CPU_COPY_TASK_BYTES
 ) -> None:
-    """Copy between two arrays of one shape and type, but for their byte order. They are apart."""
+    """Do `target[...] = source`, for arrays that do not overlap and have one shape and type.
+
+    Their strides and byte orders may differ. Each task copies about `task_bytes`.
+    """
     runner, description, tasks = _prepared(
         source.shape,
         target.strides,
@@ -43,9 +50,10 @@ def copy(
 
 
 def fault_in(new: NDArray[Any]) -> None:
-    """Write to each page of a new array, so that all the threads share the system's zeroing of it.
+    """Write to each page of a new array, so that all the threads share the page faults.
 
-    One chunk spans only a few huge pages, so its copy would leave most threads waiting for those.
+    The system zeroes a page when it is first touched. If that were left to the copies of the
+    chunks, most threads would be waiting, since one chunk spans only a few huge pages.
     """
     per_page = mmap.PAGESIZE // new.itemsize
     firsts = new.ravel("K")[::per_page]
@@ -54,7 +62,7 @@ def fault_in(new: NDArray[Any]) -> None:
 
 
 def copy_units(dtype: np.dtype[Any]) -> list[Unit]:
-    """Return the units that a copy of such an array to or from a native one may need."""
+    """Return the units that may be needed to copy an array of this type to or from native order."""
     return [COPIER, POOL_LEADER, POOL_WORKER, _converter(dtype.itemsize, not dtype.isnative)]
 
 
@@ -68,12 +76,15 @@ def _prepared(
     max_threads: int,
     task_bytes: int,
 ) -> tuple[TaskRunner, bytes, int]:
+    """Return a copy's runner, its description without the two arrays, and its number of tasks."""
     itemsize = source_dtype.itemsize
+    # Follow the target's memory order, in as few dimensions as can be, but in at least two.
     axes = map(Dimension, shape, zip(target_strides, source_strides, strict=True))
     long_axes = (each for each in axes if each.size > 1)
     dimensions = merged(sorted(long_axes, key=lambda each: abs(each.strides[0])))
     dimensions += (Dimension(1, (0, 0)),) * (2 - len(dimensions))
 
+    # A task takes as much of the first dimension as it can, and fills up along the second.
     task_elements = task_bytes // itemsize
     blocks = [min(dimensions[0].size, task_elements)]
     blocks += [task_elements // blocks[0], *[1] * (len(dimensions) - 2)]
@@ -95,11 +106,13 @@ def _prepared(
     numbers = (*header[2:], *chain(*loops))
     batch = max(task_elements * tasks // math.prod(shape), 1)
     thread_count = min(max_threads, ceil_div(tasks, batch * table.CPU_COPY_TASKS_PER_THREAD))
-    sharing = Sharing(max_threads, thread_count, batch, job_tasks=tasks)
-    runner = TaskRunner(COPIER, round_up(8 * (2 + len(numbers)), SPACING), sharing)
-    return runner, struct.pack(f"{len(numbers)}q", *numbers), tasks
+    sharing = Sharing(pool_size=max_threads, threads=thread_count, batch=batch, job_tasks=tasks)
+    description = struct.pack(f"{len(numbers)}q", *numbers)
+    workspace_bytes = round_up(_IDS.size + len(description), SPACING)
+    return TaskRunner(COPIER, workspace_bytes, sharing), description, tasks
 
 
 def _converter(itemsize: int, swaps: bool) -> Converter:
+    """Return a converter that moves plain bits, and so serves every type of this size."""
     bits = f"uint{8 * itemsize}"
-    return Converter(">" * swaps + bits, bits)
+    return Converter(f">{bits}" if swaps else bits, bits)

@@ -1,4 +1,4 @@
-"""The processor that code is compiled for: the one at hand."""
+"""The processor that the CPU's code is compiled for, which is always this machine's own."""
 
 from functools import cache
 

@@ -1,15 +1,17 @@
 """Threads that share a call's tasks, and never need the GIL.
 
-Waking a Python thread takes longer than the softmax of a megabyte, and threads wake one at a time.
-So the pool's threads are the system's own, and run only compiled code. Numba's thread pools will
-not do: one aborts when two threads call it, one when the process forks, and the third has to be
-installed separately.
+Waking a Python thread takes longer than the softmax of a megabyte, and the GIL lets only one wake
+at a time. So the pool's threads are plain system threads, which run only compiled code. None of
+Numba's three threading layers will do: "workqueue" aborts when two threads call it, GNU OpenMP
+aborts after a fork, and TBB has to be installed separately.
 
-The caller is thread 0. It gives each thread a queue of neighbouring batches of tasks, so a thread
-meets the same memory in call after call, and it wakes the first few threads, which wake the rest.
-A thread that empties its queue takes from the others'. So the caller never waits for a thread that
-is slow to wake, but only for batches that are under way. A second caller that finds the pool busy
-does its job alone.
+The caller is thread 0, the *leader*, and the others are *workers*. The leader gives each thread a
+queue of neighbouring batches of tasks, so that a thread meets the same memory in call after call.
+It then wakes the first few workers, which wake the rest. A thread that has emptied its own queue
+takes batches from the others. So the leader never waits for a worker that is slow to wake, but only
+for batches that are under way. A second caller that finds the pool busy does its job alone.
+
+This file starts the threads and hands them jobs. What they run is in `compiled/pool_threads.py`.
 """
 
 import ctypes
@@ -29,6 +31,7 @@ from .workspace import AlignedMemory
 
 
 def _from_python(name: str, *result_and_arguments: Any) -> Any:
+    """Return a function of Python's C API, given the C types of its result and its arguments."""
     return ctypes.PYFUNCTYPE(*result_and_arguments)((name, ctypes.pythonapi))
 
 
@@ -48,20 +51,28 @@ _starting = forks.lock()
 
 
 class ThreadPool:
+    """Up to `size` threads, with the caller's. A worker is started when a job first needs it."""
+
     def __init__(self, size: int) -> None:
         self.lead = function_of(POOL_LEADER)
-        self.workspaces = AlignedMemory(0)
-        self.started = 1  # Threads, with the caller.
+        self.workspaces = AlignedMemory(0)  # The workers', which are kept from job to job.
+        self.started = 1  # The number of threads so far, with the caller's.
 
         # The pool's memory is never freed, since the threads outlast the interpreter.
         memory = _allocate_zeros(FIRST_WORKER + (size + 1) * SPACING, 1)
         self.address = round_up(memory, SPACING)
-        functions = _acquire_lock, _release_lock, _yield_core
-        _write(self.address, PoolHeader(*(ctypes.cast(f, c_void_p).value or 0 for f in functions)))
+        header = PoolHeader(
+            acquire_lock=_c_address(_acquire_lock),
+            release_lock=_c_address(_release_lock),
+            yield_core=_c_address(_yield_core),
+        )
+        _write(self.address, header)
         for thread in range(size):
             lock = _new_lock()
             _acquire_lock(lock, 1)  # Held from the start, so that a thread can sleep on the lock.
-            _write(self._worker_address(thread), Worker(self.address, thread, lock))
+            _write(
+                self._worker_address(thread), Worker(pool=self.address, thread=thread, lock=lock)
+            )
 
     def run_job(
         self,
@@ -72,9 +83,10 @@ class ThreadPool:
         threads: int,
         tasks: range,
     ) -> None:
-        """Do the tasks, `tasks.step` at a time, with the unit at the address `unit`.
+        """Do the tasks with the unit at the address `unit`, and return when all are done.
 
-        `workspace` is the caller's, and starts with the call's description.
+        `tasks.step` is the size of a batch. `workspace` is the address of the caller's own, which
+        starts with the call's description.
         """
         threads = min(threads, len(tasks))
         if self.started < threads:
@@ -85,7 +97,7 @@ class ThreadPool:
             workspaces = AlignedMemory(size)
             if workspace_bytes <= table.CPU_KEPT_WORKSPACE_BYTES:
                 self.workspaces = workspaces
-        job = _pack_job(
+        job = _pack_job(  # The fields of a `Job`, in order.
             unit,
             workspace,
             description_bytes,
@@ -102,7 +114,7 @@ class ThreadPool:
     def _start(self, threads: int) -> None:
         """Grow the pool to `threads` threads.
 
-        If the system refuses to start a thread, the others empty its queue.
+        It does no harm if the system refuses to start one, since the others will empty its queue.
         """
         serve = address_of(POOL_WORKER)
         with _starting:
@@ -115,10 +127,13 @@ class ThreadPool:
         return self.address + FIRST_WORKER + thread * SPACING
 
 
+def _c_address(function: Any) -> int:
+    return ctypes.cast(function, c_void_p).value or 0
+
+
 def _write(address: int, record: tuple[int, ...]) -> None:
     (ctypes.c_int64 * len(record)).from_address(address)[:] = list(record)
 
 
-pool_of_size = forks.cache(
-    ThreadPool
-)  # A forked child has none of the threads, so it makes its own.
+# A forked child has none of its parent's threads, so it makes a pool of its own.
+pool_of_size = forks.cache(ThreadPool)

@@ -1,4 +1,4 @@
-"""Running the driver loop over a call's tasks."""
+"""Running one call on the CPU: a `Program` is to the CPU what a loaded plan is to a GPU."""
 
 import struct
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ from .units import DRIVER_LOOP, POOL_LEADER, POOL_WORKER, Unit
 def program_for(
     layout: Layout, swapped: tuple[bool, ...], max_threads: int, *, in_place: bool
 ) -> CpuProgram:
+    """Return a `Program`, or an add-on's own. Any code that it needs is loaded or compiled now."""
     if add_on := own_programs_of(layout.operation):
         return add_on.program(layout, swapped, max_threads)
     return Program(layout, swapped, max_threads, in_place=in_place)
@@ -34,10 +35,12 @@ def units_for(layout: Layout, swapped: tuple[bool, ...]) -> list[Unit]:
 
 
 class Program:
-    """A call with all but its arrays and scalars worked out.
+    """A call with everything worked out but its arrays and scalars.
 
-    `swapped` says which operands are in the other byte order, and `in_place` whether the result is
-    one of the inputs.
+    Args:
+        swapped: For each operand, whether it is in the other byte order.
+        max_threads: The most threads that it may use, with the caller's.
+        in_place: Whether the result is the same array as one of the operands that are read.
     """
 
     def __init__(
@@ -48,18 +51,23 @@ class Program:
         self.panels = tiling.panels.iterations
         self.tasks = self.panels * tiling.parts
         self.stores = not operation.per_row
-        state_bytes = operation.sizes.state * SIZES[layout.acc_dtype]  # 0 if the state is given.
+        # The bytes of one part's states. They are 0 if panels are whole, or if nothing is reduced
+        # because the states are given. The call then takes one pass, and otherwise three.
+        state_bytes = operation.sizes.state * SIZES[layout.acc_dtype]
         self.part_state_bytes = state_bytes * tiling.panels.block_length if tiling.parts > 1 else 0
 
         self.constants, workspace_bytes = describe(layout, tiling, swapped, in_place=in_place)
-        self.classes = layout.length  # The last scalar, for the operations that have it.
+        # The row's length is always passed as a last scalar. Losses read it as `row.classes`.
+        self.classes = layout.length
         scalars = len(operation.fusion.scalars) + 1
+        # The description: `mode` and `part_states`, the constants, the arrays, and the scalars.
         self.format = f"2q{len(self.constants)}s{len(layout.dtypes)}q{scalars}d"
         self.runner = TaskRunner(DRIVER_LOOP, workspace_bytes, tiling.sharing)
 
     def compute(self, arrays: Sequence[NDArray[Any]], scalars: Sequence[float]) -> None:
         """Compute the outputs among `arrays`, which are the layout's operands, from the others."""
-        # The driver loop finds each array's data through its `id`.
+        # An `id` is the address of the array object, in which the driver loop finds the address of
+        # the data. That is quicker than asking NumPy for it here.
         given = (self.constants, *map(id, arrays), *scalars, self.classes)
         run_tasks = self.runner.run_tasks
         if not self.part_state_bytes:

@@ -1,7 +1,8 @@
-"""Getting a call's tasks done, by the caller alone or with the pool.
+"""Running a call's tasks, on the caller's thread alone or with the pool's threads.
 
-Python has a turn only between two jobs, when no other thread is at work. So whatever a signal
-handler raises, nothing is written after the call has ended.
+The tasks are done in jobs. The caller's thread is in compiled code for the whole of a job, so
+Python's signal handlers run only between two jobs, when no other thread is at work. If a handler
+raises, as for Ctrl-C, nothing is therefore written after the call has ended.
 """
 
 import threading
@@ -26,7 +27,7 @@ _own = _OwnWorkspace()
 
 
 class TaskRunner:
-    """Runs a unit whose arguments are `(workspace, first task, end task)`."""
+    """Runs a unit that does a range of tasks, and whose arguments are `(workspace, first, end)`."""
 
     def __init__(self, unit: Unit, workspace_bytes: int, sharing: Sharing) -> None:
         self.function = function_of(unit)

@@ -1,4 +1,20 @@
-"""From a unit to an object file, with Numba. The code calls no library, so it loads anywhere."""
+"""The units' source, and compiling a unit to an object file. Importing this folder imports Numba.
+
+The files are:
+
+    driver_loop.py    The driver loop.
+    tile_maths.py     The tile maths, from the loops of `loops.py` and the readers of `views.py`.
+    converters.py     The converters, with the 16-bit floats that Numba lacks on the CPU.
+    pool_threads.py   The pool's leader and worker, built on `atomics.py`.
+    copier.py         The copier.
+    in_njit.py        Not a unit: the functions that a user's own `njit` code can call.
+    stretches.py      A reduction with no tiles, for `in_njit.py` and for ragged groups.
+    elementary.py     exp, log and tanh, in forms that vectorise.
+    intrinsics.py     Loads and stores at raw addresses, and what else Numba lacks.
+    jit.py            The decorator that marks all these functions, and their way through Numba.
+
+A unit calls no library by name, so its object file loads into any process, with or without Numba.
+"""
 
 from llvmlite import binding as llvm
 from numba import types
@@ -36,7 +52,7 @@ def to_object(unit: Unit) -> bytes:
 
 
 def to_module(unit: Unit) -> llvm.ModuleRef:
-    """Return the unit in LLVM's form, without the helpers that have been inlined into it."""
+    """Return the unit as an optimised LLVM module, whose only visible symbol is `ENTRY_POINT`."""
     match unit:
         case TileMaths():
             function = tile_maths_for(unit)
@@ -59,7 +75,7 @@ def to_module(unit: Unit) -> llvm.ModuleRef:
 def _c_entry_point(name: str, arguments: int) -> llvm.ModuleRef:
     """Return a C function of integers that calls the function `name`.
 
-    Numba's own convention puts places for a result and for an exception before the arguments.
+    That one has Numba's calling convention, with pointers for a result and an exception first.
     """
     integers = ", ".join(f"i64 %a{k}" for k in range(arguments))
     return llvm.parse_assembly(f"""

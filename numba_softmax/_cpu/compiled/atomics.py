@@ -17,6 +17,8 @@ _INT64 = ir.IntType(64)
 
 
 def _code(emit: Callable[..., Value], operands: int) -> tuple[Signature, Function]:
+    """Return the signature and the code of an intrinsic of an address and `operands` integers."""
+
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         return emit(builder, builder.inttoptr(values[0], _INT64.as_pointer()), *values[1:])
 

@@ -1,4 +1,4 @@
-"""The unit that copies an array, a block of its first two dimensions at a time."""
+"""The copier: the unit behind `../copy.py`. Each task is a block of the first two dimensions."""
 
 from ..workspace import CopyHeader, CopyLoop
 from .driver_loop import DATA_POINTER, load_int64
@@ -17,6 +17,7 @@ def copier(workspace: int, first: int, end: int) -> None:
     for task in range(first, end):
         target = load_int64(header.target + DATA_POINTER, 0)
         source = load_int64(header.source + DATA_POINTER, 0)
+        # Split the task's number into an index for each dimension, and move to that block.
         rest = task
         elements = rows = 0
         for k in range(header.dimensions):

@@ -1,4 +1,18 @@
-"""Taking panels through the tile maths, a tile at a time, whatever the operation and types."""
+"""The driver loop: taking panels through the tile maths, a tile at a time.
+
+It is compiled once, for all operations and types. It learns the call from the workspace's records,
+and reaches the tile maths and the converters through their addresses there. For a whole panel:
+
+    load_panel                        find the panel, and convert its rows' options
+    for each tile:
+        load_tile                     convert its inputs; phase PREPARE
+        phase REDUCE                  its rows' states go on the stack
+        push                          phase COMBINE, as often as states can pair up
+    finalize                          phase FINALIZE; convert the row outputs
+    for each tile:
+        load_tile                     again, unless the panel has only one tile
+        phase STORE, convert          its results
+"""
 
 from functools import partial
 
@@ -27,12 +41,17 @@ load_int64 = loader("int64")
 load_float64 = loader("float64")
 # The offset of the data pointer in a NumPy array object, which NumPy's C API fixes.
 DATA_POINTER = object.__basicsize__
-# Inlining is not forced: a subroutine is called from several places, and works on a whole tile.
+# These are not forced inline. Most are called from several places, and a call costs little beside
+# the work on a whole tile.
 subroutine = partial(jit, is_inlined=False)
 
 
 def driver_loop(workspace: WorkspaceAddress, first: int, end: int) -> None:
-    """Do some tasks. Each is a panel, or a part of one, whose state goes to `part_states`."""
+    """Do the tasks in `range(first, end)`, in the header's mode.
+
+    The tasks are numbered through the first parts of all the panels, then the second, and so on.
+    The mode MERGE has only one task for each panel.
+    """
     header = header_at(workspace)
     mode = header.mode
     for task in range(first, end):
@@ -41,6 +60,7 @@ def driver_loop(workspace: WorkspaceAddress, first: int, end: int) -> None:
         tiles = range(part * header.part_tiles, min((part + 1) * header.part_tiles, header.tiles))
         is_loaded = False  # Whether the task's only tile is in the views.
 
+        # Get the state of the task's rows to the bottom of the stack.
         if mode == MERGE:
             for n in range(header.parts):
                 copy_state(workspace, panel + n * header.panels, to_stack=True)
@@ -61,6 +81,7 @@ def driver_loop(workspace: WorkspaceAddress, first: int, end: int) -> None:
             is_loaded = len(tiles) == 1
         header.level = 0
 
+        # Then save that state for a later pass, or compute the outputs from it.
         if mode in (PARTIAL, MERGE):  # A merged state replaces the first part's state.
             copy_state(workspace, task, to_stack=False)
         if mode != PARTIAL:
@@ -115,10 +136,11 @@ def load_tile(workspace: WorkspaceAddress, tile: int) -> None:
 
 @subroutine
 def push(workspace: WorkspaceAddress, n: int, count: int) -> None:
-    """Keep state `n` of `count`, which is at the top of the stack.
+    """Keep the state that is on top of the stack. It is number `n`, from 0, of `count` states.
 
-    States combine in pairs, as the digits of a binary counter carry, so rounding errors grow only
-    with the logarithm of a row's length. After the last push, the bottom state covers them all.
+    States are combined in pairs, then pairs of pairs, as the digits of a binary counter carry. So
+    rounding errors grow only with the logarithm of a row's length. The last push combines all that
+    is left, which leaves one state at the bottom of the stack.
     """
     header = header_at(workspace)
     is_last = n == count - 1
@@ -131,6 +153,7 @@ def push(workspace: WorkspaceAddress, n: int, count: int) -> None:
 
 @subroutine
 def finalize(workspace: WorkspaceAddress, stores_row_outputs: bool) -> None:
+    """Turn the state at the bottom of the stack into row stats and row outputs."""
     header = header_at(workspace)
     for k in range(header.operands):
         if header.reads_target and operand_in(workspace, k).role == ELEMENT_INPUT:
@@ -142,7 +165,7 @@ def finalize(workspace: WorkspaceAddress, stores_row_outputs: bool) -> None:
 
 @subroutine
 def gather_targets(workspace: WorkspaceAddress, k: int) -> None:
-    """Fill an operand's view with the element at each row's target."""
+    """Make operand `k`'s view a tile with one element for each row: that at the row's target."""
     header = header_at(workspace)
     operand = operand_in(workspace, k)
     targets = operand_in(workspace, header.targets).view_address
@@ -159,10 +182,11 @@ def gather_targets(workspace: WorkspaceAddress, k: int) -> None:
 
 @subroutine
 def convert(workspace: WorkspaceAddress, role: int) -> None:
-    """Copy the operands with this `role`: inputs into their views, or outputs out of theirs.
+    """Copy the operands that have this `role`: inputs into their views, or outputs out of theirs.
 
-    A per-row role also sets the view of every other per-row operand, and likewise a per-element
-    role, so that the tile maths can write its outputs.
+    It also points the views at the current panel or tile: those of all the per-row operands if the
+    role is per row, and otherwise those of all the others. So converting the inputs also tells the
+    tile maths where to write its outputs.
     """
     header = header_at(workspace)
     per_row = role <= ROW_OUTPUT
@@ -170,17 +194,20 @@ def convert(workspace: WorkspaceAddress, role: int) -> None:
         operand = operand_in(workspace, k)
         if (operand.role <= ROW_OUTPUT) != per_row:
             continue
-        rows = header.rows, operand.row_stride  # Each loop's count and stride.
+        # The copy has two loops, over the rows and over the elements. Each is a count and a stride.
+        rows = header.rows, operand.row_stride
         count = 1 if per_row else header.elements
-        if header.k and operand.role == ELEMENT_OUTPUT:
+        if header.k and operand.role == ELEMENT_OUTPUT:  # Top-k stores `k` for each row.
             count = int(load_float64(operand_in(workspace, header.k).view_address, 0))
         elements = count, operand.element_stride
         is_along = header.along != 0 and not per_row
         outer, pitch = rows if is_along else elements
         inner, stride = elements if is_along else rows
+        # The two ends of the copy. Each is an address, an outer stride and an inner stride.
         memory = operand.tile_address, pitch, stride
         buffer = workspace + operand.buffer, inner * operand.itemsize, operand.itemsize
-        # The tile maths discards an ignored row's results, so the buffer may hold anything.
+        # Ignored rows are not read. Their view is the buffer, whatever that happens to hold, since
+        # the tile maths discards what it computes from them.
         is_skipped = operand.role == ELEMENT_INPUT and header.is_ignored != 0
         is_direct = operand.is_direct != 0 and not is_skipped
         operand.view_address, operand.view_pitch, _ = memory if is_direct else buffer
@@ -206,9 +233,10 @@ def copy_state(workspace: WorkspaceAddress, task: int, to_stack: bool) -> None:
 
 @subroutine
 def advance(workspace: WorkspaceAddress, table: int, index: int) -> tuple[int, int, int]:
-    """Move each operand's `tile_address` on to one iteration of the loop nest in `table`.
+    """Add to each operand's `tile_address` the offset of iteration `index` of a loop nest.
 
-    Return the first index and the length of its block, and how much the valid length has grown.
+    `table` is the offset of the nest's `Loop` records. Return the iteration's first index in the
+    blocked dimension, how many indices it has there, and how much the valid length has grown.
     """
     operands = header_at(workspace).operands
     address = workspace + table

@@ -1,4 +1,4 @@
-"""Elementary functions with no calls or tables in them, so that loops over them vectorise."""
+"""The CPU's `Math`: exp, log and tanh with no calls or tables in them, so that loops vectorise."""
 
 import math
 import operator
@@ -7,15 +7,18 @@ from functools import cache, partial
 
 import numpy as np
 
-from ..._operations.interface import Function, Math, Real
+from ..._operations.interface import Math, Real
 from ..._support import exp64
 from .intrinsics import add_each, multiply_add
 from .jit import jit
 
-fused = partial(jit, contracts=True)  # A product and a sum may be one instruction.
+fused = partial(jit, contracts=True)  # `jit`, which may also fuse `a * b + c` into an FMA.
 F32 = np.float32
+Elementary = Callable[[Real], Real]
 
 _LOG2_E = F32(1 / math.log(2))
+# A float32 of this size has no fraction, so adding it rounds a number to an integer `n`. The sum's
+# low bits then hold `n + 127`, which is the exponent field of `2**n`.
 _ROUNDER = F32(1.5 * 2**23 + 127)
 # A least-squares fit of the relative error at Chebyshev nodes: 2**f on [-0.5, 0.5], within 2e-7.
 _P1, _P2, _P3, _P4, _P5 = map(F32, (0.6931469, 0.24022238, 0.05550893, 0.009671698, 0.0013218672))
@@ -23,7 +26,7 @@ _P1, _P2, _P3, _P4, _P5 = map(F32, (0.6931469, 0.24022238, 0.05550893, 0.0096716
 
 @fused
 def _exp32(x: np.float32) -> np.float32:
-    """Return `e**x`, as `2**n * 2**f`. Adding `_ROUNDER` leaves a biased `n` in the low bits."""
+    """Return `e**x` as `2**n * 2**f`, where `n` is an integer and `|f| <= 0.5`."""
     # Clamping makes 2**n zero or infinity at the two ends, and lets NaN through.
     x = F32(-88) if x < F32(-88) else x
     x = F32(89) if x > F32(89) else x
@@ -33,11 +36,13 @@ def _exp32(x: np.float32) -> np.float32:
     return series * np.uint32(F32(rounded).view(np.uint32) << 23).view(F32)
 
 
+# The bits of sqrt(1/2). Subtracting them before taking the exponent in `log` leaves an `m` between
+# sqrt(1/2) and sqrt(2).
 _ROOT_OF_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
-def _polynomial(real: Callable[[float], Real], coefficients: list[float]) -> Function:
-    """Return the function of `x` with these coefficients, the constant first."""
+def _polynomial(real: Callable[[float], Real], coefficients: list[float]) -> Elementary:
+    """Return the polynomial with these coefficients, of which the constant term is the first."""
     highest, *rest = map(real, reversed(coefficients))
     others = tuple(rest)
 
@@ -51,14 +56,14 @@ def _polynomial(real: Callable[[float], Real], coefficients: list[float]) -> Fun
     return polynomial
 
 
-def _logarithms(real: Callable[[float], Real], terms: int) -> tuple[Function, Function]:
+def _logarithms(real: Callable[[float], Real], terms: int) -> tuple[Elementary, Elementary]:
     """Return `log` and `log1p`. They run once for a row, so they can afford to work in float64."""
     atanh_over_x = _polynomial(np.float64, [1 / (2 * n + 1) for n in range(terms)])
 
     @jit
     def log(x: Real) -> Real:
         # x is 2**n * m with m near 1, and log(m) is 2 * atanh((m - 1) / (m + 1)).
-        tiny = x < 1e-300
+        tiny = x < 1e-300  # It may be subnormal, so scale it up first.
         bits = np.float64(x * (2.0**64 if tiny else 1.0)).view(np.int64)
         n = bits - _ROOT_OF_HALF >> 52
         m = np.int64(bits - (n << 52)).view(np.float64)
@@ -70,13 +75,14 @@ def _logarithms(real: Callable[[float], Real], terms: int) -> tuple[Function, Fu
     @jit
     def log1p(x: Real) -> Real:
         rounded = real(1) + x
+        # Make up for what was lost in rounding 1 + x, with the slope of the logarithm there.
         lost = (x - (rounded - real(1))) / rounded
         return log(rounded) + (lost if 0 < rounded < math.inf else real(0))
 
     return log, log1p
 
 
-def _hyperbolic_tangent(real: Callable[[float], Real], exp: Function, terms: int) -> Function:
+def _hyperbolic_tangent(real: Callable[[float], Real], exp: Elementary, terms: int) -> Elementary:
     sinh_over_x = _polynomial(real, [1 / math.factorial(2 * n + 1) for n in range(terms)])
     one = real(1)
     two = real(2)
@@ -85,7 +91,8 @@ def _hyperbolic_tangent(real: Callable[[float], Real], exp: Function, terms: int
     def tanh(x: Real) -> Real:
         size = abs(x)
         decay = exp(-size)
-        # Both branches equal 1 - decay**2, but near 0 the plain subtraction would cancel.
+        # tanh is gap / (2 - gap), with gap = 1 - decay**2. Near 0 that subtraction would cancel, so
+        # there the same number is computed as 2 * decay * sinh(size).
         gap = two * decay * size * sinh_over_x(size * size) if size < one else one - decay * decay
         value = gap / (two - gap)
         return -value if x < 0 else value

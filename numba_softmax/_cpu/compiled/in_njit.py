@@ -1,4 +1,8 @@
-"""The public functions that `njit` code can call, compiled for one thread, row by row."""
+"""What runs when a user's `njit` code calls one of the public functions: one thread, row by row.
+
+The loop over the rows is compiled by stock Numba, as part of the user's function. The work on one
+row is compiled our way, and linked into that by `for_njit`.
+"""
 
 from functools import cache
 from typing import Any
@@ -20,7 +24,7 @@ Array = NDArray[Any]
 
 
 def implementation(name: str, dtype: str, rank: int) -> Function:
-    """Return the plain Python function that Numba takes for `name(x, axis)`."""
+    """Return the Python function that Numba compiles for `name(x, axis)`, for such an `x`."""
     do_row = _any_row_function(name, dtype)
     itemsize = SIZES[dtype]
     per_row = fused_operation(name).per_row
@@ -62,7 +66,7 @@ def implementation(name: str, dtype: str, rank: int) -> Function:
 
 @cache
 def _any_row_function(name: str, dtype: str) -> Function:
-    """Return `_row_function`'s for any strides, which takes its five arguments in a tuple."""
+    """Return a `do_row` for any strides, for `njit` code. It takes its arguments in a tuple."""
     do_contiguous_row = _row_function(name, dtype, is_contiguous=True)
     do_strided_row = _row_function(name, dtype, is_contiguous=False)
     itemsize = SIZES[dtype]
@@ -77,7 +81,7 @@ def _any_row_function(name: str, dtype: str) -> Function:
 
 
 def _row_function(name: str, dtype: str, *, is_contiguous: bool) -> Function:
-    """Return `do_row(x, its stride, y, its stride, length)`, for two addresses.
+    """Return `do_row(x, its stride, y, its stride, length)`, where `x` and `y` are addresses.
 
     `do_row` stores a result for each element in `y`, or else returns the row's one result.
     """
@@ -113,6 +117,7 @@ def _row_function(name: str, dtype: str, *, is_contiguous: bool) -> Function:
 
 @register_jitable
 def _without(numbers: tuple[int, ...], place: int) -> tuple[int, ...]:
+    """Return a tuple without one item. Numba cannot slice a tuple at a run-time index."""
     others = numbers[1:]
     for k in range(place):
         others = tuple_setitem(others, k, numbers[k])

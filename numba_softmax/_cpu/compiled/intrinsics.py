@@ -1,7 +1,12 @@
-"""What the CPU path needs and Numba lacks: raw addresses, and sums in any order."""
+"""What the CPU path needs and Numba lacks: access to raw addresses, and sums in any order.
 
-from collections.abc import Sequence
+Each is a Numba intrinsic: a function from the arguments' types to a signature and a `generate`
+function, which emits the LLVM instructions. An address is a plain int64.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any, Protocol, TypeVar
 
 import numba
 import numpy as np
@@ -14,7 +19,7 @@ from numba.core.types import Type
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from ..._operations.interface import Function
+from ..._operations.interface import Function, Sums
 from ..._support.integers import ceil_div
 from ..workspace import FIELD_LENGTH, HEADER_BYTES, OPERAND_BYTES, Header, Loop, Operand
 from .jit import jit
@@ -23,11 +28,29 @@ Typed = tuple[Signature, Function]  # What an intrinsic's typer returns: a signa
 Values = Sequence[Value]  # The arguments that an intrinsic's code is given.
 _INT64 = ir.IntType(64)
 _POINTER = ir.IntType(8).as_pointer()
+_Tuple = TypeVar("_Tuple", bound=tuple[Any, ...])
+
+# `load(address, i) -> number` and `store(address, i, number)`, for an array at that address.
+Load = Callable[[int, int], Any]
+Store = Callable[[int, int, Any], None]
+
+
+class LoadFields(Protocol):
+    def __call__(self, like: _Tuple, fields: int, first: int, row: int, /) -> _Tuple:
+        """Return one row's tuple from the field arrays, which are at the address `fields`.
+
+        Its first field is in array number `first`. Of `like`, only the type is used.
+        """
+
+
+class StoreFields(Protocol):
+    def __call__(self, numbers: tuple[Any, ...], fields: int, first: int, row: int, /) -> None:
+        """Write one row's tuple to the field arrays, where `LoadFields` would read it."""
 
 
 @cache
-def loader(dtype: str, swapped: bool = False) -> Function:
-    """Return `load(address, i)`, which reads element `i` from an address of any alignment."""
+def loader(dtype: str, swapped: bool = False) -> Load:
+    """Return the load of one type, at any alignment. `swapped` reverses the number's bytes."""
     number = getattr(types, dtype)
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
@@ -38,8 +61,8 @@ def loader(dtype: str, swapped: bool = False) -> Function:
 
 
 @cache
-def storer(dtype: str, swapped: bool = False) -> Function:
-    """Return `store(address, i, value)`."""
+def storer(dtype: str, swapped: bool = False) -> Store:
+    """Return the store that matches `loader`'s load."""
     number = getattr(types, dtype)
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
@@ -53,11 +76,7 @@ def storer(dtype: str, swapped: bool = False) -> Function:
 
 
 @cache
-def fields_loader(acc_dtype: str) -> Function:
-    """Return `load(like, fields, first, row)`, which gives a row's tuple, of the type of `like`.
-
-    The tuple is in the field arrays at the address `fields`, from array number `first` on.
-    """
+def fields_loader(acc_dtype: str) -> LoadFields:
     real = getattr(types, acc_dtype)
 
     def load(typing: Context, like: Type, fields: Type, first: Type, row: Type) -> Typed:
@@ -75,8 +94,7 @@ def fields_loader(acc_dtype: str) -> Function:
 
 
 @cache
-def fields_storer(acc_dtype: str) -> Function:
-    """Return `store(numbers, fields, first, row)`, the opposite of `fields_loader`'s."""
+def fields_storer(acc_dtype: str) -> StoreFields:
     real = getattr(types, acc_dtype)
 
     def store(typing: Context, numbers: Type, fields: Type, first: Type, row: Type) -> Typed:
@@ -94,7 +112,9 @@ def fields_storer(acc_dtype: str) -> Function:
     return intrinsic(store)
 
 
-def _adder(*flags: str) -> Function:
+def _adder(*flags: str) -> Callable[[Sums, Sums], Sums]:
+    """Return the addition of two tuples of floats, with these fast-math flags of LLVM's."""
+
     def add(typing: Context, sums: Type, terms: Type) -> Typed:
         def generate(
             context: BaseContext, builder: IRBuilder, _: Signature, values: Values
@@ -109,7 +129,7 @@ def _adder(*flags: str) -> Function:
 
 
 add_each = _adder()  # Adds two tuples, field by field.
-# As `add_each`, but a vectorised loop may keep a sum for each lane.
+# The same, but the compiler may reorder it. A loop can then vectorise, with a sum in each lane.
 add_in_any_order = _adder("reassoc", "nsz")
 
 
@@ -118,6 +138,7 @@ def max_in_any_order(typing: Context, so_far: Type, x: Type, lowest: Type) -> Ty
     """Return `max(so_far, x)` in a way that a loop can vectorise. A NaN counts as `lowest`."""
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
+        # The first maximum removes a NaN, so the second can promise LLVM that there is none.
         number = _llvm_intrinsic(builder, "maxnum", values[1:])
         return _llvm_intrinsic(builder, "maxnum", [values[0], number], "nnan", "nsz")
 
@@ -126,7 +147,7 @@ def max_in_any_order(typing: Context, so_far: Type, x: Type, lowest: Type) -> Ty
 
 @intrinsic
 def add_terms(typing: Context, sums: Type, terms: Type) -> Typed:
-    """As `add_in_any_order`, for tuples of any numbers. The result has the types of `sums`."""
+    """Like `add_in_any_order`, but for integers too. The result has the types of `sums`."""
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
         added = []
@@ -142,7 +163,7 @@ def add_terms(typing: Context, sums: Type, terms: Type) -> Typed:
     return sums(sums, terms), generate
 
 
-def stack_memory(size: int) -> Function:
+def stack_memory(size: int) -> Callable[[], int]:
     """Return the function that gives the address of `size` bytes in its caller's stack frame.
 
     It is for a few hundred bytes. Anything larger belongs in the workspace.
@@ -180,8 +201,11 @@ def prefetch(typing: Context, address: Type) -> Typed:
     return types.void(types.int64), generate
 
 
-def record_viewer(fields: tuple[str, ...]) -> Function:
-    """Return the function from an address to the record of int64 fields that is there."""
+def record_viewer(fields: tuple[str, ...]) -> Callable[[int], Any]:
+    """Return `record_at(address)`, which casts an address to a record of these int64 fields.
+
+    Reading or assigning an attribute of the record then reads or writes that memory.
+    """
     record = numba.from_dtype(np.dtype([(name, np.int64) for name in fields]))
 
     def generate(context: BaseContext, builder: IRBuilder, _: Signature, values: Values) -> Value:
@@ -197,7 +221,7 @@ operand_in = jit(lambda workspace, k: _operand_at(workspace + HEADER_BYTES + k *
 
 
 @cache
-def operands_field(name: str, operands: int) -> Function:
+def operands_field(name: str, operands: int) -> Callable[[int], tuple[int, ...]]:
     """Return `read(workspace)`, which gives a tuple of one field of every `Operand`."""
     result = types.UniTuple(types.int64, operands)
     first = HEADER_BYTES // 8 + Operand._fields.index(name)
@@ -230,12 +254,14 @@ def _llvm_intrinsic(builder: IRBuilder, name: str, reals: Sequence[Value], *flag
 
 
 def _element(builder: IRBuilder, number: ir.Type, address: Value, i: Value) -> Value:
+    """Return a pointer to element `i` of an array of `number` at an address."""
     return builder.gep(builder.inttoptr(address, number.as_pointer()), [i], inbounds=True)
 
 
 def _in_fields(
     builder: IRBuilder, real: ir.Type, count: int, fields: Value, first: Value, row: Value
 ) -> list[Value]:
+    """Return pointers to one row's elements in `count` field arrays, from number `first` on."""
     start = builder.add(builder.mul(first, first.type(FIELD_LENGTH)), row)
     indices = [builder.add(start, start.type(k * FIELD_LENGTH)) for k in range(count)]
     return [_element(builder, real, fields, i) for i in indices]

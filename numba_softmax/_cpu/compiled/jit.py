@@ -1,8 +1,9 @@
-"""From our functions to LLVM's form for the CPU, the short way that `_support/lean.py` describes.
+"""Turning our functions into LLVM modules for the CPU, by the short way of `_support/lean.py`.
 
-All that the CPU path takes from the inside of Numba's compiler is imported here. Numba would
-optimise every function and generate its machine code, and then do both again in each caller. Here
-each function is only translated, and a whole unit is optimised once.
+Stock Numba would optimise every function and generate its machine code, and then do both again in
+each caller. Here each function is only translated, and a whole unit is optimised once.
+
+The passes of Numba's compiler that the CPU path uses are all imported here.
 """
 
 import hashlib
@@ -43,6 +44,8 @@ from ..._support.lean import Backend, Source, Types
 
 
 class _Jitted:
+    """What `jit` returns. Python cannot call it: only our other compiled functions can."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
 
@@ -60,8 +63,8 @@ def jit(function: Any, *, is_inlined: bool = True, contracts: bool = False) -> A
 def module_of(function: Any, args: Types) -> tuple[llvm.ModuleRef, str, Any]:
     """Return a module with a function and all that it calls, the function's name and its signature.
 
-    Only that function is visible outside the module. As in Numba, it takes a place for its result
-    and a place for an exception before its arguments, and returns a status.
+    Only that function is visible outside the module. As in Numba, it takes pointers for its
+    result and for an exception before its arguments, and returns a status.
     """
     backend = _backend()
     with target_override("cpu"), ConfigStack().enter(backend.flags):
@@ -81,11 +84,14 @@ def module_of(function: Any, args: Types) -> tuple[llvm.ModuleRef, str, Any]:
 
 
 def for_njit(function: Function, count: int) -> Function:
-    """Return `call(integers)`, with which a user's `njit` code runs a function of `count` int64."""
+    """Return an intrinsic with which stock `njit` code can call one of our functions.
+
+    The function takes `count` int64 arguments, and the intrinsic takes them as one tuple.
+    """
     args = (types.int64,) * count
     module, name, signature = module_of(function, args)
     # Numba may cache the user's code, and load it into a process that has compiled other functions
-    # of ours. So no other code must ever get the same name.
+    # of ours. So the name is a hash of the code, which no different code can have.
     unique_name = "numba_softmax_" + hashlib.sha256(module.as_bitcode()).hexdigest()
     entry = module.get_function(name)
     entry.name, entry.linkage = unique_name, "weak_odr"

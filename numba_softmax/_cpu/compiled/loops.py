@@ -1,9 +1,13 @@
 """Loops over a tile, in the two orders that the compiler can turn into vector instructions.
 
-*Along*, a vector holds neighbours in one row. *Across*, it holds one element of each of several.
+*Along*: the inner loop goes over a row's elements, so a vector holds neighbours in one row.
+*Across*: the inner loop goes over the rows, so a vector holds one element from each of several.
 """
 
-from ..._operations.interface import Function, Real, RowStats, Sums
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from ..._operations.interface import OptionValues, Real, RowStats, Sums
 from ..._plan.table import CPU_ROW_SUM_LENGTH
 from ..._support.dtypes import DTYPES
 from ..units import OwnUnit, TileMaths
@@ -22,6 +26,23 @@ from .views import Tile, row_options_reader
 Numbers = tuple[Real, ...]
 
 
+class LoopBody(Protocol):
+    def __call__(
+        self, running: Any, constant: Any, tile: Tile, r: int, i: int, row: OptionValues, /
+    ) -> Numbers:
+        """Do the work for element `i` of row `r`, and return the row's new `running` tuple."""
+
+
+class ElementLoop(Protocol):
+    def __call__(self, tile: Tile, like_constant: Numbers, like_running: Numbers, /) -> None:
+        """Run a `LoopBody` on every element. The two tuples only give the types of the body's."""
+
+
+class Terms(Protocol):
+    def __call__(self, maxima: Numbers, tile: Tile, r: int, i: int, row: OptionValues, /) -> Sums:
+        """Return what element `i` of row `r` adds to each of the row's sums."""
+
+
 def like_stats_of(unit: TileMaths | OwnUnit) -> RowStats:
     """Return row stats of zeros: the `like` argument that tells a loader which type to return."""
     sizes = unit.operation.sizes
@@ -29,13 +50,13 @@ def like_stats_of(unit: TileMaths | OwnUnit) -> RowStats:
 
 
 def for_each_element(
-    unit: TileMaths, body: Function, *, reads: int = 0, updates: int = 0
-) -> Function:
-    """Return `loop(tile, like_constant, like_running)`, which runs `body` on every element.
+    unit: TileMaths, body: LoopBody, *, reads: int = 0, updates: int = 0
+) -> ElementLoop:
+    """Return the loop that runs `body` on every element of a tile.
 
-    Each row has a constant tuple, from field array `reads` on, and a running one, from `updates`
-    on. `body(running, constant, tile, r, i, row)` returns the new running tuple. The loop's last
-    two arguments only show the tuples' types.
+    Each row has two tuples in the field arrays, and either may be empty. The body only reads the
+    `constant` one, which starts at field array number `reads`. It replaces the `running` one, which
+    starts at number `updates`.
     """
     read_options = row_options_reader(unit)
     load = fields_loader(unit.acc_dtype)
@@ -62,9 +83,14 @@ def for_each_element(
 
 
 def sum_of_elements(
-    unit: TileMaths, terms: Function, zeros: Sums, like_maxima: Numbers
-) -> Function:
-    """Return `loop(tile)`, which adds `terms(maxima, tile, r, i, row)` to each row's sums."""
+    unit: TileMaths, terms: Terms, zeros: Sums, like_maxima: Numbers
+) -> Callable[[Tile], None]:
+    """Return the loop that adds the terms of all of a tile's elements to their rows' sums.
+
+    The rows' maxima and sums are in the field arrays. Along a row, each stretch of
+    `CPU_ROW_SUM_LENGTH` elements is first summed by itself, which limits the rounding error. Across
+    the rows, the same length only spaces out the prefetches.
+    """
     read_options = row_options_reader(unit)
     load = fields_loader(unit.acc_dtype)
     store = fields_storer(unit.acc_dtype)
@@ -79,10 +105,10 @@ def sum_of_elements(
             for first in range(0, tile.elements, CPU_ROW_SUM_LENGTH):
                 end = min(first + CPU_ROW_SUM_LENGTH, tile.elements)
                 _prefetch_next_tile(tile, r, first, end)
-                of_run = zeros
+                of_stretch = zeros
                 for i in range(first, end):
-                    of_run = add_in_any_order(of_run, terms(maxima, tile, r, i, row))
-                sums = add_in_any_order(sums, of_run)
+                    of_stretch = add_in_any_order(of_stretch, terms(maxima, tile, r, i, row))
+                sums = add_in_any_order(sums, of_stretch)
             store(sums, tile.fields, sums_field, r)
 
     def across(tile: Tile) -> None:
@@ -102,7 +128,11 @@ def sum_of_elements(
 
 @jit
 def _prefetch_next_tile(tile: Tile, outer: int, first: int, end: int) -> None:
-    """Prefetch the same stretch of the next tile, since memory is idle during the exponentials."""
+    """Prefetch part of the first input's next tile, since memory is idle during the exponentials.
+
+    The part is the indices `first` to `end` of the inner loop, at index `outer` of the outer loop.
+    If a panel has only one tile, the next tile is that of the next panel.
+    """
     header = header_at(tile.header)
     first_input = operand_in(tile.header, 0)
     row_stride = first_input.row_stride

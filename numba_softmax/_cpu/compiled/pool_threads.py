@@ -35,20 +35,20 @@ LOW_HALF = 2**HALF - 1
 
 
 def lead(pool: PoolAddress, job_address: int) -> None:
-    """Get a job done. The caller runs this, as thread 0."""
+    """The leader's unit: share out a job, work on it as thread 0, and wait until it is done."""
     if atomics.exchange(pool + IS_BUSY, 1):  # Another caller has the pool, so work alone.
         job = job_at(job_address)
         call_c(job.unit, (job.own_workspace, job.first, job.end))
         return
     fill_queues(pool, job_address)
-    leader = np.int64(0)
+    leader = np.int64(0)  # Thread 0.
     work(pool, leader)
     wait_for_signal(pool, leader)  # The thread that finishes the last batch signals once.
     atomics.exchange(pool + IS_BUSY, 0)
 
 
 def serve(own_address: int) -> None:
-    """Help with every job, for as long as the process lasts."""
+    """The worker's unit: help with every job, for as long as the process lasts."""
     worker = worker_at(own_address)
     while True:
         wait_for_signal(worker.pool, worker.thread)
@@ -57,6 +57,7 @@ def serve(own_address: int) -> None:
 
 @jit
 def fill_queues(pool: PoolAddress, job_address: int) -> None:
+    """Publish a job, and give each of its threads an equal share of the batches."""
     job = job_at(job_address)
     header = header_at(pool)
     header.job = job_address
@@ -76,7 +77,7 @@ def fill_queues(pool: PoolAddress, job_address: int) -> None:
 
 @jit
 def work(pool: PoolAddress, thread: int) -> None:
-    """Wake this thread's children. Then empty its own queue, and every other."""
+    """Wake this thread's children in the tree of threads. Empty its queue, and then all others."""
     threads = atomics.load(pool + THREADS)
     first_child = CPU_WAKE_FAN_OUT * thread + 1
     for child in range(first_child, min(first_child + CPU_WAKE_FAN_OUT, threads)):
@@ -86,10 +87,11 @@ def work(pool: PoolAddress, thread: int) -> None:
         owner = worker_address(pool, (thread + n) % threads)
         done = 0
         queue = atomics.load(owner + QUEUE)
-        # A thread that was woken for an earlier job has no workspace in one with fewer threads.
+        # A thread that wakes late may find a later job, with fewer threads. It has no workspace in
+        # that job, so it must claim nothing.
         while queue & LOW_HALF and thread < queue >> HALF:
             if atomics.compare_and_swap(owner + QUEUE, queue, queue - 1) == queue:
-                # `end` is read after the claim, which keeps the next job from changing it.
+                # Read `end` only after the claim, since until then a new job could change it.
                 run_batch(pool, thread, worker_at(owner).end - (queue & LOW_HALF))
                 done += 1
             queue = atomics.load(owner + QUEUE)
@@ -101,7 +103,7 @@ def work(pool: PoolAddress, thread: int) -> None:
 def run_batch(pool: PoolAddress, thread: int, batch: int) -> None:
     """Do a batch that this thread has claimed.
 
-    The job may be read only after a claim, because with no batch outstanding the job could end.
+    Only a claimed batch keeps the job from ending, so only now is its record safe to read.
     """
     header = header_at(pool)
     job = job_at(header.job)
@@ -116,6 +118,7 @@ def run_batch(pool: PoolAddress, thread: int, batch: int) -> None:
 
 @jit
 def signal(pool: PoolAddress, thread: int) -> None:
+    """Make a thread's `wait_for_signal` return. Its lock is released only if it is asleep."""
     worker = worker_address(pool, thread)
     if atomics.exchange(worker + SIGNAL, SIGNALLED) == ASLEEP:
         call_c(header_at(pool).release_lock, (worker_at(worker).lock,))
@@ -139,6 +142,7 @@ def wait_for_signal(pool: PoolAddress, thread: int) -> None:
 
 @jit
 def workspace_of(job: Job, thread: int) -> int:
+    """Return a thread's workspace. One past the last is the unchanging copy of the description."""
     return job.workspaces + (thread - 1) * job.workspace_bytes if thread else job.own_workspace
 
 

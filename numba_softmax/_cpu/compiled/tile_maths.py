@@ -1,19 +1,33 @@
-"""An operation applied to a tile: the unit that is compiled for each set of options."""
+"""The tile maths: the unit that applies one operation, with one set of options, to a tile.
+
+The driver loop calls it for one *phase* at a time:
+
+    PREPARE    the first input and the options  ->  the prepared buffers
+    REDUCE     the tile's elements              ->  a state for each row, on top of the stack
+    COMBINE    two states on the stack          ->  one
+    FINALIZE   the state at the stack's bottom  ->  the row stats, and the row outputs' views
+    STORE      the elements and the row stats   ->  the result's view
+
+Each phase has a factory here, which returns its function for the operation at hand.
+"""
+
+from collections.abc import Callable
 
 from ..._operations.interface import (
     Combination,
     Element,
     ElementFunction,
-    Function,
     OptionValues,
     Output,
     Prepare,
     Reduction,
     RowOp,
+    RowOutput,
     RowStats,
     State,
     Summation,
     Sums,
+    Target,
 )
 from ..add_ons import row_selector_of
 from ..units import TileMaths
@@ -21,14 +35,28 @@ from ..workspace import COMBINE, FINALIZE, PREPARE, REDUCE
 from .elementary import cpu_math
 from .intrinsics import fields_loader, fields_storer, header_at, max_in_any_order, operands_field
 from .jit import jit
-from .loops import Numbers, for_each_element, like_stats_of, sum_of_elements
-from .views import Tile, element_reader, entry_reader, row_options_reader, view_reader, view_writer
+from .loops import ElementLoop, Numbers, for_each_element, like_stats_of, sum_of_elements
+from .views import (
+    Tile,
+    WriteNumber,
+    element_reader,
+    entry_reader,
+    row_options_reader,
+    view_reader,
+    view_writer,
+)
 
-Nothing = tuple[()]  # A loop's tuple that its body has no use for.
-_SKIP = jit(lambda *arguments: None)  # Stands in for a phase that an operation lacks.
+Nothing = tuple[()]  # The `running` or `constant` tuple of a `LoopBody` that needs none.
+Phase = Callable[[Tile], None]
+# A phase that is also given the number of the field array at which the stack's top state begins.
+StackPhase = Callable[[Tile, int], None]
+WriteElement = Callable[[Tile, int, int, Element], None]  # (tile, r, i, prepared element)
+# `write_outputs(tile, r, row stats, the element at the row's target, row)`
+WriteOutputs = Callable[[Tile, int, RowStats, Target, OptionValues], None]
+_SKIP = jit(lambda *arguments: None)  # Stands in for a function that the operation lacks.
 
 
-def tile_maths_for(unit: TileMaths) -> Function:
+def tile_maths_for(unit: TileMaths) -> Callable[[int, int], None]:
     op = unit.operation.row_op(cpu_math(unit.acc_dtype))
     view_addresses = operands_field("view_address", len(unit.names))
     view_pitches = operands_field("view_pitch", len(unit.names))
@@ -43,16 +71,16 @@ def tile_maths_for(unit: TileMaths) -> Function:
     def tile_maths(address: int, phase: int) -> None:
         header = header_at(address)
         tile = Tile(
-            view_addresses(address),
-            view_pitches(address),
-            address + header.fields,
-            address + header.scratch,
-            header.rows,
-            header.elements,
-            header.begin,
-            header.valid_length,
-            header.valid_length_growth,
-            address,
+            views=view_addresses(address),
+            pitches=view_pitches(address),
+            fields=address + header.fields,
+            scratch=address + header.scratch,
+            rows=header.rows,
+            elements=header.elements,
+            begin=header.begin,
+            valid_length=header.valid_length,
+            valid_length_growth=header.valid_length_growth,
+            header=address,
         )
         top_of_stack = stack + header.level * state_size
         if phase == PREPARE:
@@ -69,7 +97,7 @@ def tile_maths_for(unit: TileMaths) -> Function:
     return tile_maths
 
 
-def _preparer(unit: TileMaths, prepare: ElementFunction[Prepare]) -> Function:
+def _preparer(unit: TileMaths, prepare: ElementFunction[Prepare]) -> ElementLoop:
     """Return the PREPARE phase, which fills the prepared buffers from the first input."""
     prepare_function = prepare.function
     read = view_reader(unit, unit.operation.inputs[0])
@@ -88,7 +116,9 @@ def _preparer(unit: TileMaths, prepare: ElementFunction[Prepare]) -> Function:
     return for_each_element(unit, jit(body))
 
 
-def _and_write_field(write_earlier: Function, write: Function, k: int) -> Function:
+def _and_write_field(write_earlier: WriteElement, write: WriteNumber, k: int) -> WriteElement:
+    """Return a function that calls `write_earlier`, and also writes the element's number `k`."""
+
     def write_fields(tile: Tile, r: int, i: int, element: Element) -> None:
         write_earlier(tile, r, i, element)
         write(tile, r, i, element[k])
@@ -96,19 +126,20 @@ def _and_write_field(write_earlier: Function, write: Function, k: int) -> Functi
     return jit(write_fields)
 
 
-def _reducer(unit: TileMaths, reduction: Reduction) -> Function:
+def _reducer(unit: TileMaths, reduction: Reduction) -> StackPhase:
     """Return the REDUCE phase, which puts the states of a tile's rows at the top of the stack."""
     method = reduction.thread_reduce
     if isinstance(method, Summation):
-        return _summer(unit, reduction, method)
+        return _summing_reducer(unit, reduction, method)
     return _combining_reducer(unit, reduction, method) if method else _SKIP
 
 
-def _summer(unit: TileMaths, reduction: Reduction, summation: Summation) -> Function:
+def _summing_reducer(unit: TileMaths, reduction: Reduction, summation: Summation) -> StackPhase:
+    """Return a REDUCE phase of two passes: for the rows' maxima, and then for their sums."""
     has_two_maxima = summation.has_two_maxima
     has_max = reduction.rescale is not None or has_two_maxima
     lowest = reduction.identity[0]
-    no_maxima = (lowest,) * (1 + has_two_maxima)
+    no_maxima = (lowest, lowest) if has_two_maxima else (lowest,)
     start = summation.start
     accumulate = summation.accumulate
     to_state = summation.to_state
@@ -151,7 +182,8 @@ def _summer(unit: TileMaths, reduction: Reduction, summation: Summation) -> Func
     return jit(reduce)
 
 
-def _combining_reducer(unit: TileMaths, reduction: Reduction, method: Combination) -> Function:
+def _combining_reducer(unit: TileMaths, reduction: Reduction, method: Combination) -> StackPhase:
+    """Return a REDUCE phase that makes a state of each element, and combines those in turn."""
     identity = reduction.identity
     combine = reduction.combine
     to_state = method.to_state
@@ -177,7 +209,7 @@ def _combining_reducer(unit: TileMaths, reduction: Reduction, method: Combinatio
     return jit(reduce)
 
 
-def _combiner(unit: TileMaths, reduction: Reduction) -> Function:
+def _combiner(unit: TileMaths, reduction: Reduction) -> StackPhase:
     """Return the COMBINE phase, which combines the state above the stack's top into the top."""
     identity = reduction.identity
     combine = reduction.combine
@@ -195,8 +227,11 @@ def _combiner(unit: TileMaths, reduction: Reduction) -> Function:
     return jit(combine_states)
 
 
-def _finalizer(unit: TileMaths, op: RowOp) -> Function:
-    """Return the FINALIZE phase: row stats and outputs from the bottom state, or a selection."""
+def _finalizer(unit: TileMaths, op: RowOp) -> Phase:
+    """Return the FINALIZE phase, which computes each row's stats and writes its row outputs.
+
+    The stats come from the state at the bottom of the stack, or from a selection's own code.
+    """
     math = cpu_math(unit.acc_dtype)
     selector = row_selector_of(unit.operation)
     row_stats = selector.row_stats(unit, op, math) if selector else _state_finalizer(unit, op)
@@ -216,7 +251,7 @@ def _finalizer(unit: TileMaths, op: RowOp) -> Function:
     return jit(finalize_rows)
 
 
-def _state_finalizer(unit: TileMaths, op: RowOp) -> Function:
+def _state_finalizer(unit: TileMaths, op: RowOp) -> Callable[[Tile, int], RowStats]:
     identity = op.reduction.identity
     finalize = op.finalize
     read_options = row_options_reader(unit)
@@ -230,7 +265,8 @@ def _state_finalizer(unit: TileMaths, op: RowOp) -> Function:
     return jit(row_stats)
 
 
-def _outputs_writer(unit: TileMaths, op: RowOp) -> Function:
+def _outputs_writer(unit: TileMaths, op: RowOp) -> WriteOutputs:
+    """Return the function that writes all of a row's outputs, as one closure nested for each."""
     write_outputs = _SKIP
     for name in unit.operation.row_outputs:
         write = view_writer(unit, name, per_row=True)
@@ -238,7 +274,9 @@ def _outputs_writer(unit: TileMaths, op: RowOp) -> Function:
     return write_outputs
 
 
-def _target_reader(unit: TileMaths, prepare: ElementFunction[Prepare]) -> Function:
+def _target_reader(
+    unit: TileMaths, prepare: ElementFunction[Prepare]
+) -> Callable[[Tile, int, OptionValues], Element]:
     """Return the function that reads and prepares the element at a row's target.
 
     The driver loop has gathered the targets' elements into a tile with one element for each row.
@@ -253,7 +291,11 @@ def _target_reader(unit: TileMaths, prepare: ElementFunction[Prepare]) -> Functi
     return jit(read_target)
 
 
-def _and_write_output(write_earlier: Function, write: Function, row_output: Function) -> Function:
+def _and_write_output(
+    write_earlier: WriteOutputs, write: WriteNumber, row_output: RowOutput
+) -> WriteOutputs:
+    """Return a function that calls `write_earlier`, and also computes and writes one output."""
+
     def write_outputs(
         tile: Tile, r: int, stats: RowStats, target: Element, row: OptionValues
     ) -> None:
@@ -263,7 +305,7 @@ def _and_write_output(write_earlier: Function, write: Function, row_output: Func
     return jit(write_outputs)
 
 
-def _storer(unit: TileMaths, op: RowOp, output: ElementFunction[Output]) -> Function:
+def _storer(unit: TileMaths, op: RowOp, output: ElementFunction[Output]) -> Phase:
     """Return the STORE phase, which writes the result of each of the tile's elements."""
     like_stats = like_stats_of(unit)
     output_function = output.function
