@@ -15,7 +15,7 @@ from .._problem.request import KERNELS
 from .._support.dtypes import SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
-from .maths.team import RUN, array_bytes, bins_for, run_length_for
+from .maths.arrays import RUN, array_bytes, bins_for, run_length_for
 
 MAX_STATE_NUMBERS = 6  # The most numbers in a state that the block all-reduces.
 

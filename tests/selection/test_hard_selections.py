@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from numba_softmax._selection.maths.team import MAX_RUNS, ROOM_TO_PICK, RUN
+from numba_softmax._selection.maths.arrays import MAX_PICK_CANDIDATES, MAX_RUNS, RUN
 
 from ..reference import FLOATS, exact, logits
 from ..targets import SIMULATED, TARGETS
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.parametrize(
     [each for each in TARGETS if each.name in ("cpu", "auto", "online")],
     ids=lambda t: t.name,
 )
-LENGTH = ROOM_TO_PICK + 301 if SIMULATED else 50257
+LENGTH = MAX_PICK_CANDIDATES + 301 if SIMULATED else 50257
 
 
 def hard_rows(length, dtype):
@@ -107,7 +107,7 @@ def test_more_logits_than_there_is_room_for_at_every_scale(target):
 def test_a_row_so_long_that_its_runs_are_longer(target, monkeypatch):
     runs = MAX_RUNS
     if SIMULATED:
-        monkeypatch.setattr("numba_softmax._selection.maths.team.MAX_RUNS", runs := 9)
+        monkeypatch.setattr("numba_softmax._selection.maths.arrays.MAX_RUNS", runs := 9)
     x = logits((1, 2 * RUN * runs + 77))
     check_sample(target, x, np.array([0.7]), top_k=40, top_p=0.9)
     target.check("softmax_top_k", np.round(x), k=5)

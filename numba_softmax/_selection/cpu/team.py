@@ -1,5 +1,10 @@
-"""The CPU's `Team`: one thread, with its row whole in a tile and its arrays in its workspace."""
+"""The CPU's `Team`: one thread, with its whole row in a tile and its arrays in its workspace.
 
+`../maths/team.py` says what each method does. With one thread, a barrier does nothing and a
+reduction returns what it is given. The loops over a run are written so that LLVM vectorises them.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,20 +13,30 @@ from ..._cpu.compiled.intrinsics import add_terms, loader, max_in_any_order, sta
 from ..._cpu.compiled.jit import jit
 from ..._cpu.compiled.views import Tile, element_reader, row_options_reader, view_writer
 from ..._cpu.units import TileMaths
-from ..._operations.interface import Function, Math, OptionValues, Real, RowOp, Summation
-from ..maths.team import ROOM_TO_PICK, RUN, Arrays, Numbers, RowData, Team, bins_for, run_length_for
+from ..._operations.interface import Math, OptionValues, Real, RowOp, Summation
+from ..maths.arrays import (
+    INT32_BYTES,
+    MAX_PICK_CANDIDATES,
+    RUN,
+    Arrays,
+    RowData,
+    bins_for,
+    run_length_for,
+)
+from ..maths.team import Carried, Context, Numbers, RowSummary, RunVisitor, Selector, Team, int32
+from . import short_rows
 from .scratch import scratch_for
-from .short_rows import shortcuts
 
 _load_int32, _store_int32 = loader("int32"), storer("int32")
 _run_length_for, _bins_for = jit(run_length_for), jit(bins_for)
-_same = jit(lambda value: value)
+_unchanged = jit(lambda value: value)
 
 
-def row_selector(unit: TileMaths, op: RowOp, math: Math) -> Function:
-    """Return `select_row(tile, r) -> row stats`."""
+def row_selector(unit: TileMaths, op: RowOp, math: Math) -> Callable[[Tile, int], Any]:
+    """Return `select_row(tile, r)`, which gives the row stats of the tile's row `r`."""
     assert op.selection is not None
-    select = op.selection(_team(unit, op, math))
+    team: Team = ThreadTeam(unit, op, math)
+    select = op.selection(team)
     read_options = row_options_reader(unit)
     arrays_offset = scratch_for(unit.acc_dtype).arrays
 
@@ -29,157 +44,227 @@ def row_selector(unit: TileMaths, op: RowOp, math: Math) -> Function:
         length = tile.elements
         run_length = _run_length_for(length)
         runs = (length + run_length - 1) // run_length
-        arrays = tile.scratch + arrays_offset
-        data = RowData((tile, r), length, run_length, runs, _bins_for(length), arrays)
+        memory = tile.scratch + arrays_offset
+        data = RowData(
+            source=(tile, r),
+            length=length,
+            run_length=run_length,
+            runs=runs,
+            bins=_bins_for(length),
+            memory=memory,
+        )
         return select(data, read_options(tile, r, 0))
 
     return jit(select_row)
 
 
-def _team(unit: TileMaths, op: RowOp, math: Math) -> Team:
-    read_element = element_reader(unit)
-    zero, nan = math.real(0), math.real(np.nan)
+class ThreadTeam:
+    """A row's `source` is the pair `(tile, r)`.
 
-    @jit
-    def logit_at(data: RowData, index: int, is_on: bool) -> Real:
-        tile, r = data.place
-        return read_element(tile, r, index)[0] if is_on else nan
+    A single lane always has a run to visit, so the visitors ignore `is_active`.
+    """
 
-    def run_folder(step: Function) -> Function:
-        def fold(
-            data: RowData, run: int, is_on: bool, state: Any, given: Any, row: OptionValues
-        ) -> Any:
-            begin, end = _bounds(data, run)
-            for i in range(begin, end):
-                state = step(state, logit_at(data, i, True), np.int32(i), given, row)
-            return state
+    lanes = 1
+    items_per_warp = 1
+    sublist_length = MAX_PICK_CANDIDATES  # The sort has one sublist, since comparing vectorises.
 
-        return jit(fold)
+    def __init__(self, unit: TileMaths, op: RowOp, math: Math) -> None:
+        self._unit = unit
+        self._reduction = op.reduction
+        self.math = math
+        self.wide: Callable[[float], Real] = np.float64
+        self.as_int32 = jit(lambda number: np.int64(number))  # 64 bits cost a CPU no more.
 
-    def run_summer(identity: Numbers, terms: Function) -> Function:
-        # Pieces are added up in float64, so that a long run loses no accuracy.
-        wide = tuple(
-            np.float64(each) if isinstance(each, np.floating) else each for each in identity
-        )
+        self.thread_index = jit(lambda: np.int64(0))
+        self.thread_count = jit(lambda: 1)
+        self.sync = jit(lambda: None)
+        self.count_true = jit(lambda condition: np.int64(condition))
+        self.scan = jit(lambda value: (0.0, value))
+        self.sum_over_lanes = _unchanged
+        self.atomic_add = _add
+        self.logit_at = _logit_reader(unit, math)
 
-        def add_up(
-            data: RowData, run: int, is_on: bool, state: Any, given: Any, row: OptionValues
-        ) -> Numbers:
-            begin, end = _bounds(data, run)
-            total = add_terms(wide, state)
-            while begin < end:
-                of_piece = identity
-                for i in range(begin, min(begin + RUN, end)):
-                    of_element = terms(logit_at(data, i, True), np.int32(i), given, row)
-                    of_piece = add_terms(of_piece, of_element)
-                total = add_terms(total, of_piece)
-                begin += RUN
-            return add_terms(identity, total)
+    # ---- Threads
 
-        return jit(add_up)
+    def all_reducer(
+        self, identity: Numbers, merge: Callable[[Numbers, Numbers], Numbers]
+    ) -> Callable[[Numbers], Numbers]:
+        return _unchanged
 
-    def run_counter(bin_of: Function) -> Function:
-        allocate = stack_memory(4 * RUN)
+    # ---- Lanes
 
-        def count(
-            data: RowData, run: int, is_on: bool, bins: int, given: Any, row: OptionValues
-        ) -> int:
-            begin, end = _bounds(data, run)
-            piece = allocate()
-            while begin < end:  # Finding the bins vectorises, and the counting has no branch.
-                size = min(RUN, end - begin)
-                for i in range(size):
-                    _store_int32(piece, i, bin_of(logit_at(data, begin + i, True), given))
-                found = 0
-                for i in range(size):
-                    number = _load_int32(piece, i)
-                    _store_int32(piece, found, number)
-                    found += number >= 0
-                for i in range(found):
-                    _add(bins + 4 * _load_int32(piece, i), 1)
-                begin += RUN
-            return bins
+    def range_summer(
+        self, term: Callable[[int, RowData, Context], Real]
+    ) -> Callable[[int, int, RowData, Context], Real]:
+        zero = self.math.real(0)
 
-        return jit(count)
-
-    def lane_summer(term: Function) -> Function:
-        def add_up(first: int, end: int, data: RowData, own: Any) -> Real:
+        def add_up(first: int, end: int, data: RowData, context: Context) -> Real:
             total = (zero,)
             for j in range(first, end):
-                total = add_terms(total, (term(j, data, own),))
+                total = add_terms(total, (term(j, data, context),))
             return total[0]
 
         return jit(add_up)
 
-    def summarise(arrays: Arrays) -> Function:
-        summation = op.reduction.thread_reduce
+    # ---- Memory
+
+    def loader(self, dtype: str) -> Callable[[int, int], Any]:
+        return loader(dtype)
+
+    def storer(self, dtype: str) -> Callable[[int, int, Any], None]:
+        return storer(dtype)
+
+    # ---- RowAccess
+
+    def run_summariser(self, arrays: Arrays) -> Callable[[RowData, OptionValues], None]:
+        summation = self._reduction.thread_reduce
         assert isinstance(summation, Summation)
         start, accumulate, to_state = summation.start, summation.accumulate, summation.to_state
-        zeros = (zero,) * len(start)
-        add_up = run_summer(
-            zeros, jit(lambda logit, i, top, row: accumulate(zeros, (logit,), top, row))
+        zeros = (self.math.real(0),) * len(start)
+        sum_run = self.run_summer(
+            zeros, jit(lambda logit, index, run_max, row: accumulate(zeros, (logit,), run_max, row))
         )
+        logit_at = self.logit_at
         put_max, put_others = arrays.run_max.put, arrays.run_others.put
-        neg_inf = math.real(-np.inf)
+        neg_inf = self.math.real(-np.inf)
 
-        def reduce_runs(data: RowData, row: OptionValues) -> None:
+        def summarise_runs(data: RowData, row: OptionValues) -> None:
             for run in range(data.runs):
                 begin, end = _bounds(data, run)
                 run_max = neg_inf
                 for i in range(begin, end):
                     run_max = max_in_any_order(run_max, logit_at(data, i, True), neg_inf)
                 put_max(data, run, run_max)
-                put_others(
-                    data, run, to_state(run_max, add_up(data, run, True, start, run_max, row))[1]
-                )
+                _, others = to_state(run_max, sum_run(data, run, True, start, run_max, row))
+                put_others(data, run, others)
 
-        return jit(reduce_runs)
+        return jit(summarise_runs)
 
-    def picker() -> Function:
-        write_value, write_index = view_writer(unit, "out"), view_writer(unit, "picked_indices")
+    def run_walker(
+        self, step: Callable[[Carried, Real, int, Context, OptionValues], Carried]
+    ) -> RunVisitor[Carried, Context]:
+        logit_at = self.logit_at
 
-        def pick(data: RowData, place: int, value: Real, index: int) -> None:
-            tile, r = data.place
-            write_value(tile, r, place, value)
-            write_index(tile, r, place, index)
+        def visit(
+            data: RowData,
+            run: int,
+            is_active: bool,
+            carried: Carried,
+            context: Context,
+            row: OptionValues,
+        ) -> Carried:
+            begin, end = _bounds(data, run)
+            for i in range(begin, end):
+                carried = step(carried, logit_at(data, i, True), int32(i), context, row)
+            return carried
 
-        return jit(pick)
+        return jit(visit)
 
-    return Team(
-        math=math,
-        wide=np.float64,
-        thread=jit(lambda: np.int64(0)),
-        threads=jit(lambda: 1),
-        sync=jit(lambda: None),
-        count=jit(lambda is_true: np.int64(is_true)),
-        as_int32=jit(lambda number: np.int64(number)),
-        loader=loader,
-        storer=storer,
-        add=_add,
-        all_reducer=lambda identity, merge: _same,
-        scan=jit(lambda own: (0.0, own)),
-        lanes=1,
-        runs_at_once=1,
-        chunk=ROOM_TO_PICK,
-        sum_over_lanes=_same,
-        lane_summer=lane_summer,
-        run_summer=run_summer,
-        run_folder=run_folder,
-        run_counter=run_counter,
-        logit_at=logit_at,
-        summarise=summarise,
-        picker=picker,
-        shortcuts=shortcuts,
-    )
+    def run_summer(
+        self, zeros: Numbers, terms: Callable[[Real, int, Context, OptionValues], Numbers]
+    ) -> RunVisitor[Numbers, Context]:
+        logit_at = self.logit_at
+        # A long run is summed `RUN` elements at a time. To lose no accuracy, the sums of those
+        # pieces are added up in float64. `add_terms` gives the types of its first argument.
+        wide_zeros = tuple(
+            np.float64(each) if isinstance(each, np.floating) else each for each in zeros
+        )
+
+        def visit(
+            data: RowData,
+            run: int,
+            is_active: bool,
+            carried: Numbers,
+            context: Context,
+            row: OptionValues,
+        ) -> Numbers:
+            begin, end = _bounds(data, run)
+            total = add_terms(wide_zeros, carried)
+            while begin < end:
+                of_piece = zeros
+                for i in range(begin, min(begin + RUN, end)):
+                    of_element = terms(logit_at(data, i, True), int32(i), context, row)
+                    of_piece = add_terms(of_piece, of_element)
+                total = add_terms(total, of_piece)
+                begin += RUN
+            return add_terms(zeros, total)
+
+        return jit(visit)
+
+    def run_binner(self, bin_of: Callable[[Real, Context], int]) -> RunVisitor[int, Context]:
+        logit_at = self.logit_at
+        allocate = stack_memory(INT32_BYTES * RUN)
+
+        def visit(
+            data: RowData,
+            run: int,
+            is_active: bool,
+            histogram: int,
+            context: Context,
+            row: OptionValues,
+        ) -> int:
+            begin, end = _bounds(data, run)
+            numbers = allocate()  # The bins of up to `RUN` elements.
+            while begin < end:
+                # Three loops are quicker than one: the first vectorises, and the second squeezes
+                # out the elements that have no bin without a branch, which would be mispredicted.
+                size = min(RUN, end - begin)
+                for i in range(size):
+                    _store_int32(numbers, i, bin_of(logit_at(data, begin + i, True), context))
+                found = 0
+                for i in range(size):
+                    number = _load_int32(numbers, i)
+                    _store_int32(numbers, found, number)
+                    found += number >= 0
+                for i in range(found):
+                    _add(histogram + INT32_BYTES * _load_int32(numbers, i), 1)
+                begin += RUN
+            return histogram
+
+        return jit(visit)
+
+    def pick_storer(self) -> Callable[[RowData, int, Real, int], None]:
+        write_value = view_writer(self._unit, "out")
+        write_index = view_writer(self._unit, "picked_indices")
+
+        def store_pick(data: RowData, position: int, value: Real, index: int) -> None:
+            tile, r = data.source
+            write_value(tile, r, position, value)
+            write_index(tile, r, position, index)
+
+        return jit(store_pick)
+
+    # ---- Shortcuts
+
+    def short_row_ranker(self, selector: Selector) -> Callable[[RowData, int], bool]:
+        return short_rows.ranker(selector)
+
+    def short_row_thresholder(
+        self, selector: Selector
+    ) -> Callable[[RowData, RowSummary, OptionValues], Real]:
+        return short_rows.thresholder(selector)
+
+
+def _logit_reader(unit: TileMaths, math: Math) -> Callable[[RowData, int, bool], Real]:
+    read_element = element_reader(unit)
+    nan = math.real(np.nan)
+
+    def logit_at(data: RowData, index: int, is_active: bool) -> Real:
+        tile, r = data.source
+        return read_element(tile, r, index)[0] if is_active else nan
+
+    return jit(logit_at)
 
 
 @jit
 def _bounds(data: RowData, run: int) -> tuple[int, int]:
+    """Return the index of a run's first element, and the index past its last."""
     return run * data.run_length, min((run + 1) * data.run_length, data.length)
 
 
 @jit
 def _add(address: int, number: int) -> int:
+    """`atomic_add`, which need not be atomic in a team of one."""
     old = _load_int32(address, 0)
     _store_int32(address, 0, old + number)
     return old

@@ -1,14 +1,18 @@
-"""Top-k of short rows, as in routing to experts. A few lanes hold a row, as in `warp.py`.
+"""`softmax_top_k` of short rows, as in routing to experts. A few lanes hold a row in registers.
 
-Each element becomes one 32-bit *key*, so that a single integer maximum picks a logit and its index:
+The lanes lie over the row as in the core's warp kernel. Each element becomes one 32-bit *key*, so
+that a single integer maximum finds both a logit and its index:
 
-    | the logit's high bits, in an order like the float's | the index, counted down |
+    | the logit's high bits, which sort as the floats do | the index, counted down |
 
-The keys differ, so round `r` finds the largest that is below round `r - 1`'s. A 16-bit float loses
-no bits to the index. A float32 may, and if that leaves two picks in doubt, the warp ranks its rows
-again by whole logits and indices, as it always does for float64.
+No two keys of a row are equal. So each round finds the next pick as the largest key that is below
+the last round's.
+
+A 16-bit float loses no bits to the index, but a float32 may. If that leaves the order of two picks
+in doubt, the warp ranks its rows again by whole logits and indices. For float64 it always does.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,16 +32,18 @@ from ..._cuda.io.view import Fragment, row_viewer
 from ..._cuda.operation import operation_for
 from ..._cuda.reduce.thread import thread_reducer
 from ..._cuda.reduce.warp import warp_reduce
-from ..._operations.interface import Function, OptionValues, Real, Reduction
+from ..._operations.interface import Function, OptionValues, Reduction
 from ..._operations.softmax import MaxAndOthers
 from ..._plan.config import WARP, KernelConfig, Params
 from ..._support.dtypes import DTYPES, SIZES
-from ..maths.team import MAX_LENGTH
-from .picks import logit_loader, pick_storer
+from ..maths.arrays import MAX_LENGTH
+from ..maths.candidates import Candidate
+from ..maths.team import int32
+from .elements import logit_loader, pick_storer
 
 uint32: Any = np.uint32
-int32: Any = np.int32
-Picks = Any  # A local array of indices. Pick `r` is entry `r // lanes` of lane `r % lanes`.
+# A local array of the picks' indices. Pick `r` is entry `r // lanes` in lane `r % lanes`.
+Picks = Any
 
 
 def router_kernel(config: KernelConfig) -> Function:
@@ -58,7 +64,7 @@ def router_kernel(config: KernelConfig) -> Function:
     load_logit = logit_loader(config)
     store = pick_storer(config)
     identity, combine = op.reduction.identity, op.reduction.combine
-    finalize, result = op.finalize, op.row_outputs["out"]
+    finalize, value_of = op.finalize, op.row_outputs["out"]
     zero = acc_dtype(0)
 
     @cuda.jit
@@ -70,87 +76,102 @@ def router_kernel(config: KernelConfig) -> Function:
         picks, logits = new_picks(), new_logits()
 
         load(params, view, 0, values)
+        # To renormalize is to take the softmax of the picks alone, which are reduced further down.
         state = identity if renormalizes else reduce_thread(values, view.options)
         if not rank_by_keys(values, lane, k, picks):
-            load(params, view, 0, values)  # Again, or they would take registers beside the keys.
+            # Load the logits again. To keep them would have taken registers beside the keys.
+            load(params, view, 0, values)
             rank_exactly(values, lane, k, picks)
 
+        # Each lane finishes its own picks. One that lies past the last row has none.
         own_picks = assume_int32(udivmod(k - lane + lanes - 1, lanes)[0] * (row < params.rows))
         for n in range(own_picks):
             no_unroll()
             logit = logits[n] = load_logit(params, view, assume_int32(picks[n]), True)
             if renormalizes:
-                of_pick = MaxAndOthers(logit, zero if logit == logit else logit)
+                # A maximum ignores NaN, so the sum has to carry it.
+                of_pick = MaxAndOthers(max=logit, sum_of_others=zero if logit == logit else logit)
                 state = combine(state, of_pick, view.options)
         state = reduce_lanes(state, view.options)
         stats = finalize(state, state, view.options)
         for n in range(own_picks):
             no_unroll()
-            place = n * lanes + lane
-            value = result(stats, (logits[n],), view.options)
-            store(params, view, place, value, picks[n] if value == value else int32(place))
+            position = n * lanes + lane
+            value = value_of(stats, (logits[n],), view.options)
+            # A row whose softmax is NaN gets the indices from 0 to k - 1.
+            store(params, view, position, value, picks[n] if value == value else int32(position))
 
     return kernel
 
 
-def _indexer(config: KernelConfig) -> Function:
-    """Return `index_of(i, lane)`, for element `i` of a lane's fragment."""
+def _indexer(config: KernelConfig) -> Callable[[int, int], int]:
+    """Return `index_of(i, lane)`: the index in the row of element `i` of a lane's fragment."""
     lanes, vector_size = config.lanes_per_row, config.vector_size
     return device(lambda i, lane: (i // vector_size * lanes + lane) * vector_size + i % vector_size)
 
 
-def _key_ranker(config: KernelConfig) -> Function:
-    """Return `rank(values, lane, k, picks)`, which says whether the whole warp's picks are sure."""
+def _key_ranker(config: KernelConfig) -> Callable[[Fragment, int, int, Picks], bool]:
+    """Return `rank(values, lane, k, picks)`, which fills `picks` by comparing keys.
+
+    It returns whether the picks of all the warp's rows are certain.
+    """
     if config.acc_dtype == "float64":
         return device(lambda values, lane, k, picks: False)
     lanes, elements = config.lanes_per_row, config.body_size
     index_mask = uint32((1 << (lanes * elements - 1).bit_length()) - 1)
+    # Only an unchanged 16-bit float, or an 8-bit number, is sure to leave the index's bits free.
     may_lose_bits = SIZES[config.dtypes[0]] > 2 or config.operation.prepares
     may_lose_bits |= config.dtypes[0] in ("int16", "uint16")
     index_of = _indexer(config)
     max_of_row = lanes_max(lanes, config.capability)
     max_of_warp = lanes_max(WARP, config.capability)
-    none = uint32(0)
+    zero = uint32(0)
 
     @device
     def rank(values: Fragment, lane: int, k: int, picks: Picks) -> bool:
         keys = cuda.local.array(elements, uint32)
-        bits = none
-        of_lane = uint32(index_of(0, lane))  # It is left out of the keys, and added to `last`.
+        used_bits = zero  # The bits that are set in any of this lane's logits.
+        # The stored keys have lane 0's indices, which are constants. That leaves each too large by
+        # `lane_offset`, so the loop below adds as much to the key that it compares them with.
+        lane_offset = uint32(index_of(0, lane))
         for i in range(elements):
             logit = values[0, 0, i]
             keys[i] = uint32((ordered_bits(logit) | index_mask) ^ uint32(index_of(i, 0)))
-            bits = uint32(bits | np.float32(logit).view(uint32))
+            used_bits = uint32(used_bits | np.float32(logit).view(uint32))
 
-        last, is_close = none, False
+        last, has_near_tie = zero, False
         r = 0  # Numba's `range` would count in 64 bits.
-        while r < assume_int32(k + may_lose_bits):  # One more shows if the last has a rival.
+        # One round more shows whether the last pick is nearly tied with the element after it.
+        while r < assume_int32(k + may_lose_bits):
             no_unroll()
-            # Modulo 2**32, the keys that are below the last are the furthest above it.
-            gap, own_last = none, uint32(last + of_lane)
+            # The subtraction wraps round for the keys below `last`. So the largest difference
+            # belongs to the largest of those, and no comparison with `last` is needed.
+            gap, own_last = zero, uint32(last + lane_offset)
             for i in range(elements):
                 gap = max(gap, uint32(keys[i] - own_last))
             key = uint32(last + max_of_row(gap))
-            is_close |= uint32(key ^ last) <= index_mask
+            has_near_tie |= uint32(key ^ last) <= index_mask  # They differ only in the index.
             last = key
             if assume_int32((r ^ lane) & (lanes - 1)) == 0:  # r % lanes == lane
                 picks[uint32(r) // uint32(lanes)] = int32(index_mask - (key & index_mask))
             r = assume_int32(r + 1)
-        if may_lose_bits and max_of_warp(uint32(is_close)):
-            return not max_of_warp(uint32(bits & index_mask))
+        if may_lose_bits and max_of_warp(uint32(has_near_tie)):
+            # A near tie is a true one, and rightly ordered, unless some logit has lost bits.
+            return not max_of_warp(uint32(used_bits & index_mask))
         return True
 
     return rank
 
 
-def _exact_ranker(config: KernelConfig) -> Function:
+def _exact_ranker(config: KernelConfig) -> Callable[[Fragment, int, int, Picks], None]:
+    """Return `rank(values, lane, k, picks)`, which fills `picks` by comparing whole logits."""
     lanes, elements = config.lanes_per_row, config.body_size
     index_of = _indexer(config)
     infinity = DTYPES[config.acc_dtype].type(np.inf)
     nothing = (-infinity, int32(MAX_LENGTH))
 
     @device
-    def first_of(a: tuple[Real, int], b: tuple[Real, int], row: OptionValues) -> tuple[Real, int]:
+    def first_of(a: Candidate, b: Candidate, row: OptionValues) -> Candidate:
         return a if (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] < b[1])) else b
 
     first_of_row = warp_reduce(Reduction(nothing, first_of, is_symmetric=True), lanes)
@@ -161,14 +182,14 @@ def _exact_ranker(config: KernelConfig) -> Function:
         for r in range(k):
             no_unroll()
             best = nothing
-            for i in range(elements - 1, -1, -1):
+            for i in range(elements - 1, -1, -1):  # Backwards, so that a tie goes to the first.
                 logit, index = values[0, 0, i], int32(index_of(i, lane))
                 logit = logit if logit == logit else infinity  # A NaN must be among the picks.
-                is_left = (logit < last_logit) | ((logit == last_logit) & (index > last_index))
-                best = (logit, index) if is_left & (logit >= best[0]) else best
+                is_unpicked = (logit < last_logit) | ((logit == last_logit) & (index > last_index))
+                best = (logit, index) if is_unpicked & (logit >= best[0]) else best
             last_logit, last_index = first_of_row(best, None)
-            batch, owner = udivmod(r, lanes)
+            entry, owner = udivmod(r, lanes)
             if owner == lane:
-                picks[batch] = last_index
+                picks[entry] = last_index
 
     return rank

@@ -1,16 +1,16 @@
-"""Filters and the draw, on a row that stays in registers together with its weights.
+"""The kernel for filters and draws on a row that stays in registers, together with its weights.
 
-The threads lie over it as in `warp.py`, `block.py` or `cluster.py`. Each question is a bisection.
-In each step a thread goes over its registers, and the group all-reduces.
+The threads lie over the row as in the core's warp, block or cluster kernel. Each answer is found by
+a bisection. In one step of that, every thread goes over its registers, and the group all-reduces.
 
     top-k    the highest logit that `k` elements reach
-    top-p    the highest logit from which the weights add up to `p` of those that are left
-    draw     the highest index before which they add up to no more than `uniform` of theirs
+    top-p    the highest logit such that those reaching it have `top_p` of the weight left by top-k
+    draw     the highest index such that the elements before it have at most `uniform` of the weight
 
-It serves short rows, and top-p on a few long ones. `selection.py` serves the others.
+It serves short rows, and calls with top-p on a few long rows. `selection.py` serves the others.
 """
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,21 +35,20 @@ from ..._cuda.reduce.buffer import SharedBuffers, shared_buffers
 from ..._cuda.reduce.cluster import cluster_prologue, cluster_reduce
 from ..._cuda.reduce.thread import thread_reducer
 from ..._cuda.reduce.warp import warp_reduce
-from ..._operations.interface import Function, Real, Reduction
+from ..._operations.interface import Function, Real, Reduction, State
 from ..._operations.logits import temperature_divider
 from ..._operations.softmax import MaxAndOthers
 from ..._plan.config import WARP, KernelConfig, Params
 from ..._support.dtypes import DTYPES
 from ..maths import filters, sample
-from ..maths.bisection import bisecting_cutter
-from ..maths.keys import floats_of
-from ..maths.runs import weigher
-from ..maths.team import Numbers
-from .picks import logit_loader
+from ..maths.bisection import Measure, threshold_bisector
+from ..maths.floats import floats_of
+from ..maths.sample import Draw
+from ..maths.team import int32, int64, weigher
+from .elements import logit_loader
 
-int32: Any = np.int32
-int64: Any = np.int64
-WAYS = 8  # Into which a step of the draw cuts the warps' stretches.
+WARP_LOG2 = WARP.bit_length() - 1
+WAYS = 8  # The search for the warp that holds the draw cuts the warps into this many sets a step.
 
 
 class Held(NamedTuple):
@@ -59,7 +58,8 @@ class Held(NamedTuple):
     view: RowView
     logits: Fragment
     weights: Any
-    reductions: Any  # One number, which tells each all-reduce whose turn it is among the buffers.
+    # A single int32, which counts the all-reduces so far. It tells each one which buffer to use.
+    reductions: Any
 
 
 def sampler_kernel(config: KernelConfig) -> Function:
@@ -89,7 +89,7 @@ def sampler_kernel(config: KernelConfig) -> Function:
         weights = cuda.local.array(elements, acc_dtype)
         reductions = cuda.local.array(1, int32)
         reductions[0] = 0
-        held = Held(params, view, logits, weights, reductions)
+        held = Held(params=params, view=view, logits=logits, weights=weights, reductions=reductions)
 
         load(params, view, 0, logits)
         state = reduce_row(held, reduce_thread(logits, view.options))
@@ -100,60 +100,69 @@ def sampler_kernel(config: KernelConfig) -> Function:
     return kernel
 
 
-def _all_reducer(config: KernelConfig, reduction: Reduction) -> Function:
+def _all_reducer(config: KernelConfig, reduction: Reduction) -> Callable[[Held, Any], Any]:
+    """Return `all_reduce(held, state)`, over all the threads that share the row."""
     if config.scope == "warp":
         reduce_lanes = warp_reduce(reduction, config.lanes_per_row)
         return device(lambda held, state: reduce_lanes(state, held.view.options))
     reduce = (cluster_reduce if config.scope == "cluster" else block_reduce)(reduction)
 
     @device
-    def all_reduce(held: Held, state: Numbers) -> Numbers:
-        turn = int64(held.reductions[0])
-        held.reductions[0] = turn + 1
-        address, size = shared_buffers(held.params)  # A cluster cuts these two buffers into four.
-        return reduce(state, held.view.options, SharedBuffers(address, size >> 1), turn)
+    def all_reduce(held: Held, state: State) -> State:
+        call_index = int64(held.reductions[0])
+        held.reductions[0] = call_index + 1
+        # Repeated cluster reductions need four buffers, so the plan's two are cut in half.
+        address, size = shared_buffers(held.params)
+        return reduce(state, held.view.options, SharedBuffers(address, size >> 1), call_index)
 
     return all_reduce
 
 
-def _merging(identity: Numbers, merge: Function) -> Reduction:
+def _reduction_of(identity: State, merge: Callable[[Any, Any], Any]) -> Reduction:
+    """Return the reduction of tuples by a Python function, which needs none of the options."""
     merge = device(merge)
     return Reduction(identity, device(lambda a, b, row: merge(a, b)), is_symmetric=True)
 
 
-def _threshold_finder(config: KernelConfig) -> Function:
+def _threshold_finder(config: KernelConfig) -> Callable[[Held, MaxAndOthers], Real]:
+    """Return `find(held, state)`, which gives the threshold of all three filters."""
     math, fusion = MATH[config.acc_dtype], config.operation.fusion
     log, lowest, zero = math.log, math.lowest, math.real(0)
     has_min_p = fusion.has("min_p")
     can_filter = filters.filter_checker(math, fusion)
-    lowest_within = filters.gap_threshold(math, fusion)
+    threshold_of_ratio = filters.ratio_thresholder(math, fusion)
     # The rows that share a warp go on until all are done.
     in_any_row = lanes_max(WARP if config.lanes_per_row < WARP else 1, config.capability)
-    any_goes_on = device(lambda goes_on: in_any_row(np.uint32(goes_on)))
-    cut = bisecting_cutter(math, fusion, partial(_measurer, config), any_goes_on)
+    bisect = threshold_bisector(
+        math,
+        fusion,
+        measure_count=_measurer(config, by_weight=False),
+        measure_weight=_measurer(config, by_weight=True),
+        any_unfinished=device(lambda is_unfinished: in_any_row(np.uint32(is_unfinished))),
+    )
 
     @device
     def find(held: Held, state: MaxAndOthers) -> Real:
         row = held.view.options
         is_valid = can_filter(state, row) & (state.max >= lowest)
-        threshold = cut(held, held.params.length, is_valid, state, row)
+        threshold = bisect(held, held.params.length, is_valid, state, row)
         if has_min_p and is_valid and row.min_p > zero:
-            threshold = max(threshold, lowest_within(state.max, log(row.min_p), row))
+            threshold = max(threshold, threshold_of_ratio(state.max, log(row.min_p), row))
         return threshold
 
     return find
 
 
-def _measurer(config: KernelConfig, by_weight: bool) -> Function:
+def _measurer(config: KernelConfig, *, by_weight: bool) -> Measure[Held]:
     elements = config.body_size
     zero, one, infinity = map(MATH[config.acc_dtype].real, (0, 1, np.inf))
     nothing = (zero, infinity, -infinity)
     all_reduce = _all_reducer(
-        config, _merging(nothing, lambda a, b: (a[0] + b[0], min(a[1], b[1]), max(a[2], b[2])))
+        config, _reduction_of(nothing, lambda a, b: (a[0] + b[0], min(a[1], b[1]), max(a[2], b[2])))
     )
 
     @device
-    def measure(held: Held, pivot: Real) -> Numbers:
+    def measure(held: Held, pivot: Real) -> tuple[Real, Real, Real]:
         total, above, below = nothing
         for i in range(elements):
             logit = held.logits[0, 0, i]
@@ -167,39 +176,42 @@ def _measurer(config: KernelConfig, by_weight: bool) -> Function:
     return measure
 
 
-def _threshold_checker(config: KernelConfig) -> Function:
+def _threshold_checker(config: KernelConfig) -> Callable[[Held, MaxAndOthers, Real], tuple[Real]]:
+    """Return `finish(held, state, threshold)` for a call with no draw. It gives the row stats."""
     math = MATH[config.acc_dtype]
     can_filter = filters.filter_checker(math, config.operation.fusion)
     nan = math.real(np.nan)
     return device(
-        lambda held, state, found: (found if can_filter(state, held.view.options) else nan,)
+        lambda held, state, threshold: (threshold if can_filter(state, held.view.options) else nan,)
     )
 
 
-def _drawer(config: KernelConfig) -> Function:
+def _drawer(config: KernelConfig) -> Callable[[Held, MaxAndOthers, Real], Draw]:
+    """Return `draw(held, state, threshold)`. It zeroes the weights that the filters drop."""
     math, fusion = MATH[config.acc_dtype], config.operation.fusion
     real, log1p = math.real, math.log1p
     elements = config.body_size
     gives_log_prob = "log_prob" in fusion.row_outputs
-    lowest, zero, one = math.lowest, real(0), real(1)
-    add_up = _all_reducer(config, _merging((zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1])))
+    zero, one = real(0), real(1)
+    add_up = _all_reducer(
+        config, _reduction_of((zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]))
+    )
     find_index = _index_finder(config)
     can_draw = sample.draw_checker(math, fusion)
     is_greedy = sample.greedy_checker(math, fusion)
-    least_of = sample.least_drawn(math, fusion)
+    min_drawable = sample.min_drawable_finder(math, fusion)
     divide_by_temperature = temperature_divider(math, fusion)
     load_logit = logit_loader(config)
-    draw_of = sample.Draw
-    nothing = draw_of(int64(-1), real(np.nan), lowest)
+    no_draw = sample.failed_draw(math)
 
     @device
-    def draw(held: Held, state: MaxAndOthers, threshold: Real) -> sample.Draw:
+    def draw(held: Held, state: MaxAndOthers, threshold: Real) -> Draw:
         row = held.view.options
-        least = least_of(threshold, state.max, row)
-        below_max = maxima = zero
+        min_logit = min_drawable(threshold, state.max, row)
+        below_max = maxima = zero  # The weight below the maximum, and the count of logits at it.
         for i in range(elements):
             logit = held.logits[0, 0, i]
-            weight = held.weights[i] = held.weights[i] if logit >= least else zero
+            weight = held.weights[i] = held.weights[i] if logit >= min_logit else zero
             below_max += weight if logit < state.max else zero
             maxima += one if logit == state.max else zero
         below_max, maxima = add_up(held, (below_max, maxima))
@@ -211,15 +223,18 @@ def _drawer(config: KernelConfig) -> Function:
         if gives_log_prob and is_drawn and not is_greedy(row):
             gap = load_logit(held.params, held.view, index, True) - state.max
             log_p = divide_by_temperature(gap, row) - log1p(below_max + (maxima - one))
-        return draw_of(int64(index), log_p, threshold) if is_drawn else nothing
+        return (
+            Draw(drawn=int64(index), log_prob=log_p, threshold=threshold) if is_drawn else no_draw
+        )
 
     return draw
 
 
-def _index_finder(config: KernelConfig) -> Function:
+def _index_finder(config: KernelConfig) -> Callable[[Held, Real], int]:
     """Return `find(held, goal)`: the first index whose running weight exceeds the goal.
 
-    Each warp holds one stretch of the row, in which it looks once it knows the weight before that.
+    Each warp holds one contiguous *stretch* of the row. The group first finds the warp whose
+    stretch has the answer, and that warp then finds the index one bit at a time.
     """
     math = MATH[config.acc_dtype]
     lanes, elements, vector_size = config.lanes_per_row, config.body_size, config.vector_size
@@ -227,12 +242,14 @@ def _index_finder(config: KernelConfig) -> Function:
     steps = (lanes * elements - 1).bit_length()
     zero = math.real(0)
     next_down = floats_of(math).next_down
-    add_lanes = warp_reduce(_merging((zero,), lambda a, b: (a[0] + b[0],)), lanes)
+    add_lanes = warp_reduce(_reduction_of((zero,), lambda a, b: (a[0] + b[0],)), lanes)
     find_stretch = None if in_warp else _stretch_finder(config)
-    share = _all_reducer(config, _merging((int32(0),), lambda a, b: (max(a[0], b[0]),)))
+    # All the other warps offer 0, so a maximum sends the index to every thread.
+    broadcast = _all_reducer(config, _reduction_of((int32(0),), lambda a, b: (max(a[0], b[0]),)))
 
     @device
     def weight_before(held: Held, end: int) -> Real:
+        """Return the weight of the first `end` elements of this warp's stretch."""
         own_end = assume_int32(end - (cuda.threadIdx.x & (lanes - 1)) * vector_size)
         total = zero
         for i in range(elements):
@@ -242,7 +259,7 @@ def _index_finder(config: KernelConfig) -> Function:
 
     @device
     def find_in_stretch(held: Held, goal: Real, total: Real) -> int:
-        goal = min(goal, next_down(total))  # Rounding must not leave it out of reach.
+        goal = min(goal, next_down(total))  # Rounding may have put the goal past the stretch.
         index = 0
         for step in range(steps - 1, -1, -1):
             no_unroll()
@@ -262,35 +279,40 @@ def _index_finder(config: KernelConfig) -> Function:
         if is_own:
             begin = held.view.begin + (cuda.threadIdx.x & -WARP) * elements
             index = begin + find_in_stretch(held, rest, total)
-        return assume_int32(share(held, (int32(index),))[0])
+        return assume_int32(broadcast(held, (int32(index),))[0])
 
     return find
 
 
-def _stretch_finder(config: KernelConfig) -> Function:
-    """Return `find(held, goal, this warp's weight)`: whether it holds the goal, and what is left.
+def _stretch_finder(config: KernelConfig) -> Callable[[Held, Real, Real], tuple[bool, Real]]:
+    """Return `find(held, goal, weight)`, where `weight` is that of this warp's stretch.
 
-    Each step weighs an eighth of the warps at a time. The last of those with any weight wins, of
-    the ones that start at or before the goal.
+    It gives whether the running weight passes the goal in this warp, and what the stretches before
+    the warp in which it does leave of the goal.
+
+    Each step cuts the warps still in question into `WAYS` sets, and all-reduces the weight of each.
+    It goes on with the last set that has any weight and starts at or before the goal. So a step
+    finds one digit of the warp's number in base `WAYS`, from the highest down.
     """
     zero = DTYPES[config.acc_dtype].type(0)
     add_each = zipped(device(lambda a, b: a + b))
-    add_up = _all_reducer(config, _merging((zero,) * WAYS, lambda a, b: add_each(a, b)))
-    one_hot = unroll(device(lambda way, own, weight: weight if way == own else zero), WAYS)
+    add_up = _all_reducer(config, _reduction_of((zero,) * WAYS, lambda a, b: add_each(a, b)))
+    one_hot = unroll(device(lambda way, own_way, weight: weight if way == own_way else zero), WAYS)
     bits = WAYS.bit_length() - 1
 
     @device
     def find(held: Held, goal: Real, weight: Real) -> tuple[bool, Real]:
-        warps = cuda.blockDim.x >> 5
-        warp = assume_int32(cuda.blockIdx.y * warps + (cuda.threadIdx.x >> 5))
+        warps = cuda.blockDim.x >> WARP_LOG2
+        warp = assume_int32(cuda.blockIdx.y * warps + (cuda.threadIdx.x >> WARP_LOG2))
         shift, chosen = 0, 0
         while (warps * cuda.gridDim.y - 1) >> shift:
             shift += bits
         while shift:
             no_unroll()
             shift -= bits
-            own = (warp >> shift) - chosen * WAYS if cuda.threadIdx.x & (WARP - 1) == 0 else -1
-            weights = add_up(held, one_hot(own, weight))
+            # The set that this warp is in, if any. Only its first lane adds its weight.
+            own_way = (warp >> shift) - chosen * WAYS if cuda.threadIdx.x & (WARP - 1) == 0 else -1
+            weights = add_up(held, one_hot(own_way, weight))
             best, before, rest = 0, zero, goal
             for way in range(WAYS):
                 if (weights[way] > zero) & (before <= goal):

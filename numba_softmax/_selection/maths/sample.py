@@ -1,227 +1,275 @@
 """Drawing an index from the softmax of the logits that the filters keep.
 
-The index is the first whose running probability exceeds `row.uniform`.
+The index is the first whose running probability exceeds `row.uniform`. There are two ways to it:
+
+- If the filters have left all that they keep among the candidates, the draw looks only at those.
+- Otherwise it scans the runs' weights to find the run, and then that run's elements.
+
+A temperature of 0 makes the draw *greedy*: it takes the row's first maximum.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._losses.entropy import log_prob
 from ..._operations.fusion import Fusion
-from ..._operations.interface import Element, Function, Math, OptionValues, Real, RowOp, RowStats
+from ..._operations.interface import Element, Math, OptionValues, Real, RowOp, RowStats
 from ..._operations.logits import temperature_divider
-from .filters import Kept, filter_checker, gap_threshold, kept_finder, selecting, settings_checker
-from .runs import Selector, others_summer, reweigher, summariser
-from .scans import for_each, goal_finder
-from .team import MAX_LENGTH, Numbers, RowData, int32, int64
+from ..._operations.softmax import MaxAndOthers
+from .arrays import MAX_LENGTH, RowData
+from .candidates import candidate_pass
+from .filters import (
+    Kept,
+    Select,
+    filter_checker,
+    kept_finder,
+    ratio_thresholder,
+    selecting_operation,
+    settings_checker,
+)
+from .runs import others_summer, reweigher, summariser
+from .scans import element_finder
+from .team import RowSummary, Selector, Team, int32, int64
 
 
 class Draw(NamedTuple):
-    drawn: int  # The index, or -1.
+    """The row stats of `sample`."""
+
+    drawn: int  # The index, or -1 if the row has nothing to draw.
     log_prob: Real
     threshold: Real
 
 
+class Drawable(NamedTuple):
+    """The range of the logits that may be drawn."""
+
+    min: Real
+    max: Real  # The row's maximum.
+
+
 def sample(math: Math, fusion: Fusion) -> RowOp:
     unchecked = with_unchecked_temperature(fusion)
+
+    def selection(team: Team) -> Select:
+        return _sampler(Selector(team, unchecked, needs_weights=True, picks=False), fusion)
+
     row_outputs = {
         "out": math.jit(lambda draw, target, row: draw.drawn),
         "log_prob": math.jit(lambda draw, target, row: draw.log_prob),
         "threshold": math.jit(lambda draw, target, row: draw.threshold),
     }
-    return selecting(
-        math, unchecked, lambda team: _sampler(Selector(team, unchecked, True), fusion), row_outputs
-    )
+    return selecting_operation(math, unchecked, selection, row_outputs)
 
 
-def with_unchecked_temperature(fusion: Fusion) -> Fusion:
-    """Return the options for sums that leave an array's temperatures unchecked, and so allow 0."""
-    if "temperature" not in fusion.arrays:
-        return fusion
-    return fusion.without("temperature")._replace(scalars=(*fusion.scalars, "temperature"))
-
-
-def draw_checker(math: Math, fusion: Fusion) -> Function:
-    """Return `can_draw(state, row)`."""
-    can_filter = filter_checker(math, fusion)
-    settings_are_valid = settings_checker(math, fusion)
-    is_greedy = greedy_checker(math, fusion)
-    neg_inf = math.real(-np.inf)
-
-    def can_draw(state: Any, row: OptionValues) -> bool:
-        has_no_nan = state.sum_of_others == state.sum_of_others
-        is_valid = (
-            settings_are_valid(row) & has_no_nan if is_greedy(row) else can_filter(state, row)
-        )
-        return is_valid & (state.max > neg_inf) & (row.uniform >= 0) & (row.uniform < 1)
-
-    return math.jit(can_draw)
-
-
-def least_drawn(math: Math, fusion: Fusion) -> Function:
-    """Return `least(threshold, max, row)`, the lowest logit that may be drawn."""
-    is_greedy = greedy_checker(math, fusion)
-    lowest_within = gap_threshold(math, fusion)
-    # A logit that is further below the maximum could have a probability of 0.
-    log_of_least_share = math.real(int(np.log(math.limits.tiny)) + 1)
-
-    def least(threshold: Real, row_max: Real, row: OptionValues) -> Real:
-        if is_greedy(row):
-            return row_max
-        return max(threshold, lowest_within(row_max, log_of_least_share, row))
-
-    return math.jit(least)
-
-
-def _sampler(selector: Selector, fusion: Fusion) -> Function:
+def _sampler(selector: Selector, fusion: Fusion) -> Select:
+    """`fusion` is the call's own, while the selector's leaves the temperature unchecked."""
     math, logit_at = selector.math, selector.team.logit_at
     real, log1p = math.real, math.log1p
     has_filters = bool(fusion.among("top_k", "top_p", "min_p"))
-    has_candidates = bool(fusion.among("top_k", "top_p"))
+    may_have_candidates = bool(fusion.among("top_k", "top_p"))
     gives_log_prob = "log_prob" in fusion.row_outputs
     divide_by_temperature = temperature_divider(math, fusion)
     is_greedy = greedy_checker(math, fusion)
     can_draw = draw_checker(math, fusion)
-    least_of = least_drawn(math, fusion)
+    min_drawable = min_drawable_finder(math, fusion)
     summarise = summariser(selector)
     find_kept = kept_finder(selector)
     reweigh = reweigher(selector)
-    add_up = others_summer(selector)
+    sum_others = others_summer(selector)
     draw_from_runs = _run_drawer(selector)
     draw_from_candidates = _candidate_drawer(selector)
     lowest, zero = math.lowest, real(0)
-    everything = Kept(lowest, False, int32(0))
-    nothing = Draw(int64(-1), real(np.nan), lowest)
+    everything = Kept(threshold=lowest, is_in_band=False, candidates=int32(0))
+    no_draw = failed_draw(math)
 
     def select(data: RowData, row: OptionValues) -> Draw:
         summary = summarise(data, row)
         if not can_draw(summary, row):
-            return nothing
-        row_max, others, _ = summary
+            return no_draw
+        row_max, others = summary.max, summary.sum_of_others
         kept = find_kept(data, summary, row) if has_filters and not is_greedy(row) else everything
-        given = least_of(kept.threshold, row_max, row), row_max
-        share = zero if is_greedy(row) else real(row.uniform)
+        drawable = Drawable(min=min_drawable(kept.threshold, row_max, row), max=row_max)
+        uniform = zero if is_greedy(row) else real(row.uniform)
 
-        if has_candidates and kept.candidates:
-            index, others = draw_from_candidates(data, kept.candidates, share, given, row)
+        if may_have_candidates and kept.candidates:
+            index, others = draw_from_candidates(data, kept.candidates, uniform, drawable, row)
         else:
-            if has_filters and (kept.is_sifted or kept.threshold > lowest):
-                reweigh(data, kept.threshold, not kept.is_sifted, row_max, row)
-                others = add_up(data, kept.threshold, row_max, row) if gives_log_prob else others
-            index = draw_from_runs(data, share, zero, given, row)
+            if has_filters and (kept.is_in_band or kept.threshold > lowest):
+                reweigh(data, kept.threshold, not kept.is_in_band, row_max, row)
+                if gives_log_prob:
+                    others = sum_others(data, kept.threshold, row_max, row)
+            index = draw_from_runs(data, uniform, zero, drawable, row)
 
         log_p = zero
         if gives_log_prob and not is_greedy(row):
             gap = logit_at(data, index, True) - row_max
             log_p = divide_by_temperature(gap, row) - log1p(others)
-        return Draw(int64(index), log_p, kept.threshold)
+        return Draw(drawn=int64(index), log_prob=log_p, threshold=kept.threshold)
 
     return math.jit(select)
 
 
-def _logit_weigher(selector: Selector) -> Function:
+def _drawable_weigher(selector: Selector) -> Callable[[Real, Drawable, OptionValues], Real]:
+    """Return `weight_of_logit(logit, drawable, row)`, which is 0 if it may not be drawn."""
     weight = selector.weight
     neg_inf = selector.math.real(-np.inf)
 
-    def of_logit(logit: Real, given: tuple[Real, Real], row: OptionValues) -> Real:
-        least, row_max = given
-        return weight(logit if logit >= least else neg_inf, row_max, row)
+    def weight_of_logit(logit: Real, drawable: Drawable, row: OptionValues) -> Real:
+        min_logit, row_max = drawable
+        return weight(logit if logit >= min_logit else neg_inf, row_max, row)
 
-    return of_logit
+    return selector.math.jit(weight_of_logit)
 
 
-def _run_drawer(selector: Selector) -> Function:
+def _run_drawer(selector: Selector) -> Callable[[RowData, Real, Real, Drawable, OptionValues], int]:
+    """Return `draw(data, uniform, 0, drawable, row)`, which gives the index. It reads one run."""
     get_max, get_others = selector.arrays.run_max.get, selector.arrays.run_others.get
     weight = selector.weight
     zero = selector.math.real(0)
 
-    def of_run(data: RowData, run: int, given: Any, row: OptionValues) -> Real:
-        least, row_max = given
+    def weight_of_run(data: RowData, run: int, drawable: Drawable, row: OptionValues) -> Real:
+        min_logit, row_max = drawable
         run_max = get_max(data, run)
-        return weight(run_max, row_max, row) + get_others(data, run) if run_max >= least else zero
+        if run_max >= min_logit:
+            return weight(run_max, row_max, row) + get_others(data, run)
+        return zero
 
-    return index_finder(selector, of_run, _logit_weigher(selector))
+    return element_finder(selector.team, weight_of_run, _drawable_weigher(selector))
 
 
-def _candidate_drawer(selector: Selector) -> Function:
-    """Return `draw(data, count, share, given, row)`: an index, and the sum of the others.
+def _candidate_drawer(
+    selector: Selector,
+) -> Callable[[RowData, int, Real, Drawable, OptionValues], tuple[int, Real]]:
+    """Return `draw(data, count, uniform, drawable, row)`, which gives `(index, sum of others)`.
 
-    Each candidate adds up the weights of those at its index or before it.
+    The sum is of the weights that are kept, leaving out the first candidate, which is the maximum.
+
+    The candidates are sorted by logit, but the draw goes by index. In place of a second sort, each
+    candidate adds up the weights of those whose index is no greater than its own.
     """
-    team, jit, real = selector.team, selector.math.jit, selector.math.real
-    thread, threads, as_int32 = team.thread, team.threads, team.as_int32
-    get_logit, get_index = selector.arrays.logits.get, selector.arrays.indices.get
-    _, get_weight, put_weight = selector.arrays.running
-    of_logit = jit(_logit_weigher(selector))
-    zero, one = real(0), real(1)
-    # The first index that passes the goal. If rounding lets none, it is the last that has a weight.
-    none = (int32(MAX_LENGTH), int32(-1))
+    team, arrays, jit, real = selector.team, selector.arrays, selector.math.jit, selector.math.real
+    thread_index, thread_count = team.thread_index, team.thread_count
+    sync, as_int32 = team.sync, team.as_int32
+    get_logit, get_index = arrays.logits.get, arrays.indices.get
+    get_weight, put_weight = arrays.weights.get, arrays.weights.put
+    weight_of_logit = _drawable_weigher(selector)
+    zero, one, wide_zero = real(0), real(1), team.wide(0)
+    # The threads look for a pair of indices: the first whose running weight exceeds the goal, and
+    # the last that has any weight. The second is drawn if rounding lets none exceed the goal.
+    no_indices = (int32(MAX_LENGTH), int32(-1))
 
-    weight_up_to = team.lane_summer(
-        jit(
-            lambda j, data, index: (
-                get_weight(data, j) * (one if get_index(data, j) <= index else zero)
-            )
-        )
-    )
+    def weight_if_up_to(j: int, data: RowData, index: int) -> Real:
+        return get_weight(data, j) * (one if get_index(data, j) <= index else zero)
 
-    def running_weight(data: RowData, i: int, count: int, goal: Real, row: OptionValues) -> Real:
+    weight_up_to = team.range_summer(jit(weight_if_up_to))
+
+    def running_weight(
+        data: RowData, i: int, count: int, goal: Real, row: OptionValues | None
+    ) -> Real:
         return weight_up_to(0, count, data, get_index(data, i))
 
-    def use(data: RowData, i: int, running: Real, best: Numbers, goal: Real) -> Numbers:
+    def consider(
+        data: RowData, i: int, running: Real, so_far: tuple[int, int], goal: Real
+    ) -> tuple[int, int]:
         index = get_index(data, i)
         if get_weight(data, i) == zero:
-            return best
-        return min(best[0], index) if running > goal else best[0], max(best[1], index)
+            return so_far
+        first = min(so_far[0], index) if running > goal else so_far[0]
+        return first, max(so_far[1], index)
 
-    go_over = for_each(team, running_weight, use)
-    add_up = team.all_reducer((team.wide(0),), jit(lambda a, b: (a[0] + b[0],)))
-    find_best = team.all_reducer(none, jit(lambda a, b: (min(a[0], b[0]), max(a[1], b[1]))))
-    sync, no_weight = team.sync, team.wide(0)
+    go_over = candidate_pass(team, running_weight, consider)
+    add_up = team.all_reducer((wide_zero,), jit(lambda a, b: (a[0] + b[0],)))
+    merge_indices = team.all_reducer(
+        no_indices, jit(lambda a, b: (min(a[0], b[0]), max(a[1], b[1])))
+    )
 
-    def draw(data: RowData, count: int, share: Real, given: Any, row: OptionValues) -> Any:
-        sync()
-        own, i = no_weight, thread()
+    def draw(
+        data: RowData, count: int, uniform: Real, drawable: Drawable, row: OptionValues
+    ) -> tuple[int, Real]:
+        sync()  # `weights` overwrites `running_weights`, which other threads may still be reading.
+        own, i = wide_zero, thread_index()
         while i < count:
-            weight = of_logit(get_logit(data, i), given, row)
+            weight = weight_of_logit(get_logit(data, i), drawable, row)
             put_weight(data, i, weight)
             own += weight if i else zero
-            i = as_int32(i + threads())
+            i = as_int32(i + thread_count())
         others = real(add_up((own,))[0])
-        first, last = find_best(go_over(data, count, none, share * (one + others), row))
+        first, last = merge_indices(go_over(data, count, no_indices, uniform * (one + others), row))
         return as_int32(min(first, last)), others
 
     return jit(draw)
 
 
-def index_finder(selector: Selector, of_run: Function, of_logit: Function) -> Function:
-    """Return `find(data, share, goal, given, row)`, which is `first_past` for a row's elements.
+# ---- The rules of a draw, which the kernel in `../gpu/sampler.py` follows too.
 
-    It finds the run by the weights from `of_run`, and then the element by those from `of_logit`.
+
+def failed_draw(math: Math) -> Draw:
+    return Draw(drawn=int64(-1), log_prob=math.real(np.nan), threshold=math.lowest)
+
+
+def with_unchecked_temperature(fusion: Fusion) -> Fusion:
+    """Return the options with which a draw computes its weights.
+
+    Compiled code checks a temperature that comes from an array, and turns 0 into NaN. A draw allows
+    0, so it weighs as if the temperature were a scalar, and checks it apart in `can_draw`.
     """
-    team, jit = selector.team, selector.math.jit
-    logit_at = team.logit_at
-    of_logit = jit(of_logit)
-    zero = selector.math.real(0)
+    if "temperature" not in fusion.arrays:
+        return fusion
+    return fusion.without("temperature")._replace(scalars=(*fusion.scalars, "temperature"))
 
-    def of_element(data: RowData, i: int, given: Any, row: OptionValues) -> Real:
-        return of_logit(logit_at(data, given[0] + i, True), given[1], row)
 
-    find_run = goal_finder(team, of_run)
-    find_element = goal_finder(team, of_element)
+def greedy_checker(math: Math, fusion: Fusion) -> Callable[[OptionValues], bool]:
+    """Return `is_greedy(row)`: whether the temperature is 0."""
+    zero = math.real(0)
+    if fusion.has("temperature"):
+        return math.jit(lambda row: row.temperature == zero)
+    return math.jit(lambda row: False)
 
-    def find(data: RowData, share: Real, goal: Real, given: Any, row: OptionValues) -> int:
-        run, rest = find_run(data, data.runs, share, goal, given, row)
-        begin = run * data.run_length
-        count = min(data.run_length, data.length - begin)
-        return begin + find_element(data, count, zero, rest, (begin, given), row)[0]
 
-    return jit(find)
+def draw_checker(
+    math: Math, fusion: Fusion
+) -> Callable[[RowSummary | MaxAndOthers, OptionValues], bool]:
+    """Return `can_draw(summary, row)`. Only a greedy draw allows a logit of +inf."""
+    can_filter = filter_checker(math, fusion)
+    settings_are_valid = settings_checker(math, fusion)
+    is_greedy = greedy_checker(math, fusion)
+    neg_inf = math.real(-np.inf)
+
+    def can_draw(summary: RowSummary | MaxAndOthers, row: OptionValues) -> bool:
+        has_no_nan = summary.sum_of_others == summary.sum_of_others
+        is_valid = (
+            settings_are_valid(row) & has_no_nan if is_greedy(row) else can_filter(summary, row)
+        )
+        return is_valid & (summary.max > neg_inf) & (row.uniform >= 0) & (row.uniform < 1)
+
+    return math.jit(can_draw)
+
+
+def min_drawable_finder(math: Math, fusion: Fusion) -> Callable[[Real, Real, OptionValues], Real]:
+    """Return `min_drawable(threshold, row_max, row)`, the lowest logit that may be drawn."""
+    is_greedy = greedy_checker(math, fusion)
+    threshold_of_ratio = ratio_thresholder(math, fusion)
+    # A logit that is further below the maximum could have a probability of 0, by underflow.
+    min_log_ratio = math.real(int(np.log(math.limits.tiny)) + 1)
+
+    def min_drawable(threshold: Real, row_max: Real, row: OptionValues) -> Real:
+        if is_greedy(row):
+            return row_max
+        return max(threshold, threshold_of_ratio(row_max, min_log_ratio, row))
+
+    return math.jit(min_drawable)
+
+
+# ---- The second operation of a batch-invariant `sample`: see `../steps.py`.
 
 
 def drawn_log_prob(math: Math, fusion: Fusion) -> RowOp:
-    """`sample`'s outputs for indices that it has drawn, with the bits of `log_prob`."""
+    """The operation that gives `sample`'s outputs for indices that have been drawn already.
+
+    It takes the indices as `targets`. Its log-probabilities have the same bits as `log_prob`'s.
+    """
     plain = log_prob(math, fusion)
     plain_log_prob = plain.row_outputs["out"]
     is_greedy = greedy_checker(math, fusion)
@@ -229,16 +277,9 @@ def drawn_log_prob(math: Math, fusion: Fusion) -> RowOp:
     nan = math.real(np.nan)
 
     def of_drawn(stats: RowStats, target: Element, row: OptionValues) -> Real:
-        if row.targets == row.ignore_index:
+        if row.targets == row.ignore_index:  # The draw has failed.
             return nan
         return zero if is_greedy(row) else plain_log_prob(stats, target, row)
 
     index = math.jit(lambda stats, target, row: int64(row.targets))
     return plain._replace(row_outputs={"out": index, "log_prob": math.jit(of_drawn)})
-
-
-def greedy_checker(math: Math, fusion: Fusion) -> Function:
-    zero = math.real(0)
-    if fusion.has("temperature"):
-        return math.jit(lambda row: row.temperature == zero)
-    return math.jit(lambda row: False)

@@ -1,159 +1,110 @@
-"""A team's scans and its sort. In a scan, each thread takes a contiguous share of the items."""
+"""Scans over a list of items, which may be runs, elements, bins or candidates.
 
+Each thread takes a contiguous range of the items. It adds up its own, learns from the team's `scan`
+what the threads before it have, and then goes through its own again with that as a start.
+"""
+
+from collections.abc import Callable
 from functools import cache
-from typing import Any
 
-from ..._operations.interface import Function, OptionValues, Real
-from .team import MAX_LENGTH, Array, Arrays, Numbers, RowData, Team, int32
+from ..._operations.interface import OptionValues, Real
+from .arrays import MAX_LENGTH, RowData
+from .team import Context, Team, int32
+
+# `weight_of(data, i, context, row)` gives the weight of item `i`, which is never negative.
+ItemWeight = Callable[[RowData, int, Context, OptionValues], Real]
+Offer = tuple[int, int, Real]  # A thread's answer in `first_past`: (priority, item, rest).
 
 
 @cache
-def share_finder(team: Team) -> Function:
-    """Return `own_share(count)`, which gives the first of this thread's items, and their end."""
-    thread, threads, as_int32 = team.thread, team.threads, team.as_int32
+def range_finder(team: Team) -> Callable[[int], tuple[int, int]]:
+    """Return `own_range(count)`, which gives `(first, end)`: this thread's among `count` items."""
+    thread_index, thread_count, as_int32 = team.thread_index, team.thread_count, team.as_int32
 
-    def own_share(count: int) -> tuple[int, int]:
-        each = as_int32(0)
-        while each * threads() < count:  # It is mostly 1, and a GPU divides slowly.
-            each = as_int32(2 * each + (each == 0))
-        first = as_int32(min(thread() * each, count))
-        return first, as_int32(min(first + each, count))
+    def own_range(count: int) -> tuple[int, int]:
+        # Try 0, 1, 2, 4 and so on. The answer is mostly 1, and a GPU divides slowly.
+        per_thread = as_int32(0)
+        while per_thread * thread_count() < count:
+            per_thread = as_int32(2 * per_thread + (per_thread == 0))
+        first = as_int32(min(thread_index() * per_thread, count))
+        return first, as_int32(min(first + per_thread, count))
 
-    return team.math.jit(own_share)
+    return team.math.jit(own_range)
 
 
-def goal_finder(team: Team, weight_of: Function) -> Function:
-    """Return `first_past(data, count, share, goal, given, row)`.
+def item_finder(
+    team: Team, weight_of: ItemWeight[Context]
+) -> Callable[[RowData, int, Real, Real, Context, OptionValues], tuple[int, Real]]:
+    """Return `first_past(data, count, fraction, goal, context, row)`, which gives `(item, rest)`.
 
-    Item `i` of `count` weighs `weight_of(data, i, given, row)`. It gives the first whose running
-    weight exceeds `goal` plus `share` of the total, and what was left of that on reaching the item.
-    Where rounding leaves that out of reach, it gives the last that weighs anything.
+    `item` is the first of `count` items whose running weight exceeds `goal + fraction * total`,
+    where `total` is the weight of them all. `rest` is what the items before it leave of that
+    amount. If rounding lets no item exceed it, `item` is the last one that has any weight.
     """
     jit, wide, scan, as_int32 = team.math.jit, team.wide, team.scan, team.as_int32
-    own_share = share_finder(team)
+    own_range = range_finder(team)
     weight_of = jit(weight_of)
     zero = wide(0)
-    # Items that pass rank by their number, and the others after them, in reverse.
-    none = (int32(MAX_LENGTH), int32(0), zero)
+    no_offer: Offer = (int32(MAX_LENGTH), int32(0), zero)
 
-    def lower_rank(a: Numbers, b: Numbers) -> Numbers:
+    def better(a: Offer, b: Offer) -> Offer:
         return a if a[0] <= b[0] else b
 
-    find_best = team.all_reducer(none, jit(lower_rank))
+    best_of_all = team.all_reducer(no_offer, jit(better))
 
     def first_past(
-        data: RowData, count: int, share: Real, goal: Real, given: Any, row: OptionValues
+        data: RowData, count: int, fraction: Real, goal: Real, context: Context, row: OptionValues
     ) -> tuple[int, Real]:
-        first, end = own_share(count)
+        first, end = own_range(count)
         own = zero
         for i in range(first, end):
-            own += weight_of(data, i, given, row)
+            own += weight_of(data, i, context, row)
         before, total = scan(own)
-        goal = wide(goal) + wide(share) * total
-        best = none
+        goal = wide(goal) + wide(fraction) * total
+        offer = no_offer
         for i in range(first, end):
-            weight = weight_of(data, i, given, row)
-            passes = before + weight > goal
+            weight = weight_of(data, i, context, row)
+            is_past = before + weight > goal
             if weight > zero:
-                best = int32(i if passes else 2 * count - i), int32(i), max(goal - before, zero)
-                if passes:
+                # The lowest priority number wins. Items past the goal come first, in rising order.
+                # The others come after them, in falling order.
+                priority = int32(i if is_past else 2 * count - i)
+                offer = priority, int32(i), max(goal - before, zero)
+                if is_past:
                     break
             before += weight
-        _, item, rest = find_best(best)
+        _, item, rest = best_of_all(offer)
         return as_int32(item), rest
 
     return jit(first_past)
 
 
-def for_each(team: Team, measure: Function, use: Function) -> Function:
-    """Return `go_over(data, count, state, given, row)`, which gives each item some lanes.
+def element_finder(
+    team: Team,
+    weight_of_run: ItemWeight[Context],
+    weight_of_logit: Callable[[Real, Context, OptionValues], Real],
+) -> Callable[[RowData, Real, Real, Context, OptionValues], int]:
+    """Return `find(data, fraction, goal, context, row)`: `first_past` over the row's elements.
 
-    They add up their `measure(data, i, count, given, row)`, a real. One of them then takes
-    `state = use(data, i, the sum, state, given)`.
+    It finds the run first, and then reads only that run to find the element's index. A run's weight
+    must be the sum of its elements' `weight_of_logit(logit, context, row)`, a compiled function.
     """
-    jit, thread, threads, as_int32 = team.math.jit, team.thread, team.threads, team.as_int32
-    lanes, runs_at_once, sum_over_lanes = team.lanes, team.runs_at_once, team.sum_over_lanes
-    lanes_log2 = lanes.bit_length() - 1
-    measure, use = jit(measure), jit(use)
+    logit_at = team.logit_at
+    zero = team.math.real(0)
 
-    def go_over(data: RowData, count: int, state: Any, given: Any, row: OptionValues) -> Any:
-        i = as_int32(thread() >> lanes_log2)
-        while as_int32(i & -runs_at_once) < count:  # The same for a whole warp, as shuffles need.
-            total = sum_over_lanes(measure(data, as_int32(min(i, count - 1)), count, given, row))
-            if (i < count) & (thread() & (lanes - 1) == 0):
-                state = use(data, i, total, state, given)
-            i = as_int32(i + (threads() >> lanes_log2))
-        return state
+    def weight_of_element(
+        data: RowData, i: int, begin_and_context: tuple[int, Context], row: OptionValues
+    ) -> Real:
+        begin, context = begin_and_context
+        return weight_of_logit(logit_at(data, begin + i, True), context, row)
 
-    return jit(go_over)
+    first_run_past = item_finder(team, weight_of_run)
+    first_element_past = item_finder(team, weight_of_element)
 
+    def find(data: RowData, fraction: Real, goal: Real, context: Context, row: OptionValues) -> int:
+        run, rest = first_run_past(data, data.runs, fraction, goal, context, row)
+        begin = run * data.run_length
+        count = min(data.run_length, data.length - begin)
+        return begin + first_element_past(data, count, zero, rest, (begin, context), row)[0]
 
-@cache
-def sorter(team: Team, arrays: Arrays) -> Function:
-    """Return `sort(data, count)`, which orders candidates by falling logit, then by rising index.
-
-    A candidate's place is the number that go before it. It counts those in its own chunk, and once
-    the chunks are sorted, finds them in the others by binary searches. That takes two barriers,
-    where a sorting network takes dozens.
-    """
-    jit, real, thread, sync, as_int32 = (
-        team.math.jit,
-        team.math.real,
-        team.thread,
-        team.sync,
-        team.as_int32,
-    )
-    lanes, chunk = team.lanes, team.chunk
-    zero, one = real(0), real(1)
-
-    def item_reader(logits: Array, indices: Array) -> Function:
-        get_logit, get_index = logits.get, indices.get
-        return jit(lambda data, i: (get_logit(data, i), get_index(data, i)))
-
-    def mover(item: Function, logits: Array, indices: Array) -> Function:
-        put_logit, put_index = logits.put, indices.put
-
-        def move(data: RowData, i: int, place: Real, state: None, given: None) -> None:
-            logit, index = item(data, i)
-            put_logit(data, int32(place), logit)
-            put_index(data, int32(place), index)
-
-        return move
-
-    found = item_reader(arrays.logits, arrays.indices)
-    in_chunks = item_reader(arrays.spare_logits, arrays.spare_indices)
-    goes_before: Function = jit(lambda a, b: (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] < b[1])))
-    count_before = team.lane_summer(
-        jit(lambda j, data, own: one if goes_before(found(data, j), own) else zero)
-    )
-
-    def place_in_chunk(data: RowData, i: int, count: int, given: None, row: None) -> Real:
-        first = as_int32(i & -chunk)
-        before = count_before(first, as_int32(min(first + chunk, count)), data, found(data, i))
-        return before + (zero if thread() & (lanes - 1) else real(int32(first)))
-
-    def place_in_all(data: RowData, i: int, count: int, given: None, row: None) -> Real:
-        lane = thread() & (lanes - 1)
-        if count <= chunk:
-            return zero if lane else real(int32(i))
-        own, before, first = in_chunks(data, i), as_int32(0), as_int32(lane * chunk)
-        while first < count:
-            end, step = first, chunk  # All from `first` up to `end` go before.
-            while step:
-                last = as_int32(min(end + step, first + chunk, count) - 1)
-                end = as_int32(last + 1) if goes_before(in_chunks(data, last), own) else end
-                step >>= 1
-            before, first = as_int32(before + end - first), as_int32(first + lanes * chunk)
-        return real(int32(before))
-
-    spare = arrays.spare_logits, arrays.spare_indices
-    sort_chunks = for_each(team, place_in_chunk, mover(found, *spare))
-    merge_chunks = for_each(team, place_in_all, mover(in_chunks, arrays.logits, arrays.indices))
-
-    def sort(data: RowData, count: int) -> None:
-        sort_chunks(data, count, None, None, None)
-        sync()
-        merge_chunks(data, count, None, None, None)
-        sync()
-
-    return jit(sort)
+    return team.math.jit(find)

@@ -1,167 +1,220 @@
-"""The threads that select from one row, and the arrays that they share.
+"""A *team* is the threads that select from one row: a block on the GPU, and one thread on the CPU.
 
-On a GPU they are a block, and on the CPU one thread. All of them run the same code and get the same
-result from each reduction, so they take the same branches. A pass hands its argument `given`, a
-tuple of whatever its caller chooses, on to the function that it calls for each item.
+The algorithms in this folder are written against the protocol `Team`. `../gpu/team.py` and
+`../cpu/team.py` implement it. Every thread of a team runs the same code and gets the same result
+from each reduction, so all of them take the same branches and reach the same barriers.
+
+A team has two kinds of method. One whose docstring begins with "Return `name(...)`" is a factory:
+it runs in Python, and returns a compiled function. The others are compiled functions themselves.
+Numba cannot look up a method of a Python object, so a factory first puts those that it needs into
+local variables:
+
+    thread_index = team.thread_index
+
+    @team.math.jit
+    def is_first_thread():
+        return thread_index() == 0
+
+A compiled function cannot make a closure either. So where a loop calls a function for each item,
+it takes an argument `context`, which it passes on to that function untouched.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ..._operations.interface import Function, Math, Real
-from ..._options.ranges import MAX_PICKS
+from ..._operations.fusion import Fusion
+from ..._operations.interface import Math, OptionValues, Real
+from ..._operations.logits import tempered_exp
+from .arrays import Arrays, Memory, RowData, arrays_of, max_candidates_for
 
-MAX_LENGTH = 2**31 - 1  # Indices and counts are int32.
-RUN = 128  # The elements in the shortest run.
-MAX_RUNS = 2048  # A longer row has longer runs.
-MIN_BINS, MAX_BINS = 32, 4096
-ELEMENTS_PER_BIN = 32
-HEAD_BYTES = 8
-# The most candidates. Sorting them takes the square of their number, so filters make do with few.
-ROOM_TO_FILTER = 512
-ROOM_TO_PICK = 2 * MAX_PICKS
-
-Numbers = tuple[Any, ...]  # Each is a real or an int32.
-# NumPy's conversions, which Numba compiles too. The type checker takes their results for `int`.
+# NumPy's conversions, which Numba compiles too. As `Any`, their results pass for `int` and `float`.
 int32: Any = np.int32
 int64: Any = np.int64
 float64: Any = np.float64
 
+Context = TypeVar("Context")
+Carried = TypeVar("Carried")  # What a thread carries from one item of a loop to the next.
+Numbers = TypeVar("Numbers", bound=tuple[Any, ...])  # Each is a real or an int32.
 
-class RowData(NamedTuple):
-    place: Any  # The target's handle on the row.
-    length: int
-    run_length: int
-    runs: int
-    bins: int  # In a histogram. The candidates share that memory.
-    memory: int  # The address of the `Arrays`.
+# `visit(data, run, is_active, carried, context, row)` takes `carried` through this lane's elements
+# of one run, and returns its new value. A lane that has no run left calls it with `is_active`
+# false, so that it still takes part in its warp's shuffles.
+RunVisitor = Callable[[RowData, int, bool, Carried, Context, OptionValues], Carried]
 
 
-class Team(NamedTuple):
-    """What a target provides. Past the end of a row, a logit is NaN, and so fails every test."""
+class RowSummary(NamedTuple):
+    """What the runs' summaries say about the whole row."""
+
+    max: Real
+    # The sum of the weights, leaving out one element that is the maximum. NaN if any logit is NaN.
+    sum_of_others: Real
+    lowest_run_max: Real
+
+
+class Threads(Protocol):
+    """Telling the threads apart, and combining a value from each. All must call a barrier."""
+
+    def thread_index(self) -> int:
+        """Return this thread's number, from 0."""
+
+    def thread_count(self) -> int:
+        """Return the number of threads in the team."""
+
+    def sync(self) -> None:
+        """Wait at a barrier. After it, each thread sees what the others wrote to the arrays."""
+
+    def count_true(self, condition: bool, /) -> int:
+        """Wait at a barrier, and return the number of threads in which `condition` is true."""
+
+    def scan(self, value: Real, /) -> tuple[Real, Real]:
+        """Wait at a barrier, and return two sums of `value`, which must be of the `wide` type.
+
+        The first is over the threads before this one, and the second over all the threads.
+        """
+
+    def all_reducer(
+        self, identity: Numbers, merge: Callable[[Numbers, Numbers], Numbers]
+    ) -> Callable[[Numbers], Numbers]:
+        """Return `all_reduce(numbers)`, a barrier that gives every thread the merge of them all.
+
+        `merge` is a compiled function. Merging a tuple with `identity` must leave it as it is.
+        """
+
+
+class Lanes(Protocol):
+    """A few neighbouring threads of a warp, its *lanes*, share one run or one candidate."""
+
+    lanes: int  # How many share one. A power of two.
+    items_per_warp: int  # How many runs or candidates a warp therefore takes at once.
+
+    def sum_over_lanes(self, value: Real, /) -> Real:
+        """Return the sum over the lanes that share this thread's item. The whole warp calls it."""
+
+    def range_summer(
+        self, term: Callable[[int, RowData, Context], Real]
+    ) -> Callable[[int, int, RowData, Context], Real]:
+        """Return `add_up(first, end, data, context)`, for a range of the candidates.
+
+        The lanes divide `range(first, end)` among themselves, and each gets the sum of
+        `term(j, data, context)` over its own `j`. `first` must be a multiple of 32.
+        """
+
+
+class RowAccess(Protocol):
+    """Reading the row's logits, after the options such as `bias` and `where`, and storing results.
+
+    A function that is called for each element of a run may also be called past the end of the row.
+    The logit is NaN there, so it fails every comparison.
+    """
+
+    def logit_at(self, data: RowData, index: int, is_active: bool, /) -> Real:
+        """Return one logit. If `is_active` is false, load nothing and return NaN."""
+
+    def run_summariser(self, arrays: Arrays) -> Callable[[RowData, OptionValues], None]:
+        """Return `summarise_runs(data, row)`, which fills `run_max` and `run_others`.
+
+        It takes each run's weights relative to that run's own maximum. It ends with no barrier.
+        """
+
+    def run_walker(
+        self, step: Callable[[Carried, Real, int, Context, OptionValues], Carried]
+    ) -> RunVisitor[Carried, Context]:
+        """Return `visit(...)`, which goes through this lane's elements of a run in order.
+
+        For each it sets `carried = step(carried, logit, index, context, row)`.
+        """
+
+    def run_summer(
+        self, zeros: Numbers, terms: Callable[[Real, int, Context, OptionValues], Numbers]
+    ) -> RunVisitor[Numbers, Context]:
+        """Return `visit(...)`, which adds up tuples over this lane's elements of a run.
+
+        It adds each element's `terms(logit, index, context, row)` to `carried`. The order is up to
+        the team, which lets the CPU use vectors. `zeros` gives the tuples' size and types.
+        """
+
+    def run_binner(self, bin_of: Callable[[Real, Context], int]) -> RunVisitor[int, Context]:
+        """Return `visit(...)`, which adds this lane's elements of a run to a histogram.
+
+        `carried` is the histogram's address. `bin_of(logit, context)` gives an element's bin, or -1
+        to leave it out.
+        """
+
+    def pick_storer(self) -> Callable[[RowData, int, Real, int], None]:
+        """Return `store_pick(data, position, value, index)`, for one result of `softmax_top_k`."""
+
+
+class Shortcuts(Protocol):
+    """A team's quicker ways with a short row. Either may decline, for the general way to be used.
+
+    Only the CPU has any. On the GPU, short rows have kernels of their own.
+    """
+
+    def short_row_ranker(self, selector: "Selector") -> Callable[[RowData, int], bool]:
+        """Return `rank(data, k)`, which makes the `k` largest logits the first candidates, sorted.
+
+        It returns whether it has done so.
+        """
+
+    def short_row_thresholder(
+        self, selector: "Selector"
+    ) -> Callable[[RowData, RowSummary, OptionValues], Real]:
+        """Return `find(data, summary, row)`: the threshold of top-k and top-p, or else NaN."""
+
+
+class Team(Threads, Lanes, Memory, RowAccess, Shortcuts, Hashable, Protocol):
+    """All that a target provides: the five groups of methods above, and its arithmetic."""
 
     math: Math
-    wide: Callable[[float], Real]  # Converts to the type of a sum over many runs.
-    thread: Function  # () -> this thread's number
-    threads: Function
-    sync: Function  # A barrier.
-    count: Function  # (bool) -> in how many threads it is true. It is a barrier too.
-    as_int32: Function  # (integer) -> the same, with the promise that it fits 32 bits
+    sublist_length: int  # How many candidates the sort compares each with each. A power of two.
 
-    # From a type's name to `load(address, i)` and `store(address, i, value)`, for element `i`.
-    loader: Callable[[str], Function]
-    storer: Callable[[str], Function]
-    add: Function  # (address, int32) -> the old value. It is atomic.
+    def wide(self, value: float, /) -> Real:
+        """Convert to the type of a sum over many runs.
 
-    # Both begin with a barrier. `all_reducer(identity, merge)` gives `all_reduce(numbers)`, and
-    # `scan(wide number)` gives the sum over the threads before this one, and that over all.
-    all_reducer: Callable[[Numbers, Function], Function]
-    scan: Function
+        That is float64 on the CPU, where one thread adds them all up. On the GPU each thread adds
+        only a few, so the accumulator type is accurate enough.
+        """
 
-    # Neighbouring *lanes* share a run, and a warp takes several runs at once.
-    lanes: int
-    runs_at_once: int
-    chunk: int  # How many candidates are compared each with each: a power of two.
-    sum_over_lanes: Function  # (real) -> real
-    # From `term(j, data, own)` to `f(first, end, data, own)`, which adds up this lane's `j`s.
-    lane_summer: Callable[[Function], Function]
-    # Each gives `f(data, run, is_on, state, given, row) -> state`, over this lane's elements. It
-    # adds `terms(logit, index, given, row)` to the state in any order, or it takes
-    # `state = step(state, logit, index, given, row)` in the elements' order.
-    run_summer: Callable[[Numbers, Function], Function]
-    run_folder: Callable[[Function], Function]
-    # From `bin_of(logit, given)`, which is -1 for no bin, to a function with the same arguments. It
-    # counts the elements in the histogram whose address is `state`.
-    run_counter: Callable[[Function], Function]
-
-    logit_at: Function  # (data, index, is_on)
-    # It gives `reduce(data, row)`, which puts each run's state in `run_max` and `run_others`.
-    summarise: Callable[["Arrays"], Function]
-    picker: Callable[[], Function]  # It gives `pick(data, place, value, index)`, which stores.
-    shortcuts: Callable[[Any], "Shortcuts"] | None = None  # It is given the `Selector`.
+    def as_int32(self, number: int, /) -> int:
+        """Return `number`, and promise that it fits in 32 bits. A GPU then needs fewer steps."""
 
 
-class Shortcuts(NamedTuple):
-    """The CPU's ways with a short row. A GPU has kernels of their own for those."""
+class Selector(NamedTuple):
+    """One operation on one team. The factories in this folder make their functions from it."""
 
-    rank: Function  # (data, k) -> whether it has made the `k` largest the first candidates
-    cut: Function  # (data, summary, row) -> the threshold of top-k and top-p, or else NaN
+    team: Team
+    fusion: Fusion
+    needs_weights: bool  # Whether a sift must add up weights. Top-k alone needs only counts.
+    picks: bool  # Whether the operation is `softmax_top_k`, whose results are called *picks*.
 
+    @property
+    def math(self) -> Math:
+        return self.team.math
 
-class Array(NamedTuple):
-    address: Function  # (data)
-    get: Function  # (data, i)
-    put: Function  # (data, i, value)
+    @property
+    def arrays(self) -> Arrays:
+        return arrays_of(self.math, self.team, picks=self.picks)
 
+    @property
+    def max_candidates(self) -> int:
+        return max_candidates_for(picks=self.picks)
 
-class Arrays(NamedTuple):
-    logits: Array  # Of the candidates,
-    indices: Array
-    spare_logits: Array  # and a copy for sorting them.
-    spare_indices: Array
-    running: Array  # In place of `spare_logits`: the sum of the candidates' weights up to each.
-    counts: Array  # In place of all those: a histogram,
-    group_max: Array  # or the maxima of groups of elements.
-    run_max: Array
-    # The sum of a run's weights, without one element that is its maximum: `log1p` needs that.
-    run_others: Array
-    listed: Array  # The runs that a pass will read.
-    counter: Array  # One number: how many candidates have been found.
-
-
-def run_length_for(length: int) -> int:
-    return RUN * (max(length - 1, 0) // (RUN * MAX_RUNS) + 1)
-
-
-def bins_for(length: int) -> int:
-    return min(length // ELEMENTS_PER_BIN + MIN_BINS, MAX_BINS)
-
-
-def room_for(*, picks: bool) -> int:
-    return ROOM_TO_PICK if picks else ROOM_TO_FILTER
-
-
-def array_bytes(runs: int, bins: int, itemsize: int, *, picks: bool) -> int:
-    """With no bins, there are no candidates either."""
-    of_candidates = 2 * room_for(picks=picks) * (itemsize + 4) if bins else 0
-    return HEAD_BYTES + runs * 3 * itemsize + max(of_candidates, 4 * bins)
+    @property
+    def weight(self) -> Callable[[Real, Real, OptionValues], Real]:
+        return weigher(self.math, self.fusion)
 
 
 @cache
-def arrays_of(team: Team, picks: bool) -> Arrays:
-    """After the counter come the arrays with an entry for each run, and then the others."""
-    real, integer = np.dtype(type(team.math.real(0))), np.dtype(np.int32)
-    size, room = real.itemsize, room_for(picks=picks)
+def weigher(math: Math, fusion: Fusion) -> Callable[[Real, Real, OptionValues], Real]:
+    """Return `weight(logit, row_max, row)`, which is `exp((logit - row_max) / temperature)`.
 
-    def after_runs(dtype: np.dtype[Any], offset: int) -> Array:
-        return _array(team, dtype, HEAD_BYTES + offset, 3 * size)
-
-    first = after_runs(real, 0)
-    return Arrays(
-        counter=_array(team, integer, 0, 0),
-        run_max=_array(team, real, HEAD_BYTES, 0),
-        run_others=_array(team, real, HEAD_BYTES, size),
-        listed=_array(team, integer, HEAD_BYTES, 2 * size),
-        spare_logits=first,
-        logits=after_runs(real, room * size),
-        spare_indices=after_runs(integer, 2 * room * size),
-        indices=after_runs(integer, 2 * room * size + 4 * room),
-        running=first,
-        counts=after_runs(integer, 0),
-        group_max=first,
-    )
-
-
-def _array(team: Team, dtype: np.dtype[Any], offset: int, per_run: int) -> Array:
-    jit = team.math.jit
-    load = team.loader(dtype.name)
-    store = team.storer(dtype.name)
-    address: Function = jit(lambda data: data.memory + offset + data.runs * per_run)
-    return Array(
-        address,
-        jit(lambda data, i: load(address(data), i)),
-        jit(lambda data, i, value: store(address(data), i, value)),
+    It is 1 for the maximum, even if that is infinite.
+    """
+    exp_t = tempered_exp(math, fusion)
+    zero = math.real(0)
+    return math.jit(
+        lambda logit, row_max, row: exp_t(zero if logit == row_max else logit - row_max, row)
     )
