@@ -11,7 +11,7 @@ turns the whole row's state into *row stats*, and the outputs are computed from 
 
 An operation's functions see one *element* at a time: a tuple with a number from each input, or
 what `prepare` has made of that. The loops belong to the kernels and to the CPU path. The functions
-are compiled for one of those three, so only other compiled functions can call them.
+are compiled, so only other compiled functions can call them.
 
 Options arrive in two named tuples, which hold only the options that the call has. `row` has those
 with one value for a whole row, such as `row.temperature`. `entry` has those with one value for each
@@ -81,6 +81,8 @@ class Math(NamedTuple):
 
 
 # ---- The functions that an operation supplies, in the order in which a kernel calls them
+#
+# Two are marked `Hashable` so that mypy lets cached factories take an `ElementFunction` of them.
 
 
 class Prepare(Hashable, Protocol):
