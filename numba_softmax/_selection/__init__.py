@@ -3,7 +3,7 @@
 | Where | What |
 |---|---|
 | `api.py`, `steps.py` | The public functions, and the operations that each one calls. |
-| `maths/` | The algorithms, written once for the GPU and the CPU. Start here. |
+| `maths/` | The algorithms, written once for the GPU and the CPU. Start at its worked example. |
 | `plan.py`, `table.py` | The choice of a kernel and its launches, and the tuned numbers. |
 | `gpu/`, `cpu/` | The kernels, and the CPU's code. |
 | `hooks.py` | How the core reaches all of this, without importing it. |
@@ -22,12 +22,24 @@ from .maths import filters, sample, top_k
 
 register(
     {
-        "threshold": Operation(("x",), filters.threshold, padding=-inf, widens_halves=True),
-        "sample": Operation(("x",), sample.sample, -inf, widens_halves=True, gives_indices=True),
-        "drawn_log_prob": Operation(
-            ("x",), sample.drawn_log_prob, -inf, widens_halves=True, gives_indices=True
+        "threshold": Operation(
+            inputs=("x",), define=filters.threshold, padding=-inf, widens_halves=True
         ),
-        "softmax_top_k": Operation(("x",), top_k.softmax_top_k, padding=-inf),
+        "sample": Operation(
+            inputs=("x",),
+            define=sample.sample,
+            padding=-inf,
+            widens_halves=True,
+            gives_indices=True,
+        ),
+        "drawn_log_prob": Operation(
+            inputs=("x",),
+            define=sample.drawn_log_prob,
+            padding=-inf,
+            widens_halves=True,
+            gives_indices=True,
+        ),
+        "softmax_top_k": Operation(inputs=("x",), define=top_k.softmax_top_k, padding=-inf),
     }
 )
 OWN_KERNELS.append(SelectionKernels())

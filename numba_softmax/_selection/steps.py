@@ -29,9 +29,10 @@ def sample(
     if "batch_invariant" not in options:
         return tuple(on.run_constant("sample", draw, row_outputs=("log_prob",))[:2])
 
-    # The runs' sums round differently from those of `log_softmax`, so read the row again.
+    # A batch-invariant log-probability must have the same bits as `log_softmax` gives. The draw's
+    # own sums round differently, so a second operation reads the row again for it.
     outputs = on.run_first("sample", draw, row_outputs=("threshold",) if filters else ())
-    options = options | {"targets": outputs[0], "ignore_index": -1.0}
+    options = options | {"targets": outputs[0], "ignore_index": -1.0}  # A failed draw gives -1.
     if filters:
         options["threshold"] = outputs[1]
     return tuple(on.run_constant("drawn_log_prob", options, row_outputs=("log_prob",))[:2])

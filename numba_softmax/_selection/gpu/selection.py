@@ -51,7 +51,7 @@ def summaries_kernel(config: KernelConfig) -> Function:
     def kernel(params: Params) -> None:
         run, lane = udivmod(cuda.blockIdx.y * cuda.blockDim.x + cuda.threadIdx.x, lanes)
         state = reduce_run(params, run, lane)
-        slot = cuda.blockIdx.x * params.parts + run
+        slot = cuda.blockIdx.x * params.parts + run  # Scratch has one for each run of each row.
         write(params.scratch + slot * slot_bytes, (lane == 0) & (run < params.parts), state)
 
     return kernel

@@ -60,7 +60,7 @@ Run 0 falls just short, so only run 1 is read again, to find where its weights m
     unfiltered index    182
 
 `tests/selection/test_worked_example.py` runs this folder's code on the row, and checks these
-tables. For a row this short, the library itself would take the way of `bisection.py`.
+tables. The library itself would bisect so short a row, with `bisection.py`.
 
 The files
 ---------
