@@ -1,4 +1,7 @@
-"""Compiling ahead of the calls, on every core, into the disk cache."""
+"""Compiling into the disk cache ahead of the calls, for `precompile`.
+
+Numba compiles one function at a time in a process, so this starts a worker process for each core.
+"""
 
 import sys
 from collections.abc import Iterable
@@ -12,7 +15,7 @@ from .._support.progress import with_progress
 from .elsewhere import Worker
 from .pieces import Piece, cache_key, machine_code
 
-_PIECES_PER_WORKER = 2  # Fewer do not pay for a process's start.
+_PIECES_PER_WORKER = 2  # For fewer pieces, starting a worker is not worth its time.
 
 
 def fill_cache(pieces: Iterable[Piece]) -> int:
@@ -22,7 +25,7 @@ def fill_cache(pieces: Iterable[Piece]) -> int:
     if not missing:
         return 0
     disk_cache.check_writable()
-    for key in wanted.keys() - missing.keys():
+    for key in wanted.keys() - missing.keys():  # So that `make_room` drops other entries first.
         disk_cache.renew(key)
     _compile_and_store(missing)
     disk_cache.make_room()
@@ -35,7 +38,10 @@ def fill_cache(pieces: Iterable[Piece]) -> int:
 
 
 def _compile_and_store(pieces: dict[bytes, Piece]) -> None:
-    """Only this process writes to the cache, so a worker may be killed at any moment."""
+    """Have workers compile the pieces, and store each result under its key.
+
+    Only this process writes to the cache, so it is safe to kill a worker at any moment.
+    """
     count = min(threads.available(), ceil_div(len(pieces), _PIECES_PER_WORKER))
     doing = "numba_softmax: compiling"
     print(

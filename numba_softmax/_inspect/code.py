@@ -10,7 +10,7 @@ from .._plan.config import KernelConfig
 from .elsewhere import with_numba
 
 # The record in a cubin's `.nv.info` section that has a function's symbol and its register count.
-# The kernel's is the highest, since it covers any function that it calls.
+# Of several such counts the kernel's is the highest, since it covers the functions that it calls.
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.)\x00\x00\x00", re.DOTALL)
 
 
@@ -30,7 +30,7 @@ def source_file(config: KernelConfig) -> Path:
 
 
 def source_name(config: KernelConfig) -> str:
-    """Return that file's path within the package."""
+    """Return the path of `source_file` within the package."""
     return source_file(config).relative_to(Path(__file__).parents[1]).as_posix()
 
 

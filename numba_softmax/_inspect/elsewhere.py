@@ -1,7 +1,8 @@
 """Calling a function in another Python process.
 
-Numba chooses between its compiler and its simulator as it is imported, so a process has only one of
-them. `multiprocessing` will not do: it would run the user's script again.
+Numba chooses between its CUDA compiler and its simulator as it is imported, so a process has only
+one of them. A plot needs the simulator and PTX needs the compiler, whichever the user's process
+has. `multiprocessing` will not do, since its new process would run the user's script again.
 """
 
 import os
@@ -17,11 +18,15 @@ from .._cuda.presence import SIMULATED
 from .._support.compiling import FORBIDDING_VARIABLE
 
 Result = TypeVar("Result")
+# The worker's whole program. It takes this process's `sys.path`, so as to import the same package.
 _SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as here; here.serve()"
 
 
 def with_numba(function: Callable[..., Result], *arguments: object, simulated: bool) -> Result:
-    """Make the call here if this process has that side of Numba, and else in a new one."""
+    """Call a function that needs Numba's simulator, or its compiler if not `simulated`.
+
+    The call is made in this process if that has the right one, and otherwise in a new process.
+    """
     if simulated == SIMULATED:
         return function(*arguments)
     with closing(Worker(simulated=simulated)) as worker:
@@ -29,7 +34,10 @@ def with_numba(function: Callable[..., Result], *arguments: object, simulated: b
 
 
 class Worker:
-    """A process that makes one call after another. It may compile, whatever this process may."""
+    """A process that makes one call after another, each pickled and sent through a pipe.
+
+    It is allowed to compile, even if NUMBA_SOFTMAX_NO_COMPILE forbids that in this process.
+    """
 
     def __init__(self, *, simulated: bool) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  `close` closes it.
@@ -82,16 +90,17 @@ class Worker:
 
 
 def serve() -> None:
-    """Answer calls until the other process closes its end."""
+    """The worker's main loop: answer calls until the other process closes the pipe."""
+    # Keep the pipe for the answers, and send to stderr whatever a library prints.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What a library prints is no answer.
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     calls = os.fdopen(sys.stdin.fileno(), "rb")
     while calls.peek(1):
         function, arguments = pickle.load(calls)
         outcome: tuple[Any, Exception | None]
         try:
             outcome = function(*arguments), None
-        except (ImportError, RuntimeError) as error:  # These say what to install.
+        except (ImportError, RuntimeError) as error:  # The caller must see what to install.
             outcome = None, error
         pickle.dump(outcome, answers)
         answers.flush()

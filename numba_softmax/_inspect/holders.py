@@ -1,4 +1,9 @@
-"""Which thread of a launch's first block holds which element of the input."""
+"""Which thread of a launch's first block holds which element of the input.
+
+A formula for this could drift apart from the kernels. So the kernel itself is run in the simulator,
+on memory that only records the offsets which each thread loads. The offsets are then turned back
+into rows and *places*, which are indices along a row.
+"""
 
 from collections.abc import Sequence
 
@@ -12,21 +17,24 @@ from .elsewhere import with_numba
 from .residence import rows_of_block
 
 Numbers = NDArray[np.int64]
-NOBODY = -1
+NOBODY = -1  # In place of a thread, for an element that the trace did not reach.
 
 
 def holders(launch: Launch, params: Params, misalignments: tuple[int, ...]) -> Numbers:
-    """Return `threads[row, place]`, for the first block's rows and as far as they were traced.
+    """Return an array whose element `[row, place]` is the thread that holds that element.
 
-    The trace covers each thread's first fragments. Rows are numbered in the kernel's order.
+    It has the first block's rows, numbered in the kernel's order. The trace covers only each
+    thread's first fragments, so the array ends at the first place that some row lacks.
     """
     params = _with_every_element_loaded(params, is_columns=launch.config.is_columns)
     found = with_numba(_trace, launch, params, misalignments, simulated=True)
-    # An element that is loaded again, as a target is, belongs to the thread that came first.
+    # `found` has an offset and a thread for each load. An element that is loaded twice, as the one
+    # at a row's target is, belongs to the thread that came first.
     offsets, threads = found[np.unique(found[:, 0], return_index=True)[1]].T
     row, place = rows_and_places(offsets, params)
 
-    # A vector may reach into another block's columns, and a row's tail lies far beyond its start.
+    # Leave out the loads from outside the picture. A vector may reach into another block's columns,
+    # and a row's unaligned tail is loaded with the first fragment, however far away it lies.
     rows = len(rows_of_block(launch, params, 0))
     length = min(len(offsets) // rows, params.length)
     is_inside = (row < rows) & (place < length)
@@ -55,10 +63,10 @@ def _trace(launch: Launch, params: Params, misalignments: tuple[int, ...]) -> Nu
 
 
 def _with_every_element_loaded(params: Params, *, is_columns: bool) -> Params:
-    """Return parameters under which each element is loaded, and from an address of its own.
+    """Return parameters under which every element is loaded, each from an address of its own.
 
-    A causal call then skips nothing, and no two elements of a broadcast array or of sliding
-    windows share an address.
+    Otherwise a causal call would skip some elements. And in a broadcast array or in sliding
+    windows, several elements share an address, so an offset would not say which one was loaded.
     """
     kept_sizes = _kept_sizes(params)
     strides = _spread(
@@ -79,10 +87,11 @@ def _with_every_element_loaded(params: Params, *, is_columns: bool) -> Params:
 
 
 def _spread(sizes: Sequence[int], strides: Sequence[int], of_vectors: int) -> list[int]:
-    """Return strides under which no dimensions overlap. Dimension `of_vectors` wins a tie.
+    """Return strides under which no two elements have the same offset.
 
-    A stride that overlaps smaller ones grows by a power of two that is larger than the array, which
-    changes no element's alignment.
+    If a dimension overlaps those with smaller strides, its stride grows by a power of two that is
+    larger than the array, which changes no element's alignment. `of_vectors` is the dimension that
+    vectors lie along. Between equal strides, it is the one that stays as it is.
     """
     spread = list(strides)
     span = 0  # From the first element to the last, in the smaller dimensions.
@@ -96,7 +105,7 @@ def _spread(sizes: Sequence[int], strides: Sequence[int], of_vectors: int) -> li
 
 
 def _kept_sizes(params: Params) -> tuple[int, ...]:
-    """Return the kept sizes in columns, where a fold's `params` count strips."""
+    """Return the kept dimensions' sizes. In a fold the first counts columns, not strips."""
     return (params.slab_width or params.kept.shape[0], *params.kept.shape[1:])
 
 
@@ -106,6 +115,7 @@ def _coordinates(offsets: Numbers, sizes: Sequence[int], strides: Sequence[int])
     lowest = sum(min(stride, 0) * (size - 1) for size, stride in zip(sizes, strides, strict=True))
     rest = offsets - lowest
     coordinates = [np.zeros_like(offsets)] * len(sizes)
+    # No dimensions overlap, so dividing by the largest stride first gives each index in turn.
     for k in sorted(np.flatnonzero(strides).tolist(), key=lambda k: -abs(strides[k])):
         last = sizes[k] - 1
         steps = np.minimum(rest // abs(strides[k]), last)

@@ -1,4 +1,7 @@
-"""How a call on host arrays would run, and the code that it would need."""
+"""How a step on host arrays would run, and the code that it would need.
+
+Both come from the runtime's own functions, given arrays that have shapes but no memory.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -21,15 +24,21 @@ from .pieces import Piece
 def plan_on_host(
     request: Request, specs: OperandSpecs, stream: int | None
 ) -> tuple[Plan, Gpu | None]:
-    """Return the plan of the first chunk, and the GPU if the whole call goes there in one."""
+    """Return a step's plan, and the GPU that it is for.
+
+    If the step goes to the GPU in several chunks, the plan is the first chunk's. The GPU is then
+    None, as it is for a step on the CPU.
+    """
     bound, prepared = _without_memory(request, specs)
     destination = prepared.destination(stream, advice='pass gpu="H100" to plan for one, ')
     if destination == "cpu":
         return Plan("cpu", _why_the_cpu(prepared)), None
-    gpu, choice = simulator.GPU if destination == "simulator" else _current_gpu(), prepared.choice
+    gpu = simulator.GPU if destination == "simulator" else _current_gpu()
+    choice = prepared.choice
     is_empty = 0 in bound.shape
     if destination == "simulator" and (is_empty or not simulator.needs_transfer(bound)):
         return plan_for(bound.layout(), gpu, choice), gpu
+    # As in a real call, this also refuses a forced kernel that cannot serve the whole step.
     whole = plan_for(pack(bound, choice).layout, gpu, choice)
     if is_empty or pipeline.is_one_chunk(bound):
         return whole, gpu
@@ -45,7 +54,7 @@ def plan_on_host(
 def pieces_on_host(
     request: Request, specs: OperandSpecs, stream: int | None, swapped: Collection[str]
 ) -> list[Piece]:
-    """Return the code that a call needs. `swapped` names its operands in the other byte order."""
+    """Return the code that a step needs. `swapped` names its operands in the other byte order."""
     from .._cpu.copy import copy_units
     from .._cpu.program import units_for
 
@@ -57,8 +66,10 @@ def pieces_on_host(
         return [*units_for(prepared.layout, bound.swapped)]
     if destination == "simulator":
         return []
+
+    # Cut the step into chunks as a real call would, but only note what each would need.
     layouts: set[Layout] = set()
-    pieces: dict[Piece, None] = {}
+    pieces: dict[Piece, None] = {}  # A set that keeps its order.
 
     def on_gpu(chunks: Iterable[BoundOperation]) -> None:
         for chunk in chunks:
@@ -81,8 +92,9 @@ def pieces_on_host(
 def _without_memory(
     request: Request, specs: OperandSpecs, swapped: Collection[str] = ()
 ) -> tuple[BoundOperation, PreparedHostCall]:
-    """Return a call on arrays whose elements must never be read."""
+    """Return the step, bound to arrays that have no memory and so must never be read."""
     given = (*specs.inputs, specs.result, *specs.options, *specs.extra_outputs)
+    # Each gets a made-up address that is not 0, and has the alignment of the real one.
     arrays = [spec.placeholder(VECTOR_BYTES + spec.misalignment) for spec in given]
     for k, name in enumerate(request.names):
         if name in swapped:

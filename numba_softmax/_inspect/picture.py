@@ -22,6 +22,8 @@ from .residence import Residence, Stretch, rows_of_block, stretches
 
 
 class Style(NamedTuple):
+    """How a residence is drawn."""
+
     colour: str
     label: str  # On the stretch itself.
     legend: str
@@ -43,11 +45,14 @@ READ_AGAIN_COLOUR = "#d9480f"
 WARP_COLOURS = ("#dcd0f0", "#fdf0b0", "#f8cfdc", "#e6d8c3")  # Paler than any residence's.
 
 MAX_BLOCKS_SIDE_BY_SIDE = 3
-MAX_PARTS = 16  # Of a row with more parts than a cluster has, only `FEW_PARTS` are drawn.
+# A row with up to `MAX_PARTS` parts, as in the largest cluster, is drawn whole. Of a row with more,
+# only the first `FEW_PARTS` are drawn.
+MAX_PARTS = 16
 FEW_PARTS = 6
-EXAMPLE_RUNS = 3  # That a selection with a filter is shown to read again.
-MAX_RULED_ELEMENTS = 160  # Along a side. More would blur into a grey.
-# How many labels a panel has room for, down and across.
+EXAMPLE_RUNS = 3  # How many runs a selection with a filter is drawn as reading again.
+# The most elements across a panel that get lines between them. More lines would blur into a grey.
+MAX_RULED_ELEMENTS = 160
+# How many labels a panel has room for, down and across, when it shows rows or shows columns.
 ROOM_FOR_ROWS = (8, 40)
 ROOM_FOR_COLUMNS = (24, 8)
 LABEL_POINTS = 8
@@ -74,19 +79,20 @@ def picture(
     rows: int,
     is_columns: bool,
 ) -> Any:
-    """Return the figure. `threads[row, place]` holds that element of the first block."""
+    """Return the Matplotlib figure. `threads` is the first block's, as `holders` returns it."""
     noun = "column" if is_columns else "row"
     figure = new_figure(figsize=(11, 7.5))
     title = f"{heading}\n{textwrap.fill(reason, 125)}"
     figure.suptitle(title, x=0.01, ha="left", fontsize="medium", linespacing=1.4)
     panels = figure.subplots(1, 3) if is_columns else figure.subplots(3)
 
+    # Crop the second panel to as many warps as can be labelled, and the third to as many threads.
     room_down, room_across = ROOM_FOR_COLUMNS if is_columns else ROOM_FOR_ROWS
     threads = threads.T if is_columns else threads
-    warps = _start_of(threads // WARP, room_down, room_across)
+    warps = _top_left(threads // WARP, room_down, room_across)
     threads = threads[: warps.shape[0], : warps.shape[1]]
     threads = threads[:room_down, : room_across * launch.config.vector_size]
-    threads = _start_of(threads, room_down, room_across)
+    threads = _top_left(threads, room_down, room_across)
 
     labels = [
         _draw_blocks(panels[0], launch, params, is_columns=is_columns),
@@ -94,6 +100,7 @@ def picture(
         _draw_holders(panels[2], threads, threads // WARP, wordings=("t{}", "{}")),
     ]
     _rule_elements(panels[2], *threads.shape)
+    # In each of the first two panels, a dashed box marks what the next one enlarges.
     for panel, (height, width) in ((panels[0], warps.shape), (panels[1], threads.shape)):
         box = {"fill": False, "edgecolor": "black", "linestyle": "--", "clip_on": False}
         _rectangle(panel, range(height), range(width), linewidth=1.3, zorder=2.8, **box)
@@ -132,6 +139,7 @@ def _draw_blocks(panel: Any, launch: Launch, params: Params, *, is_columns: bool
     """Draw the first blocks' stretches, each in the colour of its residence."""
 
     def on_page(rows: range, places: range) -> tuple[range, range]:
+        """Return the two ranges as down and across."""
         return (places, rows) if is_columns else (rows, places)
 
     blocks, parts = launch.grid
@@ -160,9 +168,10 @@ def _draw_blocks(panel: Any, launch: Launch, params: Params, *, is_columns: bool
 
 
 def _wordings(block: int, stretch: Stretch, *, has_parts: bool) -> list[str]:
+    """Return the ways to label a block's stretch, from the fullest to the shortest."""
     index = f"({block}, {stretch.part})" if has_parts else str(block)
     where = STYLES[stretch.residence].label
-    if stretch.residence == "summarised":  # One line leaves the runs that are read again in view.
+    if stretch.residence == "summarised":  # A longer label would hide the runs that are read again.
         return [f"block {index}", index]
     return [
         f"block {index}: {where}",
@@ -213,7 +222,7 @@ def _add_legend(figure: Any, launch: Launch, params: Params, noun: str) -> None:
 
 
 def _notes(config: KernelConfig, noun: str) -> Iterator[str]:
-    """Yield what the colours leave out."""
+    """Yield sentences for the legend, about what the colours do not show."""
     operation = config.operation
     is_summarised = config.storage == "summaries"
     if config.which_launch == "first":
@@ -238,16 +247,16 @@ def _notes(config: KernelConfig, noun: str) -> Iterator[str]:
 def _draw_holders(
     panel: Any, holders: Numbers, warps: Numbers, wordings: Sequence[str]
 ) -> list[Label]:
-    """Colour each element by its warp, and draw the borders between holders."""
+    """Colour each element by its warp, and draw the borders between holders: warps or threads."""
     from matplotlib.colors import ListedColormap
 
     colours = {"cmap": ListedColormap(WARP_COLOURS), "vmin": 0, "vmax": len(WARP_COLOURS)}
     panel.imshow(warps % len(WARP_COLOURS), aspect="auto", interpolation="nearest", **colours)
     border = {"color": "0.35", "linewidth": 0.7}
     labels = []
-    for down in _runs(holders):
+    for down in _equal_spans(holders):
         line = holders[down.start]
-        for across in _runs(line):
+        for across in _equal_spans(line):
             texts = [wording.format(line[across.start]) for wording in wordings]
             colour = WARP_COLOURS[warps[down.start, across.start] % len(WARP_COLOURS)]
             labels.append(Label(down, across, texts, colour))
@@ -255,10 +264,10 @@ def _draw_holders(
     for draw, image in ((panel.hlines, holders), (panel.vlines, holders.T)):
         differs = image[1:] != image[:-1]
         lines = [
-            (k + 0.5, run.start - 0.5, run.stop - 0.5)
+            (k + 0.5, span.start - 0.5, span.stop - 0.5)
             for k in np.flatnonzero(differs.any(axis=1))
-            for run in _runs(differs[k])
-            if differs[k, run.start]
+            for span in _equal_spans(differs[k])
+            if differs[k, span.start]
         ]
         draw(*np.reshape(lines, (-1, 3)).T, **border)
     panel.set(xlim=(-0.5, holders.shape[1] - 0.5), ylim=(holders.shape[0] - 0.5, -0.5))
@@ -273,16 +282,16 @@ def _rule_elements(panel: Any, height: int, width: int) -> None:
         panel.vlines(np.arange(1, width) - 0.5, -0.5, height - 0.5, **faint)
 
 
-def _start_of(holders: Numbers, most_down: int, most_across: int) -> Numbers:
-    """Return the top left corner, in which no line passes through more holders than these."""
+def _top_left(holders: Numbers, most_down: int, most_across: int) -> Numbers:
+    """Crop to the top left corner that has at most this many holders down and across."""
     changes_across = (holders[:, 1:] != holders[:, :-1]).cumsum(axis=1).max(axis=0)
     holders = holders[:, : 1 + np.count_nonzero(changes_across < most_across)]
     changes_down = (holders[1:] != holders[:-1]).cumsum(axis=0).max(axis=1)
     return holders[: 1 + np.count_nonzero(changes_down < most_down)]
 
 
-def _runs(values: NDArray[Any]) -> list[range]:
-    """Return each run of equal values, or of equal lines."""
+def _equal_spans(values: NDArray[Any]) -> list[range]:
+    """Return the ranges over which an array's values, or a 2-D array's whole lines, stay equal."""
     differs = (values[1:] != values[:-1]).any(axis=tuple(range(1, values.ndim)))
     starts = [0, *(np.flatnonzero(differs) + 1)]
     return list(map(range, starts, [*starts[1:], len(values)]))

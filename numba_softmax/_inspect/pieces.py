@@ -8,7 +8,7 @@ Piece = KernelConfig | Unit
 
 
 def cache_key(piece: Piece) -> bytes | None:
-    """Return the key in the disk cache, or None if the cache must not keep the piece.
+    """Return a piece's key in the disk cache, or None if the cache must not keep it.
 
     Raise a RuntimeError that says what to install if the piece cannot be compiled here.
     """

@@ -1,7 +1,8 @@
 """Asking a public function how it would run.
 
-`explain` calls the function with a `Question` as its `kernel`. So the function checks and collects
-its arguments as it always does, but makes a plan at the point where it would run.
+`explain` calls the function with a `Question` as its `kernel`. The function checks and collects its
+arguments as it always does. But at each step, `_runtime/dispatch.py` calls `Question.answer` and
+runs nothing. That plans the step, and returns arrays with no memory for the next step to take.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,13 +28,17 @@ class Answer(NamedTuple):
 
     plan: Plan
     layout: Layout  # Of the whole step.
-    gpu: Gpu | None  # None if no other tiling could be chosen: on the CPU, or in several chunks.
-    choice: Choice  # What makes a call follow this plan.
-    host_pieces: Callable[[], Sequence[Piece]]  # The code that it needs for host arrays.
+    # The GPU that `plan` is for. It is None if the step runs on the CPU or in several chunks, where
+    # a caller cannot choose another tiling.
+    gpu: Gpu | None
+    choice: Choice  # What makes a later call follow this plan, when it is given as `kernel`.
+    # Returns the code that the step needs because its arrays are on the host. It is a function
+    # because only `precompile` asks for that, and finding it goes through every chunk.
+    host_pieces: Callable[[], Sequence[Piece]]
 
     @property
     def launched(self) -> Layout:
-        """The layout that the kernel sees: a host array's is packed, and perhaps one chunk's."""
+        """The layout that the kernel sees. For host arrays it is that in a transfer buffer."""
         return self.plan.layout or self.layout
 
     def pieces(self) -> Sequence[Piece]:
@@ -43,25 +48,35 @@ class Answer(NamedTuple):
 
 
 class Question(BaseQuestion):
-    answered: Answer  # For the function's last step, apart from a loss's mean or sum.
+    """Collects the answers for one call of a public function.
+
+    Args:
+        kernel: The user's own `kernel` argument.
+        gpu: The GPU to plan for. If it is None, each step is planned for where its arrays are.
+        steps: The list of another question about the same call, to add the answers to.
+    """
+
+    # The answer for the call's main step. That is its last, not counting a loss's mean or sum.
+    answered: Answer
 
     def __init__(
         self, kernel: KernelArgument, gpu: Gpu | None, steps: list[Answer] | None = None
     ) -> None:
         self.kernel = kernel
         self.gpu = gpu
-        self.steps = [] if steps is None else steps  # All of the call's, `answered` among them.
+        self.steps = [] if steps is None else steps  # The answers for all the steps so far.
 
     def for_side_step(self) -> "Question":
         """Return the question for a small step of the same call, which chooses its own kernel."""
         return Question(None, self.gpu, self.steps)
 
     def answer(self, request: Request, given: Sequence[Array], stream: int | None) -> list[Array]:
-        """Plan one operation, and return stand-ins for its outputs."""
+        """Plan one step, and return arrays with no memory as stand-ins for its outputs."""
         specs = tuple(map(_spec, request.names, given))
         outputs = output_specs(request, specs)
         library = gpu_library(given[0])
-        if library and not self.gpu:  # The stand-ins that later steps get are not on a GPU.
+        if library and not self.gpu:
+            # Remember the GPU for later steps, whose stand-ins look like host arrays.
             self.gpu = gpu_of(library.device(given[0]))
         swapped = {name for name, each in zip(request.names, given, strict=True) if _swapped(each)}
         if request.reduction == "none":
@@ -85,13 +100,17 @@ class Question(BaseQuestion):
             raise ValueError('device is "cpu", but x is on a GPU, or gpu names one')
         else:
             plan = plan_for(layout, gpu, choice)
-        host_pieces = partial(pieces_on_host, request, operands, stream, swapped)
-        self.steps.append(
-            Answer(
-                plan, layout, gpu, plan.tiling if gpu else choice, list if self.gpu else host_pieces
-            )
+        answer = Answer(
+            plan=plan,
+            layout=layout,
+            gpu=gpu,
+            choice=plan.tiling if gpu else choice,
+            host_pieces=(
+                list if self.gpu else partial(pieces_on_host, request, operands, stream, swapped)
+            ),
         )
-        return self.steps[-1]
+        self.steps.append(answer)
+        return answer
 
 
 def _spec(name: str, array: Array) -> ArraySpec | None:
@@ -102,8 +121,10 @@ def _spec(name: str, array: Array) -> ArraySpec | None:
     if library := gpu_library(array):
         return spec_on_gpu(name, library.describe(name, array, library.stream(array))[1])
     array = as_numpy(name, array, "x")
+    # An array whose elements are not aligned always reaches a kernel as a dense copy.
     return spec_of(array) if array.flags.aligned else dense_spec(array.shape, array.dtype.name)
 
 
 def _swapped(array: Array) -> bool:
+    """Whether it is a NumPy array in the other byte order."""
     return not getattr(getattr(array, "dtype", None), "isnative", True)

@@ -1,8 +1,10 @@
-"""Which block takes which stretch of a row, and where that stays between the sum and the results.
+"""Which block takes which stretch of a row, and where it keeps that stretch.
 
-A row may be far too long to trace, so this is worked out from a launch and its parameters. It
-leaves out alignment, which moves a border by a few vectors, and which keeps the few elements at a
-row's unaligned ends in registers.
+A stretch's *residence* is where it stays between the row's reduction and the store of its results.
+
+A row may be far too long to trace as `holders.py` does, so this is worked out from a launch and its
+parameters. It ignores alignment, which would move a border by a few vectors, and would put the few
+elements at a row's unaligned ends in registers.
 """
 
 from collections.abc import Iterator
@@ -11,7 +13,8 @@ from typing import Literal, NamedTuple
 from .._plan.build import Launch
 from .._plan.config import KernelConfig, Params
 
-# Of what is "read_once" nothing is kept, and of what is "summarised" only each run's state.
+# "read_twice" is loaded again for the results, and "read_once" is not needed again. Of a stretch
+# that is "summarised", a selection keeps only the state of each run.
 Residence = Literal["registers", "shared", "tile", "read_twice", "read_once", "summarised"]
 
 
@@ -41,20 +44,25 @@ def stretches(launch: Launch, params: Params) -> Iterator[Stretch]:
 
 
 def rows_of_block(launch: Launch, params: Params, block: int) -> range:
-    """Return the rows of the blocks with this `blockIdx.x`, in the first wave if there are more."""
+    """Return the rows that the blocks with this `blockIdx.x` take.
+
+    A block of the strided kernel may take several strips in turn. These are the rows of its first.
+    """
     return range(_first_row(launch, params, block), _first_row(launch, params, block + 1))
 
 
 def _part_length(launch: Launch, params: Params) -> int:
+    """Return how many of a row's elements one block takes."""
     config = launch.config
     if launch.grid[1] == 1:
         return params.length
-    if config.storage == "summaries":  # Its `part_length` is that of a run.
+    if config.storage == "summaries":  # A selection's `part_length` is the length of one run.
         return launch.block_size // config.lanes_per_row * params.part_length
     return int(params.fold.part_length) if config.fold else params.part_length
 
 
 def _unstaged_residence(config: KernelConfig) -> Residence:
+    """Return the residence of whatever a kernel does not stage in shared memory."""
     if config.storage == "registers":
         return "registers"
     if config.storage == "tile":
@@ -72,6 +80,7 @@ def _first_row(launch: Launch, params: Params, block: int) -> int:
         slab, strip = divmod(block, strips_in_slab)
         column = strip * params.fold.strip_width
         if config.has_ends and 0 < strip == strips_in_slab - 1:
+            # The last strip starts earlier, by the columns that it takes from the one before.
             column -= params.fold.borrowed_columns
         return int(slab * params.slab_width + column)
     if config.scope != "warp" or config.storage == "summaries":
