@@ -5,8 +5,8 @@ step. With `top_p` it has two: one finds each row's threshold, and the next appl
 
 The first `ns.softmax(x)` on a GPU array goes this way:
 
-    replay.py           wraps the public function. It has not seen a call like this, so it runs
-      |                 the function and records the steps.
+    replay.py           wraps the public function, as `@quick`. It has not seen a call like this,
+      |                 so it runs the function and records the steps.
     _api/softmax.py     checks the options. Its `ArrayCaller` passes each step to `dispatch.call`.
       |
     dispatch.py         `call` checks the other arguments, which makes a `Request`, and finds

@@ -131,8 +131,9 @@ def _record(key: Hashable, function: Any, args: Sequence[Any], keywords: dict[st
 def _recipe(arguments: dict[str, Any], steps: list[Step], result: Any) -> Recipe:
     """Write the recipe that leads from a call's arguments, through its steps, to its result.
 
-    Raise `NotReplayable` if the function has done anything with an array but pass it to a step or
-    return it, since the record does not show such work.
+    Raise `NotReplayable` on any sign of work on an array outside the steps, which a recipe would
+    leave out. The signs are an operand or a result that is neither an argument nor a step's output,
+    and an array among the arguments that no step has taken.
     """
     names = list(arguments)
     # What the recipe's variables v0, v1, ... held in this call: the arguments, then the outputs.
