@@ -7,7 +7,7 @@ option `offsets`, which says where each segment starts, and this add-on takes ov
 |---|---|
 | `api.py`, `steps.py` | The public functions, and the operation that each one calls. |
 | `plan.py`, `table.py` | The launches, and the tuned numbers. |
-| `gpu/`, `cpu/` | The kernels, and the CPU's code. Start at `gpu/ragged.py`. |
+| `gpu/`, `cpu/` | The kernels, and the CPU's code. Start at the picture in `gpu/ragged.py`. |
 | `hooks.py` | How the core reaches all of this, without importing it. |
 """
 

@@ -1,4 +1,8 @@
-"""The plan for segments, made without reading their offsets. See `_ragged/gpu/ragged.py`."""
+"""The plan for a call on segments. `gpu/ragged.py` explains the parts and spans.
+
+The offsets are on the GPU, where reading them would mean waiting. So the plan depends only on the
+shapes, and the kernels find out the segments' sizes.
+"""
 
 from .._plan.build import Gpu, Launch, Plan, counted
 from .._plan.config import (
@@ -16,19 +20,23 @@ from .._support.dtypes import SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
 
-# Scratch memory has a directory for each part, and then slots for each block's long segments.
-OFFSET_BYTES = SIZES["int64"]
-DIRECTORY_BYTES = round_up((table.SPANS_PER_PART + 1) * OFFSET_BYTES, VECTOR_BYTES)
+# Scratch memory has a directory for each part, and then a reduction buffer for each block, with the
+# states of its long segments. `gpu/segments.py` and `gpu/long_segments.py` say what is in them.
+DIRECTORY_ENTRY_BYTES = SIZES["int64"]
+DIRECTORY_BYTES = round_up((table.SPANS_PER_PART + 1) * DIRECTORY_ENTRY_BYTES, VECTOR_BYTES)
 SLOTS_PER_PART = 3
 
 
 def slots_bytes(config: KernelConfig) -> int:
-    """Return the size of one block's slots."""
+    """Return the size of one block's reduction buffer in scratch memory."""
     return round_up(SLOTS_PER_PART * config.slot_bytes, VECTOR_BYTES)
 
 
-def for_few_lanes(config: KernelConfig) -> tuple[KernelConfig, KernelConfig]:
-    """Return the tilings, within the same kernel, of tiny and of short segments."""
+def tiny_and_short_configs(config: KernelConfig) -> tuple[KernelConfig, KernelConfig]:
+    """Return the configs with which the third launch takes tiny segments, and short ones.
+
+    They are not kernels of their own: one kernel has the code for both, and for `config` itself.
+    """
 
     def in_registers(lanes: int, elements: int) -> KernelConfig:
         vectors = min(elements, config.vectors)
@@ -39,8 +47,9 @@ def for_few_lanes(config: KernelConfig) -> tuple[KernelConfig, KernelConfig]:
 
 
 def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
-    config = _config(layout, gpu)
+    config = _first_config(layout, gpu)
     block_size = table.SPANS_PER_PART * WARP
+    # A block takes a few rows side by side. Its lanes for any one of those lie along the axis.
     blocks_across = ceil_div(layout.rows, config.threads_across)
     lanes_along = table.SPANS_PER_PART * config.lanes_per_row
     # A small array gets shorter spans, so that it still fills the GPU.
@@ -48,7 +57,8 @@ def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
     per_lane = ceil_div(layout.length * blocks_across, lanes_to_fill_gpu)
     per_lane = min(max(per_lane, table.MIN_SPAN_PER_LANE), table.MAX_SPAN_PER_LANE)
     part_length = lanes_along * per_lane
-    parts = layout.length // part_length + 1  # Empty segments may start at the very end.
+    # Empty segments may start at the very end of the axis, so some part must hold that index too.
+    parts = layout.length // part_length + 1
     blocks = parts * blocks_across
     if blocks >= 2**31:
         raise ValueError("a grid has fewer than 2**31 blocks")
@@ -56,11 +66,21 @@ def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
     region_bytes = round_up(table.SPANS_PER_PART * config.slot_bytes, SHARED_HEADER)
     shared_bytes = SHARED_HEADER + REDUCTION_BUFFERS * region_bytes
     pdl = gpu.has_pdl
-    warp_for_each_part = (ceil_div(blocks * WARP, WARP_BLOCK_SIZE), 1)
-    first = Launch(config, warp_for_each_part, WARP_BLOCK_SIZE, 0, pdl)
+    # In the first two launches, a warp stands for each block of the third.
+    first = Launch(
+        config=config,
+        grid=(ceil_div(blocks * WARP, WARP_BLOCK_SIZE), 1),
+        block_size=WARP_BLOCK_SIZE,
+        shared_bytes=0,
+        pdl=pdl,
+    )
     second = first._replace(config=config._replace(which_launch="second"))
     third = Launch(
-        config._replace(which_launch="third"), (blocks, 1), block_size, shared_bytes, pdl
+        config=config._replace(which_launch="third"),
+        grid=(blocks, 1),
+        block_size=block_size,
+        shared_bytes=shared_bytes,
+        pdl=pdl,
     )
     params = config.example_params._replace(
         kept=FastDivShape.of(layout.kept),
@@ -76,14 +96,26 @@ def ragged_plan(layout: Layout, gpu: Gpu) -> Plan:
         f"{counted(layout.segments, 'segment')} in {counted(layout.rows, 'row')} of "
         f"{layout.length}; {counted(blocks, 'block')}"
     )
+    launches: tuple[Launch, ...]
     if parts == 1:  # No segment is longer than a part, so there are no pieces to keep or merge.
-        return Plan("ragged", reason, (first, third), params, DIRECTORY_BYTES)
-    scratch_bytes = parts * DIRECTORY_BYTES + blocks * slots_bytes(config)
-    return Plan("ragged", reason, (first, second, third), params, scratch_bytes)
+        launches, scratch_bytes = (first, third), DIRECTORY_BYTES
+    else:
+        launches = first, second, third
+        scratch_bytes = parts * DIRECTORY_BYTES + blocks * slots_bytes(config)
+    return Plan(
+        kernel="ragged",
+        reason=reason,
+        launches=launches,
+        params=params,
+        scratch_bytes=scratch_bytes,
+    )
 
 
 def _rows_side_by_side(layout: Layout) -> int:
-    """Return the rows that a warp takes: neighbouring columns, or rows too short to fill it."""
+    """Return how many rows a warp takes at once: a power of two.
+
+    It takes several if they are neighbours in memory, or if one is too short to keep it busy.
+    """
     if layout.is_columns:
         wanted = layout.kept[0].size
     else:
@@ -91,8 +123,12 @@ def _rows_side_by_side(layout: Layout) -> int:
     return min(1 << (max(wanted, 1) - 1).bit_length(), WARP)
 
 
-def _config(layout: Layout, gpu: Gpu) -> KernelConfig:
-    """Return the first launch's config. A segment starts anywhere, so a vector has one element."""
+def _first_config(layout: Layout, gpu: Gpu) -> KernelConfig:
+    """Return the first launch's config.
+
+    A segment may start at any address, so all accesses are of single elements. An access is still
+    called "vector" if its operand is contiguous, which makes its stride a constant.
+    """
     threads_across = _rows_side_by_side(layout)
 
     def access(operand: int) -> Access:

@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 from numpy.typing import NDArray
@@ -27,31 +26,34 @@ class RaggedProgram:
         unit = ragged_unit(layout, swapped)
         across, *outer = layout.kept
         # An empty segment is work only where it has a result.
-        row_work = max(layout.length + layout.segments * operation.per_row, 1)
-        most_rows = across.size if layout.is_columns else table.CPU_RAGGED_TASK // row_work
-        task_rows = max(min(most_rows, across.size, CPU_MAX_COLUMNS), 1)
-        stretch_work = min(max(table.CPU_RAGGED_TASK // task_rows, 1), row_work)
+        row_work = max(layout.length + (layout.segments if operation.per_row else 0), 1)
+        # Rows that are neighbours in memory belong in one panel. Others share one only if short.
+        max_rows = across.size if layout.is_columns else table.CPU_RAGGED_TASK // row_work
+        panel_rows = max(min(max_rows, across.size, CPU_MAX_COLUMNS), 1)
+        stretch_work = min(max(table.CPU_RAGGED_TASK // panel_rows, 1), row_work)
         header = RaggedHeader(
             segments=layout.segments,
             stretch_work=stretch_work,
             stretches=ceil_div(row_work, stretch_work),
-            task_rows=task_rows,
-            row_runs=ceil_div(across.size, task_rows),
+            panel_rows=panel_rows,
+            panels_across=ceil_div(across.size, panel_rows),
             kept_dimensions=len(layout.kept),
-            fields=0,
+            fields=0,  # It is set below, once the description's size is known.
         )
-        self.tasks = header.stretches * header.row_runs * math.prod(each.size for each in outer)
+        self.tasks = (
+            header.stretches * header.panels_across * math.prod(each.size for each in outer)
+        )
 
-        dimensions = [
-            *chain(*((size, *strides) for size, strides, _ in layout.reduced + layout.kept))
-        ]
-        given = f"{len(layout.dtypes)}q{len(operation.fusion.scalars)}d"
-        self.format = f"{len(header)}q{given}{len(dimensions)}q"
+        dimensions: list[int] = []
+        for dimension in layout.reduced + layout.kept:
+            dimensions += [dimension.size, *dimension.strides]
+        addresses_and_scalars = f"{len(layout.dtypes)}q{len(operation.fusion.scalars)}d"
+        self.format = f"{len(header)}q{addresses_and_scalars}{len(dimensions)}q"
         self.header = header._replace(fields=round_up(struct.calcsize(self.format), SPACING))
         self.dimensions = dimensions
 
         threads = threads_for(layout.rows * row_work, max_threads)
-        sharing = sharing_of(task_rows * stretch_work, threads, max_threads)
+        sharing = sharing_of(panel_rows * stretch_work, threads, max_threads)
         workspace_bytes = round_up(self.header.fields + unit.field_bytes, SPACING)
         self.runner = TaskRunner(unit, workspace_bytes, sharing)
 
@@ -62,15 +64,23 @@ class RaggedProgram:
 
 
 def ragged_unit(layout: Layout, swapped: tuple[bool, ...]) -> Ragged:
-    dtypes = tuple(">" * each + dtype for each, dtype in zip(swapped, layout.dtypes, strict=True))
-    return Ragged(layout.operation, dtypes, layout.acc_dtype, _vectors_for(layout))
+    dtypes = tuple(
+        f">{dtype}" if is_swapped else dtype
+        for is_swapped, dtype in zip(swapped, layout.dtypes, strict=True)
+    )
+    return Ragged(
+        operation=layout.operation,
+        dtypes=dtypes,
+        acc_dtype=layout.acc_dtype,
+        vectors=_vectors_for(layout),
+    )
 
 
 def _vectors_for(layout: Layout) -> Vectors:
     """Return the direction in which the elements are contiguous, and so can be vectorised.
 
-    For vectors across the rows, all rows must also have the same options. So a temperature for each
-    row, like an array with gaps, leaves the loops to take one element at a time.
+    For vectors across the rows, all rows must also have the same options. If each row has its own
+    temperature, or an array has gaps, the loops take one element at a time.
     """
     operation = layout.operation
     operands = {k for k, name in enumerate(operation.operands) if name not in ("offsets", "order")}

@@ -11,49 +11,53 @@ from ..._cpu.workspace import FIELD_LENGTH
 from ..._operations.fused import FusedOperation
 from ..._support.dtypes import SIZES
 
-# Which way a ragged call's elements are contiguous: along a row, or across the rows.
+# The direction in which the loops are vectorised, because the elements are contiguous that way:
+# along a row, or across the rows.
 Vectors = Literal["along", "across", "neither"]
 
 
 class RaggedFields(NamedTuple):
-    """The first field array of each of a row's tuples, in a call on segments."""
+    """For each tuple that a row has, the number of the field array that holds its first field.
 
-    max: int
-    sums: int
+    Only vectors across the rows need field arrays. `compiled.py` explains the pieces and chains.
+    """
+
+    max: int  # The maximum of the current piece.
+    sums: int  # The running sums of the current piece.
     state: int  # The state of the segment so far.
-    run_state: int  # The state of the current run of pieces.
+    chain_state: int  # The state of the current chain of pieces.
     stats: int
-    end: int
+    end: int  # The number of field arrays.
 
 
 class RaggedHeader(NamedTuple):
-    """The start of a ragged call's description.
+    """The start of the description of a call on segments.
 
     After the header come each operand's address, the scalars, and the dimensions: first the ragged
     one, and then the kept ones. A dimension is its size, followed by its stride in each operand.
 
-    A row's *work* is its elements, plus its segments if each has one result. The work is cut into
-    equal *stretches*. A task takes the segments that start in one stretch, in a run of neighbouring
-    rows.
+    A *panel* is a few rows that are neighbours in the innermost kept dimension. A row's *work* is
+    the number of its elements, plus that of its segments if each has one result. The work is cut
+    into equal *stretches*. A task takes the segments that start in one stretch, in one panel.
     """
 
     segments: int
     stretch_work: int
-    stretches: int
-    task_rows: int  # A task's neighbouring rows, along the innermost kept dimension.
-    row_runs: int  # The runs of `task_rows` rows in the innermost kept dimension.
+    stretches: int  # How many a row has.
+    panel_rows: int  # The rows in a full panel.
+    panels_across: int  # How many panels the innermost kept dimension is cut into.
     kept_dimensions: int
-    fields: int  # The offset of the field arrays, which only vectors across the rows need.
+    fields: int  # The offset of the field arrays in the workspace.
 
 
 class Ragged(NamedTuple):
-    """`ragged(workspace, first task, end task)`"""
+    """All that the compiled code `ragged(workspace, first_task, end_task)` depends on."""
 
     operation: FusedOperation
-    dtypes: tuple[str, ...]  # Of the operands, as a `Converter` has them.
+    dtypes: tuple[str, ...]  # Of the operands. One in the other byte order begins with ">".
     acc_dtype: str
     vectors: Vectors
-    arguments: int = 3
+    arguments: int = 3  # How many the compiled function takes.
 
     @property
     def fields(self) -> RaggedFields:

@@ -1,13 +1,16 @@
-"""The two launches before `ragged.py`'s. In both, a warp takes what will be a block's part.
+"""The two launches before the one in `ragged.py`. In both, a warp takes one part of the axis.
 
-The first fills the part's directory, and reduces the part's *pieces* of the segments that are
-longer than a part. There are at most two: of one that started earlier, and of the last of its own.
-In the second, the part in which a long segment starts combines all of its pieces.
+A segment is *long* if it is longer than a part, and its *piece* in a part is the elements that it
+has there. A part has at most two such pieces: one of a segment that started in an earlier part, and
+one of the last segment that starts in the part itself.
 
-The first launch also writes NaN where the offsets do not cover the axis: see `io/uncovered.py`.
+    first launch     Fill the part's directory, and store the state of each of those pieces.
+                     Also write NaN where the offsets do not cover the axis.
+    second launch    If a long segment starts in the part, combine the states of all its pieces.
 """
 
 import math
+from collections.abc import Callable
 
 from ..._cuda.arch import cuda, device, no_unroll, reader, udivmod, writer
 from ..._cuda.columns import Columns
@@ -35,16 +38,18 @@ from .segments import (
     slots_addresser,
 )
 
-# A part's slots: for each of the two pieces, and for the whole of the segment that starts in it.
+# A part's three slots hold the states of its two pieces, and the state of the whole long segment
+# that starts in it.
 EARLIER_PIECE, OWN_PIECE, OWN_WHOLE = range(SLOTS_PER_PART)
 
 
 def pieces_kernel(config: KernelConfig) -> Function:
+    """The first launch."""
     find_part = part_finder(config)
     first_segment_from = segment_searcher(config)
     write_number = writer("global", "int64", 1, "int64", config.capability)
     find_segment = segment_finder(config)
-    spoil_uncovered = uncovered_spoiler(config)
+    write_nan_if_uncovered = _uncovered_nan_writer(config)
     reduce_piece_if_long = _piece_reducer(config)
 
     @cuda.jit
@@ -53,12 +58,14 @@ def pieces_kernel(config: KernelConfig) -> Function:
         part = find_part(params, warp, lane)
         if part.number >= params.parts:
             return
-        boundary = min(lane, SPANS_PER_PART)
+        boundary = min(lane, SPANS_PER_PART)  # Each of the first lanes searches for one entry.
         number = first_segment_from(params, part.begin + boundary * part.span_length)
+        # The part owns the segments from `first` up to `end`.
         first = cuda.shfl_sync(FULL_MASK, number, 0)
         end = cuda.shfl_sync(FULL_MASK, number, SPANS_PER_PART)
-        is_finished = spoil_uncovered(params, part, first, end, lane)
-        entry = 0 if is_finished else number  # A directory of zeros lists no segment.
+        is_finished = write_nan_if_uncovered(params, part, first, end, lane)
+        # A directory of zeros lists no segment, so the third launch leaves the NaNs alone.
+        entry = 0 if is_finished else number
         writes_entry = part.has_first_row & (lane == boundary)
         write_number(directory_address(part, boundary), writes_entry, (entry,))
 
@@ -71,6 +78,7 @@ def pieces_kernel(config: KernelConfig) -> Function:
 
 
 def merge_kernel(config: KernelConfig) -> Function:
+    """The second launch."""
     find_part = part_finder(config)
     find_segment = segment_finder(config)
     merge_pieces = _piece_merger(config)
@@ -89,8 +97,8 @@ def merge_kernel(config: KernelConfig) -> Function:
     return kernel
 
 
-def long_state_reader(config: KernelConfig) -> Function:
-    """Return `read(params, part, segment)`, for a later launch: a whole long segment's state."""
+def long_state_reader(config: KernelConfig) -> Callable[[Params, Part, Segment], State]:
+    """Return `read(params, part, segment)`, which gives the third launch a long segment's state."""
     slots_of = slots_addresser(config)
     read_slot = slot_reader("global", operation_for(config).reduction, Columns.of(config))
 
@@ -102,7 +110,8 @@ def long_state_reader(config: KernelConfig) -> Function:
     return read
 
 
-def _piece_reducer(config: KernelConfig) -> Function:
+def _piece_reducer(config: KernelConfig) -> Callable[[Params, Part, Segment, int, int], None]:
+    """Return `reduce_if_long(params, part, segment, lane, slot)`, which stores a piece's state."""
     reduction = operation_for(config).reduction
     threads_across = config.threads_across
     fragment_shape = config.fragment_shape
@@ -126,8 +135,12 @@ def _piece_reducer(config: KernelConfig) -> Function:
     return reduce_if_long
 
 
-def _piece_merger(config: KernelConfig) -> Function:
-    """The lanes take the pieces in turn. They combine them in growing runs, as `online.py` does."""
+def _piece_merger(config: KernelConfig) -> Callable[[Params, Part, Segment, int], None]:
+    """Return `merge_pieces(params, part, segment, lane)`, which stores a long segment's state.
+
+    The lanes take the pieces in turn. To limit the rounding error, a lane combines its pieces in
+    chains, each longer than the last, and then the chains' states. The online kernel does the same.
+    """
     reduction = operation_for(config).reduction
     identity = reduction.identity
     combine = reduction.combine
@@ -143,63 +156,69 @@ def _piece_merger(config: KernelConfig) -> Function:
     def merge_pieces(params: Params, part: Part, segment: Segment, lane: int) -> None:
         along = udivmod(lane, threads_across)[0]
         options = view_of(params, part, segment, 0, segment.size, along, True).options
+        # The segment has a piece in each part from this one up to `end`.
         end = udivmod(segment.begin + segment.size - 1, params.part_length)[0] + 1
         state: State = identity
         first = part.number + along
-        run = FIRST_CHAIN_LENGTH
+        chain_length = FIRST_CHAIN_LENGTH
         while first < end:
-            of_run = identity
-            for number in range(first, min(first + run * lanes, end), lanes):
+            of_chain = identity
+            for number in range(first, min(first + chain_length * lanes, end), lanes):
                 slot = OWN_PIECE if number == part.number else EARLIER_PIECE
                 of_piece = read_slot(slots_of(part, number), slot, SLOTS_PER_PART)
-                of_run = combine(of_run, of_piece, options)
-            state = combine(state, of_run, options)
-            first += run * lanes
-            run += 1
+                of_chain = combine(of_chain, of_piece, options)
+            state = combine(state, of_chain, options)
+            first += chain_length * lanes
+            chain_length += 1
         write_slot(slots_of(part, part.number), OWN_WHOLE, reduce(state, options), along == 0)
 
     return merge_pieces
 
 
-# ---- Writing NaN where a ragged call's offsets do not go from 0 to the length of the axis.
+# ---- Offsets that do not go from 0 to the length of the axis
 #
-# On the host that is an error, but on a GPU a check would have to wait. It happens when `groups_of`
-# is given an id outside its `count`, which sorts before the first segment or after the last.
+# For arrays on the host that is an error. On a GPU the check would have to wait, so the results get
+# NaN instead. It happens when `groups_of` is given an id outside its `count`: that element sorts
+# before the first segment or after the last.
 
 
-def uncovered_spoiler(config: KernelConfig) -> Function:
-    """Return `spoil(params, part, first, end, lane)`, which a whole warp calls.
+def _uncovered_nan_writer(config: KernelConfig) -> Callable[[Params, Part, int, int, int], bool]:
+    """Return `write_nan_if_uncovered(params, part, first, end, lane)`, which a whole warp calls.
 
-    `first` and `end` bound the numbers of the segments that start in the part. The call returns
-    whether it has written all the results of those segments.
+    The part owns the segments from `first` up to `end`. The call returns whether it has written all
+    the results of those segments.
 
-    Where each element has a result, only the elements in no segment get NaN. Where each segment has
-    one, they all get NaN, since any of them may be the one that lacks an element.
+    If each element has a result, only the elements that are in no segment get NaN. If each segment
+    has one, they all get NaN, since any of them may be the one that lacks an element.
     """
-    per_row = config.operation.per_row
+    per_segment = config.operation.per_row
     threads_across = config.threads_across
     read_offset = offset_reader(config, clamped=False)
     write_nans = _nan_writer(config)
 
     @device
-    def spoil(params: Params, part: Part, first: int, end: int, lane: int) -> bool:
+    def write_nan_if_uncovered(params: Params, part: Part, first: int, end: int, lane: int) -> bool:
         covered_begin = read_offset(params, 0, True)
         covered_end = read_offset(params, params.segments, True)
         if (covered_begin == 0) & (covered_end == params.length):
             return False
         along = udivmod(lane, threads_across)[0]
-        if per_row:
+        if per_segment:
             write_nans(params, part, first + along, end, 0, 0)
         else:
             part_end = min(part.end, params.length)
             write_nans(params, part, part.begin + along, part_end, covered_begin, covered_end)
-        return per_row
+        return per_segment
 
-    return spoil
+    return write_nan_if_uncovered
 
 
-def _nan_writer(config: KernelConfig) -> Function:
-    """Return `write_nans(params, part, index, end, skip_begin, skip_end)`, for one lane's row."""
+def _nan_writer(config: KernelConfig) -> Callable[[Params, Part, int, int, int, int], None]:
+    """Return `write_nans(params, part, index, end, skip_begin, skip_end)`.
+
+    Each lane starts at its own `index`. Together the lanes write NaN to their rows' results up to
+    `end`, except for those from `skip_begin` up to `skip_end`.
+    """
     operation = config.operation
     out = operation.out_index
     lanes = config.lanes_per_row
@@ -221,8 +240,11 @@ def _nan_writer(config: KernelConfig) -> Function:
     return write_nans
 
 
-def _position_reader(config: KernelConfig) -> Function:
-    """Return `position_of(params, index)`: where along the axis the result of `index` lies."""
+def _position_reader(config: KernelConfig) -> Callable[[Params, int], int]:
+    """Return `position_of(params, index)`: where along the axis the result for `index` lies.
+
+    That is `order[index]` if the results follow `order`, clamped to the axis, and else `index`.
+    """
     if not config.operation.follows_order("out"):
         return device(lambda params, index: index)
     order = config.operation.operands.index("order")

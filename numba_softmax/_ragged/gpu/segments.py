@@ -1,49 +1,70 @@
 """Finding the segments of a block's part from the offsets, and viewing a segment as a row.
 
-Each part has a *directory* in scratch memory, which all rows share. It holds the number of the
-first segment that starts at or after each boundary between the part's spans. After the directories,
-each block has slots for the states of its long segments.
+The *boundaries* of a part are the starts of its spans, and its end. Each part has a *directory* in
+scratch memory, which all the rows share. For each boundary, it has the number of the first segment
+that starts there or later. So its first and last entries bound the segments that the part owns.
 
 Every offset is clamped to the axis as it is read, so that wrong ones cannot lead out of bounds.
 """
 
+from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ..._cuda.arch import device, pdl_sync, reader, udivmod, unroll
 from ..._cuda.io.indexing import IDLE, Origins, row_address
 from ..._cuda.io.row_options import row_options_reader
 from ..._cuda.io.view import RowView
-from ..._operations.interface import Function
 from ..._plan.config import KernelConfig, Params
 from ..._problem.layout import is_per_element
-from ..plan import DIRECTORY_BYTES, OFFSET_BYTES, slots_bytes
+from ..plan import DIRECTORY_BYTES, DIRECTORY_ENTRY_BYTES, slots_bytes
 from ..table import SPANS_PER_PART
 
 
 class Part(NamedTuple):
     """The stretch of the axis that a block takes, as one lane sees it."""
 
-    origins: Origins  # Of the lane's row.
-    has_row: bool  # Not if it lies beside the last row. It then only takes part in reductions.
-    has_first_row: bool  # Whether row 0 is among the block's rows.
-    number: int  # Among the parts along the row.
-    begin: int  # Its first index,
-    end: int  # and that of the next part, which may be past the axis.
-    span_length: int  # A warp's share of it.
-    directory: int  # Its address.
-    slots: int  # The address of the slots of the row's first part. The other parts' follow.
+    origins: Origins  # The address at which the lane's row starts, in each operand.
+    has_row: bool  # False for a lane beyond the last row, which only takes part in reductions.
+    has_first_row: bool  # Whether row 0 is among the block's rows. That block writes the directory.
+    number: int  # Which part of the axis this is, from 0.
+    begin: int  # The index of its first element.
+    end: int  # The next part's `begin`, which may be past the end of the axis.
+    span_length: int
+    directory: int  # The address of its directory.
+    # The address of the slots of part 0 of the same rows. Those of their other parts follow.
+    slots: int
 
 
 class Segment(NamedTuple):
-    number: int
-    begin: int
+    number: int  # Its index in the offsets.
+    begin: int  # The index of its first element.
     size: int
 
 
+class SegmentViewer(Protocol):
+    def __call__(
+        self,
+        params: Params,
+        part: Part,
+        segment: Segment,
+        begin: int,
+        end: int,
+        thread: int,
+        takes_it: bool,
+    ) -> RowView:
+        """Return one thread's view of the elements from `begin` to `end` of a segment.
+
+        The view's row is the segment, so indices count from the segment's start. `thread` is the
+        thread's number among those that share it. The view is empty unless the thread `takes_it`.
+        """
+
+
 @cache
-def part_finder(config: KernelConfig) -> Function:
-    """Return `find_part(params, block, lane)`. Neighbouring blocks take neighbouring rows.
+def part_finder(config: KernelConfig) -> Callable[[Params, int, int], Part]:
+    """Return `find_part(params, block, lane)`. `block` is a block's number in the third launch.
+
+    Neighbouring blocks take the same part of neighbouring rows.
 
     The call waits for the stream's previous kernel, so nothing before it may access global memory.
     """
@@ -78,8 +99,8 @@ def part_finder(config: KernelConfig) -> Function:
 
 @device
 def directory_address(part: Part, boundary: int) -> int:
-    """Span `s` lies between the boundaries `s` and `s + 1`."""
-    return part.directory + boundary * OFFSET_BYTES
+    """Return the address of an entry. Span `s` lies between boundaries `s` and `s + 1`."""
+    return part.directory + boundary * DIRECTORY_ENTRY_BYTES
 
 
 _read_number = reader("global", "int64", 1, "int64")
@@ -92,14 +113,17 @@ def first_segment_at(part: Part, boundary: int) -> int:
 
 
 @cache
-def slots_addresser(config: KernelConfig) -> Function:
-    """Return `slots_of(part, number)`: the address of the slots of any part along the same row."""
+def slots_addresser(config: KernelConfig) -> Callable[[Part, int], int]:
+    """Return `slots_of(part, number)`: the address of the slots of that part of the same rows."""
     bytes_per_block = slots_bytes(config)
     return device(lambda part, number: part.slots + number * bytes_per_block)
 
 
-def segment_searcher(config: KernelConfig) -> Function:
-    """Return `first_segment_from(params, index)`, a binary search of the offsets."""
+def segment_searcher(config: KernelConfig) -> Callable[[Params, int], int]:
+    """Return `first_segment_from(params, index)`, a binary search of the offsets.
+
+    It gives the number of the first segment that starts at `index` or later.
+    """
     read_offset = offset_reader(config)
 
     @device
@@ -118,8 +142,8 @@ def segment_searcher(config: KernelConfig) -> Function:
 
 
 @cache
-def segment_finder(config: KernelConfig) -> Function:
-    """Return `find_segment(params, number, exists)`, which is empty unless it `exists`."""
+def segment_finder(config: KernelConfig) -> Callable[[Params, int, bool], Segment]:
+    """Return `find_segment(params, number, exists)`. Unless it `exists`, a segment is empty."""
     read_offset = offset_reader(config)
 
     @device
@@ -132,16 +156,12 @@ def segment_finder(config: KernelConfig) -> Function:
 
 @device
 def piece_of(segment: Segment, part: Part) -> tuple[int, int]:
-    """Return the range of a segment's own indices that lie in a part."""
+    """Return `(begin, end)` of the segment's piece in a part, counted from the segment's start."""
     return max(part.begin - segment.begin, 0), min(part.end - segment.begin, segment.size)
 
 
-def segment_viewer(config: KernelConfig, warps: int = 1) -> Function:
-    """Return `view_of(params, part, segment, begin, end, thread, takes_it) -> RowView`.
-
-    The view's row is the segment, of which `warps` take the indices from `begin` to `end`. It is
-    empty for a thread that does not take it.
-    """
+def segment_viewer(config: KernelConfig, warps: int = 1) -> SegmentViewer:
+    """Return `view_of`, for a segment that the config's lanes in each of `warps` warps share."""
     lanes = config.lanes_per_row
     vectors = config.vectors
     stride = warps * lanes * vectors
@@ -152,7 +172,8 @@ def segment_viewer(config: KernelConfig, warps: int = 1) -> Function:
 
     @device
     def origin(operand: int, params: Params, part: Part, segment: Segment) -> int:
-        if follows_order[operand]:  # Its positions count from the start of the axis.
+        """Return the address of the segment's first element, or of its one value, in an operand."""
+        if follows_order[operand]:  # The positions in `order` count from the start of the axis.
             return part.origins[operand]
         index = segment.begin if goes_by_elements[operand] else segment.number
         return part.origins[operand] + index * params.reduced.strides[operand][0]
@@ -193,7 +214,9 @@ def segment_viewer(config: KernelConfig, warps: int = 1) -> Function:
 
 
 @cache
-def offset_reader(config: KernelConfig, *, clamped: bool = True) -> Function:
+def offset_reader(
+    config: KernelConfig, *, clamped: bool = True
+) -> Callable[[Params, int, bool], int]:
     """Return `read_offset(params, number, exists)`, which gives 0 unless the offset `exists`."""
     operand = config.operation.operands.index("offsets")
     read = reader("global", config.dtypes[operand], 1, "int64")
