@@ -4,7 +4,7 @@
 |---|---|
 | short, for `softmax_top_k` | `gpu/router.py`, in the registers of a few lanes |
 | short, for a filter or a draw | `gpu/sampler.py`, in the registers of a few lanes |
-| one of a few long ones, with top-p | `gpu/sampler.py`, in the registers of a block or a cluster |
+| longer, with top-p alone | `gpu/sampler.py`, if a block holds it, or a cluster and rows are few |
 | any other | `gpu/selection.py`, which keeps only *summaries* of the row's runs |
 
 The first two kernels lay their threads over a row as the core's kernels do, so the core's `build`

@@ -73,7 +73,7 @@ class ThreadTeam:
         self._reduction = op.reduction
         self.math = math
         self.wide: Callable[[float], Real] = np.float64
-        self.as_int32 = jit(lambda number: np.int64(number))  # 64 bits cost a CPU no more.
+        self.as_int32 = jit(lambda number: np.int64(number))  # The CPU has no use for the promise.
 
         self.thread_index = jit(lambda: np.int64(0))
         self.thread_count = jit(lambda: 1)
@@ -206,8 +206,8 @@ class ThreadTeam:
             begin, end = _bounds(data, run)
             numbers = allocate()  # The bins of up to `RUN` elements.
             while begin < end:
-                # Three loops are quicker than one: the first vectorises, and the second squeezes
-                # out the elements that have no bin without a branch, which would be mispredicted.
+                # There are three loops, so that the first vectorises and none has a branch in it.
+                # They find the bins, squeeze out the elements that have none, and count the rest.
                 size = min(RUN, end - begin)
                 for i in range(size):
                     _store_int32(numbers, i, bin_of(logit_at(data, begin + i, True), context))

@@ -7,7 +7,7 @@ a bisection. In one step of that, every thread goes over its registers, and the 
     top-p    the highest logit such that those reaching it have `top_p` of the weight left by top-k
     draw     the highest index such that the elements before it have at most `uniform` of the weight
 
-It serves short rows, and calls with top-p on a few long rows. `selection.py` serves the others.
+It serves short rows, and some longer ones with top-p. `../plan.py` says which.
 """
 
 from collections.abc import Callable
@@ -287,8 +287,8 @@ def _index_finder(config: KernelConfig) -> Callable[[Held, Real], int]:
 def _stretch_finder(config: KernelConfig) -> Callable[[Held, Real, Real], tuple[bool, Real]]:
     """Return `find(held, goal, weight)`, where `weight` is that of this warp's stretch.
 
-    It gives whether the running weight passes the goal in this warp, and what the stretches before
-    the warp in which it does leave of the goal.
+    It looks for the stretch in which the running weight passes the goal. It gives whether that is
+    this warp's, and the goal minus the weight of all the stretches before that one.
 
     Each step cuts the warps still in question into `WAYS` sets, and all-reduces the weight of each.
     It goes on with the last set that has any weight and starts at or before the goal. So a step

@@ -1,7 +1,7 @@
 """The GPU's `Team`: a block, in which eight lanes share a run and take its elements in turn.
 
 `../maths/team.py` says what each method does. The lanes load one element at a time, which works for
-any alignment. Vectors would gain little, since most passes read only a few runs.
+any alignment. Most passes read only a few runs, and the one full read is in `selection.py`.
 """
 
 from collections.abc import Callable

@@ -37,7 +37,7 @@ class Goal(NamedTuple):
     amount: float  # A count or a weight. It is a float64, which holds any count exactly.
     is_weight: bool
     lower_bound: Real  # The boundary is known to be no lower than this.
-    # The boundary is likely to be among this many of the largest logits. For a count, it must be.
+    # The first round looks among this many of the largest logits. For a count, it is `amount`.
     rank: int
 
 
@@ -144,7 +144,7 @@ def _floor_finder(selector: Selector) -> Callable[[RowData, int, RowSummary], tu
 
         # `low` is always a floor, which `reaching` groups reach. Fewer than `rank` reach `high`.
         high, reaching, step = next_up(summary.max), groups, as_int32(0)
-        while reaching > rank + (rank >> 3) + 2:  # A few more candidates cost less than a step.
+        while reaching > rank + (rank >> 3) + 2:  # A few more than `rank` are close enough.
             pivot = pivot_of(low, high, step)
             # The maxima in so narrow a range are mostly ties, which no further step would part.
             is_narrow = high - low < precision * (summary.max - low)

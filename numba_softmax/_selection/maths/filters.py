@@ -4,13 +4,13 @@ The operation `threshold` only finds that value for each row. A filtered softmax
 operation, which takes it as an option and hides the logits below it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._operations.fusion import Fusion
-from ..._operations.interface import Function, Math, OptionValues, Real, RowOp
+from ..._operations.interface import Math, OptionValues, Real, RowOp, RowOutput
 from ..._operations.logits import prepare_logit, temperature_divider
 from ..._operations.reductions import row_state
 from ..._operations.softmax import MaxAndOthers, max_and_others
@@ -68,7 +68,7 @@ def selecting_operation(
     math: Math,
     fusion: Fusion,
     selection: Callable[[Team], Select],
-    row_outputs: dict[str, Function],
+    row_outputs: Mapping[str, RowOutput],
 ) -> RowOp:
     """Return an operation whose row stats come from `selection(team)`, and not from `finalize`."""
     return RowOp(

@@ -27,7 +27,7 @@ class Band(NamedTuple):
 
 
 class Sifted(NamedTuple):
-    """What a sift has found above a band and inside it. The weights are 0 unless it needs them."""
+    """What a sift has found above a band and inside it. Without `needs_weights`, weights are 0."""
 
     count_above: int
     count_inside: int

@@ -124,7 +124,10 @@ def _drawable_weigher(selector: Selector) -> Callable[[Real, Drawable, OptionVal
 
 
 def _run_drawer(selector: Selector) -> Callable[[RowData, Real, Real, Drawable, OptionValues], int]:
-    """Return `draw(data, uniform, 0, drawable, row)`, which gives the index. It reads one run."""
+    """Return `draw(data, uniform, goal, drawable, row)`, which reads one run and gives the index.
+
+    It is an `element_finder`, whose `fraction` is `uniform`. A draw passes 0 as its `goal`.
+    """
     get_max, get_others = selector.arrays.run_max.get, selector.arrays.run_others.get
     weight = selector.weight
     zero = selector.math.real(0)

@@ -55,7 +55,10 @@ class RowSummary(NamedTuple):
 
 
 class Threads(Protocol):
-    """Telling the threads apart, and combining a value from each. All must call a barrier."""
+    """Telling the threads apart, and combining a value from each.
+
+    A method that waits at a barrier must be called by every thread of the team.
+    """
 
     def thread_index(self) -> int:
         """Return this thread's number, from 0."""
@@ -148,7 +151,7 @@ class RowAccess(Protocol):
 
 
 class Shortcuts(Protocol):
-    """A team's quicker ways with a short row. Either may decline, for the general way to be used.
+    """A team's quicker ways with a short row. If one declines, the caller takes the long way.
 
     Only the CPU has any. On the GPU, short rows have kernels of their own.
     """
@@ -166,7 +169,7 @@ class Shortcuts(Protocol):
 
 
 class Team(Threads, Lanes, Memory, RowAccess, Shortcuts, Hashable, Protocol):
-    """All that a target provides: the five groups of methods above, and its arithmetic."""
+    """All that a target provides: its arithmetic, the groups of methods above, and `Memory`."""
 
     math: Math
     sublist_length: int  # How many candidates the sort compares each with each. A power of two.
@@ -179,7 +182,10 @@ class Team(Threads, Lanes, Memory, RowAccess, Shortcuts, Hashable, Protocol):
         """
 
     def as_int32(self, number: int, /) -> int:
-        """Return `number`, and promise that it fits in 32 bits. A GPU then needs fewer steps."""
+        """Return `number`, with the promise that it fits in 32 bits.
+
+        Numba computes every index in 64 bits, which takes a GPU twice as many instructions.
+        """
 
 
 class Selector(NamedTuple):
