@@ -1,8 +1,18 @@
-"""Softmax and its family on Dask arrays of NumPy or CuPy chunks. The results are lazy.
+"""Softmax, log-softmax and logsumexp for Dask arrays. This module needs the `dask` extra.
 
-Each chunk is computed where it lives. Where rows span chunks, each chunk is reduced to a state for
-each of its rows, and only those travel between workers.
+The results are lazy, and the chunks may be NumPy or CuPy arrays.
+
+>>> import dask.array as da
+>>> import numba_softmax.dask as nd
+>>> nd.softmax(da.zeros((4, 100), chunks=(2, 50))).chunks
+((2, 2), (50, 50))
+
+Each chunk is computed where it is. If a row spans several chunks, each chunk is first reduced to a
+maximum and a sum for each of its rows. Only those numbers travel between workers, so the axis is
+never gathered.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,7 +38,7 @@ from ._support.dtypes import DTYPES, Array, accumulator_type
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
-_Chunks = tuple[tuple[int, ...], ...]  # Their sizes along each axis.
+_Chunks = tuple[tuple[int, ...], ...]  # For each axis, the sizes of the chunks along it.
 
 
 def softmax(
@@ -38,9 +48,34 @@ def softmax(
     temperature: float | None = None,
     dtype: DTypeLike | None = None,
 ) -> da.Array:
-    """Return `numba_softmax.softmax` of a Dask array, in the same chunks.
+    """Return the softmax of a Dask array, lazily.
 
-    >>> y = nd.softmax(da.zeros((4, 100), chunks=(2, 50))).compute()
+    Parameters
+    ----------
+    x : dask.array.Array
+        The logits. To hide elements, pass a masked array from `dask.array.ma`.
+    axis : int, tuple of ints or None, default -1
+        The axis or axes that a row lies along. None means all of them.
+    temperature : float, optional
+        Divides the logits, and must be above 0. It cannot be an array.
+    dtype : dtype, optional
+        As in `numba_softmax.softmax`.
+
+    Returns
+    -------
+    dask.array.Array
+        The probabilities, in the same chunks as `x`.
+
+    Notes
+    -----
+    If a row spans several chunks, each of them is needed twice. So Dask holds the chunks of a row
+    until the row's sum is known.
+
+    Examples
+    --------
+    >>> x = da.zeros((2, 4), chunks=(2, 2))
+    >>> nd.softmax(x).compute()[0]
+    array([0.25, 0.25, 0.25, 0.25])
     """
     return _call("softmax", x, axis, temperature, dtype)
 
@@ -52,9 +87,34 @@ def log_softmax(
     temperature: float | None = None,
     dtype: DTypeLike | None = None,
 ) -> da.Array:
-    """Return `numba_softmax.log_softmax` of a Dask array, in the same chunks.
+    """Return the log-softmax of a Dask array, lazily.
 
-    >>> y = nd.log_softmax(da.zeros((4, 100), chunks=(2, 50))).compute()
+    Parameters
+    ----------
+    x : dask.array.Array
+        The logits. To hide elements, pass a masked array from `dask.array.ma`.
+    axis : int, tuple of ints or None, default -1
+        The axis or axes that a row lies along. None means all of them.
+    temperature : float, optional
+        Divides the logits, and must be above 0. It cannot be an array.
+    dtype : dtype, optional
+        As in `numba_softmax.softmax`.
+
+    Returns
+    -------
+    dask.array.Array
+        The log-probabilities, in the same chunks as `x`.
+
+    Notes
+    -----
+    If a row spans several chunks, each of them is needed twice. So Dask holds the chunks of a row
+    until the row's sum is known.
+
+    Examples
+    --------
+    >>> x = da.zeros((2, 4), chunks=(2, 2))
+    >>> nd.log_softmax(x).compute()[0].round(3)
+    array([-1.386, -1.386, -1.386, -1.386])
     """
     return _call("log_softmax", x, axis, temperature, dtype)
 
@@ -67,9 +127,31 @@ def logsumexp(
     temperature: float | None = None,
     dtype: DTypeLike | None = None,
 ) -> da.Array:
-    """Return `numba_softmax.logsumexp` of a Dask array, in one pass over it.
+    """Return the logsumexp of a Dask array, lazily. It needs each chunk only once.
 
-    >>> y = nd.logsumexp(da.zeros((4, 100), chunks=(2, 50))).compute()
+    Parameters
+    ----------
+    x : dask.array.Array
+        The logits. To hide elements, pass a masked array from `dask.array.ma`.
+    axis : int, tuple of ints or None, default -1
+        The axis or axes that a row lies along. None means all of them.
+    keepdims : bool, default False
+        Keeps the reduced axes in the result, with length 1.
+    temperature : float, optional
+        Divides the logits, and must be above 0. It cannot be an array.
+    dtype : dtype, optional
+        As in `numba_softmax.softmax`.
+
+    Returns
+    -------
+    dask.array.Array
+        One number for each row.
+
+    Examples
+    --------
+    >>> x = da.zeros((2, 4), chunks=(2, 2))
+    >>> nd.logsumexp(x).compute().round(3)
+    array([1.386, 1.386])
     """
     return _call("logsumexp", x, axis, temperature, dtype, keepdims=keepdims)
 
@@ -101,7 +183,7 @@ def _call(
 
 @dataclass(frozen=True)
 class _Tasks:
-    """What workers do with a chunk."""
+    """What Dask's workers run on a chunk. `_runtime/sharded.py` explains the three steps."""
 
     name: str
     axes: tuple[int, ...]
@@ -155,12 +237,13 @@ class _ChunkShards:
         return self._map(self.tasks.partial, acc_dtype, chunks, self.x, new_axis=0)
 
     def map_merge(self, states: da.Array) -> da.Array:
-        runs = states.rechunk({1 + axis: DASK_FAN_IN for axis in self.axes}, method="tasks")
-        chunks = (runs.chunks[0], *self._reduced(runs.chunks[1:]))
-        return self._map(self.tasks.merge, "float64", chunks, runs)
+        regrouped = states.rechunk({1 + axis: DASK_FAN_IN for axis in self.axes}, method="tasks")
+        chunks = (regrouped.chunks[0], *self._reduced(regrouped.chunks[1:]))
+        return self._map(self.tasks.merge, "float64", chunks, regrouped)
 
     def map_apply(self, states: da.Array) -> da.Array:
-        # A result for each row reads no element, so any array with one for each row will do.
+        # logsumexp's result comes from the states alone. To spare Dask from keeping the chunks of
+        # `x` for this step, an array with one element for each row stands in for it.
         x = states[0] if self.operation.per_row else self.x
         return self._map(self.tasks.apply, self.tasks.dtype, x.chunks, x, states, drop_axis=0)
 

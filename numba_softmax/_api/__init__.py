@@ -1,1 +1,1 @@
-"""The public functions, with a file for each family."""
+"""The core's public functions. Those of the add-ons are in the `api.py` of each one's folder."""

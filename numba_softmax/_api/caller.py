@@ -15,10 +15,13 @@ from .._runtime.dispatch import call, mode_unless_traced
 from .._runtime.replay import replayed
 from .._support.dtypes import Array
 
+# Decorates each public function, so that a repeated call skips the checks and the planning.
 quick = replayed(mode_unless_traced)
 
 
 class ArrayCaller(Caller):
+    """Runs a call's steps at once, with no derivatives. `Caller` says what each method is for."""
+
     holds_floats = staticmethod(holds_floats)
 
     def __init__(
@@ -76,7 +79,11 @@ class ArrayCaller(Caller):
         check_labels({"x": self.inputs[0], **options}, self.axis, labels)
 
     def for_side_step(self, inputs: Sequence[Array], axis: Axis, dtype: str) -> "ArrayCaller":
-        """Return the caller of a small step on the same device, which chooses its own kernel."""
+        """Return the caller for a small extra step, such as the mean that follows a loss.
+
+        The step runs on the same device and stream. A kernel that the user forced is meant for the
+        main step, so this one chooses its own.
+        """
         kernel, device, stream = self.placement
         forced = kernel.kernel if isinstance(kernel, Question) else kernel
         question: Any = kernel.for_side_step() if isinstance(kernel, Question) else None

@@ -1,9 +1,11 @@
 """Planning calls without their arrays, and compiling for them ahead of time."""
 
+from __future__ import annotations
+
 import math
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any, SupportsIndex
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,16 +21,33 @@ from .._support.dtypes import DTYPES, SIZES
 def placeholder(
     shape: SupportsIndex | Iterable[SupportsIndex],
     dtype: DTypeLike = "float32",
-    order: str = "C",
+    order: Literal["C", "F"] = "C",
 ) -> Placeholder:
-    """Return a stand-in for a contiguous array. It takes no memory, and only `explain` accepts it.
+    """Return a stand-in for an array, which has a shape and a type but takes no memory.
 
-    Args:
-        shape: The array's sizes.
-        dtype: The type of its elements, by name or as NumPy's, PyTorch's or JAX's object.
-        order: "C", or "F" for Fortran's.
+    It is for `explain`, where it stands for a new, contiguous array. Any other function refuses it
+    with a TypeError.
 
-    >>> ns.explain(ns.placeholder((2**20, 151936), "bfloat16"), gpu="H100").kernel
+    Parameters
+    ----------
+    shape : int or tuple of ints
+        The array's shape.
+    dtype : dtype, default "float32"
+        The type of its elements: a name, or NumPy's, PyTorch's or JAX's object for it.
+    order : {"C", "F"}, default "C"
+        Its order in memory: row-major as in C, or column-major as in Fortran.
+
+    Returns
+    -------
+    placeholder
+        An object with the attributes `shape`, `ndim` and `dtype`.
+
+    Examples
+    --------
+    A real array of this shape would take about 300 GB:
+
+    >>> x = ns.placeholder((2**20, 151936), "bfloat16")
+    >>> ns.explain(x, gpu="H100").kernel
     'cluster'
     """
     sizes = _sizes(shape)
@@ -42,19 +61,38 @@ def placeholder(
 
 
 def precompile(plans: ExplainedPlan | Iterable[ExplainedPlan]) -> int:
-    """Compile all that these plans' calls need, on every core, into the disk cache.
+    """Compile the code for some calls ahead of time, and store it in the disk cache.
 
-    The calls then wait for no compiler, in this process or a later one. No GPU is needed: what is
-    compiled for `explain(..., gpu="H100")` is what an H100 with the same packages loads.
+    Those calls then do not wait for the compiler, in this process or in a later one. No GPU is
+    needed: an H100 with the same packages loads what was compiled for `explain(..., gpu="H100")`.
 
-    Args:
-        plans: What `explain` has returned, for any functions and devices.
+    It compiles on every core, and shows its progress on stderr. The manual says how to ship the
+    cache with a deployment, in :doc:`/docs/compiling`.
 
-    Returns:
-        How many pieces of code were compiled. Those that the cache holds already are skipped.
+    Parameters
+    ----------
+    plans : plan or iterable of plans
+        Results of `explain`, for any functions and devices. A plan covers every step of its call,
+        such as the mean that follows a loss. It is for arrays with the same layout and alignment as
+        those given to `explain`.
 
-    >>> lengths = range(1, 8193)
-    >>> plans = (ns.explain(ns.placeholder((32, n), "float16"), gpu="H100") for n in lengths)
+    Returns
+    -------
+    int
+        How many pieces of code were compiled. Those that were already in the cache do not count.
+
+    Raises
+    ------
+    OSError
+        If the cache cannot be written. After this or any other interruption, the pieces that were
+        finished stay in the cache.
+
+    Examples
+    --------
+    Compile causal attention for every length up to 8192:
+
+    >>> arrays = (ns.placeholder((32, length), "float16") for length in range(1, 8193))
+    >>> plans = (ns.explain(x, gpu="H100", causal=True) for x in arrays)
     >>> ns.precompile(plans)  # doctest: +SKIP
     """
     from .._inspect.ahead import fill_cache

@@ -1,7 +1,9 @@
 """The plan that `explain` returns."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .._plan.alternatives import alternatives
 from .._plan.build import Launch
@@ -13,15 +15,38 @@ from .picture import picture
 from .pieces import Piece
 from .questions import Answer, Question
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 class ExplainedPlan(GivenPlan):
-    """How a call would run. Its `repr` says why, and the same call takes it as `kernel`.
+    """How a call would run. You get one from `numba_softmax.explain`.
 
-    `kernel`, `grid`, `block_size` and `shared_bytes` are of the launch that does the main work.
-    Along the grid's second axis are the parts of a row. On the CPU the last three are None.
+    It shows as a table in Jupyter, and prints as one line elsewhere. To run it, pass it as `kernel`
+    to the call that it was made for.
 
-    >>> x = np.empty((2670, 50257), np.float32)
-    >>> plan = ns.explain(x, gpu="H100")
+    A call may have several launches. The attributes and methods describe the one that does the main
+    work. A plan for the CPU has no launch, so its `source`, `ptx`, `registers` and `plot` raise a
+    ValueError.
+
+    Attributes
+    ----------
+    kernel : str
+        A name from `numba_softmax.KERNELS`. Or "selection" for sampling and top-k in long rows,
+        "ragged" for the `segment_` functions, or "cpu".
+    reason : str
+        How the work is divided, and why, in words.
+    grid : tuple of two ints, or None on the CPU
+        The number of blocks along each axis of the grid. If several blocks share a row, they lie
+        along the second axis.
+    block_size : int, or None on the CPU
+        The number of threads in a block.
+    shared_bytes : int, or None on the CPU
+        The bytes of shared memory that each block gets.
+
+    Examples
+    --------
+    >>> plan = ns.explain(ns.placeholder((2670, 50257)), gpu="H100")
     >>> plan.kernel, plan.grid, plan.block_size
     ('cluster', (2670, 16), 128)
     """
@@ -35,7 +60,8 @@ class ExplainedPlan(GivenPlan):
         self.kernel = plan.kernel
         self.reason = plan.reason
         launches = plan.launches
-        # A ragged call prepares for its last launch. Of two others, the first reads all the input.
+        # A ragged call does its main work in its last launch, and any earlier ones only prepare.
+        # In any other call with two launches, the main one is the first, which reads all the input.
         main = (launches[-1] if plan.kernel == "ragged" else launches[0]) if launches else None
         self._launch = main
         self.grid = main.grid if main else None
@@ -43,41 +69,53 @@ class ExplainedPlan(GivenPlan):
         self.shared_bytes = main.shared_bytes if main else None
 
     @classmethod
-    def of(cls, question: Question) -> "ExplainedPlan":
-        """Return the plan of the call that has answered a question."""
+    def of(cls, question: Question) -> ExplainedPlan:
+        """Return the plan from a `Question` that has been passed to a function as its `kernel`."""
         main = question.answered
         return cls(main, [step for step in question.steps if step is not main])
 
     def source(self) -> str:
-        """Return the file with the Python kernel.
+        """Return the text of the Python file that holds the kernel.
 
-        >>> "def warp_kernel" in ns.explain(np.empty((99, 128)), gpu="T4").source()
+        >>> plan = ns.explain(ns.placeholder((99, 128)), gpu="T4")
+        >>> "def warp_kernel" in plan.source()
         True
         """
         return code.Code(code.source_file(self._main("source").config).read_text())
 
     def ptx(self) -> str:
-        """Return the kernel's PTX. This needs a CUDA extra, and no GPU.
+        """Compile the kernel, and return its PTX as text.
 
-        >>> ns.explain(np.empty((99, 128)), gpu="T4").ptx().count("shfl")  # doctest: +SKIP
+        This needs a CUDA extra, such as `numba_softmax[cu13]`, but no GPU.
+
+        >>> plan = ns.explain(ns.placeholder((99, 128)), gpu="T4")
+        >>> print(plan.ptx())  # doctest: +SKIP
         """
         return code.ptx(self._main("ptx").config)
 
     def registers(self) -> int:
-        """Return the registers that a thread of the compiled kernel uses. It needs what `ptx` does.
+        """Compile the kernel, and return how many registers each of its threads uses.
 
-        >>> ns.explain(np.empty((99, 128)), gpu="T4").registers()  # doctest: +SKIP
+        This needs a CUDA extra, but no GPU.
+
+        >>> plan = ns.explain(ns.placeholder((99, 128)), gpu="T4")
+        >>> plan.registers()  # doctest: +SKIP
         """
         return code.registers(self._main("registers").config)
 
-    def plot(self) -> Any:
-        """Return a Matplotlib figure of where a row stays, and of who holds which elements.
+    def plot(self) -> Figure:
+        """Return a Matplotlib figure that shows how the rows are divided among the threads.
 
-        The first panel has the first few blocks. It marks what stays in registers, what stays in
-        shared memory and what is read twice. The other two look closer, at the first block's warps
-        and threads, and come from running the kernel's own indexing.
+        The top panel shows the rows of the first few blocks. Its colours say what stays in
+        registers, what stays in shared memory and what is read twice. The other two panels zoom in
+        on the first block, to show which warp and which thread holds each element. They come from
+        running the kernel's own indexing.
 
-        >>> ns.explain(np.empty((99, 128)), gpu="T4").plot().savefig("plan.png")  # doctest: +SKIP
+        Which parts of a row a selection reads again depends on the logits, so those that are drawn
+        are examples. A ragged plan has no plot, and raises a ValueError.
+
+        >>> plan = ns.explain(ns.placeholder((99, 128)), gpu="T4")
+        >>> plan.plot().savefig("plan.png")  # doctest: +SKIP
         """
         launch, params = self._main("plot"), self._answer.plan.params
         assert params is not None
@@ -99,13 +137,14 @@ class ExplainedPlan(GivenPlan):
             is_columns=layout.is_columns,
         )
 
-    def alternatives(self) -> list["ExplainedPlan"]:
-        """Return the other sensible plans for this call, on the same GPU.
+    def alternatives(self) -> list[ExplainedPlan]:
+        """Return a list of the other sensible plans for this call, on the same GPU.
 
-        There are none for the CPU, a ragged or batch-invariant call, or a host array that travels
-        in several chunks.
+        These are the plans that `numba_softmax.bench.tune` times. The list is empty for the CPU,
+        for a ragged or batch-invariant call, and for a host array that goes to the GPU in several
+        chunks.
 
-        >>> plan = ns.explain(np.empty((99, 8192), np.float32), gpu="H100")
+        >>> plan = ns.explain(ns.placeholder((99, 8192)), gpu="H100")
         >>> "online" in {each.kernel for each in plan.alternatives()}
         True
         """
@@ -117,7 +156,7 @@ class ExplainedPlan(GivenPlan):
 
     @property
     def summary(self) -> str:
-        """The choices that set it apart from its alternatives, in a few words."""
+        """A short label that tells this plan from its alternatives, as in `bench.tune`'s table."""
         if not (launch := self._launch):
             return self.kernel
         config = launch.config
@@ -135,8 +174,11 @@ class ExplainedPlan(GivenPlan):
                 f"{launch.grid[1]} {sync if config.which_launch == 'only' else 'loose'} parts"
             )
         if (tiling := self._answer.plan.tiling) and tiling.threads_across:
-            words.append(f"{tiling.threads_across} across" + " flat" * (tiling.fold == "flat"))
-            words += [f"{tiling.waves} waves"] * (tiling.waves > 1)
+            words.append(
+                f"{tiling.threads_across} across" + (" flat" if tiling.fold == "flat" else "")
+            )
+            if tiling.waves > 1:
+                words.append(f"{tiling.waves} waves")
         words += [f"{launch.block_size} threads", f"{config.vectors} x {config.vector_size}"]
         return ", ".join([*words, f"{launch.shared_bytes / 1024:.0f} KiB"])
 
@@ -160,7 +202,7 @@ class ExplainedPlan(GivenPlan):
         return isinstance(other, ExplainedPlan) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash(self.reason)  # Each call that is given the plan hashes it.
+        return hash(self.reason)  # Kept cheap, since every call with this plan hashes it.
 
     @property
     def _identity(self) -> object:
@@ -172,9 +214,10 @@ class ExplainedPlan(GivenPlan):
         return [piece for step in (self._answer, *self._other_steps) for piece in step.pieces()]
 
     def _main(self, asked_for: str) -> Launch:
+        """Return the main launch. If there is none, the error names what was `asked_for`."""
         if self._launch is None:
-            advice = '. To plan for a GPU, pass explain one, as in gpu="H100"' * (
-                self.kernel == "cpu"
-            )
+            advice = ""
+            if self.kernel == "cpu":
+                advice = '. To plan for a GPU, pass explain one, as in gpu="H100"'
             raise ValueError(f"this plan has no {asked_for}: {self.reason}{advice}")
         return self._launch

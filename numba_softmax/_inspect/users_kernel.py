@@ -1,5 +1,7 @@
 """Compiling a user's own kernel for a named GPU, as its first launch there would."""
 
+from __future__ import annotations
+
 import inspect
 from typing import Any
 
@@ -10,17 +12,17 @@ from .code import Code, register_count
 
 
 class CompiledKernel:
-    """What `compile_for` made of a kernel. It is for reading, and cannot be launched."""
+    """What `numba_softmax.device.compile_for` returns: code to read, which cannot be launched."""
 
     def __init__(self, name: str, gpu: str, ptx: str, cubin: bytes) -> None:
         self._name, self._gpu, self._ptx, self._cubin = name, gpu, ptx, cubin
 
     def ptx(self) -> str:
-        """Return the kernel's PTX."""
+        """Return the kernel's PTX, as text."""
         return Code(self._ptx)
 
     def registers(self) -> int:
-        """Return how many registers each thread takes, in the GPU's machine code."""
+        """Return how many registers each thread uses, in the GPU's machine code."""
         return register_count(self._cubin)
 
     def __repr__(self) -> str:
@@ -28,20 +30,42 @@ class CompiledKernel:
 
 
 def compile_for(kernel: Any, *arguments: Any, gpu: str = "H100") -> CompiledKernel:
-    """Compile a `cuda.jit` kernel for a named GPU, with no GPU, and return its code.
+    """Compile your own `cuda.jit` kernel for a named GPU, on a machine that need not have one.
 
-    This finds what the simulator cannot: a typing error is raised here. Its message ends with the
-    line at fault, whether that is in the kernel or in a device function that it calls.
+    The simulator runs a kernel as Python, so it cannot find Numba's typing errors. This does. It
+    compiles and links the kernel just as its first launch on that GPU would, with the kernel's own
+    options, such as `fastmath` and `max_registers`. Nothing is run, and `kernel` is not changed.
 
-    The result has `ptx()` and `registers()`. Numba compiles and links as for a launch, with the
-    kernel's own options, such as `fastmath` and `max_registers`. Nothing is run, and `kernel` is
-    not changed.
+    It needs a CUDA extra, such as `numba_softmax[cu13]`, but no GPU or driver.
 
-    `arguments` are examples of a launch's: NumPy or device arrays, numbers and tuples. Only their
-    types matter, which for an array are its dtype, its number of axes and its order in memory.
-    It needs a CUDA extra, and a process without `NUMBA_ENABLE_CUDASIM=1`.
+    Parameters
+    ----------
+    kernel : function decorated with `cuda.jit`
+        Your kernel, without `[blocks, threads]`. Do not give `cuda.jit` a signature: Numba would
+        then compile the kernel as soon as it is defined, which needs a GPU.
+    *arguments
+        Examples of what you would launch it with: NumPy or device arrays, numbers and tuples. Only
+        their types matter, so a tiny array will do. An array's type is its dtype, its number of
+        axes and its order in memory. A Python float is a float64.
+    gpu : str, default "H100"
+        A name from `numba_softmax.GPUS`.
 
-    In a test::
+    Returns
+    -------
+    CompiledKernel
+        The code, with the methods `ptx()` and `registers()`.
+
+    Raises
+    ------
+    TypingError
+        If Numba cannot type the kernel. The message ends with the line at fault, whether that is in
+        the kernel or in a device function that it calls.
+    RuntimeError
+        If `NUMBA_ENABLE_CUDASIM=1` is set, because Numba then has no CUDA compiler.
+
+    Examples
+    --------
+    Check that no float64 arithmetic has crept into a kernel::
 
         x = np.zeros((2, 2), np.float32)
         compiled = device.compile_for(my_kernel, x, x, gpu="A100")
@@ -93,7 +117,7 @@ def _type_of(kernel: Any, place: int, argument: object) -> Any:
     rule = f"the argument for {parameter} must be a NumPy or device array, a number or a tuple"
     if isinstance(argument, Placeholder):
         raise TypeError(f"{rule}. Only explain takes a placeholder, and a tiny array will do here")
-    if isinstance(argument, list | set | dict | str | type):  # Numba types these, for the CPU.
+    if isinstance(argument, list | set | dict | str | type):  # Numba has CPU-only types for these.
         raise TypeError(f"{rule}; got {argument!r}")
     try:
         return kernel.typeof_pyval(argument)

@@ -1,12 +1,15 @@
-"""Cross entropy, alone and with its gradient."""
+"""The public functions for the losses, log-probabilities, entropy and the divergences."""
+
+from __future__ import annotations
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .._api.caller import ArrayCaller, quick
+from .._api.types import Device, Kernel, Reduction
 from .._arrays.adapters import type_of
 from .._options.table import check_type
-from .._problem.request import Axis, KernelArgument, asked_for, float_type
+from .._problem.request import Axis, asked_for, float_type
 from .._support.dtypes import Array, accumulator_type, result_type
 from . import steps
 
@@ -20,7 +23,7 @@ def cross_entropy(
     weight: Array | None = None,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
-    reduction: str = "mean",
+    reduction: Reduction = "mean",
     z_loss: float = 0.0,
     where: Array | None = None,
     softcap: float | None = None,
@@ -28,29 +31,77 @@ def cross_entropy(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: KernelArgument = None,
-    device: str | None = None,
+    kernel: Kernel | None = None,
+    device: Device | None = None,
     stream: object = None,
 ) -> Array:
-    """Return `-log_softmax(x)` at each row's target, in one read of `x`, as PyTorch defines it.
+    """Return the cross-entropy loss: `-log_softmax(x)` at each row's target, averaged over rows.
 
-    Args:
-        x: Logits, with the classes along `axis`.
-        targets: Integers, in `x`'s shape without `axis`. One that is out of range is a ValueError
-            on the host, and makes its row NaN on a GPU. Floats in `x`'s shape are probabilities.
-        axis: One axis.
-        weight: A factor for each class.
-        ignore_index: A target whose rows have no loss, and do not count in a mean.
-        label_smoothing: The share of each target, from 0 to 1, that is spread over all classes.
-        reduction: "none" for each row's loss, "sum", or "mean": the sum over the targets' weights.
-        z_loss: This times `logsumexp(z)**2` is added to each counted row's loss.
-        where: False hides a class. It gets no share of the smoothing, and its probability in
-            `targets` is left out. A hidden index in `targets` has an infinite loss.
+    It follows PyTorch's definition. It reads `x` once, and stores no probabilities.
 
-    Other arguments are `softmax`'s.
+    Parameters
+    ----------
+    x : array_like
+        The logits, in any array that `softmax` takes.
+    targets : array_like
+        Each row's class, as integers in the shape of `x` without `axis`. Or each row's
+        probabilities for all the classes, as floats in the shape of `x`.
+    axis : int, default -1
+        The axis of the classes.
+    weight : array_like, optional
+        One factor for each class, which multiplies that class's part of the loss.
+    ignore_index : int, default -100
+        A row with this target has no loss and no gradient, and does not count in the mean. If
+        `targets` are probabilities, it must be negative.
+    label_smoothing : float, default 0.0
+        The share of each target, from 0 to 1, that is spread evenly over all the classes.
+    reduction : {"mean", "sum", "none"}, default "mean"
+        "none" returns each row's loss, and "sum" adds those up. "mean" divides that sum by the
+        number of rows that count. With `weight` and integer targets, it divides by the sum of
+        those targets' weights instead.
+    z_loss : float, default 0.0
+        Adds `z_loss * logsumexp(row)**2` to the loss of each row that counts. It must not be
+        negative. `weight` does not apply to this term, but the division of the mean does.
+    where : array_like of bool, optional
+        Hides the classes at which it is False. A hidden class gets no share of the smoothing, and
+        its probability in `targets` is left out. A row whose integer target is hidden has an
+        infinite loss. In a call with `where`, a logit of `-inf` counts as hidden too.
 
-    >>> print(ns.cross_entropy(np.zeros((2, 4)), [3, -100]).round(3))
-    1.386
+    Returns
+    -------
+    scalar or array
+        The loss. With `reduction="none"`, it has the shape of `x` without `axis`.
+
+    Other Parameters
+    ----------------
+    softcap, temperature, batch_invariant, dtype, out, kernel, device, stream
+        As in `softmax`.
+
+    See Also
+    --------
+    cross_entropy_and_gradient
+    numba_softmax.torch.cross_entropy : With autograd.
+
+    Notes
+    -----
+    A target that is out of range raises a ValueError. If the arrays are on a GPU, that row's loss
+    is NaN instead, because a check would have to wait for the GPU.
+
+    An ignored row is not even read, unless the kernel loads it together with its neighbours. That
+    happens to short rows, and in the strided kernel.
+
+    Examples
+    --------
+    >>> x = np.array([[2.0, 1.0, 0.0], [0.0, 0.0, 0.0]])
+    >>> ns.cross_entropy(x, [0, 2], reduction="none").round(3)
+    array([0.408, 1.099])
+    >>> print(ns.cross_entropy(x, [0, 2]).round(3))
+    0.753
+
+    Leave the second row out:
+
+    >>> print(ns.cross_entropy(x, [0, -100]).round(3))
+    0.408
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
     options = on.logit_options(
@@ -70,7 +121,7 @@ def cross_entropy_and_gradient(
     weight: Array | None = None,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
-    reduction: str = "mean",
+    reduction: Reduction = "mean",
     z_loss: float = 0.0,
     where: Array | None = None,
     softcap: float | None = None,
@@ -78,18 +129,44 @@ def cross_entropy_and_gradient(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: KernelArgument = None,
-    device: str | None = None,
+    kernel: Kernel | None = None,
+    device: Device | None = None,
     stream: object = None,
 ) -> tuple[Array, Array]:
-    """Return `cross_entropy` and its gradient in `x`, from one read of a row that fits on the chip.
+    """Return the cross-entropy loss, and its gradient with respect to `x`.
 
-    With `reduction="none"` the gradient is that of the losses' sum. It has `x`'s type, and `out`,
-    which may be `x` itself, takes it. `dtype` is the loss's. Other arguments are `cross_entropy`'s.
+    On a GPU, both come from one read of `x`, provided that a row fits in registers and shared
+    memory.
 
+    Parameters
+    ----------
+    x, targets, axis, weight, ignore_index, label_smoothing, reduction, z_loss, where
+        As in `cross_entropy`.
+    dtype : dtype, optional
+        The type of the loss. It does not set the type of the gradient.
+    out : array, optional
+        An array to write the gradient into. It may be `x` itself.
+
+    Returns
+    -------
+    loss : scalar or array
+        What `cross_entropy` returns.
+    gradient : array
+        The gradient, in the shape of `x`. By default it has the type of `x` too. With
+        `reduction="none"`, it is the gradient of the sum of the losses.
+
+    Other Parameters
+    ----------------
+    softcap, temperature, batch_invariant, kernel, device, stream
+        As in `softmax`.
+
+    Examples
+    --------
     >>> loss, gradient = ns.cross_entropy_and_gradient(np.zeros((1, 2)), [0])
-    >>> print(loss.round(3), gradient)
-    0.693 [[-0.5  0.5]]
+    >>> print(loss.round(3))
+    0.693
+    >>> gradient
+    array([[-0.5,  0.5]])
     """
     x_type = type_of("x", x)
     check_type("x", x_type)
@@ -115,9 +192,6 @@ def cross_entropy_and_gradient(
     return on.for_side_step(of_rows, None, loss_type).run(reduction, {})[0], gradient
 
 
-# ---- A row's entropy, and the log-probability of one of its elements.
-
-
 @quick
 def entropy(
     x: Array,
@@ -129,18 +203,42 @@ def entropy(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: KernelArgument = None,
-    device: str | None = None,
+    kernel: Kernel | None = None,
+    device: Device | None = None,
     stream: object = None,
 ) -> Array:
-    """Return the entropy in nats of `softmax(x)` along `axis`, accurate near 0 too.
+    """Return the entropy of each row's softmax: `-sum(P * log(P))`, where `P = softmax(x)`.
 
-    A row with a logit of NaN or +inf gives NaN. So does one that is all -inf, except with `where`
-    or a masked array, where it gives 0. The result for a 16-bit float is float32 by default.
-    Arguments are `softmax`'s.
+    It makes no array of the size of `x`, and stays accurate when the entropy is near 0.
 
-    >>> print(ns.entropy([0.0, 0.0]).round(3))
-    0.693
+    Parameters
+    ----------
+    x : array_like
+        The logits, in any array that `softmax` takes.
+    axis : int, tuple of ints or None, default -1
+        The axis or axes that a row lies along. None means all of them.
+
+    Returns
+    -------
+    array or scalar
+        The entropy in nats, in the shape of `x` without `axis`. It is never negative.
+
+    Other Parameters
+    ----------------
+    dtype : dtype, optional
+        The result's type. The default is as in `softmax`, but float16 and bfloat16 give float32.
+    softcap, temperature, where, batch_invariant, out, kernel, device, stream
+        As in `softmax`.
+
+    Notes
+    -----
+    A row that holds NaN or `inf` gives NaN. So does a row that is all `-inf`, unless the call has
+    `where` or a masked array. There, a row that is all hidden or `-inf` gives 0.
+
+    Examples
+    --------
+    >>> ns.entropy([[0.0, 0.0], [0.0, 5.0]]).round(3)
+    array([0.693, 0.04 ])
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
     options = on.logit_options(
@@ -163,34 +261,61 @@ def log_prob(
     batch_invariant: bool = False,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: KernelArgument = None,
-    device: str | None = None,
+    kernel: Kernel | None = None,
+    device: Device | None = None,
     stream: object = None,
 ) -> Array:
-    """Return `log_softmax(x)` at each row's index, in one read of `x`.
+    """Return the log-probability of one element of each row: `log_softmax(x)` at `indices`.
 
-    Args:
-        x: Logits, with the classes along `axis`.
-        indices: Integers, in `x`'s shape without `axis`. One that is out of range is a ValueError
-            on the host, and makes its row NaN on a GPU.
-        axis: One axis.
-        ignore_index: An index whose rows give 0, as their entropy too.
-        return_entropy: Return the pair of the log-probabilities and the rows' entropies, from the
-            same read unless the call is `batch_invariant`. `out` takes the first.
+    It reads `x` once, and makes no array of its size.
 
-    The result for a 16-bit float is float32 by default. Other arguments are `softmax`'s.
+    Parameters
+    ----------
+    x : array_like
+        The logits, in any array that `softmax` takes.
+    indices : array_like of int
+        The class to look up in each row, in the shape of `x` without `axis`.
+    axis : int, default -1
+        The axis of the classes.
+    ignore_index : int, default -100
+        A row with this index gets a log-probability of 0, and an entropy of 0.
+    return_entropy : bool, default False
+        Also returns each row's `entropy`. It comes from the same read of `x`, unless the call is
+        `batch_invariant`.
 
-    >>> ns.log_prob(np.zeros((2, 4)), [3, 0]).round(3).tolist()
-    [-1.386, -1.386]
+    Returns
+    -------
+    log_prob : array or scalar
+        The log-probabilities, in the shape of `indices`. This is the result that `out` receives.
+    entropy : array or scalar
+        The entropies, in the same shape. They are returned only with `return_entropy`.
+
+    Other Parameters
+    ----------------
+    dtype : dtype, optional
+        The result's type. The default is as in `softmax`, but float16 and bfloat16 give float32.
+    softcap, temperature, where, batch_invariant, out, kernel, device, stream
+        As in `softmax`.
+
+    Notes
+    -----
+    An index that is out of range raises a ValueError. If the arrays are on a GPU, that row gives
+    NaN instead, because a check would have to wait for the GPU.
+
+    Examples
+    --------
+    >>> x = np.array([[2.0, 1.0, 0.0], [0.0, 0.0, 0.0]])
+    >>> ns.log_prob(x, [0, 2]).round(3)
+    array([-0.408, -1.099])
+    >>> log_probs, entropies = ns.log_prob(x, [0, 2], return_entropy=True)
+    >>> entropies.round(3)
+    array([0.832, 1.099])
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
     options = on.logit_options(
         softcap=softcap, where=where, temperature=temperature, batch_invariant=batch_invariant
     )
     return steps.log_prob(on, options, indices, ignore_index, return_entropy)
-
-
-# ---- The Kullback-Leibler and Jensen-Shannon divergences between two softmaxes.
 
 
 @quick
@@ -204,18 +329,42 @@ def kl_divergence(
     where: Array | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: KernelArgument = None,
-    device: str | None = None,
+    kernel: Kernel | None = None,
+    device: Device | None = None,
     stream: object = None,
 ) -> Array:
-    """Return `KL(P || Q)` in nats, for `P = softmax(x)` and `Q = softmax(y)`, in one read of each.
+    """Return the Kullback-Leibler divergence `KL(P || Q)` between two softmaxes, for each row.
 
-    `x` and `y` are logits of one shape, and may differ in type. The options apply to both. The
-    result is never negative, exactly 0 for equal logits, and `inf` where `y` is `-inf` and `x` is
-    not. For 16-bit floats it is float32 by default. Other arguments are `softmax`'s.
+    With `P = softmax(x)` and `Q = softmax(y)`, that is `sum(P * log(P / Q))`. It reads each input
+    once, and makes no array of their size.
 
-    >>> print(ns.kl_divergence([0.0, -np.inf], [0.0, 0.0]).round(3))
-    0.693
+    Parameters
+    ----------
+    x, y : array_like
+        The logits of `P` and of `Q`. They have the same shape, and may have different types.
+    axis : int, tuple of ints or None, default -1
+        The axis or axes that a row lies along. None means all of them.
+
+    Returns
+    -------
+    array or scalar
+        The divergence in nats, in the shape of `x` without `axis`. It is never negative, and is
+        exactly 0 for equal logits. It is `inf` if `y` is `-inf` at an element where `x` is not.
+
+    Other Parameters
+    ----------------
+    softcap, temperature, where
+        As in `softmax`. Each applies to both `x` and `y`.
+    dtype : dtype, optional
+        The result's type. The default is as in `softmax`, but float16 and bfloat16 give float32.
+    out, kernel, device, stream
+        As in `softmax`.
+
+    Examples
+    --------
+    >>> x = np.array([[0.0, 0.0], [2.0, 0.0]])
+    >>> ns.kl_divergence(x, np.zeros((2, 2))).round(3)
+    array([0.   , 0.328])
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
     options = on.logit_options(softcap=softcap, where=where, temperature=temperature)
@@ -234,14 +383,43 @@ def js_divergence(
     where: Array | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: KernelArgument = None,
-    device: str | None = None,
+    kernel: Kernel | None = None,
+    device: Device | None = None,
     stream: object = None,
 ) -> Array:
-    """Return `beta KL(P || M) + (1 - beta) KL(Q || M)`, where `M = beta P + (1 - beta) Q`.
+    """Return the Jensen-Shannon divergence between two softmaxes, for each row.
 
-    `beta` is strictly between 0 and 1. It reads `x` and `y` twice, and is always finite where both
-    softmaxes exist. The rest is as in `kl_divergence`.
+    With `P = softmax(x)`, `Q = softmax(y)` and their mixture `M = beta * P + (1 - beta) * Q`, that
+    is `beta * KL(P || M) + (1 - beta) * KL(Q || M)`. It reads each input twice, and makes no array
+    of their size.
+
+    Parameters
+    ----------
+    x, y : array_like
+        The logits of `P` and of `Q`. They have the same shape, and may have different types.
+    axis : int, tuple of ints or None, default -1
+        The axis or axes that a row lies along. None means all of them.
+    beta : float, default 0.5
+        The share of `P` in the mixture. It must be strictly between 0 and 1.
+
+    Returns
+    -------
+    array or scalar
+        The divergence in nats, in the shape of `x` without `axis`. It is never negative, and is
+        exactly 0 for equal logits. Unlike `kl_divergence`, it is never infinite.
+
+    Other Parameters
+    ----------------
+    softcap, temperature, where
+        As in `softmax`. Each applies to both `x` and `y`.
+    dtype : dtype, optional
+        The result's type. The default is as in `softmax`, but float16 and bfloat16 give float32.
+    out, kernel, device, stream
+        As in `softmax`.
+
+    Examples
+    --------
+    Two distributions with nothing in common are `log(2)` apart:
 
     >>> print(ns.js_divergence([0.0, -np.inf], [-np.inf, 0.0]).round(3))
     0.693

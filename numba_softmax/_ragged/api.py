@@ -1,4 +1,6 @@
-"""Softmax within groups of different sizes."""
+"""The public functions that work within groups of different sizes."""
+
+from __future__ import annotations
 
 import sys
 from typing import Any
@@ -7,13 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._api.caller import ArrayCaller, quick
+from .._api.types import Device, Kernel
 from .._arrays.adapters import as_numpy, gpu_library
 from .._arrays.download import to_host
 from .._arrays.labels import labels_of
 from .._options.ranges import index as integer
 from .._options.table import COUNTS
 from .._problem.functions import Groups, LabelledGroups
-from .._problem.request import KernelArgument
 from .._support.dtypes import Array, name_of
 from . import steps
 
@@ -28,27 +30,57 @@ def segment_softmax(
     where: Array | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: KernelArgument = None,
-    device: str | None = None,
+    kernel: Kernel | None = None,
+    device: Device | None = None,
     stream: object = None,
 ) -> Array:
-    """Return the softmax of each group, `x[offsets[g]:offsets[g + 1]]` along `axis`.
+    """Return the softmax within each group of elements, for groups of different sizes.
 
-    Args:
-        x: Logits. Every index of its other axes has the same groups.
-        offsets: Integers along one axis, as a CSR matrix's `indptr`. They start at 0, never fall,
-            and end at the length of `axis`. Or the result of `groups_of`, for elements in any
-            order. Wrong offsets are a ValueError on the host. On a GPU a check would have to wait,
-            so an element before the first offset or past the last gets NaN. Offsets that fall
-            are not noticed there, but nothing is accessed out of bounds.
-        axis: One axis.
-        temperature: As in `softmax`. Along `axis`, an array has one value, or one for each group.
-        where: As in `softmax`. A group that it hides entirely gives zeros.
+    Group `g` is the slice `offsets[g]:offsets[g + 1]` along `axis`. If the elements of a group are
+    not next to each other, pass `groups_of(index)` as `offsets`.
 
-    Other arguments are `softmax`'s, but there is only one kernel, so `kernel` cannot be a name.
+    Parameters
+    ----------
+    x : array_like
+        The logits, in any array that `softmax` takes. If it has other axes, the same groups apply
+        at every index of those.
+    offsets : array_like of int, or the result of `groups_of`
+        Where each group starts, followed by the length of `axis`. It starts at 0 and never
+        decreases, like the `indptr` of a CSR matrix or PyTorch Geometric's `ptr`.
+    axis : int, default 0
+        The axis that is divided into groups.
+    temperature : float or array_like, optional
+        Divides the logits. Along `axis`, an array has either one value, or one for each group.
+    where : array_like of bool, optional
+        As in `softmax`. A group that is all hidden gives zeros.
 
-    >>> ns.segment_softmax([0.0, 0.0, 7.0], offsets=[0, 2, 3]).tolist()
-    [0.5, 0.5, 1.0]
+    Returns
+    -------
+    array
+        The probabilities, in the shape of `x`.
+
+    Other Parameters
+    ----------------
+    kernel : plan, optional
+        A plan from `explain`. It cannot be a name, because groups have a kernel of their own.
+    dtype, out, device, stream
+        As in `softmax`.
+
+    Notes
+    -----
+    Offsets that break the rules raise a ValueError. If they are on a GPU, they are not checked,
+    because that would have to wait for the GPU. There, an element before the first offset or past
+    the last one gives NaN. Offsets that decrease somewhere in between go unnoticed, but they cause
+    no access out of bounds and no hang.
+
+    Host arrays of more than 16 MiB in all are computed on the CPU, even with `device="cuda"`.
+
+    Examples
+    --------
+    A group of two elements, and a group of three:
+
+    >>> ns.segment_softmax([0.0, 0.0, 1.0, 2.0, 3.0], offsets=[0, 2, 5]).round(3)
+    array([0.5  , 0.5  , 0.09 , 0.245, 0.665])
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
     return steps.in_segments(
@@ -66,14 +98,31 @@ def segment_log_softmax(
     where: Array | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: KernelArgument = None,
-    device: str | None = None,
+    kernel: Kernel | None = None,
+    device: Device | None = None,
     stream: object = None,
 ) -> Array:
-    """Return the log-softmax of each group. Arguments are `segment_softmax`'s.
+    """Return the log-softmax within each group of elements, for groups of different sizes.
 
-    >>> ns.segment_log_softmax([0.0, 0.0], offsets=[0, 2]).round(3).tolist()
-    [-0.693, -0.693]
+    Parameters
+    ----------
+    x, offsets, axis, temperature, where
+        As in `segment_softmax`.
+
+    Returns
+    -------
+    array
+        The log-probabilities, in the shape of `x`.
+
+    Other Parameters
+    ----------------
+    dtype, out, kernel, device, stream
+        As in `segment_softmax`.
+
+    Examples
+    --------
+    >>> ns.segment_log_softmax([0.0, 0.0, 1.0, 2.0, 3.0], offsets=[0, 2, 5]).round(3)
+    array([-0.693, -0.693, -2.408, -1.408, -0.408])
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
     return steps.in_segments(
@@ -91,16 +140,41 @@ def segment_logsumexp(
     where: Array | None = None,
     dtype: DTypeLike | None = None,
     out: Array | None = None,
-    kernel: KernelArgument = None,
-    device: str | None = None,
+    kernel: Kernel | None = None,
+    device: Device | None = None,
     stream: object = None,
 ) -> Array:
-    """Return the logsumexp of each group, along `axis`. That of an empty one is -inf.
+    """Return the logsumexp of each group of elements, for groups of different sizes.
 
-    Arguments are `segment_softmax`'s.
+    Parameters
+    ----------
+    x, offsets, axis, temperature, where
+        As in `segment_softmax`.
 
-    >>> ns.segment_logsumexp([7.0], offsets=[0, 0, 1]).tolist()
-    [-inf, 7.0]
+    Returns
+    -------
+    array
+        One number for each group, along `axis`. The other axes are those of `x`. An empty group
+        gives `-inf`.
+
+    Other Parameters
+    ----------------
+    dtype : dtype, optional
+        The result's type. The default is as in `softmax`, but float16 and bfloat16 give float32.
+    out, kernel, device, stream
+        As in `segment_softmax`.
+
+    Notes
+    -----
+    If `offsets` is on a GPU, and does not start at 0 or end at the length of `axis`, every result
+    is NaN.
+
+    Examples
+    --------
+    The second of these three groups is empty:
+
+    >>> ns.segment_logsumexp([0.0, 0.0, 7.0], offsets=[0, 2, 2, 3]).round(3)
+    array([0.693,  -inf, 7.   ])
     """
     on = ArrayCaller(x, axis, dtype, out, kernel, device, stream)
     return steps.in_segments(
@@ -108,25 +182,40 @@ def segment_logsumexp(
     )
 
 
-# ---- Ragged groups from each element's id, in any order.
-
-
 def groups_of(index: Array, count: int | None = None) -> Groups:
-    """Return the groups that `index` names, for the `segment_` functions to take as `offsets`.
+    """Describe groups by each element's group number, for elements that are in any order.
 
-    It sorts once, with the sort of `index`'s own library, so that many calls can reuse the result.
-    Those calls read and write `x`'s elements where they are.
+    Pass the result to `segment_softmax`, `segment_log_softmax` or `segment_logsumexp` as `offsets`.
+    `index` is sorted once, here, so reuse the result for as many calls as you can. Those calls
+    leave the elements of `x` in their own order, and give the same bits every time.
 
-    Args:
-        index: Each element's group, as PyG's `index` or pandas' codes, on the device that `x` will
-            be on. An id that is negative, or not below `count`, is a ValueError. On a GPU with
-            `count` given, a check would have to wait. There that element's result is NaN instead,
-            and so are all the results of `segment_logsumexp`.
-        count: The number of groups. By default the largest id plus one, which waits for a GPU.
-            Under `torch.compile` or `jax.jit`, give it.
+    Parameters
+    ----------
+    index : array_like of int
+        The group of each element, counted from 0, like pandas' codes or PyTorch Geometric's
+        `index`. It has one axis, and is on the same device as the `x` that it will be used with.
+    count : int, optional
+        The number of groups. The default is the largest number in `index` plus one. Finding that
+        waits for the GPU if `index` is on one. Under `torch.compile` or `jax.jit`, give `count`.
 
-    >>> ns.segment_softmax([0, 5, 0], ns.groups_of([2, 0, 2])).tolist()
-    [0.5, 1.0, 0.5]
+    Returns
+    -------
+    groups
+        An object to pass as `offsets`.
+
+    Notes
+    -----
+    A group number that is negative, or not below `count`, raises a ValueError. The exception is an
+    `index` on a GPU with `count` given, where a check would have to wait for the GPU. There, that
+    element's result is NaN instead, and so is every result of `segment_logsumexp`.
+
+    Examples
+    --------
+    The first and the last element are in group 2:
+
+    >>> groups = ns.groups_of([2, 0, 2])
+    >>> ns.segment_softmax([0.0, 5.0, 0.0], groups)
+    array([0.5, 1. , 0.5])
     """
     if count is not None and (count := int(integer("count", count))) < 0:
         raise ValueError(f"count must not be negative; got {count}")
@@ -152,7 +241,11 @@ def groups_of(index: Array, count: int | None = None) -> Groups:
 
 
 def _sorted(xp: Any, index: Array, count: int | None, is_readable: bool, **on: Any) -> Groups:
-    """`is_readable` says that the ids can be checked without waiting. `on` places a new array."""
+    """Sort `index` with its own library, whose NumPy-like module is `xp`, and return its groups.
+
+    `is_readable` says that the values of `index` can be checked without waiting for a GPU. `on`
+    holds the keywords that put a new array on the same device as `index`.
+    """
     if index.ndim != 1:
         raise ValueError(f"index must have one axis; its shape is {tuple(index.shape)}")
     dtype = index.dtype.name if xp is np else name_of(index.dtype)

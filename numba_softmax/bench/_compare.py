@@ -1,4 +1,6 @@
-"""The three ways to time: several functions, a call's plans, and one function under pytest."""
+"""`compare`, `tune` and `record`."""
+
+from __future__ import annotations
 
 import operator
 import warnings
@@ -24,21 +26,43 @@ Function = Callable[[Array], Any]
 
 
 def compare(functions: Mapping[str, Function], x: Array) -> Timings[str]:
-    """Time each `f(x)`, and check its result against the first entry's.
+    """Time several functions on the same array, and check that their results agree.
 
-    On a GPU it is device time, in a CUDA graph. For that, a Numba kernel must be launched on
-    `x.stream`; one that cannot be captured is timed by the clock, and its line says so. One that
-    raises or differs is marked, and is never `best`. The functions get copies of `x`.
+    Parameters
+    ----------
+    functions : dict
+        The functions by name, each called as `f(x)`. Every result is checked against that of the
+        first function, so put one that you trust first. A function may return several arrays, in
+        tuples, lists, dicts, dataclasses or JAX's pytrees. Each is waited for and checked.
+    x : array_like
+        The input, on the host or on a GPU. The functions get copies of it.
 
-    The result's `wrong` has the names of those that differ or raise. Another library's function
-    from `peers` may raise without being counted, since many refuse some shapes.
+    Returns
+    -------
+    Timings
+        The times, by name. It prints as a table. A function that raises an error or gives a
+        different result is marked there, and is never the `best`.
 
-    A function may return several arrays, in tuples, lists, dicts, dataclasses or JAX's pytrees.
-    Each is waited for and checked.
+    Notes
+    -----
+    For a GPU array, the calls are captured in a CUDA graph, and the time is the GPU's own. So
+    launch a Numba kernel on `x.stream`. A function that waits for the GPU or uses another stream
+    cannot be captured. It is timed by the wall clock instead, and its line of the table says so.
+    Host arrays and JAX arrays are always timed by the wall clock.
 
-    >>> from numba_softmax import bench
+    The calls take turns among several copies of `x`, so that they read from memory and not from a
+    cache. Each time is the median of up to seven rounds.
+
+    Examples
+    --------
+    >>> def mine(x):
+    ...     terms = np.exp(x - x.max(axis=-1, keepdims=True))
+    ...     return terms / terms.sum(axis=-1, keepdims=True)
     >>> x = np.zeros((64, 1000), np.float32)
-    >>> print(bench.compare(bench.peers(x), x))  # doctest: +SKIP
+    >>> timings = bench.compare({"numba_softmax": ns.softmax, "mine": mine}, x)
+    >>> timings.wrong
+    set()
+    >>> print(timings)  # doctest: +SKIP
     """
     if not isinstance(functions, Mapping) or not functions:
         raise TypeError(f"functions must be a dict with one or more, by name; got {functions!r}")
@@ -59,9 +83,31 @@ def compare(functions: Mapping[str, Function], x: Array) -> Timings[str]:
 def tune(
     x: Array, axis: Axis = OWN_AXIS, *, function: Callable[..., Any] = softmax, **arguments: Any
 ) -> Timings[ExplainedPlan]:
-    """Time a call's plan and its alternatives, on the GPU that `x` is on.
+    """Time every sensible plan for a call, on the GPU that `x` is on.
 
-    Nothing is stored, and no later call changes: pass `kernel=timings.best` to the same call.
+    Pass the fastest to the same call, as `kernel=timings.best`. Tuning itself stores no choice and
+    changes no later call. It compiles some dozens of kernels, using every core.
+
+    Parameters
+    ----------
+    x : array
+        The function's first argument. It must be on a GPU.
+    axis : int, tuple of ints or None, optional
+        The function's `axis`. If you leave it out, the function's own default applies.
+    function : callable, default `numba_softmax.softmax`
+        Any function that `numba_softmax.explain` takes.
+    **arguments
+        The function's other arguments, by name, except for `kernel`, `out` and `stream`.
+
+    Returns
+    -------
+    Timings
+        The times, by plan. A plan is valid only for the function, options, shapes, types and
+        strides that it was made for.
+
+    Examples
+    --------
+    With `x` on a GPU:
 
     >>> timings = bench.tune(x, axis=0, temperature=0.7)  # doctest: +SKIP
     >>> y = ns.softmax(x, axis=0, temperature=0.7, kernel=timings.best)  # doctest: +SKIP
@@ -76,7 +122,7 @@ def tune(
     default = explain(x, axis, function=function, **arguments)
     plans = [default, *default.alternatives()]
     precompile(plans)
-    # Operands as large as `x` rotate with it.
+    # Arguments with the shape of `x` get several copies too, so that they do not stay in a cache.
     large = [name for name, each in arguments.items() if getattr(each, "shape", None) == x.shape]
     inputs = (x, *(arguments.pop(name) for name in large))
 
@@ -94,25 +140,47 @@ def tune(
         if not hasattr(x, "block_until_ready"):  # JAX's arrays cannot be written to.
             sets = [(*each, first_result(each)) for each in sets]
         calls = {plan: partial(call, plan) for plan in plans}
-        # A plan that left part of `out` unwritten must not pass on the last one's results.
+        # Overwrite `out` before each plan is checked. Otherwise a plan that left part of it
+        # unwritten would pass, thanks to the results of the plan before it.
         spoil = partial(rig.spoil, sets[0][len(inputs) :])
         return contest(rig, calls, sets, inputs=len(inputs), before_check=spoil)
 
 
 def record(benchmark: Any, f: Callable[..., Any], x: Array, *args: Any, **keywords: Any) -> Any:
-    """Time `f(x, *args, **keywords)` as `compare` does, into pytest-benchmark's fixture.
+    """Time `f(x, *args, **keywords)` in a test, and give the times to pytest-benchmark.
 
-    Return the result of one call. `f` gets copies of `x`, and the timed calls also get copies of
-    any other array of the same library and shape, so that none of them stays in a cache.
-    In the simulator `f` is called once, and a warning says that nothing was timed.
+    Use it in place of `benchmark(f, x)`, which on a GPU would time only the launch. It measures in
+    the same way as `compare`. In the simulator, it calls `f` once and warns that it timed nothing.
 
+    Parameters
+    ----------
+    benchmark : fixture
+        The fixture of that name from pytest-benchmark.
+    f : callable
+        The function to time.
+    x : array_like
+        Its first argument, on the host or on a GPU. `f` gets copies of it.
+    *args, **keywords
+        Its other arguments. The timed calls also get copies of any array among these that has the
+        same library and shape as `x`, so that it does not stay in a cache.
+
+    Returns
+    -------
+    object
+        The result of one call, for the test to check.
+
+    Examples
+    --------
     >>> def test_speed(benchmark):
-    ...     bench.record(benchmark, ns.softmax, np.zeros((64, 1000), np.float32), axis=0)
+    ...     x = np.zeros((64, 1000), np.float32)
+    ...     y = bench.record(benchmark, ns.softmax, x, axis=0)
+    ...     assert y.shape == x.shape
     """
     if not callable(f):
         raise TypeError(f"f must be a function; got {type(f).__name__}")
     given, x = x, _checked(x)
-    # By the `id` of the argument, so that an array that is passed twice, as in `out=x`, stays one.
+    # The arrays to copy, by their `id`. So an array that is passed twice, as in `out=x`, gets one
+    # copy for both places.
     large = {id(given): x}
     for each in (*args, *keywords.values()):
         if type(each) is type(x) and each.shape == x.shape:
@@ -148,7 +216,11 @@ def record(benchmark: Any, f: Callable[..., Any], x: Array, *args: Any, **keywor
 
 
 def feed(benchmark: Any, timer: Callable[[], float], rounds: int = ROUNDS) -> None:
-    """Give the fixture a timer's seconds, through a clock that moves only by those."""
+    """Report a timer's measurements to pytest-benchmark's fixture.
+
+    The fixture can only time a function itself. So it is given a false clock, and a function that
+    advances that clock by what the timer has measured.
+    """
     seconds = [0.0]
     benchmark._timer = lambda: sum(seconds)  # The fixture has no public way to set its clock.
     benchmark.pedantic(lambda: seconds.append(timer()), rounds=rounds)

@@ -3,6 +3,8 @@
 Each imports its library when it is first called, so a broken one only marks its own line.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
@@ -21,7 +23,7 @@ from .._support.dtypes import Array, name_of
 from ..testing._arguments import check_axis_and_function
 
 Function = Callable[[Array], Any]
-Peer = Callable[[str, int, Array], Any]  # Of the function's name, the axis and the array.
+Peer = Callable[[str, int, Array], Any]  # It takes the function's name, the axis and the array.
 
 
 class OtherLibrarys(partial[Any]):
@@ -31,14 +33,32 @@ class OtherLibrarys(partial[Any]):
 def peers(
     x: Array, axis: int = -1, *, function: Callable[..., Any] = softmax
 ) -> dict[str, Function]:
-    """Return our `function` along `axis`, and then each installed library's for `x`'s device.
+    """Return this package's function and those of the other installed libraries, for `compare`.
 
-    `function` is `ns.softmax`, `ns.log_softmax` or `ns.logsumexp`. The others are SciPy's,
-    PyTorch's and JAX's on the host. On a GPU they are PyTorch's and CuPy's, or JAX's for its own
-    arrays. QuACK, FlashInfer and Liger join those for a softmax along the last axis.
+    Parameters
+    ----------
+    x : array_like
+        The array that they will be timed on. Its device and library decide which are included.
+    axis : int, default -1
+        The axis that the functions work along.
+    function : callable, default `numba_softmax.softmax`
+        What they compute: `ns.softmax`, `ns.log_softmax` or `ns.logsumexp`.
 
-    >>> from numba_softmax import bench
-    >>> list(bench.peers(np.zeros((2, 3)), axis=0, function=ns.logsumexp))[:2]
+    Returns
+    -------
+    dict
+        Functions `f(x)`, by the name of their library. The first is "numba_softmax".
+
+    Notes
+    -----
+    For a host array, the other libraries are SciPy, PyTorch and JAX. For a GPU array they are
+    PyTorch and CuPy, with QuACK, FlashInfer and Liger for a softmax along the last axis. For a JAX
+    array on any device, the only other library is JAX.
+
+    Examples
+    --------
+    >>> functions = bench.peers(np.zeros((2, 3)), axis=0, function=ns.logsumexp)
+    >>> list(functions)[:2]
     ['numba_softmax', 'SciPy']
     """
     check_axis_and_function(axis, function)
@@ -66,8 +86,8 @@ def peers(
     return {"numba_softmax": partial(function, axis=axis), **installed}
 
 
-# The libraries that have only a softmax along the last axis of a GPU's tensor. For each: its
-# package, its module, and its softmax, given that module.
+# These libraries have only a softmax along the last axis of a CUDA tensor. Each entry holds the
+# package to look for, the module to import, and a function `(module, x)` that calls its softmax.
 ON_TENSORS: dict[str, tuple[str, str, Callable[[Any, Array], Array]]] = {
     "QuACK": ("quack", "quack", lambda module, x: module.softmax(x.flatten(0, -2)).view(x.shape)),
     "FlashInfer": (
@@ -154,7 +174,11 @@ class _Stream(int):
 
 
 class _Unsynchronised:
-    """An array whose interface names no stream, so that importing it is allowed in a capture."""
+    """A view of a GPU array whose CUDA array interface names no stream.
+
+    A library that imports an array would synchronise with the stream that it names, which is not
+    allowed while a CUDA graph is being captured.
+    """
 
     def __init__(self, array: Array) -> None:
         self.array = array

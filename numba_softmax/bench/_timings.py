@@ -1,47 +1,68 @@
-"""What a contest found, as numbers, a table and a chart."""
+"""`Timings`: the results of `compare` and `tune`, as numbers, a table and a chart."""
+
+from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from .._support.figures import new_figure
 from .._support.tables import as_html, as_text
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 Key = TypeVar("Key", bound=Hashable)
-MOST_SHOWN = 12  # Of the right ones. The first entry is shown too.
+MOST_SHOWN = 12  # The table shows this many of the fastest, the first entry, and all that failed.
 
 
 @dataclass(frozen=True, repr=False)
 class Timings(Generic[Key]):
-    """Times by name, or by plan. It prints as a table, fastest first.
+    """The results of `compare` or `tune`. It prints as a table, with the fastest first.
 
-    >>> from numba_softmax import bench
+    Its keys are the names that `compare` was given, or the plans that `tune` tried.
+
+    Attributes
+    ----------
+    seconds : dict
+        The time of one call, by key. A function that raised an error has no entry.
+    wrong : set
+        The keys whose result differs from the first one's. After `compare`, it also has those that
+        raised an error. Other libraries' functions from `peers` are not listed for raising, because
+        many of them refuse some shapes.
+    notes : dict
+        For every key, how it failed or how it was timed. It is "" if there is nothing to say.
+    ceiling : float
+        The seconds that a plain copy takes to move as many bytes as the call reads and writes.
+    device : str
+        What the calls ran on.
+
+    Examples
+    --------
     >>> timings = bench.compare({"ours": ns.softmax}, np.zeros((64, 1000), np.float32))
     >>> timings.best
     'ours'
     """
 
     device: str
-    seconds: dict[Key, float]  # Of one call. An entry that raised has none.
-    ceiling: float  # The seconds that a plain copy takes to move as many bytes.
-    notes: dict[Key, str]  # For every entry: how it failed or was timed, or else "".
-    # Those whose results differ from the first entry's. From `compare`, also those that raised,
-    # except for other libraries' functions from `peers`.
+    seconds: dict[Key, float]
+    ceiling: float
+    notes: dict[Key, str]
     wrong: set[Key]
 
     @property
     def efficiency(self) -> dict[Key, float]:
-        """The ceiling's time over each one's, so that 1 is the speed of memory."""
+        """For each key, `ceiling` divided by its time. A value of 1 is the speed of memory."""
         return {key: self.ceiling / seconds for key, seconds in self.seconds.items()}
 
     @property
     def best(self) -> Key:
-        """The fastest of those whose result is right."""
+        """The key of the fastest whose result is right. It raises a ValueError if there is none."""
         if not (right := self._right()):
             raise ValueError(f"no entry gave a result:\n{self!r}")
         return right[0]
 
-    def plot(self) -> Any:
+    def plot(self) -> Figure:
         """Return a Matplotlib figure with a bar for each line of the table that has a time."""
         shown = [key for key in self._shown() if key in self.seconds]
         figure = new_figure(figsize=(9, 1.3 + 0.3 * len(shown)))

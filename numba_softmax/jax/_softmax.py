@@ -1,5 +1,9 @@
 """softmax, log_softmax and logsumexp, of whole rows and of segments."""
 
+from __future__ import annotations
+
+from typing import Literal, TypedDict, Unpack, overload
+
 import jax
 from jax.typing import ArrayLike, DTypeLike
 
@@ -24,9 +28,26 @@ def softmax(
     sinks: ArrayLike | None = None,
     batch_invariant: bool = False,
 ) -> jax.Array:
-    """As `numba_softmax.softmax`.
+    """Return the softmax along `axis`, like `numba_softmax.softmax`.
 
-    >>> gradient = jax.grad(lambda x: nj.softmax(x)[0, 0])(jax.numpy.zeros((2, 5)))
+    It has no filters, and no `alpha` or `beta`.
+
+    Parameters
+    ----------
+    x : array_like
+        The logits.
+    axis, dtype, scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
+        As in `numba_softmax.softmax`.
+
+    Returns
+    -------
+    jax.Array
+        The probabilities, in the shape of `x`.
+
+    Examples
+    --------
+    >>> print(jax.grad(lambda x: nj.softmax(x)[0])(jnp.zeros(2)))
+    [ 0.25 -0.25]
     """
     on = JaxCaller(x, axis, dtype)
     options = on.logit_options(
@@ -49,9 +70,26 @@ def log_softmax(
     sinks: ArrayLike | None = None,
     batch_invariant: bool = False,
 ) -> jax.Array:
-    """As `numba_softmax.log_softmax`.
+    """Return the log-softmax along `axis`, like `numba_softmax.log_softmax`.
 
-    >>> gradient = jax.grad(lambda x: nj.log_softmax(x)[0, 0])(jax.numpy.zeros((2, 5)))
+    It has no filters.
+
+    Parameters
+    ----------
+    x : array_like
+        The logits.
+    axis, dtype, scale, softcap, bias, where, causal, temperature, sinks, batch_invariant
+        As in `numba_softmax.log_softmax`.
+
+    Returns
+    -------
+    jax.Array
+        The log-probabilities, in the shape of `x`.
+
+    Examples
+    --------
+    >>> print(jax.grad(lambda x: nj.log_softmax(x)[0])(jnp.zeros(2)))
+    [ 0.5 -0.5]
     """
     on = JaxCaller(x, axis, dtype)
     options = on.logit_options(
@@ -60,6 +98,42 @@ def log_softmax(
     return on.run("log_softmax", options)[0]
 
 
+class _LogSumExpOptions(TypedDict, total=False):
+    """The other keywords of `logsumexp`, for the overloads that type its result."""
+
+    b: ArrayLike | None
+    keepdims: bool
+    dtype: DTypeLike | None
+    scale: ArrayLike | None
+    softcap: ArrayLike | None
+    bias: ArrayLike | None
+    where: ArrayLike | None
+    causal: bool
+    temperature: ArrayLike | None
+    sinks: ArrayLike | None
+    batch_invariant: bool
+
+
+@overload
+def logsumexp(
+    x: ArrayLike,
+    axis: Axis = -1,
+    *,
+    return_sign: Literal[False] = False,
+    **options: Unpack[_LogSumExpOptions],
+) -> jax.Array: ...
+@overload
+def logsumexp(
+    x: ArrayLike,
+    axis: Axis = -1,
+    *,
+    return_sign: Literal[True],
+    **options: Unpack[_LogSumExpOptions],
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def logsumexp(
+    x: ArrayLike, axis: Axis = -1, *, return_sign: bool, **options: Unpack[_LogSumExpOptions]
+) -> jax.Array | tuple[jax.Array, jax.Array]: ...
 def logsumexp(
     x: ArrayLike,
     axis: Axis = -1,
@@ -77,9 +151,28 @@ def logsumexp(
     sinks: ArrayLike | None = None,
     batch_invariant: bool = False,
 ) -> jax.Array | tuple[jax.Array, jax.Array]:
-    """As `numba_softmax.logsumexp`.
+    """Return `log(sum(exp(x)))` along `axis`, like `numba_softmax.logsumexp`.
 
-    >>> gradient = jax.grad(lambda x: nj.logsumexp(x).sum())(jax.numpy.zeros((2, 5)))
+    Parameters
+    ----------
+    x : array_like
+        The logits.
+    axis, b, keepdims, return_sign, dtype, scale, softcap, bias, where, causal, temperature
+        As in `numba_softmax.logsumexp`.
+    sinks, batch_invariant
+        As in `numba_softmax.logsumexp`.
+
+    Returns
+    -------
+    result : jax.Array
+        One number for each row.
+    sign : jax.Array
+        The sign of each sum. It is returned only with `return_sign`.
+
+    Examples
+    --------
+    >>> print(jax.grad(nj.logsumexp)(jnp.zeros(2)))
+    [0.5 0.5]
     """
     on = JaxCaller(x, axis, dtype)
     options = on.logit_options(
@@ -97,9 +190,26 @@ def segment_softmax(
     where: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
-    """As `numba_softmax.segment_softmax`.
+    """Return the softmax of each group, like `numba_softmax.segment_softmax`.
 
-    >>> gradient = jax.grad(lambda x: nj.segment_softmax(x, [0, 2, 5])[0])(jax.numpy.zeros(5))
+    Parameters
+    ----------
+    x : array_like
+        The logits.
+    offsets : array_like of int, or the result of `numba_softmax.groups_of`
+        Where each group starts, followed by the length of `axis`.
+    axis, temperature, where, dtype
+        As in `numba_softmax.segment_softmax`.
+
+    Returns
+    -------
+    jax.Array
+        The probabilities, in the shape of `x`.
+
+    Examples
+    --------
+    >>> print(jax.grad(lambda x: nj.segment_softmax(x, [0, 2, 3])[0])(jnp.zeros(3)))
+    [ 0.25 -0.25  0.  ]
     """
     on = JaxCaller(x, axis, dtype)
     return steps.in_segments(
@@ -116,9 +226,26 @@ def segment_log_softmax(
     where: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
-    """As `numba_softmax.segment_log_softmax`.
+    """Return the log-softmax of each group, like `numba_softmax.segment_log_softmax`.
 
-    >>> gradient = jax.grad(lambda x: nj.segment_log_softmax(x, [0, 2, 5])[0])(jax.numpy.zeros(5))
+    Parameters
+    ----------
+    x : array_like
+        The logits.
+    offsets : array_like of int, or the result of `numba_softmax.groups_of`
+        Where each group starts, followed by the length of `axis`.
+    axis, temperature, where, dtype
+        As in `numba_softmax.segment_log_softmax`.
+
+    Returns
+    -------
+    jax.Array
+        The log-probabilities, in the shape of `x`.
+
+    Examples
+    --------
+    >>> print(jax.grad(lambda x: nj.segment_log_softmax(x, [0, 2, 3])[0])(jnp.zeros(3)))
+    [ 0.5 -0.5  0. ]
     """
     on = JaxCaller(x, axis, dtype)
     return steps.in_segments(
@@ -135,9 +262,26 @@ def segment_logsumexp(
     where: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
 ) -> jax.Array:
-    """As `numba_softmax.segment_logsumexp`.
+    """Return the logsumexp of each group, like `numba_softmax.segment_logsumexp`.
 
-    >>> gradient = jax.grad(lambda x: nj.segment_logsumexp(x, [0, 2, 5])[0])(jax.numpy.zeros(5))
+    Parameters
+    ----------
+    x : array_like
+        The logits.
+    offsets : array_like of int, or the result of `numba_softmax.groups_of`
+        Where each group starts, followed by the length of `axis`.
+    axis, temperature, where, dtype
+        As in `numba_softmax.segment_logsumexp`.
+
+    Returns
+    -------
+    jax.Array
+        One number for each group, along `axis`.
+
+    Examples
+    --------
+    >>> print(jax.grad(lambda x: nj.segment_logsumexp(x, [0, 2, 3])[0])(jnp.zeros(3)))
+    [0.5 0.5 0. ]
     """
     on = JaxCaller(x, axis, dtype)
     return steps.in_segments(

@@ -1,5 +1,7 @@
 """Comparing a result with what it should be, within the manual's bounds."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,18 @@ from ._formulas import extended
 
 
 class Expected(np.ndarray[Any, Any]):
-    """A reference's values, with what its error bounds are relative to.
+    """What `reference` returns: a NumPy array that also records how large an error to allow.
 
     A slice of it, or arithmetic on it, keeps only the values.
     """
 
     terms: Any = None  # The size of the largest term that went into each element.
-    slack: Any = 0  # What the logits' own rounding adds, in units of the working type's epsilon.
+    # The further error that comes from rounding the logits, in units of the working type's epsilon.
+    slack: Any = 0
     has_float64_input = False
 
     @classmethod
-    def of(cls, values: Any, terms: Any, slack: Any, has_float64_input: bool) -> "Expected":
+    def of(cls, values: Any, terms: Any, slack: Any, has_float64_input: bool) -> Expected:
         expected = np.asarray(values).view(cls)
         expected.terms, expected.slack, expected.has_float64_input = terms, slack, has_float64_input
         return expected
@@ -33,14 +36,28 @@ class Expected(np.ndarray[Any, Any]):
 
 @np.errstate(all="ignore")
 def assert_close(got: Array, expected: Array) -> None:
-    """Raise an AssertionError unless `got` is within the manual's bounds for its type.
+    """Raise an AssertionError unless a result is as accurate as this package promises.
 
-    Both may be arrays of any library, on any device, or tuples of them. Integers, infinities and
-    NaN must match exactly. If `expected` is from `reference`, the bounds also allow for terms that
-    cancel, as the manual's do. A slice of it has lost that, and a Python float counts as float64.
+    There is no tolerance to choose. It follows from the type of `got`: one unit in the last place
+    for float16 and bfloat16, a relative 2e-5 for float32, and a relative 1e-12 for float64.
+    Integers, infinities and NaN must match exactly. :doc:`/docs/numerics` has the whole rule.
 
-    >>> from numba_softmax import testing
+    Parameters
+    ----------
+    got : array_like, or tuple of them
+        The result to check. It may be an array of any library, on any device. A Python float
+        counts as a float64.
+    expected : array_like, or tuple of them
+        The right values, in the same shape. They are best taken from `reference`, whose result
+        also records where terms cancel, so that the tolerance can allow for that. A slice of such a
+        result, or arithmetic on it, loses that record.
+
+    Examples
+    --------
     >>> testing.assert_close(np.float32([1 / 3, 2 / 3]), [1 / 3, 2 / 3])
+    >>> testing.assert_close(np.float32([0.25, 0.75]), [0.25, 0.7501])  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    AssertionError: 1 of 2 wrong, first at [[1]]: got [0.75], expected [0.7501...
     """
     __tracebackhide__ = True
     if isinstance(got, tuple) or (
@@ -78,6 +95,7 @@ def assert_close(got: Array, expected: Array) -> None:
 
 
 def _allowed(dtype: np.dtype[Any], expected: NDArray[Any]) -> Any:
+    """Return the largest absolute error that each element of a result of this type may have."""
     if not isinstance(expected, Expected) or expected.terms is None:
         expected = Expected.of(expected, abs(extended(expected)), 0, False)
     info = finfo(dtype)

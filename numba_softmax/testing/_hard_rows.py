@@ -1,4 +1,6 @@
-"""Rows and shapes on which a softmax that is nearly right goes wrong."""
+"""`check_softmax`, and the rows and shapes that expose a softmax that is only nearly right."""
+
+from __future__ import annotations
 
 import itertools
 import math
@@ -20,11 +22,11 @@ from ._compare import Expected, assert_close
 from ._reference import reference
 
 LENGTHS = (1, 7, 32, 33, 255, 1000, 4099)
-# Primes, so that the last block is partial however many rows a block takes. The largest is more
-# than a block can have threads.
+# These counts of rows are primes, so that the last block is partial however many rows a block
+# takes. The largest needs two blocks even with one thread for each row.
 MORE_ROWS = (37, 131, 521, 1031)
 MOST_BLOCK_THREADS = 1024
-MOST_ELEMENTS = 2**16 if SIMULATED else 2**22  # In a matrix of MORE_ROWS.
+MOST_ELEMENTS = 2**16 if SIMULATED else 2**22  # A larger matrix of MORE_ROWS is skipped.
 
 
 def check_softmax(
@@ -36,23 +38,53 @@ def check_softmax(
     dtype: DTypeLike = np.float32,
     function: Callable[..., Any] = softmax,
 ) -> None:
-    """Raise an AssertionError unless `f(x)` is `function(x, axis)`, on rows of every hard kind.
+    """Test your own softmax on hard inputs, and raise an AssertionError if it gets one wrong.
 
-    `x` is a NumPy matrix of `dtype` in C order. `f` may return any library's array, or fill `x` and
-    return that. The error names the shape, the row and its kind.
+    It calls `f(x)` on matrices of several shapes. They hold nine kinds of row, such as one whose
+    exponentials overflow and one that begins with `-inf`. The error names the shape, the row and
+    its kind. A *row* lies along `axis`, so with `axis=0` it is a column of the matrix.
 
-    - `lengths` are the sizes along `axis`. A *row* lies along `axis`, so on axis 0 it is a column.
-    - `rows` is how many rows `x` has: one number or several, each tried at every length. By default
-      it is 9. One short length is also tried with 37, 131, 521 and 1031 rows, so that several
-      blocks are needed. The simulator skips the rest of those once a kernel has run over 1024
-      threads, which is more than one block.
-    - `axis` is not passed to `f`. For an axis that no matrix has, `x` gains axes of size 2.
-    - `function` is `ns.softmax`, `ns.log_softmax` or `ns.logsumexp`, whose result may keep `axis`.
-      A logarithm between -1 and 1 is allowed the error of one of size 1, so `log(sum)` passes.
+    Parameters
+    ----------
+    f : callable
+        Your function. It gets a NumPy array in C order. It may return an array of any library, or
+        overwrite its argument and return that.
+    lengths : iterable of ints, default (1, 7, 32, 33, 255, 1000, 4099)
+        The lengths of row to try. Include one that gives each of your threads several elements.
+    rows : int or iterable of ints, optional
+        The numbers of rows to try, each at every length. The default is described in the notes.
+    axis : int, default -1
+        The axis that `f` normalises. It is not passed to `f`. If it is an axis that a matrix does
+        not have, `x` gets further axes of length 2.
+    dtype : dtype, default float32
+        The type of `x`. The result must be as accurate as `assert_close` requires of that type.
+    function : callable, default `numba_softmax.softmax`
+        What `f` computes: `ns.softmax`, `ns.log_softmax` or `ns.logsumexp`. The result of a
+        logsumexp may keep `axis` with length 1, or drop it.
 
-    >>> from numba_softmax import testing
-    >>> testing.check_softmax(ns.softmax, lengths=[5, 100])
-    >>> testing.check_softmax(lambda x: ns.logsumexp(x, 0), axis=0, function=ns.logsumexp)
+    Notes
+    -----
+    By default, each length is tried with 9 rows. Those may fit in one block, which would hide a
+    kernel that ignores `blockIdx` or drops a last, partial block. So the shortest length other than
+    1 is also tried with 37, 131, 521 and 1031 rows.
+
+    Two limits keep those four extra matrices quick. One is skipped if it has more than `2**22`
+    elements, or `2**16` in the simulator. And in the simulator, the rest are skipped once your
+    kernel has run more than 1024 threads, since that takes more than one block.
+
+    A logarithm between -1 and 1 is allowed the error of one of size 1. So a plain `log(sum)`
+    passes, although this package's own functions are more accurate near 0.
+
+    Examples
+    --------
+    >>> def my_softmax(x):
+    ...     terms = np.exp(x - x.max(axis=-1, keepdims=True))
+    ...     return terms / terms.sum(axis=-1, keepdims=True)
+    >>> testing.check_softmax(my_softmax)
+
+    For another function or axis, say which:
+
+    >>> testing.check_softmax(lambda x: ns.logsumexp(x, axis=0), axis=0, function=ns.logsumexp)
     """
     __tracebackhide__ = True
     if not callable(f):
@@ -61,7 +93,7 @@ def check_softmax(
     checker = _Checker(f, function, int(axis), DTYPES[float_type(dtype)])
     lengths = _sizes("lengths", lengths)
     counts = [KINDS] if rows is None else _sizes("rows", rows)
-    threads = {}  # By the length, in its latest check.
+    threads = {}  # For each length, how many threads the simulator ran in its latest check.
     for length, count in itertools.product(lengths, counts):
         threads[length] = checker.check(count, length)
     if rows is None:
@@ -174,12 +206,13 @@ class _Checker:
         options = {"keepdims": True} if self.function is logsumexp else {}
         expected = reference(self.function, x, axis, **options)
         if self.function is not softmax:
-            # An absolute error in a logarithm is a relative error in the probability or the sum. So
-            # this asks of those what is asked of a softmax, and no `log1p` is needed to pass.
+            # Near 0, hold a logarithm to an absolute bound. That equals the relative bound that a
+            # softmax must meet, and lets a kernel pass without using `log1p`.
             expected.terms = np.maximum(expected.terms, 1)
         return expected
 
     def _about_other_axes(self, x: NDArray[Any], y: NDArray[Any]) -> str:
+        """Return a hint for the error message if `y` is right for another axis, or ""."""
         for axis in range(x.ndim):
             with suppress(AssertionError):
                 assert_close(y, self._expected(x, axis))
@@ -187,7 +220,10 @@ class _Checker:
         return ""
 
     def _about_other_functions(self, x: NDArray[Any], y: NDArray[Any]) -> str:
-        if x.shape[self.axis] == 1:  # Its log_softmax is 0, as is a result that was never written.
+        """Return a hint for the error message if `y` is right for another function, or ""."""
+        # The log_softmax of a row of one element is 0, and so is a result that was never written.
+        # To tell the two apart, try `f` again on rows of two.
+        if x.shape[self.axis] == 1:
             x = np.concatenate([x, x - 1], self.axis).astype(self.dtype)
             try:
                 y = to_host(self.f(x.copy())).astype(self.dtype)
@@ -204,7 +240,10 @@ class _Checker:
         return ""
 
     def _about_error(self, error: Exception, kinds: tuple[str, ...], logits: NDArray[Any]) -> str:
-        """Name the first kind of row that makes `f` raise. The simulator does on an overflow."""
+        """Return the message for an exception from `f`, with the first kind of row that causes it.
+
+        The kind matters in the simulator, where an exponential that overflows raises an exception.
+        """
 
         def raises(row: NDArray[Any]) -> bool:
             try:

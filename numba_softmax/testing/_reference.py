@@ -1,5 +1,7 @@
 """From a call of a public function to the formulas that say what it should give."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -16,21 +18,39 @@ from . import _selection as selection
 from ._compare import Expected
 from ._formulas import Exact
 
+# The arguments that say how a call runs, and not what it computes.
 _OF_THE_RUN = ("dtype", "out", "kernel", "device", "stream", "batch_invariant")
-_ROUNDED_OPTIONS = {"scale", "softcap", "bias", "sinks"}  # With these, logits are computed.
+# With any of these options, a kernel computes its logits, and so rounds them.
+_ROUNDED_OPTIONS = {"scale", "softcap", "bias", "sinks"}
 _WEIGHTLESS_GAP = 750  # A logit this far below the maximum has a probability of 0 even in float64.
 
 
 @np.errstate(all="ignore")
 def reference(function: Callable[..., Any], *arrays: Array, **arguments: Any) -> Any:
-    """Return what `function(*arrays, **arguments)` should give, in float64 or wider.
+    """Return what a call should give, computed by plain NumPy in float64 or wider.
 
-    It is computed by plain NumPy, from the arrays of any library. The result is a NumPy array, or a
-    pair of them where `function` gives a pair.
+    It shares no arithmetic with the kernels, so it is an independent check of them.
 
-    >>> from numba_softmax import testing
-    >>> testing.reference(ns.softmax, [0, 0, 9], where=[True, True, False]).astype(float).tolist()
-    [0.5, 0.5, 0.0]
+    Parameters
+    ----------
+    function : callable
+        Any function of `numba_softmax` that has a `kernel` argument, such as `ns.softmax`.
+    *arrays, **arguments
+        The call's arguments, as in `function(*arrays, **arguments)`. Arrays may be of any library,
+        on any device. Arguments that only say how to run the call, such as `kernel`, are ignored.
+
+    Returns
+    -------
+    ndarray, or tuple of two
+        The expected result, to pass to `assert_close`. It is a pair if `function` returns a pair.
+
+    Examples
+    --------
+    >>> x, visible = np.float32([0, 0, 9]), [True, True, False]
+    >>> expected = testing.reference(ns.softmax, x, where=visible)
+    >>> expected.astype(float)
+    array([0.5, 0.5, 0. ])
+    >>> testing.assert_close(ns.softmax(x, where=visible), expected)
     """
     check_function(function)
     signature = inspect.signature(function)
@@ -72,7 +92,7 @@ def _on_host(name: str, value: Any) -> Any:
 
 
 def _hide_masked(options: dict[str, Any]) -> None:
-    """The mask of an operand that has a value for each element hides, as `where` does."""
+    """Turn the masks of `np.ma` arguments into the option `where`, or into `-inf` for `sinks`."""
     for name in ("x", "y", "where", "bias", "b"):
         if (
             "dy" not in options
@@ -127,7 +147,10 @@ def _rounding_of_logits(name: str, options: dict[str, Any]) -> Any:
 
 
 def _largest_logit(side: str, options: dict[str, Any]) -> Any:
-    """Return each row's largest size among the logits with any weight, so not a mask of -1e9."""
+    """Return the largest absolute value among each row's logits.
+
+    A logit whose probability is 0 does not count, so that a mask of -1e9 does not widen the bounds.
+    """
     z = formulas.logits_among(options[side], options)
     sinks = formulas.extended(options.get("sinks", -np.inf))
     along: dict[str, Any] = {"axis": options.get("axis", -1) if z.ndim else None, "keepdims": True}
@@ -137,7 +160,7 @@ def _largest_logit(side: str, options: dict[str, Any]) -> Any:
 
 
 def _for_each(of_rows: Any, result: Any) -> Any:
-    """Lay one number for each row out like a result, which may have dropped the rows' axes."""
+    """Reshape one number for each row to broadcast against `result`, which may lack some axes."""
     if np.ndim(of_rows) in (0, np.ndim(result)):
         return of_rows
     return (

@@ -1,5 +1,7 @@
 """A causal language model's loss, in the form that Transformers' models call."""
 
+from __future__ import annotations
+
 import math
 
 import torch
@@ -18,23 +20,46 @@ def causal_lm_loss(
     shift_labels: Tensor | None = None,
     **_: object,
 ) -> Tensor:
-    """Return the float32 loss of predicting each next token, as Transformers' `ForCausalLMLoss`.
+    """Return the loss of predicting each next token, for a language model from Transformers.
 
-    It makes no float32 copy of the logits, and stores no probabilities::
+    It gives the same loss as Transformers' own `ForCausalLMLoss`, but makes no float32 copy of the
+    logits and stores no probabilities. To use it, assign it to the model::
 
         model.loss_function = nt.causal_lm_loss
 
-    Set it on the Transformers model itself: on a PEFT model, that is `model.get_base_model()`. A
-    `Trainer` with `label_smoothing_factor` or `compute_loss_func` calls no model's loss, and one
-    with `bf16` or `fp16` makes a float32 copy of the logits that the model returns.
+    It takes effect when the model is called with `labels`. Any keywords other than those below are
+    ignored.
 
-    Args:
-        logits: `(..., positions, classes)`.
-        labels: Each position's own token, which the position before it is to predict.
-        vocab_size: The number of classes, which is only checked.
-        num_items_in_batch: What to divide the sum by. By default the number of counted tokens.
-        ignore_index: A label that is not counted.
-        shift_labels: The token that each position is to predict. It takes the place of `labels`.
+    Parameters
+    ----------
+    logits : Tensor
+        The logits, of shape `(..., positions, classes)`.
+    labels : Tensor
+        The token at each position. The logits of the position before it are to predict it.
+    vocab_size : int, optional
+        The number of classes. It is only checked against `logits`.
+    num_items_in_batch : int or Tensor, optional
+        What to divide the summed loss by. The default is the number of tokens that count.
+    ignore_index : int, default -100
+        A label that does not count.
+    shift_labels : Tensor, optional
+        The token that each position is to predict. If it is given, `labels` is not used.
+
+    Returns
+    -------
+    Tensor
+        The loss, in float32.
+
+    Notes
+    -----
+    For a PEFT model, assign to `model.get_base_model().loss_function`. Some settings of `Trainer`
+    bypass the model's loss or undo the saving. The manual's page :doc:`/docs/torch` lists them.
+
+    Examples
+    --------
+    >>> logits, labels = torch.zeros(2, 5, 100), torch.randint(100, (2, 5))
+    >>> nt.causal_lm_loss(logits, labels)
+    tensor(4.6052)
     """
     check_tensor("logits", logits)
     if vocab_size is not None and logits.shape[-1:] != (vocab_size,):

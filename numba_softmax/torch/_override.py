@@ -19,10 +19,25 @@ _registered: list[torch.library.Library] = []
 
 
 def enable() -> None:
-    """Run PyTorch's softmax and log_softmax of CUDA tensors on our kernels, in every thread.
+    """Make PyTorch's own `softmax` and `log_softmax` run this package's kernels on CUDA tensors.
 
+    This speeds up a model without changing its code. It covers the forward and the backward pass,
+    in every thread, and all that is built on the two operators, such as `F.cross_entropy` and eager
+    attention. It lasts until `disable` is called. A second call does nothing.
+
+    Notes
+    -----
+    Only tensors that would gain are taken over: those with at least `2**23` elements, or with rows
+    of at least `2**17`. The others are passed on to PyTorch's kernel, which costs a little host
+    time. So a step whose speed is limited by the host can get slower.
+
+    Special values, strides, errors and derivatives stay as they are in PyTorch. The last bits of a
+    result may differ. Fused attention and code compiled by Inductor are not affected.
+
+    Examples
+    --------
     >>> nt.enable()
-    >>> y = torch.randn(4, 10).softmax(-1)  # Ours, for a large tensor on a GPU.
+    >>> y = torch.randn(4, 10).softmax(-1)  # A large tensor on a GPU would now run our kernel.
     >>> nt.disable()
     """
     if not _registered and torch.backends.cuda.is_built():
@@ -30,8 +45,12 @@ def enable() -> None:
 
 
 def disable() -> None:
-    """Give PyTorch its own kernels back.
+    """Undo `enable`, so that PyTorch runs its own kernels again.
 
+    It does nothing if `enable` is not in effect.
+
+    Examples
+    --------
     >>> nt.enable()
     >>> nt.disable()
     """
@@ -70,7 +89,10 @@ def _backward(name: str, theirs: Callable[..., Tensor]) -> Callable[..., Tensor]
 
 
 def _gains(x: Tensor, dim: int) -> bool:
-    """PyTorch's kernel gets what is too small to pay for our launch, and raises its own errors."""
+    """Whether our kernel would save more time on this tensor than its launch costs.
+
+    It is False for a bad type or axis too, so that PyTorch raises its own error.
+    """
     size = x.numel()
     if size < table.MIN_LENGTH_TO_OVERRIDE or x.dtype not in _FLOATS or not -x.ndim <= dim < x.ndim:
         return False
@@ -78,5 +100,5 @@ def _gains(x: Tensor, dim: int) -> bool:
 
 
 def _run(name: str, inputs: tuple[Tensor, ...], dim: int, dtype: torch.dtype) -> Tensor:
-    """PyTorch promises a contiguous result."""
+    """Run one of our operations. The result is contiguous, as PyTorch's operators promise."""
     return run_directly(Call(name, dim, dtype), inputs, c_order=True)[0]

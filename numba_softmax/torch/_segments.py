@@ -1,5 +1,7 @@
 """Softmax within groups of different sizes."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
@@ -19,10 +21,29 @@ def segment_softmax(
     temperature: Tensor | float | None = None,
     where: Tensor | None = None,
 ) -> Tensor:
-    """As `numba_softmax.segment_softmax`.
+    """Return the softmax of each group, like `numba_softmax.segment_softmax`.
 
-    >>> x = torch.randn(4, 10, requires_grad=True)
-    >>> nt.segment_softmax(x, torch.tensor([0, 1, 4]))[1, 0].backward()
+    Parameters
+    ----------
+    x : Tensor
+        The logits.
+    offsets : Tensor, or the result of `numba_softmax.groups_of`
+        Where each group starts, followed by the length of `dim`.
+    dim : int, default 0
+        The axis that is divided into groups.
+    dtype, temperature, where
+        As in `numba_softmax.segment_softmax`.
+
+    Returns
+    -------
+    Tensor
+        The probabilities. The backward pass needs them, so do not change them in place.
+
+    Examples
+    --------
+    >>> x = torch.randn(5, requires_grad=True)
+    >>> y = nt.segment_softmax(x, torch.tensor([0, 2, 5]))
+    >>> y[0].backward()
     """
     on = TensorCaller(x, dim, dtype)
     return steps.in_segments(
@@ -40,10 +61,29 @@ def segment_log_softmax(
     temperature: Tensor | float | None = None,
     where: Tensor | None = None,
 ) -> Tensor:
-    """As `numba_softmax.segment_log_softmax`.
+    """Return the log-softmax of each group, like `numba_softmax.segment_log_softmax`.
 
-    >>> x = torch.randn(4, 10, requires_grad=True)
-    >>> nt.segment_log_softmax(x, torch.tensor([0, 1, 4]))[1, 0].backward()
+    Parameters
+    ----------
+    x : Tensor
+        The logits.
+    offsets : Tensor, or the result of `numba_softmax.groups_of`
+        Where each group starts, followed by the length of `dim`.
+    dim : int, default 0
+        The axis that is divided into groups.
+    dtype, temperature, where
+        As in `numba_softmax.segment_log_softmax`.
+
+    Returns
+    -------
+    Tensor
+        The log-probabilities. The backward pass needs them, so do not change them in place.
+
+    Examples
+    --------
+    >>> x = torch.randn(5, requires_grad=True)
+    >>> y = nt.segment_log_softmax(x, torch.tensor([0, 2, 5]))
+    >>> y[0].backward()
     """
     on = TensorCaller(x, dim, dtype)
     return steps.in_segments(
@@ -61,10 +101,29 @@ def segment_logsumexp(
     temperature: Tensor | float | None = None,
     where: Tensor | None = None,
 ) -> Tensor:
-    """As `numba_softmax.segment_logsumexp`.
+    """Return the logsumexp of each group, like `numba_softmax.segment_logsumexp`.
 
-    >>> x = torch.randn(4, 10, requires_grad=True)
-    >>> nt.segment_logsumexp(x, torch.tensor([0, 1, 4]))[1, 0].backward()
+    Parameters
+    ----------
+    x : Tensor
+        The logits.
+    offsets : Tensor, or the result of `numba_softmax.groups_of`
+        Where each group starts, followed by the length of `dim`.
+    dim : int, default 0
+        The axis that is divided into groups.
+    dtype, temperature, where
+        As in `numba_softmax.segment_logsumexp`.
+
+    Returns
+    -------
+    Tensor
+        One number for each group, along `dim`.
+
+    Examples
+    --------
+    >>> x = torch.randn(5, requires_grad=True)
+    >>> y = nt.segment_logsumexp(x, torch.tensor([0, 2, 5]))
+    >>> y[0].backward()
     """
     on = TensorCaller(x, dim, dtype)
     return steps.in_segments(
