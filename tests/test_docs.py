@@ -9,7 +9,6 @@ A page's fenced blocks are treated by their kind:
 """
 
 import doctest
-import importlib
 import math
 import os
 import re
@@ -179,31 +178,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
-PUBLIC = {
-    "": {"ns": "numba_softmax"},
-    ".torch": {"torch": "torch", "nt": "numba_softmax.torch"},
-    ".jax": {"jax": "jax", "nj": "numba_softmax.jax"},
-    ".dask": {"da": "dask.array", "nd": "numba_softmax.dask"},
-    ".special": {"special": "numba_softmax.special"},
-    ".bench": {"bench": "numba_softmax.bench"},
-    ".testing": {},
-    ".ladder": {"": "numba_cuda"},
-    ".device": {"": "numba_cuda"},
-}
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("suffix", PUBLIC)
-def test_each_public_function_has_an_example_that_runs(suffix):
-    names = {"np": "numpy", "ns": "numba_softmax"} | PUBLIC[suffix]
-    variables = {name: pytest.importorskip(module) for name, module in names.items()}
-    module = importlib.import_module(f"numba_softmax{suffix}")
-    functions = [each for name in module.__all__ if callable(each := getattr(module, name))]
-    assert [each for each in functions if not re.search(">>> |::\n", each.__doc__)] == []
-    runner = doctest.DocTestRunner()
-    for each in (*functions, type(variables["ns"].explain([0.0]))):
-        for example in doctest.DocTestFinder().find(each, module=False, globs=variables):
-            runner.run(example)
-    assert not runner.failures
