@@ -16,20 +16,21 @@ PIECE_ELEMENTS = 2**20
 def worst_error(x: NDArray[Any], y: NDArray[Any], axis: int) -> tuple[float, float]:
     """Return the largest relative error in `y`, and the most that we promise for its type."""
     allowed = relative_bound(y.dtype)
-    # Below this an error counts in absolute terms: the floor, or the type's subnormal spacing.
+    # For a value below `tiny`, the bound is absolute and not relative. It is the manual's absolute
+    # floor, or the spacing of the type's subnormal numbers.
     tiny = max(absolute_floor(y.dtype) / allowed, float(finfo(y.dtype).smallest_normal))
     x, y = (np.moveaxis(np.atleast_1d(each), axis, -1) for each in (x, y))
-    errors = [_worst_in_rows(x[rows], y[rows], tiny) for rows in _runs_of_rows(x.shape)]
+    errors = [_worst_in_rows(x[rows], y[rows], tiny) for rows in _batches_of_rows(x.shape)]
     return float(np.max(errors, initial=0)), allowed
 
 
-def _runs_of_rows(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
-    """Yield indices of whole rows, with about a piece's elements in each, or else one row."""
+def _batches_of_rows(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
+    """Yield indices that each select about `PIECE_ELEMENTS` in whole rows, or one longer row."""
     inner = math.prod(shape[1:])
     if len(shape) == 1:
         yield ()
     elif inner > PIECE_ELEMENTS:
-        yield from ((i, *rest) for i in range(shape[0]) for rest in _runs_of_rows(shape[1:]))
+        yield from ((i, *rest) for i in range(shape[0]) for rest in _batches_of_rows(shape[1:]))
     else:
         step = PIECE_ELEMENTS // max(inner, 1)
         yield from ((slice(first, first + step),) for first in range(0, shape[0], step))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .._support.dtypes import DTYPES
 
-_STDOUT = 1  # Its descriptor.
+_STDOUT = 1  # The file descriptor of standard output.
 _ZIP_MAGIC = b"PK"
 _SAVED_BFLOAT16 = np.dtype("V2")  # `.npy` has no name for bfloat16, and stores just its size.
 
@@ -70,14 +70,17 @@ def is_standard_output(path: str) -> bool:
 
 
 def _open(path: str, mode: str) -> Any:
-    """Use a descriptor as it is. Opened again by name, its file would be emptied or rewound."""
+    """Open a path. If it names an open descriptor, as `/dev/stdout` does, use that descriptor.
+
+    Opening it again by name would empty its file, or go back to the start.
+    """
     descriptor = _descriptor_of(path)
     return open(path, mode) if descriptor is None else open(descriptor, mode, closefd=False)
 
 
 def _descriptor_of(path: str) -> int | None:
     """Return N if the path is `/dev/fd/N` or a link to that, as `/dev/stdout` is."""
-    if not os.path.exists(path):  # Nor does a loop of links exist.
+    if not os.path.exists(path):  # This is true of a loop of links too, so the search ends.
         return None
     while True:
         folder, name = os.path.split(path)

@@ -17,10 +17,10 @@ FUNCTIONS = softmax, log_softmax, logsumexp, softmax_backward, log_softmax_backw
 
 
 def pieces_for_cpu(dtype: str) -> Iterator[Piece]:
-    """The CPU's code serves every shape, with its vectors either along the rows or across them."""
+    """Yield the CPU's code. Two versions serve every shape: one for rows and one for columns."""
     from .._cpu.copy import copy_units
 
-    for name in (dtype, "int64"):  # For host arrays and their targets that go through a GPU.
+    for name in (dtype, "int64"):  # These copy arrays and targets on their way to a GPU.
         yield from copy_units(DTYPES[name])
     for function in FUNCTIONS:
         for axis in (0, 1):
@@ -41,6 +41,7 @@ def pieces_for_gpu(dtype: str, gpu: Gpu) -> Iterator[Piece]:
 
 
 def _steps(function: Callable[..., Any], dtype: str, axis: int, gpu: Gpu | None) -> list[Answer]:
+    """Return the planned steps of a call on a matrix, from which the other shapes are derived."""
     arrays = [placeholder((1024, 1024), dtype)]
     if function is cross_entropy:
         arrays.append(placeholder(1024, "int64"))
@@ -50,7 +51,7 @@ def _steps(function: Callable[..., Any], dtype: str, axis: int, gpu: Gpu | None)
 
 
 def _steps_of_one_loss(dtype: str, gpu: Gpu | None) -> list[Answer]:
-    """A 1-D array's target is a number. It is passed by value, which takes different code."""
+    """Return the steps of a 1-D array's loss. Its target is a number, which needs other code."""
     return _ask(cross_entropy, [placeholder(1024, dtype), 0], 0, gpu)
 
 

@@ -20,8 +20,8 @@ from ._timings import Timings
 
 Key = TypeVar("Key", bound=Hashable)
 Results = list[NDArray[Any]]
-PIECE_ELEMENTS = 2**18
-MOST_GAPS = 2
+PIECE_ELEMENTS = 2**18  # Results are compared in pieces of this size, on several threads.
+MOST_GAPS = 2  # With their gaps, the copies of a slice may take this many times the usual memory.
 _CEILING = object()
 
 
@@ -59,9 +59,10 @@ def contest(
     inputs: int = 1,
     before_check: Callable[[], object] = lambda: None,
 ) -> Timings[Key]:
-    """Check each call against the first that works, and then time them and a copy in turns.
+    """Check each call's result against the first that works, and time the calls and a plain copy.
 
-    The first `inputs` of each set are read. The rest are buffers for results.
+    `sets` has several copies of the operands. In each, the first `inputs` are the arrays that a
+    call reads, and the rest are buffers for its results.
     """
     timers: dict[Any, Timer] = {}
     notes: dict[Key, str] = {}
@@ -107,7 +108,10 @@ def _agree(results: Results, expected: Results) -> bool:
 
 
 def _is_near(got: NDArray[Any], expected: NDArray[Any]) -> bool:
-    """Others promise less accuracy than we do, so this only makes sure that the job is the same."""
+    """Whether two results are close enough to show that the functions compute the same thing.
+
+    The bounds are looser than our own, because other libraries promise less accuracy.
+    """
     if not {got.dtype.name, expected.dtype.name} <= set(FLOATS):
         return bool(np.array_equal(got, expected))
     narrow = min(got.dtype, expected.dtype, key=lambda dtype: -finfo(dtype).eps)

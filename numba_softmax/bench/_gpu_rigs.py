@@ -1,6 +1,7 @@
-"""Device time: replays of a CUDA graph of the calls, between two events.
+"""The rigs that measure device time: they replay a CUDA graph of the calls between two events.
 
-Each library has its own way to make a stream current and to view memory. The rest is the driver's.
+`GpuRig` does that with the CUDA driver. Each array library has a subclass, which says how to make a
+stream current and how to allocate an array.
 """
 
 import math
@@ -22,8 +23,9 @@ from .._support.dtypes import DTYPES, SIZES, Array
 from ._rigs import Rig
 from ._timers import Operands, Timer, by_the_clock
 
-FEWEST_CALLS = 4  # In a graph, so that the gap between two replays does not count,
-LONG_CALL_SECONDS = 2e-3  # unless one call takes this long.
+# A graph holds at least this many calls, so that the gap between two replays hardly counts.
+FEWEST_CALLS = 4
+LONG_CALL_SECONDS = 2e-3  # For a call that takes longer, one in a graph is enough.
 Replay = Callable[[], object]
 
 
@@ -32,7 +34,7 @@ class GpuRig(Rig):
         self.library = library
         self.number = library.device(x)
         self.device = driver.gpu_of(self.number).name
-        self.kept: list[object] = []  # All that the graphs write to.
+        self.kept: list[object] = []  # Keeps alive the memory that the graphs write to.
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -52,7 +54,7 @@ class GpuRig(Rig):
         raise NotImplementedError
 
     def new_array(self, like: Array, spec: ArraySpec, size: int, offset: int) -> Array:
-        """Return an array of `spec` that starts `offset` bytes into `size` new ones."""
+        """Allocate `size` bytes, and return an array of `spec` that starts `offset` bytes in."""
         raise NotImplementedError
 
     def copy(self, array: Array) -> Array:
@@ -81,7 +83,8 @@ class GpuRig(Rig):
         else:
             sets = [*sets] * math.ceil(FEWEST_CALLS / len(sets))
         try:
-            # Results that a call allocates are kept, so that they rotate too.
+            # Keep the results, so that each call writes to memory of its own, which is not in a
+            # cache.
             replay = self.capture(lambda: self.kept.append([call(*each) for each in sets]))
         except Exception:  # It waits for the GPU, or uses another stream.
             return by_the_clock(call, sets, self.wait), "by the clock, since no graph can hold it"
@@ -108,7 +111,10 @@ class GpuRig(Rig):
         return replay
 
     def ceiling(self, arrays: Sequence[Array]) -> Timer:
-        """The faster of the driver's copy and a kernel's, which wins on small arrays."""
+        """Time both the driver's copy and a copy kernel, and take the faster.
+
+        The kernel wins on small arrays.
+        """
         spec = self._described(arrays[0])[1]
         size = math.prod(spec.shape) * SIZES[spec.dtype]
         spacing = size + -size % CACHE_LINE_BYTES
@@ -124,7 +130,11 @@ class GpuRig(Rig):
         return address, spec_on_gpu("x", description)
 
     def _seconds(self, replay: Replay) -> float:
-        """An untimed replay ahead of the timed one hides the host's delay."""
+        """Time one replay.
+
+        An untimed replay goes first. It keeps the GPU busy while the host launches the timed one,
+        so the host's delay is not measured.
+        """
         start, stop = self.events
         replay()
         checked(cu.cuEventRecord(start, self.stream))
@@ -178,7 +188,7 @@ class TorchRig(GpuRig):
         return memory.as_strided(spec.shape, like.stride(), offset // itemsize)
 
     def capture(self, calls: Callable[[], object]) -> Replay:
-        """PyTorch's own graph keeps what the calls allocate and free from being used elsewhere."""
+        """Capture with PyTorch's own graph, which reserves the memory that the calls allocate."""
         import torch
 
         graph = torch.cuda.CUDAGraph()
@@ -193,16 +203,17 @@ class TorchRig(GpuRig):
 
 
 def _require_work(graph: Any) -> None:
-    """Calls that keep to another stream leave the graph empty, and would seem to take no time."""
+    """Refuse an empty graph. Calls on another stream leave one, and would seem to take no time."""
     if not cu.cuGraphGetNodes(graph)[-1]:
         raise RuntimeError("nothing was launched on the stream")
 
 
 @cache
 def _timing_stream(device: int) -> int:
-    """Return a blocking stream: a launch on the default one then fails a capture, and is noticed.
+    """Return the stream that calls are timed on.
 
-    It is never destroyed, since the libraries' pools keep memory for each stream.
+    It is a blocking stream, so that a launch on the default stream makes a capture fail, and is
+    noticed. It is never destroyed, because the libraries' memory pools keep memory for each stream.
     """
     return int(checked(cu.cuStreamCreate(0)))
 

@@ -15,7 +15,7 @@ _NUMBERS = {bool, int, float}
 
 
 def arrays_in(result: Any) -> Iterator[Array]:
-    """Yield all in a result that is no container. A list of plain numbers counts as one array."""
+    """Yield the arrays in a result, at any depth. A list of plain numbers counts as one array."""
     if (parts := _parts_of(result)) is None:
         yield result
     else:

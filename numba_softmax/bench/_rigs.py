@@ -1,4 +1,4 @@
-"""A *rig* times calls where an array lives. This one is the host's, and `_gpu_rigs.py` has more."""
+"""A *rig* copies arrays and times calls on one kind of device. `_gpu_rigs.py` has the GPU's."""
 
 import platform
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ from ._timers import Operands, Timer, by_the_clock
 
 
 class Rig:
-    """By the clock: for host arrays, the simulator's, and JAX's, which no graph can capture."""
+    """The rig that uses the wall clock: for host arrays, the simulator's arrays and JAX's."""
 
     def __init__(self, x: Array) -> None:
         self.device = f"{threads.available()} {platform.machine()} CPU threads"
@@ -30,7 +30,7 @@ class Rig:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Everything else is done inside this."""
+        """Prepare the device for timing. Call the other methods inside this context."""
         yield
 
     def copy(self, array: Array) -> Array:
@@ -48,12 +48,12 @@ class Rig:
         return array.detach().clone() if hasattr(array, "detach") else array.copy()
 
     def span_of(self, array: Array) -> int:
-        """Return the bytes from an array's first element to its last, if its copies keep those."""
+        """Return the bytes that a copy of an array spans, gaps included, or 0 if it drops gaps."""
         low, high = spec_of(array).extent if type(array) is np.ndarray else (0, 0)
         return high - low
 
     def spoil(self, arrays: Sequence[Array]) -> None:
-        """Fill dense arrays with what no result holds."""
+        """Overwrite contiguous arrays with a value that is not a plausible result."""
         for array in arrays:
             array[...] = -1
 
@@ -69,7 +69,10 @@ class Rig:
                     driver.checked(driver.cu.cuCtxSynchronize())
 
     def timer(self, call: Callable[..., Any], sets: Sequence[Operands]) -> tuple[Timer, str]:
-        """Return the timer of a call that has been made once, and what sets its method apart."""
+        """Return a timer for `call`, and a note if it is not timed in the rig's usual way.
+
+        The call must have been made once already, so that it is compiled.
+        """
         return by_the_clock(call, sets, self.wait), ""
 
     def ceiling(self, arrays: Sequence[Array]) -> Timer:

@@ -1,4 +1,8 @@
-"""The method of every timing: warm up, take turns, rotate the buffers, and keep the median."""
+"""How calls are timed.
+
+Each function is warmed up. The functions then take turns for several rounds, and each one's median
+counts. The calls *rotate* among copies of their operands, so that those are never in a cache.
+"""
 
 import itertools
 import math
@@ -14,10 +18,10 @@ Operands = tuple[Any, ...]
 Key = TypeVar("Key", bound=Hashable)
 
 ROUNDS = 7
-ROTATED_BYTES = 200e6  # Several times any L2 cache.
+ROTATED_BYTES = 200e6  # The copies add up to this much, which is several times a GPU's L2 cache.
 MOST_COPIES = 2048
-ROUND_SECONDS = 0.02  # Of calls by the clock.
-PATIENCE_SECONDS = 2  # A contestant that has taken this long sits out the later rounds.
+ROUND_SECONDS = 0.02  # By the wall clock, a round makes enough calls to last this long.
+PATIENCE_SECONDS = 2  # A function whose times add up to this is left out of the later rounds.
 
 
 def copies_to_rotate(moved_bytes: int) -> int:
@@ -31,7 +35,11 @@ def by_the_clock(
     *,
     calls: int | None = None,
 ) -> Timer:
-    """Time a queue of calls, each on the next set of operands, up to the end of `wait(result)`."""
+    """Return a timer that uses the wall clock.
+
+    Each measurement makes a series of calls, each on the next of `sets`, and ends when
+    `wait(result)` returns for the last one.
+    """
     turns = itertools.cycle(sets)
 
     def seconds(count: int) -> float:
@@ -49,7 +57,7 @@ def by_the_clock(
 
 
 def take_turns(timers: Mapping[Key, Timer], rounds: int = ROUNDS) -> dict[Key, float]:
-    """Return each one's median. Turns spread any drift in the machine's speed over all of them."""
+    """Return each timer's median. Taking turns spreads any drift in the machine's speed evenly."""
     times: dict[Key, list[float]] = {key: [] for key in timers}
     for key in with_progress("timing", [*timers] * rounds, len(timers) * rounds):
         if sum(times[key]) < PATIENCE_SECONDS:

@@ -36,10 +36,14 @@ def run_through(
     call: Call,
     arrays: Sequence[jax.Array],
 ) -> list[jax.Array]:
-    """Return the outputs of `custom_call(the types of its buffers)(*arrays)`.
+    """Make the custom call, and return its outputs.
 
-    The kernels write indices as int64, which JAX lacks outside its 64-bit mode. So their buffer
-    holds pairs of int32. An index is below 2**31, and the first of its pair is all of it.
+    `custom_call` takes the types of the output buffers, and returns the function to call on
+    `arrays`.
+
+    The kernels write indices as int64, which JAX lacks outside its 64-bit mode. So a buffer of
+    indices is declared as pairs of int32. An index is below 2**31, so the first of its pair holds
+    its whole value.
     """
     types = output_types(call, arrays)
     are_indices = [jnp.issubdtype(each.dtype, jnp.integer) for each in types]
@@ -94,7 +98,7 @@ def callback_for(call: Call, arrays: Sequence[jax.Array | Buffer]) -> Callable[.
 
 
 def _address(buffer: Buffer) -> int:
-    """A DLPack tensor starts with the address of its data."""
+    """Return the address of a buffer's data, which is the first field of its DLPack tensor."""
     capsule = buffer.__dlpack__()
     return ctypes.c_uint64.from_address(_capsule_pointer(capsule, b"dltensor")).value
 

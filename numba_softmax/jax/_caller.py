@@ -26,6 +26,8 @@ from ._transforms import JAX
 
 
 class JaxCaller(Caller):
+    """The `Caller` for JAX. It turns each step into a `Call`, and binds a primitive to that."""
+
     holds_floats = staticmethod(holds_floats)
 
     def __init__(self, x: ArrayLike, axis: Axis, dtype: DTypeLike | None) -> None:
@@ -34,7 +36,7 @@ class JaxCaller(Caller):
         self.dtype = dtype
 
     def value(self, name: str, value: Any, *, draws: bool = False) -> Any:
-        """A real number may be traced, and then reaches the kernel as an array."""
+        """Check one option. A number that is traced is kept, and reaches the kernel as an array."""
         row = option(name)
         if not (isinstance(value, jax.Array) and row.shape == "number") or row.accepts is COUNTS:
             return checked_value(name, value, draws=draws)
@@ -91,7 +93,7 @@ class JaxCaller(Caller):
 
 @lru_cache(1024)
 def _check_numbers(call: Call, x_dtype: str) -> None:
-    """Refuse while tracing the numbers that would be refused when the program runs."""
+    """Check the options that are numbers during tracing, and not only when the program runs."""
     request, scalars = call.request(None)
     if check := scalar_checker(request.operation, accumulator_type((x_dtype, name_of(call.dtype)))):
         check(scalars)

@@ -1,7 +1,11 @@
-"""A linear map with a transpose of its own, under every transform.
+"""A JAX primitive for a linear function whose transpose we supply ourselves.
 
-JAX gets a gradient by transposing the code that computes tangents. `custom_vjp` would let kernels
-give the gradient, but rules out forward mode. A primitive that names its own transpose allows both.
+JAX gets a gradient by transposing the code that computes tangents. We want the backward kernels to
+give the gradient instead. `custom_vjp` would allow that, but it rules out forward mode. A primitive
+with its own transpose allows both.
+
+The function is linear in its *vectors*, which are tangents or upstream gradients. It also takes
+*residuals*, which are the arrays that the forward pass has saved.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +19,7 @@ from jax.interpreters import ad, batching, mlir
 from ._meshes import with_automatic_axes
 
 Arrays = list[jax.Array]
-Function = Callable[[Any, Sequence[Any]], Arrays]  # Of residuals, and of what it is linear in.
+Function = Callable[[Any, Sequence[Any]], Arrays]  # It takes the residuals and the vectors.
 
 LINEAR_MAP = Primitive("numba_softmax_linear")
 LINEAR_MAP.multiple_results = True
@@ -45,7 +49,10 @@ def _values(*operands: jax.Array, linear_map: LinearMap, tree: Any) -> Arrays:
 def _with_tangents(
     operands: Sequence[Any], tangents: Sequence[Any], *, linear_map: LinearMap, tree: Any
 ) -> tuple[Arrays, Arrays]:
-    """Only the operands that move are differentiated. Some of the others have no derivative."""
+    """The forward-mode rule. It differentiates only the operands that have a tangent.
+
+    Some of the others, such as integer targets, have no derivative.
+    """
     moving = {k: each for k, each in enumerate(tangents) if type(each) is not ad.Zero}
 
     def of_moving(values: dict[int, jax.Array]) -> Arrays:
@@ -57,7 +64,7 @@ def _with_tangents(
 
 
 def _transposed(cotangents: Sequence[Any], *operands: Any, linear_map: LinearMap, tree: Any) -> Any:
-    """A cotangent of zeros reaches the map's own transpose as None."""
+    """The transpose rule. A cotangent that is all zeros is passed on as None."""
     if all(type(each) is ad.Zero for each in cotangents):
         return [None] * len(operands)
     are_unknown = [ad.is_undefined_primal(each) for each in operands]
@@ -81,7 +88,7 @@ def _transposed(cotangents: Sequence[Any], *operands: Any, linear_map: LinearMap
 def _batched(
     operands: Sequence[Any], axes: Sequence[int | None], *, linear_map: LinearMap, tree: Any
 ) -> tuple[Arrays, list[int]]:
-    """The residuals keep their batch axes. All else gets the batch as its first axis."""
+    """The `vmap` rule. The residuals keep their batch axes, and all else gets the batch first."""
     pairs = list(zip(operands, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
     count = len(jax.tree.leaves(tree.unflatten(operands)[0]))

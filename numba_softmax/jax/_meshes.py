@@ -19,7 +19,8 @@ from .._problem.shapes import reduced_axes
 from ._buffers import output_types
 
 Arrays = Sequence[jax.Array]
-RowAxes = list[list[int | None]]  # For each axis of some arrays, the input's axis that it follows.
+# For each array, and each of its axes: the input's axis that it corresponds to, or None.
+RowAxes = list[list[int | None]]
 
 
 def may_be_partitioned() -> bool:
@@ -27,9 +28,10 @@ def may_be_partitioned() -> bool:
 
 
 def row_axes(call: Call, arrays: Arrays) -> tuple[RowAxes, RowAxes]:
-    """Return the axes of the operands and of the outputs that can be sharded like the input's.
+    """Return which of the input's axes each axis of the operands and the outputs corresponds to.
 
-    A reduced axis cannot, nor one that is broadcast. Those are None.
+    Corresponding axes can be sharded alike. An axis that is reduced or broadcast cannot be sharded,
+    and gets None.
     """
     shape = arrays[0].shape
     reduced = reduced_axes(call.axis, len(shape))
@@ -54,7 +56,11 @@ def row_axes(call: Call, arrays: Arrays) -> tuple[RowAxes, RowAxes]:
 def specs_like(
     specs: Sequence[PartitionSpec], their_axes: RowAxes, wanted_axes: RowAxes
 ) -> list[PartitionSpec]:
-    """Return specs that shard each axis of rows as the first of `specs` that shards it does."""
+    """Return partition specs for arrays with `wanted_axes`, sharded like the given arrays.
+
+    The given arrays have `specs` and `their_axes`. If they shard an axis in different ways, the
+    first that shards it decides.
+    """
     mesh_axes: dict[int | None, Any] = {}
     for spec, axes in zip(specs, their_axes, strict=True):
         for axis, names in zip(axes, spec, strict=False):

@@ -54,7 +54,10 @@ def _fit(integers: NDArray[Any]) -> bool:
 
 
 def _large_targets(argument: str, targets: NDArray[Any], ignore_index: float) -> Options:
-    """Only an ignored target may be beyond 32 bits. It becomes -1, and so does `ignore_index`."""
+    """Narrow targets of which some do not fit in 32 bits.
+
+    Only an ignored target may be that large. It becomes -1, and so does `ignore_index`.
+    """
     is_ignored = targets == ignore_index
     counted = targets[~is_ignored]
     if (wrong := counted[(counted < 0) | (counted > _INT32.max)]).size:
@@ -64,7 +67,8 @@ def _large_targets(argument: str, targets: NDArray[Any], ignore_index: float) ->
 
 
 def _large_integers(name: str, array: NDArray[Any]) -> jax.Array:
-    if name == "top_k":  # Both bounds turn the filter off, as every value beyond them does.
+    # Clipping changes nothing here: a `top_k` at or beyond either bound turns the filter off.
+    if name == "top_k":
         return jnp.asarray(array.clip(0, _INT32.max).astype(np.int32))
     if name not in ("x", "y") and "float32" in option(name).accepts.dtypes:
         return jnp.asarray(array.astype(np.float32))

@@ -1,8 +1,8 @@
-"""A call that XLA may partition along the axes of its rows, on a mesh with automatic axes.
+"""Lowering a call so that XLA can divide its rows among devices, on a mesh with automatic axes.
 
-`custom_partitioning` lowers the code for one shard as a module of its own, and loses the callbacks
-in it. So the lowering here adds the callback to the whole program's module, and the
-code for a shard is a custom call that names the callback by its index there.
+`custom_partitioning` lowers the code for one shard as a separate module, and loses any Python
+callback in that module. So the callback is added to the whole program's module instead. The code
+for a shard is a custom call that refers to the callback by its index there.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,7 +28,9 @@ Arrays = Sequence[jax.Array]
 
 def register_lowering(primitive: Primitive) -> None:
     mlir.register_lowering(primitive, _lower)
-    # A linear map's calls appear only as it is lowered, so it must ask for the devices itself.
+    # Partitioning needs to know the devices during lowering. JAX looks for the primitives that need
+    # them beforehand, when the calls inside a linear map are not yet visible. So the linear map is
+    # listed too.
     prim_requires_devices_during_lowering.update((primitive, LINEAR_MAP))
 
 
@@ -68,7 +70,11 @@ def _lower(context: Any, *values: Any, call: Call) -> Any:
 
 
 def _with_queries_on(mesh_axes: Any, call: Call, shards: Arrays) -> tuple[Call, Arrays]:
-    """A shard's own shape does not say which queries it holds, so there `causal` becomes a mask."""
+    """Return the call for one shard, if the queries are sharded over `mesh_axes`.
+
+    The kernels work out the causal mask from the array's shape, and a shard's shape does not say
+    which queries it holds. So `causal` is replaced with an explicit `where`.
+    """
     if not mesh_axes:
         return call, shards
     queries, keys = shards[0].shape[-2:]
@@ -86,7 +92,7 @@ def _with_causal_as_mask(call: Call) -> Call:
 
 
 def _sharding_rule(of_operands: RowAxes, of_outputs: RowAxes) -> SdyShardingRule:
-    """Axes that follow the same axis of the input share a factor. Every other has its own."""
+    """Tell XLA which axes must be sharded alike, by giving them the same name, or *factor*."""
     factors = [
         tuple(f"own{k}_{i}" if axis is None else f"row{axis}" for i, axis in enumerate(axes))
         for k, axes in enumerate(of_operands + of_outputs)
@@ -95,7 +101,10 @@ def _sharding_rule(of_operands: RowAxes, of_outputs: RowAxes) -> SdyShardingRule
 
 
 def _callback_for_any_shard(call: Call) -> Callable[..., tuple[()]]:
-    """The shape of a shard is not known until XLA has partitioned the program."""
+    """Return a callback that prepares the call when it first sees each shape.
+
+    The shape of a shard is not known until XLA has partitioned the program.
+    """
     output_count = len(call.output_names)
     by_shape: dict[tuple[int, ...], Callable[..., None]] = {}
 

@@ -53,7 +53,11 @@ def _compiled_alone(primitive: Primitive, *arrays: jax.Array, call: Call) -> Out
 
 
 def _output_types(*operands: Any, call: Call) -> list[Any]:
-    """The outputs vary over the manual axes that `x` does, and their rows are sharded alike."""
+    """Return the outputs' abstract values.
+
+    Inside `shard_map`, they vary over the same mesh axes as `x`. Their rows are sharded like those
+    of the operands.
+    """
     x, shardings = operands[0], [each.sharding for each in operands]
     sharding = next((each for each in shardings if any(each.spec)), x.sharding)
     specs = specs_like([each.spec for each in shardings], *row_axes(call, operands))
@@ -70,7 +74,11 @@ def _in_callback(*arrays: jax.Array, call: Call) -> Outputs:
 def _with_tangents(
     arrays: Sequence[jax.Array], tangents: Sequence[jax.Array], *, call: Call
 ) -> tuple[Outputs, Outputs]:
-    """The tangents are a linear map of the operands', whose transpose runs the backward kernels."""
+    """The forward-mode rule, from which JAX also derives reverse mode.
+
+    The outputs' tangents are a `LinearMap` of the operands' tangents. For a gradient, JAX
+    transposes that map, and its transpose runs the backward kernels.
+    """
     record = derivatives_of(call)
     pairs = zip(("x", *call.array_names), tangents, strict=True)
     moving = {name: each for name, each in pairs if type(each) is not ad.Zero}
@@ -111,7 +119,7 @@ def _batched(
 
 
 class _Jax:
-    """The `Backend` of the rules in `_autodiff`."""
+    """JAX as a `Backend`: the array functions that the rules in `_autodiff` are written in."""
 
     xp = jnp
     run = staticmethod(_run)

@@ -20,7 +20,8 @@ class Exact(NamedTuple):
 
 
 def extended(array: ArrayLike) -> Values:
-    array = np.asarray(array)  # bfloat16 has no direct conversion.
+    """Convert to long double, by way of float64, since bfloat16 has no direct conversion."""
+    array = np.asarray(array)
     return (array if array.dtype == np.longdouble else array.astype(np.float64)).astype(
         np.longdouble
     )

@@ -1,13 +1,16 @@
-"""The ways from a call to the kernels, each with the derivatives that it has to give.
+"""The four routes from a PyTorch call to the kernels, and the derivatives that each one gives.
+
+`run` takes the cheapest route that can serve the call:
 
 | When | Route |
 |---|---|
 | nothing is differentiated | `run_directly` |
 | plain reverse mode | `_Eager` |
 | forward mode, or a `torch.func` transform | `_Transformable` |
-| compiling, exporting, tracing, tensors that are not plain memory, or a group | the operator |
+| compiling, exporting or tracing; tensor subclasses; a process group | the operator |
 
-An operator costs many times a launch, and so is used only where nothing else will do.
+The operator is the `torch.library` custom operator in `_operator.py`. Calling it takes many times
+the host time of a launch, so it is used only where nothing else will do.
 """
 
 from collections.abc import Sequence
@@ -42,17 +45,20 @@ from ._operator import call_of, operator, run_as_operator, too_old_to_transform
 Context = Any  # Autograd's `ctx`, which takes any attribute.
 Gradients = tuple[Tensor | None, ...]
 _PLAIN = (Tensor, torch.nn.Parameter)
-_CAN_BREAK_GRAPH = torch.__version__ >= (2, 13)  # In 2.9, `jacrev` gives zeros after any break.
+# In PyTorch 2.9, `jacrev` under `torch.compile` gives zeros if the graph is broken.
+_CAN_BREAK_GRAPH = torch.__version__ >= (2, 13)
 
 
 def run(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    """Return a call's outputs. More may follow those that it asks for."""
+    """Return the outputs that a call asks for, followed by any that only its derivatives need."""
     if is_transformed():
         if call.group:
             raise TypeError("a call with a group has no forward mode, and none of torch.func")
         if not _needs_derivative_rules():
             return _run_operator(call, tensors)
-        if torch.compiler.is_compiling():  # Dynamo would trace `forward` alone, without rules.
+        # Dynamo would trace only the `forward` of `_Transformable`, and lose its derivatives. So
+        # the call is made outside the graph.
+        if torch.compiler.is_compiling():
             if not _CAN_BREAK_GRAPH:
                 return [too_old_to_transform(torch.empty(()))]
             return torch.compiler.disable(_run_transformed)(call, tensors)
@@ -68,7 +74,12 @@ def run(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def _mode_for_replay(x: Tensor) -> str | None:
-    """Only a call that `run` would give to `run_directly` is replayed. The keys check the rest."""
+    """Return the mode that a repeated call is replayed under, or None if it must run in full.
+
+    Only a call that `run` would give to `run_directly` can be replayed. This checks `x` and
+    PyTorch's global state. The other tensors are checked when `_runtime/replay.py` makes their
+    keys.
+    """
     if (
         torch.compiler.is_compiling()
         or type(x) not in _PLAIN
@@ -91,11 +102,15 @@ def _run_operator(call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def is_transformed() -> bool:
+    """Whether a `torch.func` transform or forward mode is active."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def _needs_derivative_rules() -> bool:
-    """Of the transforms, `vmap` while compiling and `functionalize` are served by the operator."""
+    """Whether the active transform needs `_Transformable`.
+
+    The operator serves the two that do not: `functionalize`, and `vmap` under `torch.compile`.
+    """
     if forward_ad._current_level >= 0:
         return True
     innermost = retrieve_current_functorch_interpreter().key()
@@ -115,7 +130,7 @@ def is_eager(tensors: Sequence[Tensor]) -> bool:
 
 
 class _Torch:
-    """The `Backend` of the rules in `_autodiff`."""
+    """PyTorch as a `Backend`: the array functions that the rules in `_autodiff` are written in."""
 
     xp = torch
     run = staticmethod(run)
@@ -146,7 +161,7 @@ class _Torch:
 
 
 class _TorchOperator(_Torch):
-    """For the operator's own `vmap` rule, inside which PyTorch cannot apply a `Function`."""
+    """The backend inside the operator's own `vmap` rule, where a `Function` cannot be applied."""
 
     run = staticmethod(_run_operator)
 
@@ -155,10 +170,12 @@ TORCH = _Torch()
 
 
 def _wanted(call: Call, needs_gradient: tuple[bool, ...]) -> tuple[str, ...]:
+    """Return the names of the operands that need a gradient."""
     return tuple(compress(("x", *call.array_names), needs_gradient))
 
 
 def _stash(ctx: Context, saved: Saved, wanted: tuple[str, ...], outputs: Sequence[Tensor]) -> None:
+    """Keep on `ctx` what the backward pass needs. `_unstash` gets it back."""
     call, types, arrays = saved
     ctx.save_for_backward(*arrays.values())
     ctx.without_tensors = call, types, tuple(arrays), wanted
@@ -167,6 +184,7 @@ def _stash(ctx: Context, saved: Saved, wanted: tuple[str, ...], outputs: Sequenc
 
 
 def _mark_row_outputs(ctx: Context, call: Call, outputs: Sequence[Tensor]) -> None:
+    """Tell autograd which of a call's outputs have no derivatives."""
     ctx.mark_non_differentiable(*outputs[len(upstream_names(call)) :])
     ctx.set_materialize_grads(False)
 
@@ -196,13 +214,13 @@ def _gradients(
 
 
 class _Passes(NamedTuple):
-    """What `_Eager` does for a call, worked out once."""
+    """What `_Eager` does in each pass of a call. It is worked out once, and cached."""
 
     forward: Call
     wanted: tuple[str, ...]
-    kept: dict[str, int]  # As `what_to_keep` gives it.
-    # If the input alone wants a gradient: the call that gives it, and a function that picks that
-    # call's tensors out of the upstream gradient followed by those kept.
+    kept: dict[str, int]  # What to save, by name, as indices into the tensors and then the outputs.
+    # A shortcut for the common case, in which only `x` needs a gradient. `backward` is the call
+    # that computes it. `pick` selects that call's tensors from `(upstream, *saved tensors)`.
     backward: Call | None = None
     pick: Any = None
 
@@ -213,7 +231,8 @@ def _passes(call: Call, needs_gradient: tuple[bool, ...], x_dtype: torch.dtype) 
     wanted = _wanted(call, needs_gradient)
     kept = what_to_keep(forward, wanted)
     record = derivatives_of(call)
-    needs_reshape = not record.from_result and call.reduction == "none"  # The upstream gradient.
+    # With one result for each row, the upstream gradient must first be given the axes of `x`.
+    needs_reshape = not record.from_result and call.reduction == "none"
     if wanted != ("x",) or "x" not in record.backward or needs_reshape:
         return _Passes(forward, wanted, kept)
     backward, names = record.backward_call(forward, "x", x_dtype)
@@ -222,7 +241,11 @@ def _passes(call: Call, needs_gradient: tuple[bool, ...], x_dtype: torch.dtype) 
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc]
-    """Plain reverse mode. Its `forward` takes `ctx`, which is quick, but `torch.func` refuses."""
+    """Plain reverse mode.
+
+    Its `forward` takes `ctx` itself. That is quicker than having a separate `setup_context`, but
+    `torch.func` does not accept it.
+    """
 
     @staticmethod
     def forward(ctx: Context, call: Call, *tensors: Tensor) -> Tensor | tuple[Tensor, ...]:
@@ -247,11 +270,14 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
         return None, *_gradients(saved, wanted, (upstream, *others))
 
 
-# `Function.apply` only looks for `torch.func` transforms, as `run` has, and then calls this.
+# This saves host time. `Function.apply` only checks for `torch.func` transforms, which `run` has
+# done already, and then calls this.
 _apply_eager = super(torch.autograd.Function, _Eager).apply
 
 
 class _Transformable(torch.autograd.Function):  # type: ignore[misc]
+    """Reverse mode, forward mode and `vmap`, in the form that `torch.func` requires."""
+
     @staticmethod
     def forward(call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         plain = [tensor.detach() for tensor in tensors]
@@ -282,7 +308,8 @@ class _Transformable(torch.autograd.Function):  # type: ignore[misc]
         pairs = zip(("x", *saved.call.array_names), tangents, strict=True)
         given = {name: tangent for name, tangent in pairs if tangent is not None}
         check_differentiable(given)
-        # PyTorch has turned forward mode off, and so an outer level of it would get zeros.
+        # PyTorch turns forward mode off inside `jvp`. Turn it on again, or an outer `jvp` that
+        # differentiates this one would get zeros.
         with forward_ad._set_fwd_grad_enabled(True):
             arrays = saved.arrays.items()
             primals = {name: forward_ad.unpack_dual(each).primal for name, each in arrays}
@@ -322,7 +349,11 @@ def _operator_backward(ctx: Context, upstreams: Sequence[Tensor | None]) -> tupl
 
 
 def no_gradients(needs_input_grad: Sequence[bool | list[bool]]) -> list[list[None] | None]:
-    """An operator wants a list back for each list of tensors, and takes any empty list for one."""
+    """Return an operator's gradients for arguments that have none.
+
+    That is None for most arguments, but a list of Nones for a list of tensors. PyTorch takes any
+    empty list for a list of tensors, so `needs_input_grad` decides which is which.
+    """
     return [[None] * len(needs) if isinstance(needs, list) else None for needs in needs_input_grad]
 
 

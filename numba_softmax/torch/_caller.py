@@ -48,6 +48,8 @@ def check_broadcast(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
 
 
 class TensorCaller(Caller):
+    """The `Caller` for PyTorch. It turns each step into a `Call`, and gives that to `run`."""
+
     axis_name = "dim"
 
     def __init__(
@@ -58,7 +60,7 @@ class TensorCaller(Caller):
         name: str = "x",
         ranks: Ranks | None = None,
     ) -> None:
-        """`name` is the first argument's."""
+        """`name` is what the public function calls `x`, for error messages."""
         if type(x) is not Tensor:
             check_plain_tensor(name, x)
         self.x = x
@@ -89,7 +91,8 @@ class TensorCaller(Caller):
             return checked_value(name, value, draws=draws)
         if has_static_value(value):  # The operator checks its range.
             return float(value)
-        # As a number it would be compiled in, and again for each new value.
+        # `torch.compile` has made this number symbolic. Passed as a number, it would become a
+        # constant of the graph, which would be compiled again for each new value.
         dtype = torch.int64 if isinstance(value, int) else torch.float64
         return self.x.new_ones((), dtype=dtype) * value
 
@@ -117,7 +120,9 @@ class TensorCaller(Caller):
     def run_first(self, operation: str, options: Options, **fields: Any) -> Sequence[Tensor]:
         call, tensors = self.call(operation, options, **fields)
         if not is_eager(tensors) or is_transformed() or any(x.requires_grad for x in tensors):
-            tensors = [tensor.detach() for tensor in tensors]  # This call cannot be replayed.
+            # Detaching makes new tensors, which keeps a call from being replayed. So it is done
+            # only where derivatives could otherwise flow.
+            tensors = [tensor.detach() for tensor in tensors]
         return run(call, tensors)
 
     def with_derivatives_of(self, value: Tensor, close_value: Tensor) -> Tensor:
@@ -131,6 +136,7 @@ class TensorCaller(Caller):
         row_outputs: tuple[str, ...] = (),
         reduction: str = "none",
     ) -> tuple[Call, list[Tensor]]:
+        """Split a step into its constant arguments, as a `Call`, and its tensors."""
         x, dim, dtype = self.x, self.axis, self.dtype
         group = ""
         if self.ranks and (self.ranks[0] is not None or self.ranks[1] is not None):
@@ -172,7 +178,10 @@ def _axes(x: Tensor, dim: Dim) -> tuple[int, ...]:
 
 
 def _under_autocast(operation: str, x: Tensor) -> torch.dtype | None:
-    """Return float32 for a half wherever PyTorch's own result would be that, and None otherwise."""
+    """Return the result's type for a float16 or bfloat16 `x`, if autocast changes it.
+
+    That is float32 wherever PyTorch's own function would give float32, and None otherwise.
+    """
     if x.is_cuda:
         return torch.float32 if torch.is_autocast_enabled("cuda") else None
     is_widened = operation.endswith("cross_entropy") and x.is_cpu

@@ -1,7 +1,7 @@
-"""Running a call on plain tensors, with as little Python as can be.
+"""Running a call on plain tensors, with as little Python as possible.
 
-Autograd runs a backward pass in another thread. When the two threads take turns, every line here
-costs several times what it does in a loop.
+Host time matters most in a backward pass. Autograd runs that in another thread, and when two
+threads take turns, a line of Python costs several times what it does in a tight loop.
 """
 
 from collections.abc import Sequence
@@ -22,13 +22,16 @@ from .._runtime.prepared import prepare
 from .._support.dtypes import accumulator_type, name_of
 from .._support.memo import Bounded
 
+# For each call and layout of its tensors: the request, its runner, its scalars, and how many of the
+# tensors are inputs and not options.
 _runners: Bounded[tuple[Request, replay.Runner, list[float], int]] = Bounded(capacity=4096)
 
 
 def run_directly(call: Call, tensors: Sequence[Tensor], c_order: bool = False) -> list[Tensor]:
-    """Run a call on GPU tensors whose options are checked, with new results, on PyTorch's stream.
+    """Run a call on PyTorch's current stream, and return new tensors with its outputs.
 
-    Anything else, and anything that has to be refused, is left to `run_checked`.
+    The call's options must have been checked already. This is the fast path, for ordinary CUDA
+    tensors. All others, including those that have to be refused, are passed to `run_checked`.
     """
     layouts = []
     for tensor in tensors:
@@ -59,7 +62,7 @@ def run_directly(call: Call, tensors: Sequence[Tensor], c_order: bool = False) -
 
 
 def _detached(tensor: Tensor) -> Tensor:
-    """A tensor with no derivatives is left as it is, so that the call can be replayed."""
+    """Detach a tensor only if it may have derivatives, since detaching prevents a replay."""
     return tensor.detach() if tensor.requires_grad or forward_ad._current_level >= 0 else tensor
 
 
@@ -82,7 +85,7 @@ def run_checked(call: Call, tensors: Sequence[Tensor], out: Tensor | None = None
 
 
 def total_of_rows(reduction: str, rows: Arrays, dtype: torch.dtype) -> list[Tensor]:
-    """Return the sum or the mean of the rows' "result", and what their sum was divided by."""
+    """Return the sum or the mean of `rows["result"]`, and its divisor, which for a sum is 1."""
     losses = rows["result"]
     axes = tuple(range(losses.ndim))
     if reduction == "sum":

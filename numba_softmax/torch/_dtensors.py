@@ -1,8 +1,8 @@
-"""DTensors: each rank works on its local shard, and the logits are never gathered.
+"""Losses on DTensors. Each rank works on its local shard, and the logits are never gathered.
 
 Along each dimension of the mesh, the logits are replicated, sharded by tokens, or sharded by
-classes. Classes go through `_ranks.py`, with that dimension's process group. Tokens need no
-exchange, except to add up a loss.
+classes. Sharded classes are handled by `_ranks.py`, with that dimension's process group. Sharded
+tokens need no exchange between ranks, except to add up a loss.
 """
 
 import math
@@ -44,6 +44,7 @@ Axes = list[int | None]  # For each dimension of a mesh, the tensor's axis that 
 def logits_caller(
     x: Tensor, dim: Dim, dtype: torch.dtype | None, name: str, ranks: Ranks
 ) -> TensorCaller:
+    """Return the caller for logits that are either a plain tensor or a DTensor."""
     if type(x) is Tensor or not is_dtensor(x):
         return TensorCaller(x, dim, dtype, name, ranks)
     local = TensorCaller(x.to_local(), dim, dtype, name)
@@ -62,6 +63,7 @@ def layer_caller(
     group: ProcessGroup | None,
     first_class: int | None,
 ) -> TensorCaller:
+    """Return the caller for an output layer, whose input is a plain tensor or a DTensor."""
     if not is_dtensor(input):
         return LayerCaller(_whole((input, weight, bias), LINEAR_NAMES), dtype, (group, first_class))
 
@@ -76,7 +78,8 @@ def layer_caller(
     if last in tokens or 1 in classes:
         name = "input" if last in tokens else "linear_weight"
         raise ValueError(f"{name} is sharded along its hidden axis; redistribute it")
-    # Along a dimension that shards both, the weight is gathered, as in data parallelism.
+    # If one dimension of the mesh shards both the tokens and the classes, the weight is gathered
+    # along it, as in data parallelism.
     classes = [None if token is not None else c for token, c in zip(tokens, classes, strict=True)]
     weight = _local(weight, classes, tokens)
     bias = None if bias is None else _local(_on_mesh("linear_bias", bias, mesh), classes, tokens)
@@ -173,7 +176,8 @@ class _ShardsCaller(TensorCaller):
         default = self.x.dtype if self.x.is_floating_point() else torch.float64
         dtype = self.local.call(operation, {})[0].dtype or default
         self.local.dtype = acc_dtype(dtype, self.x.dtype)  # The loss is rounded once, at the end.
-        # An output layer must be asked for the sum, or it could not compute its gradients early.
+        # An output layer is always asked for the sum. With a loss for each token, it could not
+        # compute its gradients in the forward pass.
         is_summed = reduction == "sum" or type(self.local) is not TensorCaller
         losses = self.local.run(operation, shards, reduction="sum" if is_summed else "none")[0]
         total, scaled = losses.sum(), (losses * LOSS_SCALE).sum()
@@ -187,7 +191,7 @@ class _ShardsCaller(TensorCaller):
         return DTensor.from_local(loss.to(dtype), self.mesh, _placements(replicated))
 
     def _divisor(self, options: Options, shards: Options) -> Tensor:
-        """Return the weight of this rank's tokens in a mean."""
+        """Return what this rank's tokens add to the divisor of a mean."""
         if "targets" not in shards:
             sizes = enumerate(shards["probabilities"].shape)
             count = math.prod([size for axis, size in sizes if axis != self.axis])
@@ -200,7 +204,7 @@ class _ShardsCaller(TensorCaller):
         return (weight.double()[targets.clamp(0, len(weight) - 1)] * is_counted).sum()
 
     def _shard_of(self, name: str, value: Any) -> Any:
-        """A plain tensor counts as replicated, and so has the shape of the whole."""
+        """Return this rank's part of an option. A plain tensor counts as replicated."""
         if not isinstance(value, Tensor):
             return value
         own_axes = matched_axes(name, len(self.shape), (self.axis,))
@@ -233,12 +237,20 @@ def _sharded_axes(name: str, tensor: Any) -> Axes:
 
 
 def _constant_axis(axis: int, rank: int) -> int:
-    """`torch.compile` makes a symbol of an integer that changes, and `in` never finds a symbol."""
+    """Return `axis % rank` as a plain integer.
+
+    `torch.compile` makes an integer symbolic if it changes between calls, and `in` never finds a
+    symbol in a list. Comparing it with each possible value gives a constant again.
+    """
     return [each for each in range(rank) if each == axis % rank].pop()
 
 
 def _placements(axes: Sequence[int | None], token_axes: Axes | None = None) -> list[Any]:
-    """With `token_axes`, return those of a sum over the tokens, of which each rank has a part."""
+    """Return the placements of a tensor whose `axes` are sharded.
+
+    Pass `token_axes` if the tensor is a sum over the tokens, as a weight's gradient is. It is then
+    `Partial` along the dimensions that shard the tokens.
+    """
     from torch.distributed.tensor import Partial, Replicate, Shard
 
     pairs = zip(axes, token_axes or [None] * len(axes), strict=True)
@@ -259,6 +271,9 @@ def _on_mesh(name: str, tensor: Any, mesh: Any) -> Any:
 
 
 def _local(tensor: Any, axes: Axes, token_axes: Axes) -> Tensor:
-    """Return the local shard after sharding `axes`. Its gradient is summed over the tokens."""
+    """Shard a DTensor's `axes`, and return this rank's shard.
+
+    Its gradient will be summed over the ranks that hold different tokens.
+    """
     sharded = tensor.redistribute(placements=_placements(axes))
     return sharded.to_local(grad_placements=_placements(axes, token_axes))

@@ -5,8 +5,8 @@ gradients to be reduced over the ranks. A `linear_` function takes the parameter
 the module, so it runs those hooks itself, as `register_fsdp_forward_method` does. The gradients
 then go through FSDP's own reduction, with its divide factor, its types and its accumulation.
 
-PyTorch has no public way from a parameter to FSDP's state. Every private name that this takes is in
-this file.
+PyTorch has no public way from a parameter to FSDP's state. All the private names that this needs
+are kept in this file.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +33,8 @@ class _Managed(NamedTuple):
 def with_whole_layers(compute: Compute, *layers: LayerArguments) -> Any:
     """Return `compute(*layers)`, with FSDP's parameters gathered for as long as it runs."""
     if torch.compiler.is_compiling():
-        # In a module's `forward`, where compiled code nearly always is, they are gathered already.
+        # Compiled code is nearly always inside a module's `forward`, where FSDP has gathered the
+        # parameters already. Only a parameter that is still a DTensor needs the hooks.
         if any(is_dtensor(each) for layer in layers for each in _parameters(layer)):
             reason = "FSDP gathers an output layer's parameters outside the graph"
             return torch.compiler.disable(_between_hooks, reason=reason)(compute, layers)
@@ -42,11 +43,15 @@ def with_whole_layers(compute: Compute, *layers: LayerArguments) -> Any:
 
 
 def _parameters(layer: LayerArguments) -> tuple[Tensor | None, ...]:
-    """Return the weight and the bias, unless the input is a DTensor and `_dtensors.py` has them."""
+    """Return a layer's weight and bias, or nothing if its input is a DTensor.
+
+    `_dtensors.py` handles the parameters of such a layer.
+    """
     return () if is_dtensor(layer[0]) else layer[1:]
 
 
 def _between_hooks(compute: Compute, layers: Sequence[LayerArguments]) -> Any:
+    """Run FSDP's hooks for before a forward pass, then `compute`, then those for after it."""
     arguments: list[Any] = [list(layer) for layer in layers]
     managed = {
         (side, place): found
@@ -54,7 +59,7 @@ def _between_hooks(compute: Compute, layers: Sequence[LayerArguments]) -> Any:
         for place, tensor in enumerate(_parameters(layer), 1)
         if (found := _find(tensor))
     }
-    # The hooks of a module whose `forward` is running have been called by PyTorch.
+    # Skip a module whose `forward` is running, since PyTorch has called its hooks.
     modules = [each.module for each in managed.values() if not _is_in_forward(each.module)]
     was_sharded = any(is_dtensor(layers[side][place]) for side, place in managed)
     entered = []
@@ -62,7 +67,8 @@ def _between_hooks(compute: Compute, layers: Sequence[LayerArguments]) -> Any:
     try:
         for module in dict.fromkeys(modules):
             sides = sorted({side for (side, _), each in managed.items() if each.module is module})
-            # FSDP casts the inputs, and reduces the gradients once theirs have been computed.
+            # FSDP casts the inputs, and hooks them: once their gradients have been computed, it
+            # reduces those of the parameters.
             inputs = tuple(arguments[side][0] for side in sides)
             inputs, _ = module._get_fsdp_state()._pre_forward(module, inputs, {})
             entered.append(module)
@@ -77,7 +83,9 @@ def _between_hooks(compute: Compute, layers: Sequence[LayerArguments]) -> Any:
             # policy's `output_dtype`, which is meant for logits and would round a loss.
             module._get_fsdp_state()._post_forward(module, (), results)
             if was_sharded and not torch.is_grad_enabled():
-                module.reshard()  # No backward pass will, and compiled code must find a DTensor.
+                # No backward pass will follow to reshard the parameters, and compiled code expects
+                # to find them as DTensors.
+                module.reshard()
     return results
 
 

@@ -1,4 +1,4 @@
-"""The arguments of the `linear_` functions, checked and given one axis of tokens."""
+"""The `Caller` of the `linear_` functions. It checks their layers, and flattens their tokens."""
 
 import math
 from collections.abc import Sequence
@@ -57,6 +57,7 @@ class LayerCaller(TensorCaller):
         return [result.reshape(self.input_shape[:-1]).clone() for result in results]
 
     def _by_token(self, operation: str, name: str, value: Any) -> Any:
+        """Check an option's shape, and flatten its axes of tokens into one, as for the input."""
         tokens, count = self.input_shape[:-1], self.x.shape[0]
         if name in ("targets", "probabilities"):
             classes = (self.class_count(),) if name == "probabilities" else ()
@@ -87,7 +88,10 @@ def check_layer_shapes(layer: LayerArguments, names: Sequence[str]) -> None:
 
 
 def _checked_layer(layer: LayerArguments, names: Sequence[str]) -> Layer:
-    """Return it with one axis of tokens, and in the type that autocast would give `F.linear`."""
+    """Check a layer, and return it with one axis of tokens.
+
+    Under autocast, its tensors are converted to the type that `F.linear` would use.
+    """
     input = layer[0]
     tensors: list[Tensor] = list(layer[:2] if layer[2] is None else layer)
     given = names[: len(tensors)]

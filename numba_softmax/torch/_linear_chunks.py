@@ -1,8 +1,12 @@
-"""Taking tokens through the output layer and its loss, a chunk at a time.
+"""Computing an output layer and its loss for one chunk of tokens at a time.
 
-For each chunk, a matrix product gives the logits, and a kernel their row outputs. For gradients, a
-kernel gives the gradient in the logits, and two more products pass that on to the input and the
-weight. The logits are as precise as the results, and their gradient has the layer's type.
+For each chunk, a matrix product gives the logits, and a kernel reduces them to a few numbers for
+each token, such as its loss and its largest logit. The tensor `rows` keeps those numbers for all
+the tokens.
+
+If gradients are wanted, a kernel gives the gradient with respect to the logits, and two more
+products turn that into the gradients of the input and the weight. The logits are at least as
+precise as the results, but their gradient has the layer's type.
 
 A divergence has two layers, one for each *side*: "x" and "y".
 """
@@ -35,7 +39,10 @@ Layers = dict[str, Layer]  # By side.
 
 
 def call_of_rows(call: Call, layers: Layers) -> Call:
-    """Return the call that gives each token's results, unrounded, and all that gradients need."""
+    """Return the call to make on a chunk: it gives each token's results and what gradients need.
+
+    Its results are in the working type, so that they are rounded only once, at the end.
+    """
     row_outputs = call.row_outputs + ("target_weight",) * (call.reduction == "mean")
     dtype = acc_dtype(call.dtype, *(layer.input.dtype for layer in layers.values()))
     call = call._replace(dtype=dtype, keepdims=True, row_outputs=row_outputs, reduction="none")
@@ -49,12 +56,15 @@ def row_names(of_rows: Call) -> tuple[str, ...]:
 
 
 def new_rows(of_rows: Call, x: Layer) -> Tensor:
-    """Return room for those numbers, as `(numbers, tokens, 1)`. An ignored token's stay 0."""
+    """Return zeros of shape `(numbers, tokens, 1)` for `row_names`. Ignored tokens keep them."""
     return x.input.new_zeros(len(row_names(of_rows)), x.input.shape[0], 1, dtype=of_rows.dtype)
 
 
 def new_gradients(layer: Layer, wanted: Sequence[bool]) -> Arrays:
-    """The weight's and the bias's gradients are sums over the chunks, and so are not in halves."""
+    """Allocate the wanted gradients of a layer's input, weight and bias.
+
+    The last two are sums over the chunks, so they are at least float32.
+    """
     input, weight, _ = layer
     dtype = acc_dtype(weight.dtype)
     gradients = {}
@@ -76,10 +86,13 @@ def run_in_chunks(
     *,
     fills_rows: bool,
 ) -> None:
-    """Fill each side's `gradients`, of which there may be none, and before them maybe the `rows`.
+    """Go through all the chunks, and fill `rows`, `gradients` or both.
 
-    `arrays` has the call's options, and the upstream gradients: each as `(tokens, 1)`, or as one
-    number for all.
+    A forward pass sets `fills_rows`. A backward pass reads the `rows` that the forward pass filled.
+    `gradients` has the tensors to fill for each side, which may be none.
+
+    `arrays` has the call's options and the upstream gradients. An upstream gradient has the shape
+    `(tokens, 1)`, or is one number for all the tokens.
     """
     of_rows = call_of_rows(call, layers)
     names = row_names(of_rows)
@@ -143,19 +156,22 @@ def _counted_tokens(call: Call, arrays: Arrays) -> Tensor | None:
     counted = (targets.long() != int(dict(call.scalars)["ignore_index"])).nonzero()[:, 0]
     if len(counted) == len(targets):
         return None
-    return counted if len(counted) else counted.new_zeros(1)  # One token gets the options checked.
+    # If all are ignored, one token is computed anyway, so that the options are still checked.
+    return counted if len(counted) else counted.new_zeros(1)
 
 
 def _chunk_size(layers: Layers) -> int:
-    """With as many tokens as the hidden size, the logits are as large as the weight's gradient.
+    """Return the number of tokens in a chunk: the hidden size, within fixed bounds.
 
-    The size must not depend on the number of classes, which may differ from rank to rank.
+    A chunk's logits then have as many elements as the weight's gradient. The size must not depend
+    on the number of classes, because that may differ from rank to rank.
     """
     hidden = max(layer.input.shape[1] for layer in layers.values())
     return min(max(hidden, table.MIN_LINEAR_CHUNK_TOKENS), table.MAX_LINEAR_CHUNK_TOKENS)
 
 
 def _logits(states: Tensor, layer: Layer, buffer: Tensor) -> Tensor:
+    """Compute a chunk's logits into `buffer`, in its type, which may be wider than the layer's."""
     _, weight, bias = layer
     logits, dtype = buffer[: len(states)], buffer.dtype
     widening = {"out_dtype": dtype} if _products_widen(states.device, states.dtype, dtype) else {}
@@ -174,7 +190,7 @@ def _logits(states: Tensor, layer: Layer, buffer: Tensor) -> Tensor:
 
 
 def _room(logits: Tensor, layer: Layer) -> Tensor:
-    """Return where the gradient in the logits goes: over them, if they have the layer's type."""
+    """Return the tensor for the logits' gradient. It is `logits` itself if the types match."""
     dtype = layer.input.dtype
     return logits if logits.dtype == dtype else torch.empty_like(logits, dtype=dtype)
 
@@ -227,7 +243,11 @@ class _ChunkCaller(Caller):
         return split_call(operation, (self.logits,), -1, options, row_outputs=row_outputs, **fields)
 
     def _collect(self, call: Call, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        """The last step gives the result, and the first that has a row output gives that."""
+        """Run a step, and record its outputs by name.
+
+        The result is that of the latest step. Any other output is that of the first step to give
+        it.
+        """
         outputs = (run_over_ranks if call.group else run_checked)(call, tensors)
         self.outputs = dict(zip(call.output_names, outputs, strict=True)) | self.outputs
         self.outputs["result"] = outputs[0]
@@ -250,14 +270,15 @@ def _pass_on(
     gradients: Arrays,
     is_first: bool,
 ) -> None:
-    """Add what the gradient in a chunk's logits gives to the `gradients`."""
+    """Add a chunk's part to the layer's `gradients`, given the gradient of its logits."""
     if "input" in gradients and isinstance(tokens, slice):
         torch.mm(of_logits, layer.weight, out=gradients["input"][tokens])
     elif "input" in gradients:
         gradients["input"][tokens] = torch.mm(of_logits, layer.weight).to(states.dtype)
     if (total := gradients.get("weight")) is not None:
-        # A token with no gradient may be padding that holds anything, and 0 times NaN is NaN. A
-        # counted token that is not finite has NaN in `of_logits` too, and so is not lost.
+        # The hidden state of a padding token may be NaN, and although its gradient is 0, 0 times
+        # NaN would spoil the whole sum. This hides no real NaN: a token that counts has it in
+        # `of_logits` too.
         states = states.nan_to_num(0, 0, 0)
         beta = 0 if is_first else 1  # With 0, the uninitialized total is not read.
         if _products_widen(states.device, states.dtype, total.dtype):
@@ -269,9 +290,10 @@ def _pass_on(
 
 
 def _products_widen(device: torch.device, narrow: torch.dtype, wide: torch.dtype) -> bool:
-    """PyTorch can give a product of halves in float32 on a GPU alone, and not in every version.
+    """Whether PyTorch can multiply `narrow` matrices into a `wide` result on this device.
 
-    It also refuses for float16 while `allow_fp16_accumulation` is set, and users may switch that.
+    It can only on a GPU, and not in every version. It also refuses for float16 while
+    `allow_fp16_accumulation` is set, which users may change at any time.
     """
     if narrow == wide:
         return False
@@ -282,7 +304,7 @@ def _products_widen(device: torch.device, narrow: torch.dtype, wide: torch.dtype
 def _try_to_widen(
     device: torch.device, narrow: torch.dtype, wide: torch.dtype, fp16_accumulation: bool
 ) -> bool:
-    """`fp16_accumulation` is only a part of the cache's key."""
+    """Find out by trying. `fp16_accumulation` is unused, but must be part of the cache's key."""
     total = torch.zeros(8, 8, dtype=wide, device=device)
     factor = total.to(narrow)
     try:

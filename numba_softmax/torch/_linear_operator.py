@@ -53,14 +53,18 @@ def run_linear(call: Call, layers: Layers, options: Sequence[Tensor]) -> list[Te
 
 def _suits_early_gradients(call: Call, layer: Layer) -> bool:
     if layer.input.dtype == torch.float16:
-        return False  # Small gradients underflow unless the loss scale is in them from the start.
-    # Ranks must agree, since they sum the input's gradient in the pass that computes it. So with a
-    # group it does not count that this rank's weight is frozen.
+        # Small float16 gradients underflow unless they include the loss scale, which only the
+        # upstream gradient has.
+        return False
+    # With a frozen weight, early gradients take little memory. But ranks must all decide alike,
+    # because they sum the input's gradient in the pass that computes it, and another rank's weight
+    # may not be frozen.
     if not layer.weight.requires_grad and not call.group:
         return True
     # The weight's gradient is (classes, hidden), and the logits are (tokens, classes).
     tokens, hidden = layer.input.shape
-    # An exported program must serve every number of tokens. Compiled code may depend on it.
+    # An exported program must serve every number of tokens, so there the comparison has to hold for
+    # all of them. `torch.compile` can guard on it, and compile again if it changes.
     is_known = statically_known_true if torch.compiler.is_exporting() else guard_or_false
     return is_known(tokens >= hidden)
 
@@ -96,7 +100,10 @@ def _forward(
     wanted: list[bool],
     *arguments: Any,
 ) -> list[Tensor]:
-    """Return the results, the loss's divisor (1 but for a mean), the rows, and early gradients."""
+    """Return the results, then the loss's divisor, the tensor `rows`, and any early gradients.
+
+    The divisor is 1 unless the loss is a mean.
+    """
     call = checked(call_of(*arguments))
     layers, arrays = _operands(call, Layer(input, weight, bias), options)
     gradients = _new_gradients(layers, wanted)
@@ -148,7 +155,11 @@ def _late_gradients(
     upstreams: list[Tensor],
     *arguments: Any,
 ) -> list[Tensor]:
-    """Return the gradients, in their layers' types. Early ones may follow the `upstreams`."""
+    """Return the gradients, in their layers' types.
+
+    `upstreams` has the upstream gradients, followed by the early gradients if there are any. Those
+    are scaled if they can be used. Otherwise the logits are computed again.
+    """
     call = call_of(*arguments)
     layers, arrays = _operands(call, Layer(input, weight, bias), options)
     dtypes = [each.dtype for each in _wanted_tensors(layers, wanted)]
@@ -164,7 +175,7 @@ def _late_gradients(
 
 
 def _is_uniform(upstream: Tensor) -> bool:
-    """Whether all tokens have one upstream gradient."""
+    """Whether every token is known to have the same upstream gradient. This waits for the GPU."""
     if upstream.ndim == 0 or not len(upstream) or cannot_wait(upstream):
         return False
     return bool((upstream == upstream[0]).all())
@@ -218,7 +229,8 @@ def _backward(ctx: Context, of_outputs: Sequence[Tensor | None]) -> tuple[Any, .
             upstreams.append(upstream[:, None])
         else:  # The divisor is 0 if every token is ignored.
             upstreams.append(torch.where(divisor == 0, 0, upstream / divisor))
-    if wanted != list(ctx.wanted_early):  # An exported program may have been traced otherwise.
+    # An exported program may have been traced with other tensors requiring gradients.
+    if wanted != list(ctx.wanted_early):
         early = []
     gradients = _late_gradients(
         input, weight, bias, options, wanted, rows, upstreams + early, *arguments_of(call)

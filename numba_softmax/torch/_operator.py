@@ -21,8 +21,9 @@ CALL_SCHEMA = (
     "str tensor_names, bool keepdim, str row_outputs, str reduction, str group"
 )
 _SCHEMA = f"(Tensor[] tensors, {CALL_SCHEMA}) -> Tensor[]"
-# Saved programs hold these schemas, and the names of operations and options. An operation whose
-# results have changed is saved with a version after its name, so each program gets what it expects.
+# Programs that users have exported hold these schemas, and the names of operations and options, so
+# none of those may change. If an operation's results change, new programs save it with a version
+# after its name. An old program then still gets the results that it expects.
 _SAVED_AS = {"softmax_top_k": "softmax_top_k.2"}
 
 
@@ -76,7 +77,11 @@ def call_of(
 
 
 def _empty_result(call: Call, tensors: Sequence[Tensor]) -> Tensor:
-    """The operator allocates its result itself, so that its strides are those it has promised."""
+    """Allocate a call's result.
+
+    The real operator and its fake version both use this, so the result has exactly the strides that
+    the compiler was told to expect.
+    """
     x = tensors[call.input_count(tensors) - 1]
     operation = fused_operation(call.name)
     dtype = torch.int64 if operation.holds_indices("out") else result_dtype(call, tensors)
@@ -103,7 +108,9 @@ def operator(tensors: list[Tensor], *arguments: Any) -> list[Tensor]:
     if call.group:
         return run_over_ranks(call, tensors)
     outputs = run_checked(call, tensors, _empty_result(call, tensors))
-    if arguments[0] == "softmax_top_k":  # A program with version 1 tells a NaN row by its indices.
+    # With no version in its name, the call is from an old program, which expects -1 as the indices
+    # of a NaN row.
+    if arguments[0] == "softmax_top_k":
         values, indices = outputs
         indices.masked_fill_(values.isnan(), -1)
     return outputs
@@ -143,6 +150,7 @@ def _refuse(x: Tensor) -> Tensor:
     )
 
 
-# Only an operator's error stops `torch.compile`. Any other just breaks the graph.
+# The error is raised by an operator, because only that stops `torch.compile`. An error in plain
+# Python would just break the graph.
 too_old_to_transform = torch.library.custom_op("numba_softmax::refuse", _refuse, mutates_args=())
 too_old_to_transform.register_fake(_refuse)

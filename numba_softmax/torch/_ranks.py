@@ -1,8 +1,9 @@
-"""Classes that are split over the ranks of a process group, as the shards of `sharded.py`.
+"""A loss whose classes are split over the ranks of a process group.
 
-Each rank reduces its own classes to a state for each row, and the states are gathered on all.
-The rank that holds a row's target computes that row's outputs, the others give zeros, and a sum
-over the ranks hands them to all. The backward pass needs no exchange.
+Each rank's range of classes is a shard, in the sense of `_runtime/sharded.py`. A rank reduces its
+own classes to a state for each row, and every rank gathers all the states. The rank that holds a
+row's target then computes that row's outputs, while the others give zeros. A sum over the ranks
+hands the outputs to all of them. The backward pass needs no exchange.
 
 Within a `Call`, targets count from the rank's own first class. So a target that another rank holds
 is simply out of range, and the backward kernels never match it.
@@ -27,7 +28,11 @@ from ._direct import acc_dtype, result_dtype, total_of_rows
 def in_own_classes(
     options: Options, group: ProcessGroup | None, first_class: int | None, classes: int
 ) -> Options:
-    """Return the options for a rank that holds `classes` of them, and some for `RankShards`."""
+    """Return the options for this rank, which holds `classes` of the classes.
+
+    The targets are shifted to count from its first class, and `weight` is cut to its range. The
+    added options `first_class` and `all_weights` are for `RankShards`.
+    """
     if group is None:
         raise ValueError(f"first_class is {first_class}, which needs a group, but group is None")
     if not isinstance(group, ProcessGroup):
@@ -44,18 +49,19 @@ def in_own_classes(
         own["targets"] = options["targets"].long() - first_class
         own["ignore_index"] = options["ignore_index"] - first_class
     if isinstance(weight := options.get("weight"), Tensor) and weight.numel() > classes:
-        # Only the exchange can tell if the count is right. Until then a run that the weights do not
-        # cover is padded: an error on this rank alone would leave the others waiting.
-        run = weight[first_class : first_class + classes]
-        if weight.ndim == 1 and len(run) < classes:
-            run = torch.nn.functional.pad(run, (0, classes - len(run)))
-        own["weight"] = run
+        # These are the weights of all the classes, but whether there are enough is known only after
+        # the ranks' exchange. If there are too few, pad them for now: an error on this rank alone
+        # would leave the others waiting.
+        own_weight = weight[first_class : first_class + classes]
+        if weight.ndim == 1 and len(own_weight) < classes:
+            own_weight = torch.nn.functional.pad(own_weight, (0, classes - len(own_weight)))
+        own["weight"] = own_weight
         own["all_weights"] = float(weight.numel())
     return own
 
 
 def name_of_group(group: ProcessGroup | None) -> str:
-    """An operator cannot take the group itself."""
+    """Return a process group's name, which an operator can take in place of the group."""
     return "" if group is None else str(group.group_name)
 
 
@@ -83,7 +89,7 @@ def run_over_ranks(call: Call, tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 class RankShards:
-    """A `sharded.Shards`. Its result has the rows' outputs along a new first axis."""
+    """The ranks' classes as `sharded.Shards`. The result stacks the outputs on a new first axis."""
 
     def __init__(self, call: Call, tensors: Sequence[Tensor]) -> None:
         self.call = call
@@ -98,7 +104,7 @@ class RankShards:
         self.acc_dtype = name_of(acc_dtype(self.x.dtype, result_dtype(call, tensors)))
 
     def map_partial(self) -> Tensor:
-        """The ranks also tell each other which classes they hold, in the same message."""
+        """Gather every rank's states. The same message says which classes each rank holds."""
         states = sharded.partial(self._compute, [self.x], self.options, self.acc_dtype, torch.stack)
         message = states.new_empty(2 + states.numel(), dtype=torch.float64)
         message[0].fill_(self.first_class)
@@ -106,15 +112,15 @@ class RankShards:
         message[2:] = states.flatten()
         messages = message.new_empty(self.group.size(), len(message))
         dist.all_gather(list(messages), message, self.group)
-        self.runs = messages[:, :2]
+        self.ranges = messages[:, :2]
         return torch.cat([each[2:].view(states.shape) for each in messages], 1 + self.axis)
 
     def map_merge(self, states: Tensor) -> Tensor:
         return sharded.merge(self._compute, states, self.options, torch.stack)
 
     def map_apply(self, states: Tensor) -> Tensor:
-        all_classes = self.runs[:, 1].max()
-        is_wrong = self._runs_are_wrong()
+        all_classes = self.ranges[:, 1].max()
+        is_wrong = self._ranges_are_wrong()
         options = dict(self.options)
         if "all_weights" in options:
             is_wrong = is_wrong | self._weights_are_wrong(all_classes)
@@ -128,15 +134,19 @@ class RankShards:
             dist.all_reduce(rows, group=self.group)
         return rows.masked_fill_(is_wrong, torch.nan)
 
-    def _runs_are_wrong(self) -> Tensor:
-        """Whether they leave a gap or overlap. Only the host can raise an error."""
-        # Sorted by first + end, an empty run comes before the one that starts where it does.
-        firsts, ends = self.runs[self.runs.sum(1).argsort()].unbind(1)
+    def _ranges_are_wrong(self) -> Tensor:
+        """Whether the ranks' ranges of classes overlap or leave a gap.
+
+        On the CPU, that raises an error. On a GPU, raising would have to wait, so the result is
+        used to make the outputs NaN. The two checks below work in the same way.
+        """
+        # Sorted by first + end, an empty range comes before the one that starts where it does.
+        firsts, ends = self.ranges[self.ranges.sum(1).argsort()].unbind(1)
         is_wrong = (firsts[0] != 0) | (firsts[1:] != ends[:-1]).any()
         if not is_wrong.is_cuda and is_wrong:
-            runs = [range(*run) for run in self.runs.long().tolist()]
+            ranges = [range(*bounds) for bounds in self.ranges.long().tolist()]
             raise ValueError(
-                f"the ranks hold the classes {runs}, which do not follow each other from 0; "
+                f"the ranks hold the classes {ranges}, which do not follow each other from 0; "
                 "give each rank its first_class"
             )
         return is_wrong
