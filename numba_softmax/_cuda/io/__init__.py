@@ -4,6 +4,7 @@ Element types, strides, unaligned ends and options are all dealt with here. A ke
 fragment of elements in the accumulator type.
 
     view.py             which elements of which row a thread takes
+    fold.py             the same for a thread of the strided kernel, which takes columns
     load.py, store.py   from memory to the thread's fragment, and from that to the results
     tile.py             copies of many short rows between global and shared memory
     row_options.py      the options that have one value for each row

@@ -68,7 +68,7 @@ def _index_comparer(config: KernelConfig, name: str) -> Function:
             other = view.valid_length + column * params.valid_length_growths[0]
         else:
             other = int(of_column(view.options, column).targets)
-        if may_wrap:
+        if may_wrap:  # In a vector that wraps, this element's index is greater than `index`.
             other -= wraps(params, view.column, column)
         # Clamped, the distance fits 32 bits and is shared by the whole vector.
         distance = assume_int32(max(min(other - index, vector_length), -1))

@@ -148,12 +148,16 @@ def row_output_storer(config: KernelConfig) -> RowOutputStorer:
 
 
 def _vector_writer(config: KernelConfig) -> Function:
-    """A vector is cut short if it reaches out of its strip. It goes by elements if it is unaligned,
-    as it can be in a batch-invariant call."""
+    """Return `write(params, view, to, in_bounds, results)`, which stores one vector's results.
+
+    A vector is stored whole, with two exceptions. In a batch-invariant call it may be unaligned,
+    and then goes by elements. In the strided kernel it may reach out of its block's strip, and then
+    only the components inside the strip are stored.
+    """
     vector_size = config.vector_size
     out_index = config.operation.out_index
     is_unaligned = config.accesses[out_index] == "scalar" and vector_size > 1
-    has_edges = config.has_ends and config.fold == "strips"
+    may_leave_strip = config.has_ends and config.fold == "strips"
     write_part = _result_writer(config, vector_size, partial_writer)
     write_whole = _result_writer(config, vector_size)
     write_one = _result_writer(config, 1)
@@ -165,9 +169,10 @@ def _vector_writer(config: KernelConfig) -> Function:
         if is_unaligned:
             for e in range(vector_size):
                 write_one(to + e * params.reduced.strides[out_index][0], in_bounds, (results[e],))
-        elif has_edges:
+        elif may_leave_strip:
             owned = min(view.owned_end, vector_size) - max(view.owned_begin, 0)
-            write_part(to, in_bounds, results, owned, view.owned_begin > 0)
+            owns_the_last = view.owned_begin > 0  # Otherwise it owns the first components.
+            write_part(to, in_bounds, results, owned, owns_the_last)
         else:
             write_whole(to, in_bounds, results)
 

@@ -257,13 +257,15 @@ def element_addresser(config: KernelConfig, operand: int) -> Function:
         strides = params.reduced.strides[operand]
         if not is_columns:
             return origin + offset_of(index + e, params.reduced, strides)
-        if is_from_first_index:  # Only the distance changes from vector to vector, and has 32 bits.
+        if is_from_first_index:
+            # In a fold, the first vector's address is computed once. Each of the others adds its
+            # distance from that one, which fits 32 bits and so is cheap to multiply.
             origin = opaque(origin + view.first_index * strides[0])
             index -= view.first_index
-        if may_wrap:
-            rows_below = wraps(params, view.column, e)
-            index += rows_below
-            e -= rows_below * params.slab_width
+        if may_wrap:  # Past the slab's last column, a vector goes on at column 0 of the next index.
+            times_wrapped = wraps(params, view.column, e)
+            index += times_wrapped
+            e -= times_wrapped * params.slab_width
         return (
             origin + e * params.kept.strides[operand][0] + offset_of(index, params.reduced, strides)
         )
