@@ -55,11 +55,11 @@ def sample(math: Math, fusion: Fusion) -> RowOp:
     def selection(team: Team) -> Select:
         return _sampler(Selector(team, unchecked, needs_weights=True, picks=False), fusion)
 
-    row_outputs = {
-        "out": math.jit(lambda draw, target, row: draw.drawn),
-        "log_prob": math.jit(lambda draw, target, row: draw.log_prob),
-        "threshold": math.jit(lambda draw, target, row: draw.threshold),
-    }
+    # With debug information, Numba parses a lambda's line alone, which a dict's entry would fail.
+    drawn = math.jit(lambda draw, target, row: draw.drawn)
+    log_p = math.jit(lambda draw, target, row: draw.log_prob)
+    threshold = math.jit(lambda draw, target, row: draw.threshold)
+    row_outputs = {"out": drawn, "log_prob": log_p, "threshold": threshold}
     return selecting_operation(math, unchecked, selection, row_outputs)
 
 
