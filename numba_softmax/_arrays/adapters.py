@@ -2,7 +2,7 @@
 
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import numpy.ma  # NumPy would import it inside a call, where an import swallows a TimeoutError.
@@ -53,7 +53,7 @@ def _name_of_type(dtype: object) -> str:
     return getattr(dtype, "name", name_of(dtype))
 
 
-def own_device(array: Array) -> str | None:
+def own_device(array: Array) -> Literal["cpu"] | None:
     """Return the `device` argument that computes where an array lives."""
     return None if gpu_library(array) else "cpu"
 

@@ -43,7 +43,7 @@ from .._operations.logits import (
     temperature_divider,
     tempered_exp,
 )
-from .._operations.reductions import no_reduction
+from .._operations.reductions import no_reduction, stat
 from .._operations.softmax import max_and_others, softmax_again
 from .label_sums import LabelSums, label_sums, smoothing_sums
 from .targets import counted_stat, target_checker
@@ -300,16 +300,19 @@ def soft_cross_entropy(math: Math, fusion: Fusion) -> RowOp:
         loss = label_sum * log_sum + divide_by_temperature(gap_sum, row) + penalty
         return SoftLossStats(loss, label_sum + slope, share, state.max, log_sum)
 
+    def target_weight(stats: SoftLossStats, target: None, row: OptionValues) -> Real:
+        return one
+
     return RowOp(
         reduction=label_sums(math, fusion),
         finalize=math.jit(finalize),
         row_outputs={
-            "out": math.jit(lambda stats, target, row: stats.loss),
-            "target_weight": math.jit(lambda stats, target, row: one),
-            "label_sum": math.jit(lambda stats, target, row: stats.label_sum),
-            "smoothing_share": math.jit(lambda stats, target, row: stats.smoothing_share),
-            "row_max": math.jit(lambda stats, target, row: stats.max),
-            "log_sum": math.jit(lambda stats, target, row: stats.log_sum),
+            "out": stat(math, SoftLossStats, "loss"),
+            "target_weight": math.jit(target_weight),
+            "label_sum": stat(math, SoftLossStats, "label_sum"),
+            "smoothing_share": stat(math, SoftLossStats, "smoothing_share"),
+            "row_max": stat(math, SoftLossStats, "max"),
+            "log_sum": stat(math, SoftLossStats, "log_sum"),
         },
         prepare=_prepare_labels(math, fusion),
     )
@@ -393,12 +396,11 @@ def at_targets(math: Math, fusion: Fusion) -> RowOp:
     base = RowOp(no_reduction(math), finalize=math.jit(lambda own, state, row: (one,)))
     if not fusion.has("targets"):
         return base._replace(row_outputs={"out": math.jit(lambda stats, target, row: one)})
+    logit = math.jit(lambda stats, target, row: target[0])
+    weight = math.jit(lambda stats, target, row: target[1])
+    counted_weight = math.jit(lambda stats, target, row: if_counted(target[1], row, zero))
     return base._replace(
-        row_outputs={
-            "out": math.jit(lambda stats, target, row: if_counted(target[1], row, zero)),
-            "logit_at_target": math.jit(lambda stats, target, row: target[0]),
-            "weight_at_target": math.jit(lambda stats, target, row: target[1]),
-        },
+        row_outputs={"out": counted_weight, "logit_at_target": logit, "weight_at_target": weight},
         prepare_target=prepare_weighted_logit(math, fusion),
     )
 

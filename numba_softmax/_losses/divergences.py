@@ -35,7 +35,7 @@ from .._operations.logits import (
     temperature_divider,
     tempered_exp,
 )
-from .._operations.reductions import no_reduction, plain_sums, row_state
+from .._operations.reductions import no_reduction, plain_sums, row_state, stat
 
 NORMALISERS = ("x_max", "x_log_sum", "y_max", "y_log_sum")
 
@@ -87,16 +87,18 @@ def kl_divergence(math: Math, fusion: Fusion) -> RowOp:
             return zero
         return log(own_sum) if own_sum > zero else nan
 
+    x_log_sum = math.jit(lambda state, target, row: log_sum(state.x_sum, state.y_sum))
+    y_log_sum = math.jit(lambda state, target, row: log_sum(state.y_sum, state.x_sum))
     return RowOp(
         reduction=_two_softmaxes(math, fusion),
         finalize=math.jit(row_state),
         row_outputs={
             "out": out,
             "unrounded": out,  # The result again, in the accumulator type, for the backward pass.
-            "x_max": math.jit(lambda state, target, row: state.x_max),
-            "y_max": math.jit(lambda state, target, row: state.y_max),
-            "x_log_sum": math.jit(lambda state, target, row: log_sum(state.x_sum, state.y_sum)),
-            "y_log_sum": math.jit(lambda state, target, row: log_sum(state.y_sum, state.x_sum)),
+            "x_max": stat(math, TwoSoftmaxes, "x_max"),
+            "y_max": stat(math, TwoSoftmaxes, "y_max"),
+            "x_log_sum": x_log_sum,
+            "y_log_sum": y_log_sum,
         },
         prepare=_prepare_pair(math, fusion),
     )
@@ -183,13 +185,15 @@ def js_divergence(math: Math, fusion: Fusion) -> RowOp:
         value = row.x_share * state.x_part + row.y_share * state.y_part + nan_or_zero(row)
         return zero if value < zero else value
 
+    x_part = math.jit(lambda state, target, row: state.x_part + nan_or_zero(row))
+    y_part = math.jit(lambda state, target, row: state.y_part + nan_or_zero(row))
     return RowOp(
         reduction=plain_sums(math, FromMixture(zero, zero), terms),
         finalize=math.jit(row_state),
         row_outputs={
             "out": math.jit(out),
-            "x_part": math.jit(lambda state, target, row: state.x_part + nan_or_zero(row)),
-            "y_part": math.jit(lambda state, target, row: state.y_part + nan_or_zero(row)),
+            "x_part": x_part,
+            "y_part": y_part,
         },
         prepare=_prepare_pair(math, fusion),
     )

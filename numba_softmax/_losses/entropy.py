@@ -25,7 +25,7 @@ from .._operations.logits import (
     prepare_logit,
     temperature_divider,
 )
-from .._operations.reductions import max_then_sum, no_reduction
+from .._operations.reductions import max_then_sum, no_reduction, stat
 from .._operations.softmax import MaxAndOthers, max_and_others
 from .targets import counted_stat, target_checker
 
@@ -94,15 +94,18 @@ def entropy(math: Math, fusion: Fusion) -> RowOp:
         others = (state.ties - one) + unboost * state.below_max
         return EntropyStats(state.max, others, log1p(others), state.gap_sum / total)
 
+    def out(stats: EntropyStats, target: None, row: OptionValues) -> Real:
+        return stats.log_sum + stats.mean_gap
+
     identity = EntropyState(max=math.lowest, ties=zero, below_max=zero, gap_sum=zero)
     return RowOp(
         reduction=max_then_sum(math, identity, accumulate, rescale),
         finalize=math.jit(finalize),
         row_outputs={
-            "out": math.jit(lambda stats, target, row: stats.log_sum + stats.mean_gap),
-            "row_max": math.jit(lambda stats, target, row: stats.max),
-            "log_sum": math.jit(lambda stats, target, row: stats.log_sum),
-            "mean_gap": math.jit(lambda stats, target, row: stats.mean_gap),
+            "out": math.jit(out),
+            "row_max": stat(math, EntropyStats, "max"),
+            "log_sum": stat(math, EntropyStats, "log_sum"),
+            "mean_gap": stat(math, EntropyStats, "mean_gap"),
         },
         prepare=prepare_logit(math, fusion),
     )

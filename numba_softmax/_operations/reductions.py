@@ -4,6 +4,7 @@ Each takes plain Python functions, and compiles them with `math.jit`.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .interface import (
     Accumulate,
@@ -16,6 +17,8 @@ from .interface import (
     Real,
     Reduction,
     Rescale,
+    RowOutput,
+    RowStats,
     State,
     Summation,
     Sums,
@@ -109,6 +112,16 @@ def no_reduction(math: Math) -> Reduction:
 def row_state(own: State, state: State, row: OptionValues) -> State:
     """The `finalize` of an operation whose row stats are just the row's state."""
     return state
+
+
+def stat(math: Math, stats_type: type[NamedTuple], field: str) -> RowOutput:
+    """Return the row output that gives one field of the row stats."""
+    k = stats_type._fields.index(field)
+
+    def output(stats: RowStats, target: Element, row: OptionValues) -> Real:
+        return stats[k]
+
+    return math.jit(output)
 
 
 def state_class(identity: State) -> Callable[..., State]:

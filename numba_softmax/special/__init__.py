@@ -71,7 +71,7 @@ def softmax(x: Array, axis: Axis = None) -> Array:
     x = _as_array(x)
     if _needs_numpy(x):
         return scalar_if_no_axes(_in_numpy.softmax(np.asarray(np.ma.filled(x, -np.inf)), axis))
-    device: Any = own_device(x)
+    device = own_device(x)
     return _api.softmax(x, axis, device=device)
 
 
@@ -104,7 +104,7 @@ def log_softmax(x: Array, axis: Axis = None) -> Array:
     x = _as_array(x)
     if _needs_numpy(x):
         return scalar_if_no_axes(_in_numpy.log_softmax(np.asarray(np.ma.filled(x, -np.inf)), axis))
-    device: Any = own_device(x)
+    device = own_device(x)
     return _api.log_softmax(x, axis, device=device)
 
 
@@ -192,7 +192,7 @@ def logsumexp(
         )
         results = tuple(map(scalar_if_no_axes, results))
         return results if return_sign else results[0]
-    device: Any = own_device(a)
+    device = own_device(a)
     return _api.logsumexp(
         a, axis, b=b, keepdims=keepdims, return_sign=return_sign, dtype=dtype, device=device
     )

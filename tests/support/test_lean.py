@@ -91,6 +91,23 @@ print(plan.registers() > 0, "NumbaEnv" in plan.ptx(), "warp.py" in plan.ptx())""
     assert printed == f"True True {'DEBUGINFO' in setting}\n"
 
 
+@pytest.mark.exhaustive
+def test_kernels_with_row_outputs_compile_with_line_numbers(gpu, tmp_path):
+    """Numba cannot give lines to a lambda that is a dict's entry, or to a tuple of empty tuples."""
+    script = """import numba_softmax as ns
+x = ns.placeholder((99, 512))
+for function, arguments in [
+    (ns.logsumexp, {}),
+    (ns.entropy, {}),
+    (ns.js_divergence, {"y": x}),
+    (ns.cross_entropy, {"targets": x}),
+    (ns.sample, {"uniform": 0.5}),
+]:
+    assert "store.py" in ns.explain(x, gpu="H100", function=function, **arguments).ptx()"""
+    settings = {"NUMBA_CUDA_DEBUGINFO": "1", "NUMBA_SOFTMAX_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
+
+
 def test_equal_closures_are_compiled_once_and_others_apart(gpu):
     def kernel_that_adds(step):
         add = gpu.arch.device(lambda value: value + step)

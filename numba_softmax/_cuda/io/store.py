@@ -227,4 +227,6 @@ def _target_loader(config: KernelConfig, prepare: ElementFunction[Prepare]) -> F
 
 @device
 def _no_target(column: int, params: Params, view: RowView) -> Element:
-    return ()  # An operation without targets ignores it.
+    # An operation without targets ignores this. It is not an empty tuple, because Numba cannot
+    # write line information for a tuple of those.
+    return (0,)
