@@ -1,9 +1,9 @@
 """Choosing a tiling, in one of two ways. `candidates` decides which applies.
 
-The rules in `rows.py` choose for long rows, and for calls with few rows.
+The rules in `rows.py` choose for long rows, for calls with few rows, and for batch-invariant calls.
 
-Short rows and all columns have many sensible tilings, which `menu.py` lists. Each is built into a
-plan, and the plan that `estimate.py` expects to be quickest is taken.
+In other calls, short rows and columns have many sensible tilings, which `menu.py` lists. Each is
+built into a plan, and the plan that `estimate.py` expects to be quickest is taken.
 """
 
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""The tilings that the estimate chooses among, for short rows and for all columns.
+"""The tilings that the estimate chooses among, for short rows and for columns.
 
 Each tiling needs a kernel, which takes half a second to compile. So the planner uses only the
 kernels on a fixed *menu* in `fitted.json`: those that saved the most time in the stored timings.
