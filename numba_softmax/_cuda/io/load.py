@@ -1,8 +1,15 @@
-"""From memory to a thread's fragment, converted to the accumulator type and made into logits.
+"""From memory to a thread's fragment.
 
-What is past the end of the row becomes the operation's padding.
+Loading has two steps. Each input is read and converted to the accumulator type, with the
+operation's padding in place of what is past the end of the row. Then the operation's `prepare`, if
+it has one, applies options such as a scale, a bias or a mask to each element.
+
+Each step is written for one vector of the body, or for one *single* element of the head and the
+tail, and `unroll` repeats it over the fragment. `v` numbers a fragment's vectors, and `e` a
+vector's elements.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Protocol
 
@@ -16,8 +23,9 @@ from .element_options import entries_reader
 from .indexing import shared_region
 from .view import Fragment, RowView, View, element_addresser, head_tail_locator, vector_locator
 
+# Two sources that `body_loader` takes besides "global" and "shared".
 EVICT_FIRST = "global.cs"  # Global memory, with a hint that the cache need not keep the data.
-STAGED = "staged"  # The copy that `fragment_stager` has made.
+STAGED = "staged"  # The copy in shared memory that `fragment_stager` has made.
 
 
 class Loader(Protocol):
@@ -42,7 +50,7 @@ class Stager(Protocol):
 
 
 def row_loader(config: KernelConfig) -> Loader:
-    """Return `load(params, view, values)`, for a row of which each thread has one fragment."""
+    """Return the loader of all of a thread's elements, where they make just one fragment."""
     load_body = body_loader(config, config.memory_space)
     load_head_and_tail = head_tail_loader(config)
 
@@ -55,16 +63,17 @@ def row_loader(config: KernelConfig) -> Loader:
 
 
 def body_loader(config: KernelConfig, source: str) -> BodyLoader:
-    """Return `load(params, view, fragment, values)`. `source` is a memory space, or STAGED."""
+    """Return the loader of a fragment's vectors. `source` is a memory space, or STAGED."""
     inputs = range(len(config.operation.inputs))
     steps = [_vector_loader(config, operand, source) for operand in inputs]
-    if prepare := operation_for(config).prepare:  # Only once all of the input is on its way.
+    # Preparing comes last, so that all the loads have started before any is waited for.
+    if prepare := operation_for(config).prepare:
         steps.append(_vector_preparer(config, prepare))
     return call_each([unroll(step, config.vectors) for step in steps])
 
 
 def head_tail_loader(config: KernelConfig) -> Loader:
-    """Return `load(params, view, values)`, for the single elements after the fragment's body."""
+    """Return the loader of the head and the tail, whose elements follow the body's in `values`."""
     inputs = range(len(config.operation.inputs))
     steps = [_single_loader(config, operand) for operand in inputs]
     if prepare := operation_for(config).prepare:
@@ -73,7 +82,6 @@ def head_tail_loader(config: KernelConfig) -> Loader:
 
 
 def fragment_stager(config: KernelConfig) -> Stager:
-    """Return `stage(params, view, fragment)`, which starts to copy a body to shared memory."""
     locate = vector_locator(config)
     copy = copier("shared", "global", VECTOR_BYTES, config.capability)
 
@@ -82,7 +90,7 @@ def fragment_stager(config: KernelConfig) -> Stager:
         staged_address = _staged_addresser(config, operand)
 
         @device
-        def stage(v: int, params: Params, view: RowView, fragment: int) -> None:
+        def stage(v: int, params: Params, view: View, fragment: int) -> None:
             index, _, is_loaded = locate(params, view, fragment, v)
             source = address(params, view, index, 0)
             copy(staged_address(params, fragment, v), source, is_loaded)
@@ -101,7 +109,7 @@ def _vector_loader(config: KernelConfig, operand: int, source: str) -> Function:
     address = element_addresser(config, operand)
     staged_address = _staged_addresser(config, operand)
     is_staged = source == STAGED
-    at_once = 1 if config.accesses[operand] == "scalar" else vector_size
+    at_once = 1 if config.accesses[operand] == "scalar" else vector_size  # Elements in one read.
     read = reader(
         "shared" if is_staged else source,
         config.dtypes[operand],
@@ -112,7 +120,7 @@ def _vector_loader(config: KernelConfig, operand: int, source: str) -> Function:
     )
 
     @device
-    def load(v: int, params: Params, view: RowView, fragment: int, values: Fragment) -> None:
+    def load(v: int, params: Params, view: View, fragment: int, values: Fragment) -> None:
         index, _, is_loaded = locate(params, view, fragment, v)
         for first in range(0, vector_size, at_once):
             if is_staged:
@@ -120,6 +128,7 @@ def _vector_loader(config: KernelConfig, operand: int, source: str) -> Function:
             else:
                 loaded = read(address(params, view, index, first), is_loaded)
             for e in range(at_once):
+                # A vector lies along one row or across columns, so `column` or `i` is always 0.
                 i, column = udivmod(first + e, columns_per_thread)
                 values[operand, column, v * vector_length + i] = loaded[e]
 
@@ -143,16 +152,22 @@ def _single_loader(config: KernelConfig, operand: int) -> Function:
 
 
 @cache
-def _staged_addresser(config: KernelConfig, operand: int) -> Function:
-    """A warp's lanes stage their vectors side by side, which has no bank conflicts."""
+def _staged_addresser(config: KernelConfig, operand: int) -> Callable[[Params, int, int], int]:
+    """Return the function that says where in shared memory a thread stages one vector.
+
+    The 32 lanes of a warp put their vectors side by side, which avoids bank conflicts. Each
+    fragment of each warp has a stretch with all its vectors of the first input, and then those of
+    the next.
+    """
     vectors = config.vectors
     vectors_per_thread = len(config.operation.inputs) * vectors
 
     @device
     def staged_address(params: Params, fragment: int, v: int) -> int:
-        warp, lane = udivmod(fragment * cuda.blockDim.x + cuda.threadIdx.x, WARP)
+        stretch, lane = udivmod(fragment * cuda.blockDim.x + cuda.threadIdx.x, WARP)
         after_reduction_buffers = shared_region(params, REDUCTION_BUFFERS)
-        first = after_reduction_buffers + (warp * vectors_per_thread * WARP + lane) * VECTOR_BYTES
+        vectors_before = stretch * vectors_per_thread * WARP + lane
+        first = after_reduction_buffers + vectors_before * VECTOR_BYTES
         return first + (operand * vectors + v) * WARP * VECTOR_BYTES
 
     return staged_address
@@ -166,9 +181,7 @@ def _vector_preparer(config: KernelConfig, prepare: ElementFunction[Prepare]) ->
     prepare_elements = unroll(_element_preparer(config, prepare), config.vector_size)
 
     @device
-    def prepare_vector(
-        v: int, params: Params, view: RowView, fragment: int, values: Fragment
-    ) -> None:
+    def prepare_vector(v: int, params: Params, view: View, fragment: int, values: Fragment) -> None:
         index, _, is_loaded = locate(params, view, fragment, v)
         entries = read_entries(params, view, index, 0, is_loaded)
         prepare_elements(v * vector_length, is_loaded, entries, view.options, values)
@@ -193,7 +206,10 @@ def _single_preparer(config: KernelConfig, prepare: ElementFunction[Prepare]) ->
 
 
 def _element_preparer(config: KernelConfig, prepare: ElementFunction[Prepare]) -> Function:
-    """Return the function that replaces one loaded number with the element that `prepare` gives."""
+    """Return the function that replaces one loaded number with the element that `prepare` gives.
+
+    That is element `e` of the vector which starts at index `first` of `values`.
+    """
     prepare_function = prepare.function
     element_size = config.operation.sizes.element
     columns_per_thread = config.columns_per_thread

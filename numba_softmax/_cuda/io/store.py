@@ -1,4 +1,12 @@
-"""From a thread's fragment and the row stats to results in memory."""
+"""From a thread's fragment and the row stats to results in memory.
+
+An operation can have two kinds of result. Its `output` gives one for each element, as softmax does,
+and each thread stores those of its own elements. Its *row outputs* have one value for a whole row,
+as logsumexp does, and the row's first thread stores them.
+
+A storer for something that the operation lacks is `call_each([])`, which does nothing. As in
+`load.py`, `v` numbers a fragment's vectors, and `e` a vector's elements.
+"""
 
 from typing import Any, Protocol
 
@@ -49,7 +57,7 @@ class RowOutputStorer(Protocol):
 
 
 def row_storer(config: KernelConfig) -> Storer:
-    """Return `store(params, view, values, stats)`, for a row with one fragment in each thread."""
+    """Return the storer of all of a thread's results, where its elements make just one fragment."""
     store_body = body_storer(config)
     store_head_and_tail = head_tail_storer(config)
     store_row_outputs = row_output_storer(config)
@@ -64,7 +72,6 @@ def row_storer(config: KernelConfig) -> Storer:
 
 
 def body_storer(config: KernelConfig) -> BodyStorer:
-    """Return `store(params, view, fragment, values, stats)`."""
     output = operation_for(config).output
     if output is None:
         return call_each([])
@@ -96,7 +103,7 @@ def body_storer(config: KernelConfig) -> BodyStorer:
 
     @device
     def store(
-        v: int, params: Params, view: RowView, fragment: int, values: Fragment, stats: RowStats
+        v: int, params: Params, view: View, fragment: int, values: Fragment, stats: RowStats
     ) -> None:
         index, in_bounds, _ = locate(params, view, fragment, v)
         entries = read_entries(params, view, index, 0, in_bounds & view.is_read)
@@ -107,7 +114,7 @@ def body_storer(config: KernelConfig) -> BodyStorer:
 
 
 def head_tail_storer(config: KernelConfig) -> Storer:
-    """Return `store(params, view, values, stats)`, for the single elements after the body."""
+    """Return the storer of the results of the row's head and tail."""
     output = operation_for(config).output
     if output is None:
         return call_each([])
@@ -130,18 +137,19 @@ def head_tail_storer(config: KernelConfig) -> Storer:
 
 
 def row_output_storer(config: KernelConfig) -> RowOutputStorer:
-    """Return `store(params, view, stats)`, in which a row's first thread stores its row outputs."""
     if not config.operation.row_outputs:
         return call_each([])
     prepare_target = operation_for(config).prepare_target
     load_target = _target_loader(config, prepare_target) if prepare_target else _no_target
     load_targets = unroll(load_target, config.columns_per_thread)
-    storers = [_one_row_output(config, name) for name in config.operation.row_outputs]
+    storers = [_one_row_output_storer(config, name) for name in config.operation.row_outputs]
     store_each = call_each([unroll(store, config.columns_per_thread) for store in storers])
 
     @device
     def store(params: Params, view: View, stats: RowStats) -> None:
-        if (view.thread == 0) & (view.begin == 0):  # A branch spares the other warps a logarithm.
+        # This is a branch, and not a predicate on the store, so that the other warps also skip the
+        # arithmetic, such as a logarithm.
+        if (view.thread == 0) & (view.begin == 0):
             store_each(params, view, stats, load_targets(params, view))
 
     return store
@@ -180,14 +188,16 @@ def _vector_writer(config: KernelConfig) -> Function:
 
 
 def _result_writer(config: KernelConfig, count: int, make: Function = writer) -> Function:
-    # Results must not push out of the cache what a second pass has yet to read.
+    """Return the writer of `count` results. `make` is `writer` or `partial_writer`."""
+    # If the row is read twice, results must not push it out of the cache before the second read.
     reads_twice = config.storage in ("streamed", "partly_shared")
     space = EVICT_FIRST if reads_twice else config.memory_space
     dtype = config.dtypes[config.operation.out_index]
     return make(space, dtype, count, config.acc_dtype, config.capability)
 
 
-def _one_row_output(config: KernelConfig, name: str) -> Function:
+def _one_row_output_storer(config: KernelConfig, name: str) -> Function:
+    """Return the function that computes and stores the row output `name` for one column."""
     operand = config.operation.operands.index(name)
     row_output = operation_for(config).row_outputs[name]
     of_column = Columns.of(config).getter
@@ -196,7 +206,7 @@ def _one_row_output(config: KernelConfig, name: str) -> Function:
 
     @device
     def store(
-        column: int, params: Params, view: RowView, stats: RowStats, targets: tuple[Element, ...]
+        column: int, params: Params, view: View, stats: RowStats, targets: tuple[Element, ...]
     ) -> None:
         row_options = of_column(view.options, column)
         value = row_output(of_column(stats, column), choose(targets, column), row_options)
@@ -206,7 +216,11 @@ def _one_row_output(config: KernelConfig, name: str) -> Function:
 
 
 def _target_loader(config: KernelConfig, prepare: ElementFunction[Prepare]) -> Function:
-    """Return the function that loads the element at a row's target, if that is in range."""
+    """Return the function that loads the element at a row's target, if that is in range.
+
+    The thread that stores a loss needs that element. It is usually in another thread's registers,
+    so it is loaded again.
+    """
     prepare_function = prepare.function
     address = element_addresser(config, 0)
     of_column = Columns.of(config).getter
@@ -214,7 +228,7 @@ def _target_loader(config: KernelConfig, prepare: ElementFunction[Prepare]) -> F
     read = reader(config.memory_space, config.dtypes[0], 1, config.acc_dtype)
 
     @device
-    def load_target(column: int, params: Params, view: RowView) -> Element:
+    def load_target(column: int, params: Params, view: View) -> Element:
         row_options = of_column(view.options, column)
         index = int(row_options.targets)
         in_bounds = (index >= 0) & (index < params.length) & view.is_read
@@ -226,7 +240,7 @@ def _target_loader(config: KernelConfig, prepare: ElementFunction[Prepare]) -> F
 
 
 @device
-def _no_target(column: int, params: Params, view: RowView) -> Element:
+def _no_target(column: int, params: Params, view: View) -> Element:
     # An operation without targets ignores this. It is not an empty tuple, because Numba cannot
     # write line information for a tuple of those.
     return (0,)

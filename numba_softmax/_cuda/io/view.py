@@ -1,18 +1,26 @@
-"""Which elements of a row a thread works on.
+"""Which elements of a row a thread works on, and where in memory they are.
 
-A group's part of a row has a *body* of aligned vectors, between an unaligned *head* and *tail*. In
-the body, each warp takes one contiguous stretch, and its lanes take the vectors of that in turn:
+A kernel starts by making a *view* for each thread. Loaders and storers then turn that into the
+indices of the thread's elements, with a *locator*, and those into addresses, with an *addresser*.
+
+A row, or a block's part of one, has a *body* of aligned vectors, between an unaligned *head* and
+*tail*. In the body, each warp takes one contiguous stretch, and its lanes take the vectors of that
+stretch in turn. With two warps, and two vectors in a fragment:
 
     head | t0 .. t31 t0 .. t31 | t32 .. t63 t32 .. t63 | the threads' next fragments | tail
 
-Here a fragment has two vectors. The head and the tail go to the first warp's lanes, an element at a
-time.
+The head and the tail go to the first warp's lanes, an element at a time.
+
+The tests of `skips_ignored_rows` (the losses), `"summaries"` (selection) and `follows_order`
+(ragged groups) serve add-ons. They are here so that those kernels can share these functions, and
+being constants, they cost other kernels nothing.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, Protocol
 
-from ..._operations.interface import Function, OptionValues, Real
+from ..._operations.interface import Element, Function, OptionValues, Real
 from ..._plan.config import VECTORS_PER_CACHE_LINE, WARP, KernelConfig, Params
 from ..._plan.table import TARGET_PREFETCH_ROWS
 from ..._support.dtypes import SIZES
@@ -47,9 +55,10 @@ class Fragment(Protocol):
 
 
 class View(Protocol):
-    """The fields that a `RowView` shares with the strided kernel's view.
+    """The fields that a `RowView` shares with the strided kernel's `FoldView`.
 
-    Loaders and storers use only these, so they serve both. `RowView` says what each one means.
+    Loaders and storers leave the other fields to the locators and addressers, and so serve both
+    kinds of view. `RowView` says what each field means.
     """
 
     @property
@@ -67,33 +76,59 @@ class View(Protocol):
 
 
 class RowView(NamedTuple):
-    """One thread's place in its part of a row. Indices count elements along the row."""
+    """One thread's place in its block's part of a row. Indices count elements along the row."""
 
     origins: Origins
-    options: OptionValues  # The operation's `row`; with several columns, a tuple of those.
-    valid_length: int  # In a causal call, that of the thread's first column.
-    is_read: bool  # Not if the row's target is ignored. Its elements are then all padding.
-    begin: int  # The part's first index,
-    body_begin: int  # that of its first whole vector,
-    end: int  # and the index past its last.
-    body_vectors: int
-    first_vector: int  # This thread's. It is negative if it falls before the body.
-    stride: int  # Vectors from one of its fragments to the next.
-    own_fragments: int  # How many it takes in turn.
-    thread: int  # Its number along the row, in its block.
+    options: OptionValues  # The row's options. With several columns, a tuple of those.
+    valid_length: int  # In a causal call, how many elements the row, or the first column, sees.
+    is_read: bool  # False if the row's target is ignored. Its elements are then all padding.
+    begin: int  # The index of the part's first element.
+    body_begin: int  # The index at which the part's first whole vector starts.
+    end: int  # The index past the part's last element.
+    body_vectors: int  # How many whole vectors the part has.
+    # The number of this thread's first vector in the body. It is negative for a few threads if the
+    # body starts in the middle of a cache line, and they then skip that vector.
+    first_vector: int
+    stride: int  # The distance, in vectors, from one of this thread's fragments to its next.
+    own_fragments: int  # How many fragments this thread takes, one after another.
+    thread: int  # Its number among the block's threads for this row, or IDLE if it has no row.
 
 
 class RowViewer(Protocol):
     def __call__(self, params: Params, row: int, part: int, thread: int) -> RowView:
-        """Return the view of the `thread`-th of the threads that share one `part` of a `row`."""
+        """Return the view of the `thread`-th of the threads that share one `part` of a `row`.
+
+        A thread past the last row gets an empty view, so that it can still take part in reductions.
+        The call waits for the stream's previous kernel: nothing before it may access global memory.
+        """
+
+
+class VectorLocator(Protocol):
+    def __call__(
+        self, params: Params, view: Any, fragment: int, v: int, /
+    ) -> tuple[int, bool, bool]:
+        """Return `(index, in_bounds, is_loaded)` for vector `v` of one of a thread's fragments.
+
+        `index` is that of the vector's first element, and `in_bounds` says whether the row has the
+        vector. `is_loaded` is also false if its inputs are not needed: in an ignored row, or if the
+        whole vector is past a causal call's valid length. Its results must be stored all the same.
+        """
+
+
+class HeadTailLocator(Protocol):
+    def __call__(self, view: RowView, i: int, /) -> tuple[int, bool]:
+        """Return `(index, in_bounds)` for the thread's `i`-th element of the head and the tail."""
+
+
+class Addresser(Protocol):
+    def __call__(self, params: Params, view: Any, index: int, e: int, /) -> int:
+        """Return the address in one operand of element `e` of the vector at `index`.
+
+        If the operand is accessed in whole vectors along a row, `e` must be 0.
+        """
 
 
 def row_viewer(config: KernelConfig) -> RowViewer:
-    """Return `row_view(params, row, part, thread)`, for the `thread`-th along a block's part.
-
-    A thread past the last row gets an empty view, so that it can still take part in reductions.
-    The call waits for the stream's previous kernel, so nothing before it may access global memory.
-    """
     lanes = config.lanes_per_row
     vectors = config.vectors
     vector_length = config.vector_length
@@ -105,7 +140,8 @@ def row_viewer(config: KernelConfig) -> RowViewer:
     is_causal = config.operation.fusion.causal
     skips_ignored = config.skips_ignored_rows
     stores_elements = not config.operation.per_row
-    # A shifted load reaches into the vectors on either side, which must be in the row too.
+    # A shifted load reads the two aligned vectors around its elements, which must be in the row
+    # too. So the head and the tail then each take a vector's worth of elements more.
     margin = vector_length if "shifted" in config.accesses else 0
     row_addresses = unroll(row_address, len(config.dtypes))
     wait_for_previous_kernel = pdl_sync(config.capability)
@@ -118,7 +154,7 @@ def row_viewer(config: KernelConfig) -> RowViewer:
         warp, lane = udivmod(thread, lanes)
         origins = row_addresses(params, row)
         begin = part * params.part_length if has_parts else 0
-        size = params.length
+        size = params.length  # The elements in this part.
         if has_parts:
             size = max(min(params.part_length, params.length - begin), 0)
 
@@ -130,13 +166,17 @@ def row_viewer(config: KernelConfig) -> RowViewer:
         head = 0
         first_vector = warp * vectors * lanes + lane
         if has_head_and_tail:
-            position = udivmod(origins[leading], itemsize)[0] + begin
-            head = min((-position & (vector_length - 1)) + margin, size)
-            if not in_warp:  # Start early, so that each warp's access fills whole cache lines.
-                body_position = udivmod(position + head, vector_length)[0]
-                first_vector -= body_position & (VECTORS_PER_CACHE_LINE - 1)
+            # The head reaches to the first aligned vector of the leading operand.
+            address_in_elements = udivmod(origins[leading], itemsize)[0] + begin
+            head = min((-address_in_elements & (vector_length - 1)) + margin, size)
+            if not in_warp:
+                # Count the vectors from the start of the cache line in which the body begins, so
+                # that each warp's access covers whole cache lines.
+                address_in_vectors = udivmod(address_in_elements + head, vector_length)[0]
+                first_vector -= address_in_vectors & (VECTORS_PER_CACHE_LINE - 1)
         body_vectors = udivmod(max(size - head - margin, 0), vector_length)[0]
         stride = warps * lanes * vectors
+        # The last round of fragments may have no vector left for this thread.
         skips_last = first_vector + (params.fragments - 1) * stride >= body_vectors
         own_fragments = params.fragments - skips_last
         valid_length = valid_length_of(params, row) if is_causal else 0
@@ -148,27 +188,32 @@ def row_viewer(config: KernelConfig) -> RowViewer:
         if skips_ignored:
             prefetch_later_target(params, row, thread)
             is_read = options.targets != options.ignore_index
+            # A row that is neither read nor written needs no loop over its fragments.
             own_fragments = own_fragments if is_read | stores_elements else 0
         return RowView(
-            origins,
-            options,
-            valid_length,
-            is_read,
-            begin,
-            begin + head,
-            begin + size,
-            body_vectors,
-            first_vector,
-            stride,
-            own_fragments,
-            thread,
+            origins=origins,
+            options=options,
+            valid_length=valid_length,
+            is_read=is_read,
+            begin=begin,
+            body_begin=begin + head,
+            end=begin + size,
+            body_vectors=body_vectors,
+            first_vector=first_vector,
+            stride=stride,
+            own_fragments=own_fragments,
+            thread=thread,
         )
 
     return row_view
 
 
-def _target_prefetcher(config: KernelConfig) -> Function:
-    """A block waits for its target before it loads anything else, and soon ends."""
+def _target_prefetcher(config: KernelConfig) -> Callable[[Params, int, int], None]:
+    """Return the function that brings the target of a later block's row into the L2 cache.
+
+    A block that may skip its row has to wait for its target before it loads anything else. Its life
+    is short, so a wait for the GPU's memory would be a large share of it.
+    """
     operands = config.operation.operands
     if config.scope != "block" or config.is_columns or "targets" not in operands:
         return call_each([])
@@ -189,12 +234,7 @@ def valid_length_of(params: Params, row: int) -> int:
 
 
 @cache
-def vector_locator(config: KernelConfig) -> Function:
-    """Return `locate(params, view, fragment, v)`, for vector `v` of one of a thread's fragments.
-
-    It gives the vector's index, whether the row has it, and whether it needs to be loaded: not
-    in an ignored row, nor if all of it is past a causal call's valid length.
-    """
+def vector_locator(config: KernelConfig) -> VectorLocator:
     if config.fold:
         return fold_locator(config)
     lanes = config.lanes_per_row
@@ -212,22 +252,23 @@ def vector_locator(config: KernelConfig) -> Function:
         in_bounds = v * lanes < assume_int32(min(view.body_vectors - first, vectors * lanes))
         if starts_early:
             in_bounds &= (v > 0) | (first >= 0)
-        if is_causal:
+        if is_causal:  # Of a thread's columns, the last sees the most.
             valid_length = view.valid_length + last_column * params.valid_length_growths[0]
             return index, in_bounds, in_bounds & (index < valid_length)
-        return index, in_bounds, in_bounds & view.is_read if skips_ignored else in_bounds
+        is_loaded = in_bounds & view.is_read if skips_ignored else in_bounds
+        return index, in_bounds, is_loaded
 
     return locate
 
 
 @cache
-def head_tail_locator(config: KernelConfig) -> Function:
-    """Return `locate(view, i)`: the index of a single element, and whether it is in the row."""
+def head_tail_locator(config: KernelConfig) -> HeadTailLocator:
     lanes = config.lanes_per_row
     vector_length = config.vector_length
 
     @device
     def locate(view: RowView, i: int) -> tuple[int, bool]:
+        # The head and the tail are counted as one sequence, which jumps over the body.
         index = view.begin + i * lanes + view.thread
         index += view.body_vectors * vector_length if index >= view.body_begin else 0
         return index, (index < view.end) & (view.thread < lanes)
@@ -236,8 +277,7 @@ def head_tail_locator(config: KernelConfig) -> Function:
 
 
 @cache
-def element_addresser(config: KernelConfig, operand: int) -> Function:
-    """Return `address(params, view, index, e)`, of element `e` of the vector at `index`."""
+def element_addresser(config: KernelConfig, operand: int) -> Addresser:
     if config.operation.follows_order(config.operation.operands[operand]):
         return _ordered_addresser(config, operand)
     itemsize = SIZES[config.dtypes[operand]]
@@ -273,8 +313,8 @@ def element_addresser(config: KernelConfig, operand: int) -> Function:
     return address
 
 
-def _ordered_addresser(config: KernelConfig, operand: int) -> Function:
-    """For unsorted segments, in which `order` gives each element's position along the axis."""
+def _ordered_addresser(config: KernelConfig, operand: int) -> Addresser:
+    """For segments that are not sorted, where the operand `order` says where each element is."""
     order = config.operation.operands.index("order")
     read = reader("global", config.dtypes[order], 1, "int64")
 
@@ -287,8 +327,8 @@ def _ordered_addresser(config: KernelConfig, operand: int) -> Function:
     return address
 
 
-def element_getter(config: KernelConfig) -> Function:
-    """Return `element_at(values, column, i)`, which gives one element of a fragment."""
+def element_getter(config: KernelConfig) -> Callable[[Fragment, int, int], Element]:
+    """Return `element_at(values, column, i)`, which gives an element's numbers as a tuple."""
     return _element_getter(config.operation.sizes.element)
 
 

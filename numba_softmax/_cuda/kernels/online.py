@@ -1,7 +1,7 @@
 """A block for each row, which it streams through its registers twice: the online softmax.
 
-Block `b` takes row `b`. The row is longer than the block's registers can hold, so each thread takes
-many fragments, one at a time. The threads lie over each stretch of the row as in `block.py`:
+Block `b` takes row `b`. The row may be of any length, since each thread takes as many fragments as
+it needs, one at a time. The threads lie over each stretch of the row as in `block.py`:
 
     | fragment 0 of every thread | fragment 1 of every thread | ...
 
