@@ -38,7 +38,8 @@ def softmax_backward(
     axis : int, tuple of ints or None, default -1
         The `axis` that `softmax` was given.
     scale : float, optional
-        The `scale` that `softmax` was given.
+        The `scale` that `softmax` was given. If it was also given a `temperature` that is a number,
+        divide the scale by that. With no scale, pass `1 / temperature`.
 
     Returns
     -------
@@ -88,7 +89,8 @@ def log_softmax_backward(
     axis : int, tuple of ints or None, default -1
         The `axis` that `log_softmax` was given.
     scale : float, optional
-        The `scale` that `log_softmax` was given.
+        The `scale` that `log_softmax` was given. If it was also given a `temperature` that is a
+        number, divide the scale by that. With no scale, pass `1 / temperature`.
 
     Returns
     -------

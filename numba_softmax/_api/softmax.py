@@ -92,8 +92,9 @@ def softmax(
     alpha : float, default 1.0
         Multiplies the result.
     beta : float, default 0.0
-        Adds to what `out` holds, as `out = alpha * softmax + beta * out`. Any value but 0 needs
-        `out`. With 0, `out` is never read.
+        Multiplies what `out` holds before the result is added to it, as
+        `out = alpha * softmax + beta * out`. Any value but 0 needs `out`. With 0, `out` is never
+        read.
     batch_invariant : bool, default False
         Gives a row the same bits whatever other rows are in the array. `axis` must be the last.
     kernel : str or plan, optional

@@ -57,11 +57,12 @@ def cross_entropy(
         The share of each target, from 0 to 1, that is spread evenly over all the classes.
     reduction : {"mean", "sum", "none"}, default "mean"
         "none" returns each row's loss, and "sum" adds those up. "mean" divides that sum by the
-        number of rows that count. With `weight` and integer targets, it divides by the sum of
-        those targets' weights instead.
+        number of rows that are not ignored, and is NaN if all are ignored. With `weight` and
+        integer targets, it divides by the sum of those targets' weights instead.
     z_loss : float, default 0.0
-        Adds `z_loss * logsumexp(row)**2` to the loss of each row that counts. It must not be
-        negative. `weight` does not apply to this term, but the division of the mean does.
+        Adds `z_loss * logsumexp(row)**2` to the loss of each row that is not ignored. It must not
+        be negative. This term is not multiplied by `weight`, but "mean" divides it like the rest of
+        the loss.
     where : array_like of bool, optional
         Hides the classes at which it is False. A hidden class gets no share of the smoothing, and
         its probability in `targets` is left out. A row whose integer target is hidden has an

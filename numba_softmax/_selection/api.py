@@ -41,8 +41,9 @@ def sample(
     x : array_like
         The logits, in any array that `softmax` takes.
     uniform : float or array_like
-        One random number in `[0, 1)` for each row, in the shape of `x` without `axis`. A single
-        number is used for every row.
+        One random number in `[0, 1)` for each row, in the shape of `x` without `axis`. If you give
+        a single number, every row uses it. For `n` draws from one row, pass
+        `np.broadcast_to(row, (n, len(row)))` as `x`.
     axis : int, default -1
         The axis of the classes.
     temperature : float or array_like, optional
@@ -146,8 +147,9 @@ def softmax_top_k(
 
     Notes
     -----
-    A hidden element counts as a logit of `-inf`. A row whose softmax is NaN gives NaN values, and
-    the indices 0 to `k - 1`.
+    A hidden element counts as a logit of `-inf`. So if fewer than `k` elements of a row are
+    visible, the result includes hidden elements, with a probability of 0. A row whose softmax is
+    NaN gives NaN values, and the indices 0 to `k - 1`.
 
     Examples
     --------

@@ -68,12 +68,13 @@ def check_softmax(
     kernel that ignores `blockIdx` or drops a last, partial block. So the shortest length other than
     1 is also tried with 37, 131, 521 and 1031 rows.
 
-    Two limits keep those four extra matrices quick. One is skipped if it has more than `2**22`
+    Two limits keep those four extra matrices quick. A matrix is skipped if it has more than `2**22`
     elements, or `2**16` in the simulator. And in the simulator, the rest are skipped once your
     kernel has run more than 1024 threads, since that takes more than one block.
 
-    A logarithm between -1 and 1 is allowed the error of one of size 1. So a plain `log(sum)`
-    passes, although this package's own functions are more accurate near 0.
+    For `log_softmax` and `logsumexp`, the error bound is absolute where the right result lies
+    between -1 and 1, and relative elsewhere. So a kernel that takes a plain `log(sum)` passes,
+    although it is less accurate near 0 than this package's own functions.
 
     Examples
     --------
