@@ -25,6 +25,10 @@ LENGTHS = (1, 7, 32, 33, 255, 1000, 4099)
 # These counts of rows are primes, so that the last block is partial however many rows a block
 # takes. The largest needs two blocks even with one thread for each row.
 MORE_ROWS = (37, 131, 521, 1031)
+FAR = 1000  # Two kinds of row lie this far from 0.
+# `x - logsumexp(x)` is a poor log_softmax, because the logsumexp is rounded at the size of `x`.
+# Rows this far from 0 make that error plain, and still fit in float16.
+FAR_FOR_LOG_SOFTMAX = 30000
 MOST_BLOCK_THREADS = 1024
 MOST_ELEMENTS = 2**16 if SIMULATED else 2**22  # A larger matrix of MORE_ROWS is skipped.
 
@@ -74,7 +78,9 @@ def check_softmax(
 
     For `log_softmax` and `logsumexp`, the error bound is absolute where the right result lies
     between -1 and 1, and relative elsewhere. So a kernel that takes a plain `log(sum)` passes,
-    although it is less accurate near 0 than this package's own functions.
+    although it is less accurate near 0 than this package's own functions. A log_softmax that is
+    computed as `x - logsumexp(x)` fails, because it loses digits on large logits: subtract the
+    maximum first, and then the logarithm of the sum.
 
     Examples
     --------
@@ -111,15 +117,15 @@ def _sizes(name: str, given: Any) -> list[int]:
     return list(map(int, sizes))
 
 
-def _one_of_each_kind(noise: NDArray[Any]) -> dict[str, NDArray[Any]]:
+def _one_of_each_kind(noise: NDArray[Any], far: int = FAR) -> dict[str, NDArray[Any]]:
     length = len(noise)
     place = np.arange(length)
     is_last = place == length - 1
     return {
         "an ordinary row": noise,
         "a row of equal logits": np.zeros(length),
-        "a row near 1000, whose exponentials overflow": noise + 1000,
-        "a row near -1000, whose exponentials are all 0": noise - 1000,
+        f"a row near {far}, whose exponentials overflow": noise + far,
+        f"a row near -{far}, whose exponentials are all 0": noise - far,
         "a row whose last element is by far the largest": noise + 200 * is_last,
         "a row of small terms after a large one": np.where(place == 0, 0, -9.0),
         "a rising row": np.linspace(-8, 8, length),
@@ -131,11 +137,11 @@ def _one_of_each_kind(noise: NDArray[Any]) -> dict[str, NDArray[Any]]:
 KINDS = len(_one_of_each_kind(np.zeros(1)))
 
 
-def _hard_rows(length: int) -> Iterator[tuple[str, NDArray[Any]]]:
+def _hard_rows(length: int, far: int) -> Iterator[tuple[str, NDArray[Any]]]:
     """Yield each kind's name and row in turn, without end, and with new noise every time round."""
     generator = np.random.default_rng(length)
     while True:
-        yield from _one_of_each_kind(generator.normal(0, 2, length)).items()
+        yield from _one_of_each_kind(generator.normal(0, 2, length), far).items()
 
 
 @dataclass(frozen=True)
@@ -153,7 +159,8 @@ class _Checker:
         __tracebackhide__ = True
         ndim = max(2, self.axis + 1, -self.axis)
         shape = (*[2] * (ndim - 2), count, length)
-        source, threads = _hard_rows(length), 0
+        far = FAR_FOR_LOG_SOFTMAX if self.function is log_softmax else FAR
+        source, threads = _hard_rows(length, far), 0
         for _ in range(0, KINDS, count):
             kinds, rows = zip(*(next(source) for _ in range(math.prod(shape[:-1]))), strict=True)
             logits = np.reshape(rows, shape).astype(self.dtype)

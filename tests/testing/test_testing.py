@@ -212,3 +212,16 @@ def test_a_finite_mask_does_not_loosen_the_bounds():
     testing.assert_close(y := ns.softmax(x, bias=bias), expected)
     with pytest.raises(AssertionError, match="16 of 18 wrong"):
         testing.assert_close(y * np.float32(1.001), expected)
+
+
+@pytest.mark.parametrize("length", [2, 33, 100])
+def test_a_log_softmax_that_subtracts_a_rounded_logsumexp_is_caught(length):
+    def log_softmax(x, *, maximum_first):
+        top = x.max(-1, keepdims=True)
+        log_sum = np.log(np.exp(x - top).sum(-1, keepdims=True))
+        return x - top - log_sum if maximum_first else x - (top + log_sum)
+
+    arguments = {"function": ns.log_softmax, "lengths": [length], "rows": 9}
+    testing.check_softmax(lambda x: log_softmax(x, maximum_first=True), **arguments)
+    with pytest.raises(AssertionError, match="a row near 30000"):
+        testing.check_softmax(lambda x: log_softmax(x, maximum_first=False), **arguments)
