@@ -1,7 +1,8 @@
-"""Threads that work on several rows side by side, as the strided kernel's do.
+"""Threads that work on several columns side by side, as those of the strided kernel do.
 
-A thread with one row has one state, one `row` of options and one set of row stats. A thread with
-several columns has a tuple of each. `Columns` hides that difference from the code that both use.
+A thread with one row has one state, one `row` of options and one set of row stats. A thread whose
+vectors lie across columns has a tuple of each, with an item for each component of a vector.
+`Columns` hides that difference, so that the same loaders, reductions and storers serve both.
 """
 
 from typing import NamedTuple, TypeVar
@@ -14,19 +15,21 @@ Value = TypeVar("Value")
 
 
 class Columns(NamedTuple):
-    threads_across: int  # Neighbouring threads with different columns.
-    per_thread: int
+    """How a kernel's threads lie across the columns. For a kernel of rows, both numbers are 1."""
+
+    threads_across: int  # How many neighbouring lanes work on different columns.
+    per_thread: int  # How many columns each thread works on.
 
     @classmethod
     def of(cls, config: KernelConfig) -> "Columns":
-        return cls(config.threads_across, config.columns_per_thread)
+        return cls(threads_across=config.threads_across, per_thread=config.columns_per_thread)
 
     def repeat(self, value: Value) -> Value | tuple[Value, ...]:
-        """Return the same value for each column."""
+        """Return a thread's values if each of its columns has this one."""
         return (value,) * self.per_thread if self.per_thread > 1 else value
 
     def each(self, function: Function) -> Function:
-        """Return `function` for arguments and a result that have a value for each column."""
+        """Return the function that applies `function` to each column's share of its arguments."""
         return zipped(function) if self.per_thread > 1 else function
 
     def collect(self, function: Function) -> Function:
@@ -35,7 +38,7 @@ class Columns(NamedTuple):
 
     @property
     def getter(self) -> Function:
-        """`of_column(values, column)`, which picks one column's value."""
+        """The device function `of_column(values, column)`, which picks one column's value."""
         return choose if self.per_thread > 1 else _of_only_column
 
 

@@ -31,7 +31,7 @@ def stretches(launch: Launch, params: Params) -> Iterator[Stretch]:
     config = launch.config
     part_length = _part_length(launch, params)
     if config.fold:
-        fragment_length = config.vectors * params.fold.step_length
+        fragment_length = config.vectors * params.fold.lap_length
     else:
         fragment_length = launch.block_size * config.body_size
     staged_length = params.staged_fragments * fragment_length

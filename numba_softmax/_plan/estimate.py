@@ -66,7 +66,7 @@ def facts_of(plan: Plan, gpu: Gpu) -> dict[str, float]:
         "bytes in a vector": config.vector_size * itemsize,
         "fragments": fragments,
         "parts": grid[1],
-        "threads along": params.fold.step_length if config.fold else tiling.threads_per_row,
+        "threads along": params.fold.lap_length if config.fold else tiling.threads_per_row,
         "blocks": blocks / gpu.sm_count,
         "resident blocks": resident / gpu.sm_count,
         "waves": waves,

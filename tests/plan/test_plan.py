@@ -107,9 +107,9 @@ def assert_covers(chosen, rows):
         assert fold.strips * fold.strip_width >= rows.rows
         assert fold.parts * fold.part_length >= rows.length
         assert parts == fold.parts or config.which_launch == "second"
-        assert params.fragments * config.vectors * fold.step_length >= fold.part_length
+        assert params.fragments * config.vectors * fold.lap_length >= fold.part_length
         assert block_size >= fold.threads
-        assert fold.threads * config.vector_size >= fold.step_length * fold.strip_width
+        assert fold.threads * config.vector_size >= fold.lap_length * fold.strip_width
         assert params.fragments == 1 or config.storage != "registers"
         return
     threads_per_row = config.lanes_per_row

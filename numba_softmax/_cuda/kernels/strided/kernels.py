@@ -1,23 +1,32 @@
-"""Columns of any width, in aligned vectors: a reduction along any axis but the innermost.
+"""The strided kernel: a reduction along any axis but the innermost.
 
-A thread's vectors lie a multiple of the width apart. So each *slot* of its vector stays in one
-column, however the vectors straddle the rows, and the thread keeps a state for each slot. Three
-columns, in vectors of 4:
+The elements that are reduced together then form a *column*, and neighbours in memory belong to
+different columns. The columns that lie side by side are a *slab*. Threads still load aligned
+vectors, so each *component* of a vector is in another column, and a thread keeps a state for each
+component. A thread's vectors lie a multiple of the slab's width apart, so each component stays in
+its column. Here are 3 columns, in vectors of 4:
 
-    column   0 1 2 0|1 2 0 1|2 0 1 2|0 1 2 0|1 2 0 1|2 0 1 2        the "flat" fold
+    column   0 1 2 0|1 2 0 1|2 0 1 2|0 1 2 0|1 2 0 1|2 0 1 2
     thread     t0   |  t1   |  t2   |  t0   |  t1   |  t2
 
-A wider slab is cut into "strips", in which a thread takes every few rows and ignores the slots that
-fall outside its strip. The few elements at a slab's two ends go to one thread each. As the columns
-get longer, a strip takes a block, a cluster or the grid, which takes its strips in *waves*.
+That way to lay a block over the columns is the "flat" *fold*. In the other, "strips", a wide slab
+is cut into *strips* of neighbouring columns. A strip, or the whole slab in a flat fold, goes to one
+block. If its columns are long, it goes to a cluster or to many blocks of the grid, and each block
+takes one *part* of their length. The few elements that are in no whole vector, at the two *ends* of
+the slab, go to one thread each.
+
+This file has three kernels: `strided_kernel`; `merge_kernel`, which may run between two launches of
+that; and `short_columns_kernel`, for columns that need only a few lanes. This folder's
+`__init__.py` follows one small array through the first.
 """
+
+from typing import Any
 
 from ...._operations.interface import Function
 from ...._plan.config import KernelConfig, Params
 from ...._support.dtypes import DTYPES
 from ...arch import cuda, pdl_sync, udivmod
 from ...columns import Columns
-from ...io.fold import fold_viewer, strip_finder
 from ...io.view import row_viewer
 from ...operation import operation_for
 from ...reduce.cluster import cluster_prologue
@@ -25,46 +34,61 @@ from ...reduce.warp import warp_reduce
 from ...storage import in_registers, row_storage
 from .ends import slab_ends
 from .reduce import column_reduce, parts_merger
+from .slots import column_states_reader
+from .views import fold_viewer, strip_finder
 
 
 def strided_kernel(config: KernelConfig) -> Function:
+    """Block `(x, y)` takes part `y` of strip `x`.
+
+    A cooperative grid may have fewer blocks along x than there are strips. It then takes them in
+    *waves*, with one strip for each x in each wave.
+    """
     in_cluster = config.scope == "cluster"
     in_waves = config.is_cooperative
-    stores = not config.operation.per_row and config.which_launch != "first"
+    has_ends = config.has_ends
+    stores_results = not config.operation.per_row and config.which_launch != "first"
     fragment_shape = config.fragment_shape
     end_shape = config.of_single_elements.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
     find_strip = strip_finder(config)
     fold_view = fold_viewer(config)
     load_and_reduce, finalize_and_store = row_storage(config)
-    load_end, share_end, store_end = slab_ends(config)
-    reduce, states_of_slots = column_reduce(config)
+    load_end, store_end = slab_ends(config)
+    reduce = column_reduce(config)
+    read_column_states = column_states_reader(config)
 
     @cuda.jit
     def kernel(params: Params) -> None:
         if in_cluster:
             cluster_prologue()
         values = cuda.local.array(fragment_shape, acc_dtype)
-        end = cuda.local.array(end_shape, acc_dtype)
+        # The thread's element from the slab's ends, as a fragment of one.
+        end_value: Any = cuda.local.array(end_shape, acc_dtype) if has_ends else None
 
         for wave in range(params.fold.waves if in_waves else 1):
             strip = find_strip(params, wave)
             view = fold_view(params, strip)
-            load_end(params, strip, end)
-            slot_states = load_and_reduce(params, view, values)
-            share_end(params, strip, end)
-            reduce(params, strip, view, slot_states)  # It also stores each column's row outputs.
-            if stores:
-                finalize_and_store(params, view, values, slot_states, states_of_slots(params, view))
-                store_end(params, strip, end)
+
+            load_end(params, strip, end_value)
+            thread_states = load_and_reduce(params, view, values)  # One for each component.
+            reduce(params, strip, view, thread_states, end_value)  # It stores the row outputs too.
+
+            if stores_results:
+                column_states = read_column_states(params, view)
+                finalize_and_store(params, view, values, thread_states, column_states)
+                store_end(params, strip, end_value)
             if in_waves:
-                cuda.syncthreads()  # The next strip's states take the same shared memory.
+                cuda.syncthreads()  # The next strip's states go to the same shared memory.
 
     return kernel
 
 
 def merge_kernel(config: KernelConfig) -> Function:
-    """Between two launches, combine the states that the first left for each part of a column."""
+    """After a first launch has left a state for each part of a column, combine those into one.
+
+    Block `(x, y)` takes a few of the columns of strip `x`.
+    """
     wait_for_previous_kernel = pdl_sync(config.capability)
     find_strip = strip_finder(config)
     merge = parts_merger(config)
@@ -77,22 +101,21 @@ def merge_kernel(config: KernelConfig) -> Function:
     return kernel
 
 
-# ---- The warp kernel for short columns: a reduction along any axis but the innermost.
-#
-# Neighbours in memory now belong to different columns, so a vector lies across them, and so do
-# neighbouring lanes. With vectors of 4, 2 lanes across and 2 along, a group takes 8 columns:
-#
-#               columns 0-3   columns 4-7
-#     index 0       t0            t1
-#     index 1       t2            t3
-#     index 2       t0            t1
-#
-# A lane has a state for each column of its vectors, and reduces with the lanes below it. A group's
-# columns may come from several slabs, so no lane is idle where a slab is narrow or has an odd
-# width.
-
-
 def short_columns_kernel(config: KernelConfig) -> Function:
+    """The warp kernel, for short columns. It has no fold, and needs no shared memory.
+
+    Vectors lie across the columns, and so do neighbouring lanes. With vectors of 4, and a group of
+    2 lanes across by 2 along, the group takes 8 columns:
+
+                  columns 0-3   columns 4-7
+        index 0       t0            t1
+        index 1       t2            t3
+        index 2       t0            t1
+
+    A lane has a state for each component, and reduces those with the lanes that are drawn above and
+    below it. The vector size divides the slab's width, and a group's columns may come from several
+    slabs. So no lane is idle where a slab is narrow or has an odd width.
+    """
     threads_across = config.threads_across
     columns_per_thread = config.columns_per_thread
     lanes_per_group = threads_across * config.lanes_per_row
