@@ -18,7 +18,7 @@ from .examples import MAXIMUM
 SCRIPT = """
 import sys, numpy as np
 from numba_softmax._operations.interface import Operation
-from numba_softmax._operations.logarithms import logsumexp
+from numba_softmax._operations.softmax import logsumexp
 from numba_softmax._operations.registry import OPERATIONS
 from numba_softmax._runtime.dispatch import call
 
