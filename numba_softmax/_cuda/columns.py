@@ -25,7 +25,7 @@ class Columns(NamedTuple):
         return cls(threads_across=config.threads_across, per_thread=config.columns_per_thread)
 
     def repeat(self, value: Value) -> Value | tuple[Value, ...]:
-        """Return a thread's values if each of its columns has this one."""
+        """Return a tuple with `value` for each of a thread's columns, or `value` if it has one."""
         return (value,) * self.per_thread if self.per_thread > 1 else value
 
     def each(self, function: Function) -> Function:

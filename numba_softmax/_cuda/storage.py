@@ -8,7 +8,8 @@ does afterwards. A `RowStorage` has those two halves, so one kernel can serve ev
     row_state = reduce(thread_state, ...)  # The kernel's own: over a block, a cluster or the grid.
     finalize_and_store(params, view, values, thread_state, row_state)
 
-In a thread that takes several columns, each state is a tuple with a state for each column.
+In a thread that takes several columns, `thread_state` and `row_state` are tuples, with a state for
+each column.
 """
 
 from typing import NamedTuple, Protocol

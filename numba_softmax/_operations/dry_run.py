@@ -46,6 +46,7 @@ def dry_run(
     """Return the sizes of `op`, or raise a TypeError that says which part is wrong.
 
     `op` must have been made with `numpy_math("float32")`. It is run on an element of all ones.
+    `padding` has the number that stands in for each input past the end of a row.
     """
     options = _Ones()
     reduction = op.reduction

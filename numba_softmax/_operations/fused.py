@@ -199,8 +199,8 @@ class FusedOperation:
         return sizes
 
 
-# Use this in place of the class. It returns one object for equal arguments, so the cached
-# properties are worked out once.
+# Call this in place of `FusedOperation(...)`. It returns one object for equal arguments, so the
+# cached properties are worked out once.
 fused_operation = lru_cache(4096)(FusedOperation)
 _DRY_RUN_MATH = numpy_math("float32")  # For looking at an operation without compiling it.
 
@@ -222,7 +222,7 @@ def _checked_sizes(name: str, fusion: Fusion) -> Sizes:
     try:
         padding = tuple(np.array(_padding(name), np.float32))
         if op.selection:
-            # A selection's outputs need a whole team of threads. So give it a dummy output, and
+            # A selection's outputs need many threads working together. So give it a dummy one, and
             # check only the reduction with which it summarises a run.
             return dry_run(op._replace(row_outputs={"out": lambda *_: padding[0]}), padding, ())
         return dry_run(op, padding, fusion.row_outputs, _registered(name).gives_indices)

@@ -52,7 +52,7 @@ class Fusion(NamedTuple):
 
     @property
     def batch_invariant(self) -> bool:
-        """Whether a row's result must have the same bits whatever the other rows, and how many."""
+        """Whether a row's result must have the same bits in any batch, of any size."""
         return "batch_invariant" in self.flags
 
     @property

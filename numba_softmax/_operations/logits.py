@@ -26,7 +26,8 @@ OfNumber = Callable[[Real, OptionValues], Real]
 ToInputGradient = Callable[[Real, OptionValues, OptionValues], Real]
 
 # Callers often mask a class by giving it the lowest finite logit. The sum of two gaps that large
-# overflows, although the mean gap is finite. So sums of gaps are kept multiplied by this factor.
+# overflows, although the mean gap is finite. So the losses keep their sums of gaps multiplied by
+# this factor.
 GAP_SCALE = 2.0**-32
 
 
@@ -76,7 +77,10 @@ def tempered_exp(math: Math, fusion: Fusion) -> OfNumber:
 
 
 def sink_offset(math: Math, fusion: Fusion) -> OfNumber:
-    """Return `sink_minus_max(max, row)`, which is `sink - max / temperature`."""
+    """Return `sink_minus_max(max, row)`, which is `sink - max / temperature`.
+
+    A row's *sink* adds `exp(sink)` to its sum. It is not divided by the temperature.
+    """
     divide_by_temperature = temperature_divider(math, fusion)
     zero = math.real(0)
     neg_inf = math.real(-np.inf)
@@ -202,10 +206,10 @@ def _weight_moderator(math: Math, fusion: Fusion) -> Callable[[Real, Real, Optio
 
 
 def chain_rule(math: Math, fusion: Fusion) -> ElementFunction[ToInputGradient]:
-    """Return `to_input_gradient(gradient, entry, row)`: `pull`, with its `x` taken from `entry`.
+    """Return `to_input_gradient(gradient, entry, row)`, which passes a gradient back to the input.
 
-    The slope of a nonlinear option depends on the forward pass's input. A backward pass with such
-    an option gets that input as `entry.logits`.
+    It calls the function of `gradient_puller`. The slope of a nonlinear option, such as `softcap`,
+    depends on the forward pass's input. A backward pass with one gets that input as `entry.logits`.
     """
     pull = gradient_puller(math, fusion)
     needs_input = bool(fusion.acting_as("nonlinear"))

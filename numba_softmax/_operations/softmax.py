@@ -5,6 +5,8 @@ its maximum and the sum of `exp(logit - max)`, and a sum is rescaled when it mee
 The formulas in the comments leave out the temperature, which divides each difference of logits.
 
 A *sink* is one more logit for a row. It adds a term to the sum, but has no place in the result.
+The option `b` gives each element a weight, as in SciPy's `logsumexp`: its term is `b * exp(logit)`.
+"The gradient in x" is the loss's gradient with respect to x.
 
 The gradient of logsumexp is softmax times a number for each row, so it is here too. The gradients
 of softmax and log_softmax need no maximum, and are in `sums.py`.
@@ -75,7 +77,7 @@ def max_and_sum(math: Math, fusion: Fusion) -> Reduction:
 
 
 def softmax(math: Math, fusion: Fusion) -> RowOp:
-    """`exp(logit - max) / sum`, or `alpha` times that plus `beta` times what `out` held."""
+    """`y = exp(logit - max) / sum`. With `alpha` and `beta`, `out = alpha * y + beta * out`."""
     exp = math.exp
     reciprocal = math.reciprocal
     exp_t = tempered_exp(math, fusion)
@@ -228,8 +230,9 @@ class SignedLog(NamedTuple):
 def max_and_others(math: Math, fusion: Fusion) -> Reduction:
     """Return the reduction to `MaxAndOthers`.
 
-    A thread counts the elements that tie for its maximum apart from its sum of the smaller terms.
-    The count starts at -1, which leaves out one of them without ever adding a 1 to that sum.
+    A thread keeps two running sums: of the terms below its maximum, and of the elements that equal
+    it, which each count 1. The count starts at -1, which leaves out one such element. Subtracting
+    the 1 from a single sum afterwards would lose the tiny terms.
     """
     exp_t = tempered_exp(math, fusion)
     zero = math.real(0)

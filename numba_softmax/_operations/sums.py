@@ -1,7 +1,8 @@
 """The operations that need no maximum.
 
 `softmax_backward` and `log_softmax_backward` work from the forward pass's result `y`, and the
-gradient `dy` in it. `row_sum` and `weighted_mean` reduce the rows' losses to the loss of a batch.
+gradient `dy` in it. ("The gradient in y" is the loss's gradient with respect to y.) `row_sum` and
+`weighted_mean` reduce the rows' losses to the loss of a batch.
 `times_upstream` scales a gradient that was computed ahead of the backward pass.
 """
 

@@ -43,8 +43,9 @@ MAX_PART_LENGTH = 2**31  # The kernel counts the indices within a part in 32 bit
 # worth of columns, and is still a vector wide after it has lent some to the slab's last strip.
 MIN_ACROSS_WITH_ENDS = 3
 VECTORS_PER_SECTOR = 2  # A sector is the 32 bytes that the GPU's caches move at the least.
-# A flat fold's first vectors may lie up to a cache line and a margin before the slab, and their
-# threads then skip one lap. With this many threads, one lap is enough to get into the slab.
+# A flat fold counts its vectors from the start of a cache line, so the first few may start too
+# early to be loaded: by up to a cache line and one vector. Their threads start one lap later. A lap
+# of this many threads is long enough for that.
 MIN_FLAT_THREADS = 2 * VECTORS_PER_CACHE_LINE
 STATES_READ_AT_ONCE = 4  # By each lane of a gather: see `_cuda/kernels/strided/gather.py`.
 
@@ -99,7 +100,10 @@ class Slabs:
 
     @cached_property
     def grain(self) -> int:
-        """Every slab row starts at a multiple of this many elements from an aligned address."""
+        """The step, in elements, between the places in a vector at which a slab row can start.
+
+        In an aligned array with vectors of 4, it is 4 for a width of 8, 2 for 6, and 1 for 5.
+        """
         if not self.has_ends:
             return self.vector_size
         offsets = slab_offsets(self.layout, self.layout.operation.leading_operand, self.vector_size)
@@ -112,17 +116,18 @@ class Slabs:
 
     @cached_property
     def flat_periods(self) -> list[int]:
-        """The numbers of threads that a flat fold may have a multiple of, with the best first.
+        """Three *periods*, the best first. A flat fold's threads are a multiple of one of them.
 
-        The threads' vectors must cover whole slab rows. It is better if they also cover whole cache
-        lines, or at least whole sectors, since every warp's access then starts on one.
+        A lap must be whole slab rows, and the last period ensures only that. The first makes it
+        whole cache lines too, and the second whole sectors, so that every warp's access starts on
+        one. For 5 columns of float32, they are 40, 10 and 5 threads.
         """
         for_whole_rows = self.width * self.row_period // self.vector_size
         alignments = VECTORS_PER_CACHE_LINE, VECTORS_PER_SECTOR, 1
         return [math.lcm(for_whole_rows, vectors) for vectors in alignments]
 
     def flat(self, block_size: int) -> "Fold | None":
-        """Return a flat fold of at most `block_size` threads, if one uses over half of them."""
+        """Return a flat fold of at most `block_size` threads, or None if half would be idle."""
         for period in self.flat_periods:
             threads = block_size // period * period
             if threads >= table.MIN_FOLD_SHARE * block_size:
@@ -143,7 +148,7 @@ class Slabs:
         across = ceil_div(strip_width + spare, vector_size)
         if self.has_ends:
             across = max(across, MIN_ACROSS_WITH_ENDS)
-        if strips > 1 and not spare:  # Aligned strips keep to whole cache lines.
+        if strips > 1 and not spare:  # Make an aligned strip a whole number of cache lines wide.
             across = min(round_up(across, VECTORS_PER_CACHE_LINE), max_across)
         along = block_size // across // self.row_period * self.row_period
         return Fold(self, "strips", threads_across=across, threads_along=along) if along else None
@@ -194,7 +199,10 @@ class Fold:
         return ceil_div(laps, parts)
 
     def holding(self, vectors: int, parts: int = 1) -> "Fold":
-        """Return the fold of the same strips with just enough threads to take `vectors` each."""
+        """Return a fold of the same strips, resized so that no thread has more than `vectors`.
+
+        It has about the fewest threads with which `parts` blocks then cover a strip.
+        """
         slabs = self.slabs
         lap_length = ceil_div(slabs.length, vectors * parts)
         if self.kind == "strips":
@@ -245,8 +253,8 @@ class Shares(NamedTuple):
     shared_bytes: int  # All of a block's shared memory.
     lanes: int  # The lanes that gather one column's states from the block's threads.
     part_lanes: int  # The lanes that gather one column's states from the parts.
-    # Unless this is set, every block gathers all the parts' states of every column. If it is, the
-    # blocks divide that work among them first.
+    # Whether there is a *merge*, in which the blocks divide the columns among them, and each column
+    # has its parts' states gathered once. Without one, every block gathers them for every column.
     is_merged: bool
 
 
@@ -340,6 +348,7 @@ def _params(config: KernelConfig, fold: Fold, tiling: Tiling, shares: Shares) ->
         length=layout.length,
         fragments=shares.fragments,
         staged_fragments=shares.staged_fragments,
+        # Staged fragments start after the reduction buffers, so the slots count as those buffers.
         region_bytes=shares.reduction_bytes // REDUCTION_BUFFERS,
         fold=_fold_params(fold, tiling, shares),
     )
@@ -355,7 +364,7 @@ def _fold_params(fold: Fold, tiling: Tiling, shares: Shares) -> FoldParams:
     merge_lanes = _gather_lanes(WARP, states=shares.parts)
     if not shares.is_merged:
         merged_columns = 0
-    elif tiling.sync == "launches":  # A merge has its own blocks, and each takes all that it can.
+    elif tiling.sync == "launches":  # The merge kernel's blocks take a column for each few lanes.
         merged_columns = table.MERGE_BLOCK_SIZE // merge_lanes
     else:  # The strip's blocks divide its columns among them.
         merged_columns = ceil_div(fold.strip_width, shares.parts)
@@ -382,7 +391,7 @@ def _fold_params(fold: Fold, tiling: Tiling, shares: Shares) -> FoldParams:
 
 
 def _merge_launch(launch: Launch, fold: FoldParams) -> Launch:
-    """A merge moves no vectors, so one kernel serves every fold."""
+    """Return the merge kernel's launch. It moves no vectors, so one kernel serves every fold."""
     config = launch.config.of_single_elements._replace(
         which_launch="merge", registers=table.DEFAULT_REGISTERS
     )
@@ -440,7 +449,7 @@ def _config(slabs: Slabs, gpu: Gpu, tiling: Tiling) -> KernelConfig:
 def _gather_lanes(most: int, states: int) -> int:
     """Return how many lanes gather a column that has this many states: a power of two.
 
-    That is enough lanes to read all the states in one go, unless `most` or a warp is fewer.
+    It is enough for each lane to read only STATES_READ_AT_ONCE, but is at most `most`, and a warp.
     """
     enough = 1 << (ceil_div(states, STATES_READ_AT_ONCE) - 1).bit_length()
     return min(enough, WARP, 1 << _log2(max(most, 1)))

@@ -90,8 +90,8 @@ def _index_comparer(config: KernelConfig, name: str) -> Function:
             other = int(of_column(view.options, column).targets)
         if may_wrap:  # In a vector that wraps, this element's index is greater than `index`.
             other -= wraps(params, view.column, column)
-        # Compare within the vector. Its elements along a row then share one distance, and once that
-        # is clamped it fits 32 bits.
+        # The element's index is `index + i`, so compare `i` with `other - index`. Along a row, that
+        # difference is the same for the whole vector, and once it is clamped it fits 32 bits.
         distance = assume_int32(max(min(other - index, vector_length), -1))
         return i < distance if with_valid_length else i == distance
 

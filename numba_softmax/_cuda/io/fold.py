@@ -23,8 +23,8 @@ class FoldView(NamedTuple):
     the same, with "column" for "row".
     """
 
-    origins: Origins  # The address of index 0 of `column`, in each operand.
-    options: OptionValues  # The operation's `row` for each component's column.
+    origins: Origins  # The address of the first element of `column`, in each operand.
+    options: OptionValues  # For each component, the options of its column, such as a temperature.
     valid_length: int  # In a causal call, how many elements of `column` are seen.
     is_read: bool  # Always true: a vector serves several columns, so no load is skipped for one.
     first_index: int
@@ -36,7 +36,8 @@ class FoldView(NamedTuple):
     # in its block's strip. The range may reach beyond the vector on either side.
     owned_begin: int
     owned_end: int
-    # `row_output_storer` stores a column's row outputs only for a view in which these two are 0.
+    # These two are here only for `row_output_storer`, which stores if both are 0. They are both 0
+    # in the view of a single element, and never in the view of a thread's vectors.
     thread: int
     begin: int
 
@@ -62,8 +63,8 @@ def fold_locator(
     @device
     def locate(params: Params, view: FoldView, fragment: int, v: int) -> tuple[int, bool, bool]:
         distance = (fragment * vectors + v) * params.fold.lap_length
-        # A 32-bit distance is cheaper to multiply by a stride. A loop over fragments needs no such
-        # promise, because NVVM turns its multiplications into additions.
+        # A 32-bit distance is cheaper to multiply by a stride. A loop over fragments gains nothing
+        # from `assume_uint32`, because NVVM turns its multiplications into additions.
         index = view.first_index + (assume_uint32(distance) if has_one_fragment else distance)
         in_bounds = is_below(distance, view.reach)
         if is_causal:

@@ -5,8 +5,8 @@ from ..arch import assume_int32, device, shared_base, umulhi, umulhi32
 
 # For each operand, the address at which a thread's row starts, or the first of its columns.
 Origins = tuple[int, ...]
-# The number along its row that is given to a thread with no row. Only thread 0 stores row outputs,
-# and only the first warp takes the head and the tail, so a thread with this number does neither.
+# The value of `view.thread` in a thread that has no row. Only thread 0 stores row outputs, and only
+# the first warp takes the head and the tail, so a thread with this number does neither.
 IDLE = WARP
 
 

@@ -50,7 +50,7 @@ class Stager(Protocol):
 
 
 def row_loader(config: KernelConfig) -> Loader:
-    """Return the loader of all of a thread's elements, where they make just one fragment."""
+    """Return the loader of all of a thread's elements, for a thread that has only one fragment."""
     load_body = body_loader(config, config.memory_space)
     load_head_and_tail = head_tail_loader(config)
 
@@ -128,7 +128,7 @@ def _vector_loader(config: KernelConfig, operand: int, source: str) -> Function:
             else:
                 loaded = read(address(params, view, index, first), is_loaded)
             for e in range(at_once):
-                # A vector lies along one row or across columns, so `column` or `i` is always 0.
+                # If the vector lies along a row, `column` is 0. If it lies across columns, `i` is.
                 i, column = udivmod(first + e, columns_per_thread)
                 values[operand, column, v * vector_length + i] = loaded[e]
 
@@ -155,9 +155,8 @@ def _single_loader(config: KernelConfig, operand: int) -> Function:
 def _staged_addresser(config: KernelConfig, operand: int) -> Callable[[Params, int, int], int]:
     """Return the function that says where in shared memory a thread stages one vector.
 
-    The 32 lanes of a warp put their vectors side by side, which avoids bank conflicts. Each
-    fragment of each warp has a stretch with all its vectors of the first input, and then those of
-    the next.
+    The 32 lanes of a warp put their vectors side by side, which avoids bank conflicts. From
+    the outermost to the innermost, the layout is `[fragment][warp][input][vector][lane]`.
     """
     vectors = config.vectors
     vectors_per_thread = len(config.operation.inputs) * vectors

@@ -41,7 +41,7 @@ def _field_reader(config: KernelConfig, name: str) -> Function:
     """
     operation = config.operation
     dtype = "float64" if is_in_float64(name) else config.acc_dtype
-    if name == "classes":
+    if name == "classes":  # No caller passes this one. It is the number of elements in a row.
         return device(lambda params, origins, has_row: params.length)
     if name in operation.fusion.scalars:
         k = operation.fusion.scalars.index(name)

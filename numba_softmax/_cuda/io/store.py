@@ -57,7 +57,7 @@ class RowOutputStorer(Protocol):
 
 
 def row_storer(config: KernelConfig) -> Storer:
-    """Return the storer of all of a thread's results, where its elements make just one fragment."""
+    """Return the storer of all of a thread's results, for a thread that has only one fragment."""
     store_body = body_storer(config)
     store_head_and_tail = head_tail_storer(config)
     store_row_outputs = row_output_storer(config)

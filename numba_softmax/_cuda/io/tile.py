@@ -1,7 +1,7 @@
 """Moving a *tile*, many short rows that are contiguous, between global and shared memory.
 
-Each input has a region of shared memory for its tile, and so has the result. A tile starts as far
-past a 16-byte boundary there as it does in global memory, so all but its ends can be copied in
+Each input has a region of shared memory for its tile, and so has the result. A tile's address
+modulo 16 is the same in shared memory as in global memory, so all but its ends can be copied in
 aligned vectors. Options and row outputs have no tile, and stay in global memory.
 
 A tile can also hold columns, if whole slabs fit in it. A *slab* is the columns that lie side by
@@ -155,7 +155,7 @@ def _tile_copier(config: KernelConfig, *, inward: bool) -> Function:
         while assume_int32(offset) < assume_int32(head + body):
             copy_vector(to + offset, source + offset, True)
             offset += cuda.blockDim.x * VECTOR_BYTES
-        # The head and the tail have under 32 bytes together, so the first threads copy one each.
+        # The head and the tail have under 32 bytes together, so no thread copies more than a byte.
         offset = cuda.threadIdx.x + (body if cuda.threadIdx.x >= head else 0)
         copy_byte(to + offset, source + offset, offset < size)
 

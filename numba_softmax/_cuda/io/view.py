@@ -9,7 +9,8 @@ stretch in turn. With two warps, and two vectors in a fragment:
 
     head | t0 .. t31 t0 .. t31 | t32 .. t63 t32 .. t63 | the threads' next fragments | tail
 
-The head and the tail go to the first warp's lanes, an element at a time.
+The head and the tail go to the first warp's lanes, an element at a time. Vectors are aligned in
+the *leading* operand: the result, or the last input if there is no result for each element.
 
 The tests of `skips_ignored_rows` (the losses), `"summaries"` (selection) and `follows_order`
 (ragged groups) serve add-ons. They are here so that those kernels can share these functions, and
@@ -80,7 +81,9 @@ class RowView(NamedTuple):
 
     origins: Origins
     options: OptionValues  # The row's options. With several columns, a tuple of those.
-    valid_length: int  # In a causal call, how many elements the row, or the first column, sees.
+    # In a causal call, how many of the row's first elements are not hidden. With several columns,
+    # it is that of the first.
+    valid_length: int
     is_read: bool  # False if the row's target is ignored. Its elements are then all padding.
     begin: int  # The index of the part's first element.
     body_begin: int  # The index at which the part's first whole vector starts.
@@ -140,8 +143,9 @@ def row_viewer(config: KernelConfig) -> RowViewer:
     is_causal = config.operation.fusion.causal
     skips_ignored = config.skips_ignored_rows
     stores_elements = not config.operation.per_row
-    # A shifted load reads the two aligned vectors around its elements, which must be in the row
-    # too. So the head and the tail then each take a vector's worth of elements more.
+    # A "shifted" operand is aligned differently from the leading one. Its load reads the two
+    # aligned vectors around its elements, and those must be in the row too. So the head and the
+    # tail then each take a vector's worth of elements more.
     margin = vector_length if "shifted" in config.accesses else 0
     row_addresses = unroll(row_address, len(config.dtypes))
     wait_for_previous_kernel = pdl_sync(config.capability)
@@ -181,7 +185,8 @@ def row_viewer(config: KernelConfig) -> RowViewer:
         own_fragments = params.fragments - skips_last
         valid_length = valid_length_of(params, row) if is_causal else 0
 
-        # The wait depends on this sum, which keeps the arithmetic above ahead of it.
+        # The arithmetic above can overlap the previous kernel. Passing its results to the wait
+        # keeps the compiler from moving the wait ahead of it. The sum itself means nothing.
         wait_for_previous_kernel(origins[leading] + first_vector + body_vectors)
         options = read_options(params, origins, has_row)
         is_read = True

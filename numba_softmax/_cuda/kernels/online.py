@@ -8,9 +8,9 @@ it needs, one at a time. The threads lie over each stretch of the row as in `blo
 The first pass keeps a running state, such as a maximum and a sum. The second reads the row again
 and stores the results. An operation with one result for each row needs only the first.
 
-A plan that says that a row "is streamed" runs `online_kernel`. Its two passes follow it, and the
-other kernels use them too for rows that they stream. A plan that says that a row stays, partly or
-wholly, "in the shared memory" runs `partly_staged_kernel`, at the end of this file.
+A plan that says that a row "is streamed" runs `online_kernel`. The two passes are defined below
+it, and the other kernels use them too for rows that they stream. A plan that says that a row stays,
+partly or wholly, "in the shared memory" runs `partly_staged_kernel`, at the end of this file.
 """
 
 from typing import Protocol
@@ -80,11 +80,12 @@ class SecondPass(Protocol):
 
 
 def first_pass_for(config: KernelConfig) -> FirstPass:
-    """Return the first pass. It does nothing if this launch has no row to reduce.
+    """Return the first pass. It does nothing in a second launch, or if nothing is reduced.
 
     Rounding errors grow with the number of states that are combined one after another. So the
-    fragments are combined in short *chains*, and the results of those in one more. Each chain is
-    one longer than the last, which keeps them all near the square root of the number of fragments.
+    fragments are combined in short *chains*, and each chain's result is then combined into the
+    thread's state. Each chain is one fragment longer than the last, so both the number of chains
+    and their length grow only as the square root of the number of fragments.
     """
     columns = Columns.of(config)
     reduction = operation_for(config).reduction

@@ -18,7 +18,7 @@ from .buffer import slot_reader, slot_writer
 from .warp import warp_reduce
 
 NO_OPTIONS: Any = ()  # The functions of `numba_softmax.device` take no options.
-TREE_STEPS = WARP.bit_length() - 1  # That it takes to gather a warp's lanes into one.
+TREE_STEPS = WARP.bit_length() - 1  # The steps in which a tree combines a warp's 32 lanes into one.
 
 # From the calling thread's state to that of its whole warp or block, which every thread gets.
 AllReducer = Callable[[State], State]
@@ -65,7 +65,7 @@ def any_warp_reduce(reduction: Reduction) -> AllReducer:
 
 @cache
 def _existing_lanes_reduce(reduction: Reduction) -> AllReducer:
-    """Gather the states into lane 0 by a tree, and then send its result to every lane.
+    """Combine the states into lane 0 by a tree, and then send its result to every lane.
 
     A butterfly will not do, since a missing lane would have to pass on the states of others.
     """

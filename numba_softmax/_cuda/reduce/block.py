@@ -33,7 +33,7 @@ def block_reduce(reduction: Reduction, columns: Columns = ONE_ROW) -> BlockReduc
     the barrier keeps it from getting two ahead.
     """
     threads_across = columns.threads_across
-    lanes = WARP // threads_across  # Of one row, in each warp.
+    lanes = WARP // threads_across  # The lanes of each warp that work on the same row.
     reduce_warp = warp_reduce(reduction, lanes, columns)
     write_slot = slot_writer("shared", reduction, columns)
     combine_slots = slots_combiner("shared", reduction, columns)

@@ -39,7 +39,8 @@ class Exchange(NamedTuple):
     warp_buffer: int  # The address of a buffer with a slot for each warp of this block.
     block_buffer: int  # The address of a buffer with a slot for each block of the cluster.
     mbarrier: int  # The address of the mbarrier that counts the bytes arriving in `block_buffer`.
-    parity: int  # Of the mbarrier's phase that this reduction waits for. Each use is one phase.
+    # Each use of an mbarrier is one *phase*. This is 0 if this reduction's is even, and 1 if odd.
+    parity: int
 
 
 @device
@@ -60,8 +61,8 @@ def cluster_reduce(reduction: Reduction) -> BlockReducer:
     """Return the all-reduce over a cluster. The kernel must call `cluster_prologue` first.
 
     One call needs two buffers. More calls need four, since they take turns as in `block_reduce`.
-    Other blocks write into these buffers, so a kernel that also does block reductions must give
-    those other buffers, and count their `call_index` separately.
+    Other blocks write into these buffers. So if a kernel also calls `block_reduce`, those calls
+    need buffers of their own, and a `call_index` of their own.
     """
     state_size = state_bytes(reduction.identity)
     reduce_warp = warp_reduce(reduction)

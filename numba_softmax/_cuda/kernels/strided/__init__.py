@@ -8,10 +8,11 @@ for a wide, short matrix. But one with 3 columns of a million has to spread each
 whole GPU. And a GPU moves memory fastest in aligned vectors, which do not line up with 3 columns,
 or with 1,031.
 
-So this kernel loads aligned vectors wherever they fall. It spaces a thread's vectors so that each
-place in them always falls in the same column. The thread can then reduce each place on its own, as
-if it worked on several rows at once. What is left is to bring together the states that belong to
-one column, and that is done through shared memory.
+So this kernel loads aligned vectors wherever they fall. The *components* of a vector (x, y, z and w
+in CUDA's `float4`) then belong to different columns. A thread's vectors lie a whole number of the
+matrix's rows apart, so its x components are all in one column, and likewise its y, z and w. The
+thread reduces each component on its own, to a *state* such as a maximum and a sum. What is left is
+to bring together the states that belong to one column, through shared memory.
 
 The words
 ---------
@@ -22,18 +23,21 @@ The words
     slab row   The elements of a slab that have the same index. They are neighbours in memory.
     strip      The neighbouring columns of a slab that one block takes.
     part       The stretch of indices that one block takes, if several blocks share a strip.
-    fold       The way a block's threads lie over its strip: "flat" or "strips". See below.
-    lap        The slab rows that a block covers with one vector for each thread.
-    component  One place in a vector, as x, y, z and w are in CUDA's `float4`.
-    ends       The few elements before a slab's first whole vector, and after its last. A slab "has
-               ends" if its vectors may *wrap*: run on from one slab row into the next.
-    slot       One place for a state, in shared or global memory.
+    fold       The way a block's threads lie over its strip. In the "flat" fold, the strip is the
+               whole slab, and the threads take consecutive vectors, whichever slab rows those are
+               in. In the "strips" fold, each slab row of the strip gets a few threads of its own.
+    lap        The slab rows that a block covers with one vector for each thread. A thread's vectors
+               are one lap apart.
+    wrap       A vector wraps if it runs on from the end of one slab row into the next.
+    ends       The few elements before a slab's first whole vector, and after its last.
+               `has_ends` is set whenever vectors may wrap, even if no element is then left over.
+    slot       The room for one state, in shared or global memory.
     gather     The reduction of one column's slots, by a few lanes.
     wave       The strips that a cooperative grid works on at one time.
 
 The files
 ---------
-    kernels.py   the kernels. Read this first
+    kernels.py   the kernels. Read this file next
     views.py     which strip a block takes, and which vectors each of its threads takes
     reduce.py    how the states meet, with a function for a block, a cluster, a grid, two launches
     slots.py     where the states lie in memory meanwhile
@@ -47,13 +51,18 @@ turns one into launches.
 
 One array, from its plan to its stores
 --------------------------------------
-Take the softmax along axis 0 of 50 x 3 float32 that start on a cache line. It is one slab. Let
-`x` be the logarithms of 1, 2, ..., 150 in memory order, and call each element by that number.
-`tests/cuda/test_strided_example.py` runs this in the simulator, and checks the figures below.
+Take the softmax along axis 0 of 50 x 3 float32 that start on a cache line. It is one slab. Number
+the elements from 1 to 150 in memory order, and let element `n` hold `log(n)`, so that its
+exponential is its number. `tests/cuda/test_strided_example.py` runs this in the simulator, and
+checks the figures below.
 
-**The plan.** The tiling is a flat fold of 24 threads, which each keep 2 vectors of 4 in registers.
-With 24 threads, a lap is 96 elements: both whole slab rows and whole cache lines. The planner makes
-one block of 32 threads of that, with these `FoldParams`:
+**The plan.** The tiling is a flat fold of 24 threads, and each thread keeps two vectors of four
+elements in registers. The test forces that tiling: `explain` may show another for so small a slab.
+
+With 24 threads, a lap is 96 elements, or 32 slab rows. A lap must be whole slab rows, which any
+multiple of 3 threads would give. It is faster if it is also whole cache lines, of 32 elements each,
+and 24 threads are the fewest that give both. The plan rounds them up to one block of 32 threads,
+with these `FoldParams`:
 
     strip_width=3  lap_length=32  threads=24  parts=1  lanes_log2=3
 
@@ -66,23 +75,28 @@ second lap puts each thread in the same columns as the first:
     lap 1      97  98  99 100 | 101 102 103 104 | 105 106 107 108 | ...
 
 The last whole vector is thread 12's in lap 1, so threads 13 to 23 have only one. Threads 24 to 31
-have none. Two elements are left at the slab's end (`ends.py`): thread 16 takes 150, and thread 17
-takes 149.
+have none.
+
+Two elements are left at the slab's end (`ends.py`). Such elements always go to the first warp, on
+top of its vectors. Threads 0 to 15 count forwards from the slab's start, and threads 16 to 31 count
+backwards from its end. So thread 16 takes 150, and thread 17 takes 149.
 
 **Each thread's states.** A thread reduces each component to a state: a maximum, and the sum of
-`exp(x - maximum)`. Such a state stands for a *total* of `exp(x)`, which is easier to follow. The
-thread writes its four states to four slots in shared memory (`slots.py`). For thread 1:
+`exp(x - maximum)`. This page shows a state as its *total*, `sum * exp(maximum)`, which here is just
+the sum of the elements' numbers. The thread writes its four states to four slots in shared memory
+(`slots.py`). For thread 1, whose component 0 has elements 5 and 101:
 
     component   0    1    2    3
     column      1    2    0    1
     total     106  108  110  112
     slot        4    5    6    7
 
-The 96 slots are laid out like the elements of a lap, so slot `s` belongs to column `s % 3`. Threads
-16 and 17 also write their single elements' states, to the ends' slots 16 and 17.
+The 96 slots are laid out like the elements of a lap, so slot `s` belongs to column `s % 3`. The
+ends have 32 more slots, numbered separately: one for each thread of the first warp. Threads 16 and
+17 write their single elements' states to the ends' slots 16 and 17.
 
 **The gather** (`reduce.py`, `gather.py`). After a barrier, each column gets 2**3 lanes for its 32
-slots. Threads 8 to 15 take column 1, and read its slots in turn:
+slots. Threads 8 to 15 take column 1, whose slots are 1, 4, 7 and so on. Each reads every eighth:
 
     thread  8 reads slots   1  25  49  73
     thread  9 reads slots   4  28  52  76
@@ -109,6 +123,14 @@ a slab has 33 columns, and this is its second strip, of the 9 from column 9 on:
     column       7  8  9 10 11 12 13 14 15 16 17 18 19
     slab row 0     [.  9 10 11|12 13 14 15|16 17  .  .]      threads 0, 1 and 2
     slab row 1  [.  .  9 10|11 12 13 14|15 16 17  .]         threads 3, 4 and 5
+
+Three threads load 12 elements, but up to 3 may come before the strip, so a strip has 9 columns.
+The vectors shift by one column with each slab row, and are back where they began after four. So a
+lap is a multiple of four slab rows here, and again each component stays in its column.
+
+**A slab that starts inside a cache line** has its vectors counted from the start of that line, in a
+flat fold. The first few threads' vectors would then start before the slab. Those threads take all
+their vectors one lap later, which leaves no vector of the slab without a thread.
 
 **Long columns** give each thread more vectors than it has registers for. It then stages them in
 shared memory or reads them twice, just as the kernels for rows do (`_cuda/storage.py`).

@@ -1,13 +1,14 @@
 """The few elements at a slab's two *ends*, which no thread's vectors cover.
 
 The *head* is the elements before the slab's first whole vector, and the *tail* those after its
-last. They go to the first warp of the first part's block, at most one element to a lane:
+last. In a call with a margin (`margin_of` in `views.py`), each is one vector longer. They go to the
+first warp of the first part's block, at most one element to a lane:
 
     lane       0  1  2 ... 15 | 16 17 18 ... 31
     element    0  1  2 ... 15 | -1 -2 -3 ... -16        counted from the slab's start, or its end
 
 A lane takes its element only if that is in the head or the tail, and in its block's strip. It keeps
-the element in a fragment of one, and writes its state to the end's slot that has the lane's number.
+the element in a fragment of one, and lane `k` writes its state to number `k` of the ends' slots.
 """
 
 from collections.abc import Callable

@@ -1,8 +1,9 @@
 """A *gather*: a few lanes read one column's states from their slots, and reduce them to one.
 
-A block gathers many columns at once, each with a power of two of neighbouring lanes. The lanes of a
-column take its slots in turn, and then combine what they have with shuffles. The rest of the block
-waits meanwhile, so the code is written for a short chain of dependent instructions.
+A block gathers many columns at once, each with a power of two of neighbouring lanes. If a column
+has `n` lanes, each reads every `n`-th of its slots, and they then combine what they have with
+shuffles. The rest of the block waits meanwhile, so the code is written for a short chain of
+dependent instructions. `is_below(a, b)` is `a < b` in 32 bits, where Numba would compare in 64.
 
 There are two gathers: of the threads' slots, and of the parts' slots. `reduce.py` puts them
 together for each scope, and gives each the `Destination` of its results.
@@ -192,7 +193,8 @@ def _lanes_reducer(reduction: Reduction) -> LanesReducer:
 def _max_then_sum(reduction: Reduction) -> LanesReducer:
     """One butterfly finds the maximum, and a second adds up the sums, rescaled to that maximum.
 
-    A lane's four exponentials are then independent. With `combine`, each would wait for another.
+    Rescaling a lane's four states takes four exponentials, which can all run at once. With
+    `combine`, each round of the butterfly would have to wait for an exponential of its own.
     """
     rescale = reduction.rescale
     assert rescale is not None

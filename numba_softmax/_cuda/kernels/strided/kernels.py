@@ -4,7 +4,7 @@ The elements that are reduced together then form a *column*, and neighbours in m
 different columns. The columns that lie side by side are a *slab*. Threads still load aligned
 vectors, so each *component* of a vector is in another column, and a thread keeps a state for each
 component. A thread's vectors lie a multiple of the slab's width apart, so each component stays in
-its column. Here are 3 columns, in vectors of 4:
+its column. Here 3 threads take 3 columns, in vectors of 4:
 
     column   0 1 2 0|1 2 0 1|2 0 1 2|0 1 2 0|1 2 0 1|2 0 1 2
     thread     t0   |  t1   |  t2   |  t0   |  t1   |  t2
@@ -42,11 +42,12 @@ def strided_kernel(config: KernelConfig) -> Function:
     """Block `(x, y)` takes part `y` of strip `x`.
 
     A cooperative grid may have fewer blocks along x than there are strips. It then takes them in
-    *waves*, with one strip for each x in each wave.
+    *waves*: in wave `w`, the block takes strip `w * gridDim.x + x`.
     """
     in_cluster = config.scope == "cluster"
     in_waves = config.is_cooperative
     has_ends = config.has_ends
+    # A `per_row` operation, such as logsumexp, has no result for each element.
     stores_results = not config.operation.per_row and config.which_launch != "first"
     fragment_shape = config.fragment_shape
     end_shape = config.of_single_elements.fragment_shape

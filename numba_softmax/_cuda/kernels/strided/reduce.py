@@ -55,9 +55,9 @@ StripFunction = Callable[[Params, Strip], None]
 
 
 class ColumnReduce(Protocol):
-    """A device function that every thread of the block calls with what it has to add.
+    """A device function that reduces a strip's columns. Every thread of the block must call it.
 
-    That is a state for each component of its vectors, and its element from the slab's ends.
+    A thread passes a state for each component of its vectors, and its element from the slab's ends.
     """
 
     def __call__(
@@ -78,7 +78,7 @@ def column_reduce(config: KernelConfig) -> ColumnReduce:
     launches does neither: it only writes the parts' slots.
     """
     if not config.operation.reduces:
-        return call_each([])
+        return call_each([])  # A device function that does nothing.
     reduce = _reduce_for_scope(config)
     if config.operation.per_row:
         return reduce
@@ -163,7 +163,7 @@ def _first_launch(config: KernelConfig) -> ColumnReduce:
 
 
 def _second_launch(config: KernelConfig) -> ColumnReduce:
-    """The second does what a grid does after its last sync. Its threads have nothing to add."""
+    """The second launch does what a grid does after its last sync. It ignores `thread_states`."""
     finish_columns = _columns_finisher(config, "global", parts_in_scratch(config))
 
     @device
@@ -267,7 +267,7 @@ def parts_merger(config: KernelConfig) -> StripFunction:
 
 
 def _to_whole_column(config: KernelConfig) -> Destination:
-    """Write a whole column's state to its first slot. The first part also stores row outputs."""
+    """Write a whole column's state to its first slot. Part 0's block also stores row outputs."""
     stores_elements = not config.operation.per_row
     slot_address = shared_slots(config).address
     write = state_writer("shared", operation_for(config).reduction.identity)
@@ -304,7 +304,10 @@ def _to_row_outputs(config: KernelConfig) -> Destination:
 
 
 def _to_every_block(config: KernelConfig) -> Destination:
-    """Write the state to this part's slot in each block of the cluster. Lanes take turns at it."""
+    """Write the state to this part's slot in each block of the cluster.
+
+    All the column's lanes have the state, so they divide the blocks among them.
+    """
     identity = operation_for(config).reduction.identity
     size = state_bytes(identity)
     part_address = parts_in_shared_memory(config)

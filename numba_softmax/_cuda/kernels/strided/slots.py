@@ -4,8 +4,10 @@ A *slot* holds one state. Shared memory has:
 
     | header | the ends' slots | the threads' slots | the parts' slots | staged fragments |
 
-The **ends' slots** are for the single elements at the slab's two ends: END_ELEMENTS for its head,
-and then as many for its tail.
+The header holds a cluster's mbarriers.
+
+The **ends' slots** are for the single elements at the slab's two ends: END_ELEMENTS slots for those
+at its start, and then as many for those at its end.
 
 The **threads' slots** are for the components of the threads' vectors. They are laid out like the
 strip's elements in one lap, so a column's slots are `strip_width` apart:
@@ -49,7 +51,8 @@ class SharedSlots(NamedTuple):
 
     end_address: Callable[[int], int]  # The address of one of the ends' slots.
     address: Callable[[int], int]  # The address of one of the threads' slots.
-    # `read(slot, predicate)` gives the state in one of the threads' slots, or else the identity.
+    # `read(slot, predicate)` gives the state in one of the threads' slots. If `predicate` is false,
+    # it reads nothing and gives the identity.
     read: Callable[[int, bool], State]
 
 
@@ -101,7 +104,9 @@ def thread_states_writer(config: KernelConfig) -> Callable[[Params, FoldView, St
     @device
     def write_one(component: int, params: Params, view: FoldView, thread_states: State) -> None:
         slot = view.slot + component
-        if is_flat:  # A thread that skipped a lap counts past the last slot, and goes round.
+        if is_flat:
+            # `view.slot` is the offset in the slab of the thread's first vector. Near a lap's end,
+            # a component may be in the next lap, whose elements use the same slots from 0 again.
             slots = params.fold.threads * vector_size
             slot -= 0 if is_below(slot, slots) else slots
         is_owned = owns_component(view, component)

@@ -2,6 +2,10 @@
 
 `strip_finder` gives a block its `Strip`, and `fold_viewer` gives a thread the `FoldView` of its
 vectors in that strip. `element_viewer` makes a view of a single element.
+
+Vectors are aligned in the *leading* operand: the result, or the last input if there is no result
+for each element. If another operand is read in vectors but aligned differently, no vector may come
+within a *margin* of the slab's start or end. `margin_of` says why. In other calls the margin is 0.
 """
 
 from collections.abc import Callable
@@ -31,7 +35,9 @@ def strip_finder(config: KernelConfig) -> Callable[[Params, int], Strip]:
     """Return `find_strip(params, wave)`. The wave is 0 unless the grid is cooperative."""
     is_flat = config.fold == "flat"
     in_waves = config.is_cooperative
-    # Only a slab with ends can need to borrow. One merge kernel serves slabs with and without them.
+    # A store can leave out a vector's first components or its last, but not both, so no strip may
+    # be narrower than a vector. If a slab's last strip would be, it *borrows* columns from the one
+    # before it. That happens only in a slab with ends, but one merge kernel serves all slabs.
     may_borrow = config.has_ends or config.which_launch == "merge"
 
     @device
@@ -43,7 +49,7 @@ def strip_finder(config: KernelConfig) -> Callable[[Params, int], Strip]:
             slab, number_in_slab = fast_divmod(number, params.kept, 0)
             first_column = assume_int32(number_in_slab) * width
             width = assume_int32(min(width, params.slab_width - first_column))
-            if may_borrow:  # A slab's last strip takes `borrowed_columns` from the one before it.
+            if may_borrow:  # The slab's last strip grows to the left, and the one before shrinks.
                 strips_after = assume_int32(params.kept.shape[0] - 1 - number_in_slab)
                 first_column -= fold.borrowed_columns if strips_after == 0 else 0
                 width += fold.borrowed_columns * (
@@ -65,7 +71,10 @@ def fold_viewer(config: KernelConfig) -> Callable[[Params, Strip], FoldView]:
     In **strips**, each slab row of a lap gets `threads_across` threads. They take consecutive
     vectors, from the aligned one that has the strip's first element in that slab row.
 
-    Either way, a thread whose first vector would start before the slab skips that lap.
+    Either way, a thread whose first vector would start before the slab, or in its margin, takes all
+    its vectors one lap later. It does so in every part, so its last vector may lie just past the
+    part's last lap.
+
     The call waits for the stream's previous kernel, so nothing before it may access global memory.
     """
     vector_size = config.vector_size
@@ -128,7 +137,8 @@ def fold_viewer(config: KernelConfig) -> Callable[[Params, Strip], FoldView]:
         origins = origins_of(params, strip, column)
         valid_length = _valid_length(params, strip, column) if is_causal else 0
 
-        # The wait depends on this sum, which keeps the arithmetic above ahead of it.
+        # The arithmetic above can overlap the previous kernel. Passing its results to the wait
+        # keeps the compiler from moving the wait ahead of it. The sum itself means nothing.
         wait_for_previous_kernel(origins[leading] + first_index + reach)
         return FoldView(
             origins=origins,
@@ -152,7 +162,8 @@ def fold_viewer(config: KernelConfig) -> Callable[[Params, Strip], FoldView]:
 def _options_reader(config: KernelConfig) -> Callable[[Params, Strip, int, bool], OptionValues]:
     """Return `read(params, strip, column, is_active)`, for a vector that starts in `column`.
 
-    It gives the operation's `row` for each component's column.
+    For each component, it gives the options that have one value for that component's whole column,
+    such as its temperature. An operation takes those as its argument `row`.
     """
     wraps = wrap_counter(config)
     origins_of = unroll(column_address, len(config.dtypes))
@@ -219,7 +230,7 @@ def margin_of(config: KernelConfig) -> int:
 
 @device
 def column_address(operand: int, params: Params, strip: Strip, column: int) -> int:
-    """Return the address of a column's index 0 in one operand."""
+    """Return the address of a column's first element, in one operand."""
     strides = params.kept.strides[operand]
     return params.addresses[operand] + _column_offset(params, strip, column, strides)
 
@@ -232,5 +243,5 @@ def _valid_length(params: Params, strip: Strip, column: int) -> int:
 
 @device
 def _column_offset(params: Params, strip: Strip, column: int, strides: tuple[int, ...]) -> int:
-    """Return a column's coordinates in the kept dimensions, dotted with `strides`."""
+    """Return the sum of a column's coordinates in the kept dimensions, each times its stride."""
     return column * strides[0] + offset_of(strip.slab, params.kept, strides, first=1)
