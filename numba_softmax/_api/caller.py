@@ -1,4 +1,8 @@
-"""The `Caller` of the package's main functions, which take any library's arrays."""
+"""The `Caller` of the functions in `numba_softmax` itself, which take any library's arrays.
+
+A `Caller` holds a call's arrays and settings, and runs operations on them. `_problem/caller.py` has
+the base class. The functions of `numba_softmax.torch` and `numba_softmax.jax` have other callers.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +19,8 @@ from .._runtime.dispatch import call, mode_unless_traced
 from .._runtime.replay import replayed
 from .._support.dtypes import Array
 
-# Decorates each public function, so that a repeated call skips the checks and the planning.
+# Decorates each public function, so that a repeated call skips the checks and the planning. Such
+# a call does not run the function's body at all: see `_runtime/replay.py`.
 quick = replayed(mode_unless_traced)
 
 

@@ -6,4 +6,8 @@ address and stream, or a new array. An *adapter* implements that for one library
 
 `adapters.py` finds the adapter for an array. It imports an adapter, and so its library, only once
 one of that library's arrays has been passed in. `keys.py` says when a call can be replayed.
+
+The other files are helpers. `views.py` is for NumPy arrays, `labels.py` checks the labels of pandas
+and xarray objects, `download.py` copies any array to the host, and `placeholder.py` has the array
+with no memory that `explain` takes.
 """

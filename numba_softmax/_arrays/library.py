@@ -13,8 +13,9 @@ from .views import scalar_if_no_axes
 
 LEGACY_STREAM = 1  # The default stream's handle, as both the driver and DLPack spell it.
 # A GPU array's (device number, shape, strides, bytes in one unit of those strides, element type,
-# address modulo 16). It is built in every full call, as the key to `prepare`'s cache. So it is a
-# plain tuple of the library's own objects, and `spec_on_gpu` converts them only on a miss.
+# address modulo 16). `run` in `_runtime/device.py` builds one for each operand, to look the step up
+# in `prepare`'s cache. To keep that quick, it is a plain tuple of the library's own objects, which
+# `spec_on_gpu` converts only if the cache lacks the step.
 Description = tuple[int, Sequence[int], Sequence[int], int, object, int]
 # `allocate(like, stream) -> (new array, its address)`, where `like` is the call's first input.
 Allocator = Callable[[Array, int], tuple[Array, int]]
@@ -72,14 +73,14 @@ class Library(ABC):
         """
 
     def address(self, array: Array) -> int:
-        """Return only the address, for a replayed call. The array's key stands for its checks."""
+        """Return only the address, for a replayed call. Its key shows that it needs no checks."""
         return self.describe("", array, self.stream(array))[0]
 
     def key(self, array: Array) -> Any:
         """Return an array's key, as `keys.py` defines it, or raise `NotReplayable`.
 
-        Even a replay describes an exported array again in each step. So its key needs only what
-        the public function itself may check, and not its strides or alignment.
+        If `is_exported` is set, even a replay calls `describe` and looks up the plan again. The key
+        then leaves out the strides and the alignment, and has only what a public function may test.
         """
         if self.is_exported:
             if not hasattr(array, "shape") or not hasattr(array, "dtype"):

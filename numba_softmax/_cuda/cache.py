@@ -38,7 +38,8 @@ def _fingerprint() -> bytes:
     """Return the part of the key that all kernels share.
 
     The linker's release is left out, because importing PyTorch first can change which linker is
-    loaded. Such a process must still find what `--precompile` stored, and a cubin needs no linker.
+    loaded. Such a process must still find what `--precompile` stored. That is safe, since a
+    finished cubin is loaded with no linker.
     """
     digest = disk_cache.fingerprint(["numba", "numba-cuda", "cuda-bindings"])
     return digest + repr(nvvm_release()).encode()

@@ -52,7 +52,9 @@ def using(device: int) -> Iterator[None]:
 
 
 def using_own_streams(device: int) -> AbstractContextManager[None]:
-    """Like `using`, for work on a caller's stream: a current green context stays current.
+    """Like `using`, but if a green context of this device is current, it stays current.
+
+    Use this for work on a stream that comes from the user or from an array library.
 
     A green context confines its streams to some of the device's SMs. The default stream's handle
     always means that of the current context, and the default streams of two contexts do not wait

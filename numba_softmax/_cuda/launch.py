@@ -1,7 +1,11 @@
-"""Loading kernels and launching them.
+"""Planning a step for a real GPU, loading its kernels, and launching them.
 
-All that can be prepared is done when a call is first planned. A repeated call only writes its
-addresses and scalars into memory that is ready for the driver, and calls `cuLaunchKernelEx`.
+A `Launcher` is made once for each layout. It calls the planner, and loads the plan's kernels into a
+`LoadedPlan`. The planner is called from here because only the driver can tell whether a plan's
+blocks can all run at once. If they cannot, the step is planned again with lower limits.
+
+Each call then only writes its addresses and scalars into memory that is ready for the driver, and
+calls `cuLaunchKernelEx`.
 """
 
 import ctypes
@@ -63,7 +67,7 @@ class Launcher:
     def _start_in_any_context(
         self, addresses: Sequence[int], scratch: int, scalars: Sequence[float], stream: int
     ) -> None:
-        """The slow path, for a thread whose current context is another, and for green contexts."""
+        """The slow path: for green contexts, and when the GPU's primary context is not current."""
         with driver.using_own_streams(self._device):
             green_context = driver.green_context_of(stream)
             loaded = self._in_green_contexts.get(green_context, self.on_whole_gpu)
@@ -101,8 +105,10 @@ class LoadedPlan:
         """Launch the kernels, and return True. If that is refused, run nothing and return False.
 
         It is refused if the blocks that wait for each other do not fit on the GPU, or if a
-        `context` is given and is not the current one. `valid_length` replaces the plan's own in a
-        causal call: the chunks of a host array share a plan, but each has its own valid length.
+        `context` is given and is not the current one.
+
+        `valid_length` is how many elements the first row of a causal call sees. The chunks of a
+        host array share a plan but differ in that number, so each passes its own.
         """
         # Another thread or a signal handler may launch the same plan meanwhile. So a launch takes
         # a set of arguments off the list while it uses them, and makes a new set if none is left.

@@ -129,7 +129,8 @@ def _capability(driver: ctypes.CDLL) -> tuple[int, int]:
 def require(who: str, alternative: str = "") -> None:
     """Raise a RuntimeError unless there is a GPU, or the simulator.
 
-    The message says that `who` needs one, and offers `alternative` ahead of the simulator.
+    The message says that `who` needs a GPU, and suggests the simulator. `alternative` is another
+    remedy, which is put before that suggestion and so must end in "or ".
     """
     if not SIMULATED and (cause := obstacle()):
         remedy = f"{alternative}set NUMBA_ENABLE_CUDASIM=1 before Python starts to simulate one"

@@ -1,4 +1,9 @@
-"""The table of options. Every list of them, and every check of one, is derived from it."""
+"""The table of options, from which the checks of their types, shapes and ranges are derived.
+
+The limits that depend on the accumulator type are apart from it, in `values.py`.
+
+Here and in the backward operations, "the gradient in y" is the gradient with respect to y.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from math import inf
@@ -24,7 +29,7 @@ Role = Literal[
     "linear",  # It multiplies the input, before the bias is added.
     "nonlinear",  # It maps the input before the bias too. Its slope needs the input to be saved.
     "logit",  # It adds to the logit, or hides it.
-    "gap",  # It scales the logit's distance from the row's maximum.
+    "gap",  # It scales the logit's *gap*, which is its distance from the row's maximum.
 ]
 ARRAY_SHAPES = ("like x", "classes", "offsets")  # No number can stand in for these.
 _PER_ELEMENT = ("per element", *ARRAY_SHAPES)
@@ -83,8 +88,8 @@ OPTIONS = {
     "causal": Option("flag", off=False, hides=True, acts_as="logit"),
     "temperature": Option("per row", positive, acts_as="gap", has_gradient=True),
     "sinks": Option("per row", masked_as=-inf, hides=True, has_gradient=True),
-    # A step sets this when it drops an option that hides, such as `where`, but its input may still
-    # have rows that the option hid. Those rows then give 0 and not NaN, as they should.
+    # This is for a step that is not given an option such as `where`, although its input may have
+    # whole rows that the option hid. The flag makes those rows give 0 and not NaN.
     "hides": Option("flag", off=False, hides=True),
     # How the work is done.
     "batch_invariant": Option("flag", off=False),
@@ -115,7 +120,7 @@ OPTIONS = {
     "threshold": Option("rows", acts_as="logit"),  # The lowest logit that the filters keep.
     "uniform": Option("rows", below_one, in_float64=True),  # In float32 it could round up to 1.
     "k": Option("number", pick_count, accepts=COUNTS, in_float64=True),
-    "renormalize": Option("number"),  # This and `log` are left out if False, and are else 1.
+    "renormalize": Option("number"),  # This and `log` are 1 for True, and are left out for False.
     "log": Option("number"),
     # The divergences.
     "y": Option("like x", has_gradient=True),
@@ -134,8 +139,8 @@ OPTIONS = {
     **dict.fromkeys(("unrounded", "x_part", "y_part"), _PER_ROW),
     **dict.fromkeys(("logit_at_target", "weight_at_target"), _PER_ROW),
 }
-# None leaves most options out. But a flag, or a number that has a value for "off", must be given as
-# that value, and None is an error.
+# A user turns most options off by passing None. For these, None is an error: they are the flags,
+# and the plain numbers that have an `off` value, such as `alpha`, which is turned off with 1.
 NEVER_NONE = frozenset(
     name
     for name, rules in OPTIONS.items()

@@ -1,8 +1,22 @@
 """Planning: pure functions from a layout and a GPU's limits to kernel launches. No Numba here.
 
-`plan_for` is the way in. `heuristics.py` chooses a `Tiling`, which says how the rows are divided
-among threads. `build.py`, or `strided.py` for a fold, turns that into a `Plan` of launches.
-`config.py` has what each launch compiles and is passed, and `table.py` has the tuned numbers.
+`plan_for` is the way in. It chooses a `Tiling`, which says how the rows are divided among threads,
+and turns that into a `Plan` of launches. Read the files in this order:
+
+    config.py           What is compiled into a kernel, and what is passed to it.
+    build.py            `Tiling` and `Plan`, and how the one becomes the other.
+    alignment.py        How wide a vector the operands allow.
+    heuristics.py       Chooses the tiling, by a rule or by an estimate of its time.
+    rows.py             The rules.
+    menu.py             The tilings that the estimate chooses among.
+    estimate.py         The estimate.
+    costs.py            The threads, registers and bytes that a tiling would need.
+    table.py            The hand-tuned numbers.
+
+For columns that take a block or more, `strided_tilings.py` lists the tilings and `strided.py` makes
+the plans. `add_ons.py` lets an add-on plan its own operations. The other three files serve tools:
+`alternatives.py` lists plans to time, `coverage.py` lists kernels to compile ahead of time, and
+`gpus.py` has the limits of the GPUs that `explain` knows by name.
 """
 
 from .._problem.layout import Layout
@@ -34,7 +48,10 @@ def plan_for(layout: Layout, gpu: Gpu, choice: Choice = None) -> Plan:
 
 
 def choice_for(kernel: str | GivenPlan | None, layout: Layout) -> Choice:
-    """Return what a `kernel` argument fixes. If that is a plan, it must be for this layout."""
+    """Return what a `kernel` argument fixes in advance: a kernel's name, a tiling, or nothing.
+
+    Raise a ValueError if `kernel` is a plan that was made for another layout.
+    """
     if not isinstance(kernel, GivenPlan):
         return kernel
     made_for = kernel.layout

@@ -1,4 +1,9 @@
-"""How an add-on gives the core kernels of its own. The core never imports an add-on."""
+"""How an add-on gives the core kernels of its own. The core never imports an add-on.
+
+`numba_softmax/__init__.py` imports each add-on, and the add-on's `__init__.py` appends an object to
+`OWN_KERNELS`. Before the core plans or compiles a step, it asks `own_kernels_of` for the first of
+those objects that serves the step's operation. If there is none, it uses its own kernels.
+"""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,10 @@
-"""How wide a vector the operands' strides and addresses allow."""
+"""How wide a vector the operands' strides and addresses allow.
+
+The vectors are fitted to the *leading operand*. That is the result, or the last input if the result
+has only one value for each row. Each operand then gets an `Access`, which says how its elements at
+the same indices are moved: as a whole vector if they are aligned too, and otherwise more slowly.
+To go *by elements* is to take a load or a store for each element.
+"""
 
 import math
 from typing import NamedTuple
@@ -75,7 +81,10 @@ def align_by_address(
 
 
 def scattered_option(layout: Layout) -> int | None:
-    """Return an option, such as a permuted bias, whose neighbours in memory are in other rows."""
+    """Return the index among the operands of the first *scattered* option, or None.
+
+    An option is scattered if its neighbours in memory belong to other rows, as in a permuted bias.
+    """
     for operand in range(layout.operation.out_index + 1, len(layout.dtypes)):
         along = abs(layout.reduced[0].strides[operand])
         across = (abs(each.strides[operand]) for each in layout.kept if each.size > 1)
@@ -109,10 +118,11 @@ def align_by_index(layout: Layout) -> Alignment:
 
 
 def interleaved_rows(layout: Layout) -> int:
-    """Return the fewest rows that together are contiguous, or 0 if an operand is not contiguous.
+    """Return how many rows are interleaved in memory, or 0 if an input or the result has gaps.
 
-    A tile needs those. The count is 1 for plain rows, and `inner` for the middle axis of an
-    array of shape `(outer, length, inner)`.
+    The count is 1 for plain rows, and `inner` for the middle axis of an array of shape
+    `(outer, length, inner)`. A tile is one contiguous stretch of memory, so the number of its rows
+    must be a multiple of this count. It is 0 too if those operands differ in their memory order.
     """
     inner = layout.kept[:1] if layout.is_columns else ()
     elements = 1
@@ -127,8 +137,9 @@ def interleaved_rows(layout: Layout) -> int:
 def align_fold(layout: Layout, max_vector_size: int) -> Alignment:
     """Return the vectors for a fold, which lie across a slab's columns.
 
-    In a contiguous slab, a vector may go on past the last column into the first columns of the next
-    index, so that it need not be narrowed. `has_head_and_tail` then says that they do.
+    A slab's width may not be a multiple of the widest vector. If the slab is contiguous, its
+    vectors can stay wide anyway: one that passes the last column goes on in the first columns of
+    the next slab row. `has_head_and_tail` is set in the result if the vectors wrap in this way.
     """
     within_width = align(layout, as_columns=True, max_vector_size=max_vector_size)
     leading = layout.operation.leading_operand

@@ -47,7 +47,7 @@ class Gpu(NamedTuple):
 
     @property
     def has_pdl(self) -> bool:
-        """Whether a kernel can start before the last has ended: programmatic dependent launch."""
+        """Whether it has programmatic dependent launch, which overlaps a stream's kernels."""
         return self.capability >= (9, 0)
 
     def cluster_sizes(self, among: tuple[int, ...] = table.CLUSTER_SIZES) -> list[int]:
@@ -58,12 +58,15 @@ class Tiling(NamedTuple):
     """How rows are divided among threads: the free choices, from which a whole plan follows."""
 
     storage: Storage
-    threads_per_row: int  # In one block.
-    vectors: int  # In a fragment.
-    threads_across: int = 0  # Threads on neighbouring columns; 0 puts the vectors along the rows.
+    threads_per_row: int  # The threads of one block that share a row.
+    vectors: int  # The vectors in a thread's fragment.
+    # For columns, the neighbouring threads that take neighbouring columns. It is 0 for rows, whose
+    # vectors lie along a row and not across several.
+    threads_across: int = 0
     parts: int = 1  # The blocks that share a row.
-    sync: Sync = "cluster"
-    # The block's size where a group fits in a warp; 0 gives each group a block of its own.
+    sync: Sync = "cluster"  # How those blocks wait for each other. With one part, none has to.
+    # The threads in a block, if a group fits in a warp and so a block holds several groups. With 0,
+    # or with a larger group, each group or part is a block of its own.
     block_size: int = table.WARP_BLOCK_SIZE
     staging_bytes: int = 0  # Shared memory for a tile, or for as much of a row as stays there.
     max_vector_size: int = VECTOR_BYTES  # In elements. The default is no limit, even for bytes.
@@ -226,7 +229,11 @@ def resident_blocks(gpu: Gpu, block_size: int, registers: int, shared_bytes: int
 
 
 def can_stage(layout: Layout, accesses: tuple[Access, ...], vector_size: int) -> bool:
-    """Whether the inputs can be copied straight to shared memory, and are needed there again."""
+    """Whether the inputs can be staged in shared memory.
+
+    Each must be made of whole, aligned 16-byte vectors. A read-only call is never staged, since it
+    does not need its elements a second time.
+    """
     return not layout.operation.per_row and all(
         accesses[k] == "vector" and layout.itemsizes[k] * vector_size == VECTOR_BYTES
         for k in range(len(layout.operation.inputs))
@@ -234,7 +241,10 @@ def can_stage(layout: Layout, accesses: tuple[Access, ...], vector_size: int) ->
 
 
 def with_slabs(layout: Layout) -> Layout:
-    """Add a dimension for the slabs if there is only one, so that one kernel serves any number."""
+    """Return the layout with a kept dimension that counts the slabs, even if there is one slab.
+
+    The number of dimensions is compiled into a kernel, so one slab then shares the kernel of many.
+    """
     return _with_another_dimension(layout) if len(layout.kept) == 1 else layout
 
 
@@ -337,7 +347,12 @@ def check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragments
 
 
 def launches_of(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
-    """Return the launch itself, or else one that reduces the parts and one that stores results."""
+    """Return a plan's launches. As a rule that is just `launch`.
+
+    If a row's blocks are spread over the grid and do not wait for each other, there are two: the
+    first reduces each part, and the second stores the results. An operation that reduces nothing
+    needs only the second.
+    """
     config = launch.config
     if config.scope != "grid":
         return (launch,)

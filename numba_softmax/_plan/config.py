@@ -40,7 +40,7 @@ Capability = tuple[int, int]  # A GPU's compute capability, such as (9, 0).
 #   tile           many short rows are copied to shared memory together, and go on to registers
 #   summaries      a selection keeps only a state for each run of the row
 Storage = Literal["registers", "shared", "partly_shared", "streamed", "tile", "summaries"]
-Scope = Literal["warp", "block", "cluster", "grid"]  # The least of these that holds a whole group.
+Scope = Literal["warp", "block", "cluster", "grid"]  # The smallest of these that holds a group.
 # A launch's place in its plan. Where a row's blocks do not wait for each other, the "first" launch
 # leaves their states in global memory, and the "second" reads those and stores the results. The
 # strided kernel may "merge" the states in between. Only ragged calls have a "third".
@@ -275,9 +275,10 @@ def small_reciprocal(size: int) -> int:
 
 
 class Params(NamedTuple):
-    """A kernel's one argument. Only the first three fields change between the calls of a plan.
+    """A kernel's one argument. The planner sets all but the first three fields.
 
-    A field that a kernel has no use for keeps its default.
+    Each launch fills in those three, and a chunk of a host array also replaces `valid_length`. A
+    field that a kernel has no use for keeps its default.
     """
 
     scratch: int  # The address of the global memory through which a grid's blocks pass states.

@@ -16,7 +16,8 @@ from .config import REDUCTION_BUFFERS, SHARED_HEADER, WARP, Storage, slot_bytes
 class TilingCosts:
     """Answers the planner's questions about one layout on one GPU.
 
-    Vectors lie along the rows if `threads_across` is 0, and else across the columns of a warp.
+    If `threads_across` is 0, each vector lies along a row. Otherwise a vector holds one element of
+    each of several neighbouring columns, and that many of a warp's lanes lie side by side.
     """
 
     layout: Layout
@@ -101,7 +102,7 @@ class TilingCosts:
         return vectors * len(self.layout.operation.inputs) * VECTOR_BYTES
 
     def threads(self, vectors: int, parts: int = 1) -> int:
-        """Return the threads, in whole warps, that hold one part with `vectors` in each."""
+        """Return how many threads hold one part if each holds `vectors`, rounded up to warps."""
         return round_up(ceil_div(self.part_vectors(parts), vectors), WARP)
 
     def registers(self, vectors: int) -> int:

@@ -3,9 +3,10 @@
 The command's `--precompile` compiles these.
 
 A contiguous array that is reduced along one axis is planned as one of shape `(outer, length,
-inner)`. It has rows where `inner` is 1, and otherwise columns. The candidate tilings change only at
-a few sizes, and with a size's remainder when it is divided by a vector's. So a grid of shapes meets
-them all, which `tests/inspect/test_precompile.py` checks with shapes that are drawn at random.
+inner)`. It has rows where `inner` is 1, and otherwise columns. A shape's candidate tilings depend
+only on roughly how large its sizes are, and on their remainders modulo a vector's size. So it is
+enough to plan a fixed set of shapes, with a few sizes between each power of two and the next.
+`tests/inspect/test_precompile.py` checks that with shapes that are drawn at random.
 """
 
 from collections.abc import Iterable

@@ -1,6 +1,7 @@
 """Choosing a tiling, in one of two ways. `candidates` decides which applies.
 
-The rules in `rows.py` choose for long rows, for calls with few rows, and for batch-invariant calls.
+The rules in `rows.py` choose for long rows, for calls with few rows, for batch-invariant calls, and
+for most calls of attention, which are those with `scale` or `causal`.
 
 In other calls, short rows and columns have many sensible tilings, which `menu.py` lists. Each is
 built into a plan, and the plan that `estimate.py` expects to be quickest is taken.
@@ -32,7 +33,7 @@ from .strided import fold_plan
 
 # The documented limits of a forced kernel.
 MAX_WARP_LENGTH = 1024
-MAX_BLOCK_REGISTERS = 32768  # The registers of a block that may hold the row.
+MAX_BLOCK_REGISTERS = 32768  # The most registers, over all of a block's threads, that hold a row.
 
 
 def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
@@ -49,9 +50,10 @@ def choose(layout: Layout, gpu: Gpu, kernel: str | None) -> Tiling:
 
 
 def off_the_menu(layout: Layout, gpu: Gpu) -> list[Plan]:
-    """Return the plans of columns that no kernel on the menu can serve, from all the tilings.
+    """Return the plans of all the tilings for columns, whether or not they are on the menu.
 
-    Such columns are both very many and very long, or have a very large state.
+    This is for columns that no kernel on the menu can serve. They are both very many and very long,
+    or have a very large state.
     """
     return plans_of(layout, gpu, (each for _, each in menu.for_columns(TilingCosts(layout, gpu))))
 
@@ -108,7 +110,7 @@ def _in_warps(costs: TilingCosts) -> list[Tiling]:
     if not (costs.has_whole_vectors or interleaved_rows(costs.layout)):
         tilings += filter(None, [in_warp(costs)])  # The menu was chosen for contiguous rows.
     elif costs.layout.length > table.MAX_LENGTH_ONLY_IN_WARPS:
-        tilings += filter(None, [in_warp(costs, WARP)])  # Calls with few rows compile it anyway.
+        tilings += filter(None, [in_warp(costs, WARP)])  # Its kernel also serves few rows.
     elif not tilings:  # The menu has no vectors of this size, as for integers that are widened.
         tilings = [tiling for _, tiling in menu.for_rows(costs)]
     return tilings

@@ -3,7 +3,8 @@
 Each tiling needs a kernel, which takes half a second to compile. So the planner uses only the
 kernels on a fixed *menu* in `fitted.json`: those that saved the most time in the stored timings.
 The functions here yield each tiling with its kernel's name on the menu. "8x4 by 2" is the kernel in
-which 8 lanes share a row, and each holds 4 vectors of 2 elements.
+which 8 lanes share a row, and each holds 4 vectors of 2 elements. For rows, "with ends" after such
+a name means that they have a head and a tail.
 """
 
 from collections.abc import Container, Iterator
@@ -31,7 +32,7 @@ def kind_of(costs: TilingCosts, as_columns: bool) -> str:
 
 def menu_for(costs: TilingCosts, as_columns: bool) -> Menu:
     names = fitted()["menus"][kind_of(costs, as_columns)]
-    if costs.gpu.max_cluster_size == 1:  # Each cluster kernel's place goes to its block kernel.
+    if costs.gpu.max_cluster_size == 1:  # With no clusters, offer the same kernels for one block.
         return {name.replace("cluster", "block") for name in names}
     return set(names)
 
@@ -55,7 +56,10 @@ def for_rows(costs: TilingCosts, menu: Menu = None) -> Named:
 
 
 def for_columns(costs: TilingCosts, menu: Menu = None) -> Named:
-    """Yield tilings in warps, whose lanes go partly along and partly across, and then the folds."""
+    """Yield the tilings that keep a column in a warp or less, and then the folds.
+
+    In the former, a few lanes share each column, and the warp's other lanes take the next columns.
+    """
     length = costs.layout.length
     widest = replace(costs, threads_across=WARP, max_vector_size=table.MAX_COLUMN_VECTOR_SIZE)
     for name, lanes, vectors in _splits(widest, length, f"by {widest.vector_size}", menu):
@@ -86,7 +90,8 @@ def _splits(
 ) -> Iterator[tuple[str, int, int]]:
     """Yield (name, lanes, vectors in each lane) for each way to hold a row of `needed` vectors.
 
-    The row must fill more than half of that room, unless it is one vector. `how` ends the name.
+    The lanes have room for `lanes * vectors` vectors. The row must fill more than half of that,
+    unless it is a single vector. `how` is the end of the kernel's name, such as "by 4".
     """
     most = table.MAX_WARP_FRAGMENT_REGISTERS // (costs.vector_size * costs.element_registers)
     limit = 2 * max(needed, 2)

@@ -1,7 +1,7 @@
 """The rules that pick a tiling for long rows, for few rows, and for a batch-invariant call.
 
-They keep a row as near to its threads as it fits: in a warp's or a block's registers, and then in a
-cluster's registers or shared memory. Only a row that fits nowhere on the chip is read twice.
+They keep a row in the fastest place that has room for it: a warp's or a block's registers, or else
+a cluster's registers or shared memory. Only a row that fits nowhere on the chip is read twice.
 A rule returns None if it does not apply. `table.py` explains the numbers, "small" and "modest".
 """
 
@@ -18,8 +18,9 @@ from .costs import TilingCosts
 def in_general_kernel(costs: TilingCosts) -> Tiling | None:
     """Return a tiling whose kernel many shapes share, for a call with few rows or for attention.
 
-    Latency alone decides the time of such a call, so a closer fit would gain little, and sharing a
-    few kernels spares compiles.
+    With few rows, latency alone decides the time, so a kernel that fits the row more closely would
+    gain little. Attention, which is any call with `scale` or `causal`, keeps changing the length of
+    its rows. In both cases it is better to compile only a few kernels.
     """
     layout = costs.layout
     if layout.is_columns and layout.length > 1:  # Rows of 1 count as columns too.
@@ -83,8 +84,9 @@ def _is_plain_loss_of_halves(costs: TilingCosts) -> bool:
 
 
 def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
-    """Return a tiling over the fewest blocks that keep each small, or None if none fits.
+    """Return a tiling that keeps a row in a cluster's registers or shared memory, or None.
 
+    It takes the smallest cluster whose blocks stay within the sizes that `table.py` aims for.
     `min_size` is the fewest blocks to consider. A GPU without clusters gets one block.
     """
     sizes = [size for size in costs.cluster_sizes if size >= min_size]
@@ -120,7 +122,10 @@ def _in_small_cluster(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
 
 
 def _staged(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
-    """Return the smallest cluster whose parts are near the aim for staged bytes, if any fits."""
+    """Return a tiling that stages a row in a cluster, or None if even the largest has no room.
+
+    It takes the smallest cluster in which a block stages no more than about `aim` bytes.
+    """
     has_loss = "loss" in costs.layout.operation.fusion.row_outputs
     aim = table.LOSS_STAGED_BYTES if has_loss else table.STAGED_BYTES
     room = costs.staging_room(table.STAGED_BLOCKS_PER_SM)

@@ -12,14 +12,14 @@ from math import inf
 
 KIB = 2**10
 MIB = 2**20
-Limits = tuple[
-    tuple[float, int], ...
-]  # Pairs of a bound and a value. The first that fits is taken.
+# Pairs of a bound and a value. A quantity gets the value of the first bound that it does not pass.
+Limits = tuple[tuple[float, int], ...]
 
 # ---- Any kernel
 
-# The numbers in a fragment, over all its inputs. float64 gets fewer, since each takes two registers
-# and its exponential needs many more. A read-only call keeps no exponentials, so it has more room.
+# How many numbers a thread holds in one fragment. An element with two inputs counts as two. float64
+# gets fewer, since each takes two registers and its exponential needs many more. A read-only call
+# keeps no exponentials, so it has more room.
 FRAGMENT_ELEMENTS = {2: 32, 4: 32, 8: 8}
 READ_ONLY_FRAGMENT_ELEMENTS = {2: 32, 4: 32, 8: 16}
 # A thread's register limit, by the registers that its fragment takes. About half of the limit is
@@ -39,7 +39,8 @@ REDUCTION_BYTES = 12 * KIB  # Shared memory that a staged row must leave for the
 # A loss's block waits for its row's target before it loads the row, in case that is ignored. To
 # shorten the wait of a later block, it prefetches the target of the row this far ahead.
 TARGET_PREFETCH_ROWS = 4096
-# A row up to this size is loaded even if its target is ignored. To wait would cost as much again.
+# A row up to this size is loaded even if its target is ignored. Waiting for the target first would
+# take as long as the load itself.
 MAX_UNSKIPPED_BYTES = 2 * KIB
 # The register limit of a cross entropy of 16-bit floats with no options. A low limit puts more
 # blocks on each SM, which hides what remains of the wait for the target.
@@ -96,8 +97,8 @@ FEW_ROWS_SCALARS = 4
 # *Attention* is a call with `scale` or `causal`. Its rows keep changing length, so sharing kernels
 # matters more, and they count as few up to this many for each SM: as many as an SM has warps.
 FEW_ATTENTION_ROWS_PER_SM = 64
-# Up to this many rows for each SM, attention still gives up a little speed to share kernels: a
-# batch of 1 stays a dimension, and a row gets at least ATTENTION_LANES lanes.
+# Up to this many rows for each SM, attention still gives up a little speed to share kernels. A row
+# gets at least ATTENTION_LANES lanes, and a batch of 1 uses the kernel of larger batches.
 SOME_ATTENTION_ROWS_PER_SM = 288
 ATTENTION_LANES = {False: 8, True: 16}  # The key is whether rows have a head and a tail.
 
@@ -116,16 +117,17 @@ CLUSTER_BLOCK_SIZE = {2: 256, 4: 128, 8: 256}
 # If even the largest cluster needs more threads in a block, the row is staged where it can be.
 MAX_CLUSTER_BLOCK_SIZE = 416
 MAX_SMALL_BLOCK_SIZE = 640  # The largest block of a small array's cluster, or a fold in registers.
-# A small array's clusters have at most this many blocks, unless it has at most MAX_LARGEST_CLUSTERS
-# rows. Only that many larger clusters find an SM for each of their blocks at once.
+# A small array's clusters have at most MAX_SMALL_CLUSTER_SIZE blocks. They may be larger if it has
+# at most MAX_LARGEST_CLUSTERS rows: the GPU can run only that many of the largest clusters at once
+# with an SM for each block.
 MAX_SMALL_CLUSTER_SIZE = 8
 MAX_LARGEST_CLUSTERS = 7
 
 # ---- The block and cluster kernels, with the row staged in shared memory
 
 # Rows with elements of these sizes are staged even if they fit in a cluster's registers, unless the
-# array is modest. 16-bit floats stay packed in shared memory, but are widened in registers. Of
-# float64, a thread's registers hold too few elements to pay for its share of the reduction.
+# array is modest. 16-bit floats stay packed in shared memory, but are widened in registers. And a
+# thread's registers hold so few float64 elements that the reduction would take much of its time.
 STAGED_ITEMSIZES = (2, 8)
 STAGED_BYTES = 32 * KIB  # The *aim*: the bytes that each block of a cluster should stage.
 # The aim where each thread also works out the row's loss. Longer parts spread that cost.
@@ -191,7 +193,7 @@ FOLD_GRID_BLOCKS_PER_SM = (0.5, 1, 2)  # For a cooperative grid that keeps strip
 MIN_FOLD_GRID_PARTS = 5  # A strip in fewer parts than this is not worth a grid-wide sync.
 # A thread's register limit, by the registers that its fragment and its columns' states take.
 FOLD_REGISTER_LIMITS: Limits = ((20, 64), (28, 80), (48, 96), (96, 128), (inf, 255))
-FLOAT64_FOLD_REGISTERS = 8  # A float64 fold counts as taking this many more there.
+FLOAT64_FOLD_REGISTERS = 8  # For float64, this is added to those registers before the look-up.
 STAGED_FOLD_FRAGMENT_REGISTERS = 32  # The registers in a fragment, for a staged strip.
 STAGED_FOLD_BLOCK_SIZES = (128, 256)  # The threads in a block that stages all of its part.
 STAGED_FOLD_FRAGMENTS = range(2, 21)  # How many fragments each of those threads may stage.

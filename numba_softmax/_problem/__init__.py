@@ -7,6 +7,6 @@ A call passes through these files in turn:
     shapes.py                 the arrays' shapes and types are checked, and the outputs' are found
     layout.py                 the axes are sorted and merged into rows: a `Layout`, for the planner
 
-`loss_steps.py` splits a summed or averaged loss into two steps. `host_values.py` checks the
-options' values, which unlike all the above must be done again in every call.
+A repeated call skips all of those. It does not skip `host_values.py`, which checks the values of
+numbers and of host arrays. `loss_steps.py` splits a summed or averaged loss into two steps.
 """

@@ -1,7 +1,8 @@
 """How a public function runs operations, whichever array library it serves.
 
-NumPy, PyTorch and JAX each have a subclass of `Caller`. So the logic of a function, in
-`functions.py` or an add-on's `steps.py`, is written once. That code names its caller `on`.
+`numba_softmax`, `numba_softmax.torch` and `numba_softmax.jax` each have a subclass of `Caller`. So
+the logic that their functions share is written once, in `functions.py` or an add-on's `steps.py`.
+A variable that holds a caller is always named `on`, as in `on.run("softmax", options)`.
 """
 
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ class Caller:
     | `run_constant` | the user | yes | no |
     | `run_aside` | the user | no | yes |
     | `run_first` | the next step | no | no |
+
+    Only the callers of PyTorch and JAX give derivatives, and only `ArrayCaller` takes an `out`.
     """
 
     axis: Any
@@ -60,7 +63,7 @@ class Caller:
         raise NotImplementedError
 
     def check_labels_of_groups(self, options: Options, labels: Any) -> None:
-        """Refuse pandas or xarray operands whose labels along the axis are not these."""
+        """Refuse pandas or xarray operands whose labels along the axis differ from `labels`."""
 
     def value(self, name: str, value: Any, *, draws: bool = False) -> Array | float:
         """Check one option, and return it as a call's dict of options holds it."""

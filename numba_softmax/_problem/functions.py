@@ -1,8 +1,8 @@
 """The logic of the core's public functions that is shared by NumPy, PyTorch and JAX.
 
-Such a function takes the library's `Caller`, and the options that make its logits. It adds options
-of its own, and runs its steps. `torch.compile` traces this file. In the core only `logsumexp` needs
-one, and each add-on has its own in `steps.py`.
+A shared function takes the library's `Caller`, and the options that make its logits. It adds
+options of its own, and runs its steps. The core has only one such function, `logsumexp`. Those of
+an add-on are in its `steps.py`. `torch.compile` traces this file.
 
 `Groups` belongs to the ragged add-on. It is defined here because the core must recognise it in a
 call's arguments.
@@ -23,7 +23,7 @@ class Groups(NamedTuple):
 
 
 class LabelledGroups(Groups):
-    """The groups of a pandas or xarray index. Operands that have labels must have the same."""
+    """The groups of a pandas or xarray index. An operand with labels must have that index's."""
 
     labels: Any = None  # Lost when JAX rebuilds the tuple, but JAX's operands have none either.
 

@@ -3,7 +3,7 @@
 Arrays on a GPU are not checked, since reading them would wait for the GPU. There, a kernel gives
 NaN for the row of a bad value such as a negative temperature.
 
-The checks of the add-ons' `offsets`, `order` and `targets` are here too, behind their names.
+The add-ons' options `offsets`, `order` and `targets` are checked here too, if a call has them.
 """
 
 from collections.abc import Callable, Sequence

@@ -80,7 +80,11 @@ class Dimension(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """One call's operands, in the order of `operation.operands`. Dimensions are innermost first."""
+    """One step's operands, seen as rows.
+
+    Whatever has an entry for each operand is in the order of `operation.operands`. The dimensions
+    in `kept` and `reduced` are innermost first.
+    """
 
     operation: FusedOperation
     dtypes: tuple[str, ...]
@@ -104,7 +108,7 @@ class Layout(NamedTuple):
 
     @property
     def itemsizes(self) -> tuple[int, ...]:
-        """Bytes in an element of each input, and of the result unless it is one value a row."""
+        """The bytes in an element of each input, and then of the result if it has whole rows."""
         return tuple(SIZES[name] for name in self.dtypes[: self.operation.leading_operand + 1])
 
     @property
@@ -202,7 +206,11 @@ def spec_of(array: NDArray[Any]) -> ArraySpec:
 
 
 def dense_spec(shape: tuple[int, ...], dtype: str, like: Sequence[int] = ()) -> ArraySpec:
-    """Return the spec of a new array: in the order of the strides `like`, else in C order."""
+    """Return the spec of a new array with no gaps.
+
+    Its axes lie in memory in the same order as those of an array with the strides `like`. They are
+    in C order if `like` is empty, or is broadcast along some axis.
+    """
     order = list(reversed(range(len(shape))))
     if like and all(stride or size == 1 for stride, size in zip(like, shape, strict=True)):
         order.sort(key=lambda axis: abs(like[axis]))

@@ -1,4 +1,8 @@
-"""A summed or averaged loss takes two steps: one for each row's loss, and one for their total."""
+"""A summed or averaged loss takes two steps: one for each row's loss, and one for their total.
+
+The public function asks for both in one request, whose `reduction` is "sum" or "mean". The runtime
+splits that request here, and makes one runner that does both steps.
+"""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -23,7 +27,10 @@ class LossSteps(NamedTuple):
 
     @property
     def outputs(self) -> tuple[ArraySpec, ...]:
-        """The loss, and the wanted row outputs. A mean that has any of those adds its divisor."""
+        """The specs of the loss, and then of the row outputs that the request asks for.
+
+        If it asks for any, and the loss is a mean, the last spec is that of the mean's divisor.
+        """
         of_rows = self.rows.specs.extra_outputs[: self.wanted_row_outputs]
         return self.total.specs.result, *of_rows, *self.total.specs.extra_outputs
 

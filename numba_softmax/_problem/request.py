@@ -48,7 +48,11 @@ class BaseQuestion:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """Made by `make_request`, which reuses equal ones. So it hashes by identity, which is fast."""
+    """What one step is to do, apart from its arrays, its stream and its options' values.
+
+    `make_request` returns the same object for equal arguments. So a request can be hashed and
+    compared by identity, which is fast.
+    """
 
     operation: FusedOperation
     axis: Axis
@@ -61,7 +65,7 @@ class Request:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The caller's names for the operands that it gives: the inputs, "out" and the options."""
+        """The operands' names, as a user knows them: the inputs, "out" and the array options."""
         operation = self.operation
         return (*operation.inputs, "out", *map(operation.argument_name, operation.fusion.arrays))
 

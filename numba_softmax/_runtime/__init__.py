@@ -20,6 +20,7 @@ The first `ns.softmax(x)` on a GPU array goes this way:
     _cuda/launch.py     `Launcher.start` fills in the kernel's parameters, and calls the driver.
 
 A later call with the same shapes, strides and types goes straight from `replay.py` to the runner.
+If it involves a second stream or a second library, it goes to `run` in `device.py` instead.
 
 An array in host memory goes from `dispatch.py` to `host.py`, whose `PreparedHostCall` is both the
 preparation and the runner. It sends the step to one of three places:

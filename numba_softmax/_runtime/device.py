@@ -33,7 +33,7 @@ def run(
     """Run a step. Return its outputs, and the runner for later arrays with the same keys.
 
     Args:
-        library: The adapter for the first input's library. Other operands may be of others.
+        library: The adapter for the first input. The other operands may be of other libraries.
         stream: The handle of the user's `stream`. None means the library's own stream for `x`.
         is_first_step: As for `dispatch.call`.
     """

@@ -32,7 +32,8 @@ from . import replay
 def mode_unless_traced(x: Array) -> str | None:
     """The `mode_of` for `replay.replayed`: None while `torch.compile` traces, and else "eager".
 
-    No other global mode, such as autocast, changes what `call` does.
+    None tells the decorator neither to record nor to replay. One name serves all other calls, since
+    no global setting, such as autocast, changes what `call` does.
     """
     has_dynamo = "torch._dynamo" in sys.modules
     return None if has_dynamo and sys.modules["torch"].compiler.is_dynamo_compiling() else "eager"
@@ -62,7 +63,7 @@ def call(
         options: The options that are in use, which a `Caller` has checked.
         kernel: The user's argument. `explain` puts a question here, to get a plan and run nothing.
         row_outputs: The extra outputs that are wanted. Each has one value for each row.
-        mode: "full", or one of the three steps of `sharded.py`.
+        mode: "full" for whole rows, or "partial", "merge" or "apply": see `sharded.py`.
         reduction: "sum" or "mean" to reduce a loss over its rows: see `_problem/loss_steps.py`.
         is_first_step: Whether the outputs go to a later step, and not to the user. They then stay
             on the GPU, even for a library whose results are otherwise copied to the host.

@@ -111,9 +111,10 @@ class PreparedHostCall:
         # Whether each operand is in the other byte order. No new array is.
         swapped = [each is not None and not each[2].isnative for each in descriptions]
         self._swapped = (*swapped, *[False] * len(specs.extra_outputs))
-        # By whether the step is in place, and by the number of threads that it may use.
+        # The CPU's programs. The key is whether the step is in place, and the threads it may use.
         self._programs: dict[tuple[bool, int], CpuProgram] = {}
-        # The trip, and the shapes of equal rank in which it takes the operands.
+        # The trip through the GPU, and the shape that each operand is given for it. Those shapes
+        # all have the same number of axes.
         self._trip: tuple[pipeline.Trip, list[tuple[int, ...]]] | None = None
 
     def run(

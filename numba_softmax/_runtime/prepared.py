@@ -56,8 +56,9 @@ class Prepared(NamedTuple):
 def prepare(request: Request, descriptions: Descriptions, c_order: bool, /) -> Prepared:
     """Check the operands, plan the step, and load its kernels.
 
-    `c_order` puts a new result in C order, where it would otherwise follow the input's order. There
-    are no keywords or defaults, since the cache would keep each spelling of a call apart.
+    `c_order` puts a new result in C order, where it would otherwise follow the input's order. The
+    arguments are all positional, since `lru_cache` would keep a second entry for the same arguments
+    passed by keyword.
     """
     given, device = _checked_specs(request, descriptions)
     if request.reduction != "none":
@@ -169,8 +170,8 @@ def _prepare_loss(steps: LossSteps, device: int) -> Prepared:
     for spec in steps.total.specs.inputs:
         offsets.append(round_up(scratch_bytes, SCRATCH_ALIGNMENT))
         scratch_bytes = offsets[-1] + spec.extent[1]
-    # The addresses are those of x, the total, the options, the rows' extra outputs and, if it is
-    # wanted, a mean's divisor. This is the divisor's index.
+    # `start` gets the addresses of x, the total, the options, the rows' extra outputs and, if it is
+    # wanted, a mean's divisor. `end_of_rows` is the index at which the divisor's would be.
     end_of_rows = 2 + len(rows.options) + steps.wanted_row_outputs
 
     def start(

@@ -12,6 +12,8 @@ from typing import Any
 
 from .dtypes import name_of
 
+# The public modules that wrap the main one for another library. The adapters in `_arrays/` are
+# something else.
 ADAPTERS = [f"numba_softmax.{each}" for each in ("torch", "jax", "special", "dask")]
 _PUBLIC_MODULES = ["numba_softmax", *ADAPTERS]
 _NOT_OPTIONS = ("out", "kernel", "device", "stream")  # Arguments that a description leaves out.

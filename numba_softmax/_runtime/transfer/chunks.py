@@ -8,8 +8,8 @@ from ..._plan import table
 from ..._support.integers import ceil_div, round_up
 from .bound_operation import BoundOperation, Slices
 
-# A transfer buffer is this much larger than a chunk. Half is for the padding that aligns the
-# operands. The other half is for the rows' states, where rows span several chunks.
+# A transfer buffer is this much larger than the largest chunk. Half is for the padding that aligns
+# the operands. The other half is for the rows' states, where rows span several chunks.
 SPARE_BYTES = 2**16
 _STATE_FIELD_BYTES = 8  # Merged states are float64.
 

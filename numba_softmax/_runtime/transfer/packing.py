@@ -37,7 +37,7 @@ class Packing:
 
     layout: Layout  # Its `valid_length` is 0. Each chunk passes its own to the launch.
     choice: Choice  # What the user's `kernel` argument settles.
-    inputs: list[Copy]  # The options that are arrays too.
+    inputs: list[Copy]  # All that is uploaded: the inputs, and the options that are arrays.
     outputs: list[Copy]
     offsets: list[int]  # The offset of each of `operation.operands`.
     output_bytes: range  # Where the outputs lie in the buffer. The inputs lie before them.

@@ -29,7 +29,7 @@ from .packing import pack
 # `trip(buffers, operands, scalars)` computes the outputs among the operands, and waits for them.
 Trip = Callable[[BufferPool, Arrays, Sequence[float]], None]
 
-# Upper bounds on a step that finds a threshold, for deciding without its options whether it fits.
+# The most room that the operands other than `x` can take, in a step that finds a threshold.
 _MAX_OPTION_BYTES = 10  # For each element: a float64 `bias`, a `where` and an `np.ma` mask.
 _SPARE_ELEMENTS = 8  # Added to a row's length, as room for the operands with one value for a row.
 
@@ -101,8 +101,9 @@ def is_left_to_the_cpu(bound: BoundOperation) -> bool:
     finds_or_applies_threshold = "threshold" in fusion.row_outputs or fusion.has("threshold")
     if finds_or_applies_threshold and fusion.has("softcap"):
         # With `softcap`, a threshold must be applied on the device that found it, since the CPU's
-        # tanh and the GPU's round differently. The two steps have different operands, so to agree,
-        # both decide from `x` alone whether the largest step that finds a threshold would fit.
+        # tanh and the GPU's round differently. So the step that finds it and the step that applies
+        # it must get the same answer here, although their operands differ. Both therefore look only
+        # at `x`, and ask whether its rows would fit in a chunk with the largest possible options.
         x, (axis,) = bound.arrays[0], bound.axes
         strides = (abs(stride) for stride, size in zip(x.strides, x.shape, strict=True) if size > 1)
         has_columns = any(stride < abs(x.strides[axis]) for stride in strides)
