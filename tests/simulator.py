@@ -25,7 +25,9 @@ TESTS = Path(__file__).parent
 # A file's cases run in the simulator if it uses the targets or one of the two markers. That is read
 # from its text, so that the simulator's process need not import the other files.
 _USES_THE_SIMULATOR = re.compile(
-    r"def test_\w+\([^)]*\btarget\b|targets import .*\bTARGETS\b|mark\.(kernels|simulator)"
+    r"def test_\w+\([^)]*\b(target|longest)\b"
+    r"|targets import .*\bTARGETS\b"
+    r"|mark\.(kernels|simulator)"
 )
 
 
@@ -89,7 +91,7 @@ class SimulatorProcess:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", __name__, str(theirs.fileno())],
                 cwd=TESTS.parent,
-                env=SIMULATOR,
+                env=SIMULATOR | {"PYTEST_ADDOPTS": ""},  # Only this process may select cases.
                 pass_fds=[theirs.fileno()],
                 stdout=self.output,
                 stderr=subprocess.STDOUT,

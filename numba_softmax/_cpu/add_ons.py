@@ -31,7 +31,7 @@ class OwnPrograms(Protocol):
         """Return whether the other methods apply to this operation."""
 
     def program(self, layout: Layout, swapped: tuple[bool, ...], max_threads: int) -> CpuProgram:
-        """Return the program for a call."""
+        """Return the program for a call. It must also be right if the result is an input."""
 
     def unit(self, layout: Layout, swapped: tuple[bool, ...]) -> OwnUnit:
         """Return the unit of compiled code that this program runs."""
