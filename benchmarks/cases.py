@@ -39,7 +39,7 @@ class Case(NamedTuple):
 
     @property
     def per_row(self):
-        return FusedOperation(self.operation).per_row
+        return FusedOperation(self.operation).is_read_only
 
     @property
     def row_shape(self):

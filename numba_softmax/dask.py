@@ -228,7 +228,7 @@ class _ChunkShards:
         self.operation = FusedOperation(tasks.name, split(tasks.options)[0])
 
     def map_whole_rows(self) -> da.Array:
-        chunks = self._reduced(self.x.chunks) if self.operation.per_row else self.x.chunks
+        chunks = self._reduced(self.x.chunks) if self.operation.is_read_only else self.x.chunks
         return self._map(self.tasks.whole_rows, self.tasks.dtype, chunks, self.x)
 
     def map_partial(self) -> da.Array:
@@ -244,7 +244,7 @@ class _ChunkShards:
     def map_apply(self, states: da.Array) -> da.Array:
         # logsumexp's result comes from the states alone. To spare Dask from keeping the chunks of
         # `x` for this step, an array with one element for each row stands in for it.
-        x = states[0] if self.operation.per_row else self.x
+        x = states[0] if self.operation.is_read_only else self.x
         return self._map(self.tasks.apply, self.tasks.dtype, x.chunks, x, states, drop_axis=0)
 
     def _reduced(self, chunks: _Chunks) -> _Chunks:

@@ -14,7 +14,7 @@ from .._inspect.questions import Question
 from .._plan import gpus
 from .._problem.request import Axis
 from .._support.dtypes import Array
-from .._support.users_call import ADAPTERS, is_in_main_module
+from .._support.users_call import LIBRARY_MODULES, is_in_main_module
 from .softmax import softmax
 from .types import Device, GpuName, Kernel
 
@@ -100,7 +100,7 @@ def explain(
 
 def _refuse_adapter(function: object) -> None:
     adapter = ".".join(str(getattr(function, "__module__", "")).split(".")[:2])
-    if adapter not in ADAPTERS:
+    if adapter not in LIBRARY_MODULES:
         return
     name = getattr(function, "__name__", "")
     if name not in sys.modules["numba_softmax"].__all__:

@@ -114,7 +114,7 @@ def describe(
         along=tiling.along,
         reduces=operation.reduces,
         selects=operation.selects,
-        stores=not operation.per_row or operation.picks,
+        stores=not operation.is_read_only or operation.picks,
         k=maths.names.index("k") if operation.picks else 0,
         targets=maths.names.index("targets") if operation.fusion.has("targets") else 0,
         ignore_index=maths.names.index("ignore_index") if operation.skips_ignored_rows else 0,

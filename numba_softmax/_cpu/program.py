@@ -50,7 +50,7 @@ class Program:
         tiling = cpu_tiling(layout, max_threads)
         self.panels = tiling.panels.iterations
         self.tasks = self.panels * tiling.parts
-        self.stores = not operation.per_row
+        self.stores = not operation.is_read_only
         # The bytes of one part's states. They are 0 if panels are whole, or if nothing is reduced
         # because the states are given. The call then takes one pass, and otherwise three.
         state_bytes = operation.sizes.state * SIZES[layout.acc_dtype]

@@ -228,11 +228,11 @@ def _notes(config: KernelConfig, noun: str) -> Iterator[str]:
     if config.which_launch == "first":
         later = "does that second read" if is_summarised else "stores the results"
         yield f"This is the first launch. A later one {later}"
-    if config.head_tail_size or config.has_ends:
+    if config.head_tail_size or config.vectors_wrap:
         ends = "Any elements at the ends that fill no aligned vector are loaded one by one"
-        are_kept = config.which_launch == "only" and not operation.per_row
+        are_kept = config.which_launch == "only" and not operation.is_read_only
         yield f"{ends}, and stay in registers" if are_kept else ends
-    if config.has_ends and config.fold == "strips":
+    if config.vectors_wrap and config.fold == "strips":
         yield "A vector that straddles the border between two blocks' columns is read by both"
     if operation.picks and not is_summarised:
         yield f"The k picked logits are read again. So is the {noun}, if two are too close to rank"

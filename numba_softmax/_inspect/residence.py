@@ -69,7 +69,7 @@ def _unstaged_residence(config: KernelConfig) -> Residence:
         return "tile"
     if config.storage == "summaries":
         return "summarised"
-    has_two_passes = config.operation.reduces and not config.operation.per_row
+    has_two_passes = config.operation.reduces and not config.operation.is_read_only
     return "read_twice" if has_two_passes else "read_once"
 
 
@@ -79,7 +79,7 @@ def _first_row(launch: Launch, params: Params, block: int) -> int:
         strips_in_slab = params.kept.shape[0]
         slab, strip = divmod(block, strips_in_slab)
         column = strip * params.fold.strip_width
-        if config.has_ends and 0 < strip == strips_in_slab - 1:
+        if config.vectors_wrap and 0 < strip == strips_in_slab - 1:
             # The last strip starts earlier, by the columns that it takes from the one before.
             column -= params.fold.borrowed_columns
         return int(slab * params.slab_width + column)

@@ -82,7 +82,7 @@ class FusedOperation:
         return self.out_index, *range(count - len(self.extra_outputs), count)
 
     @cached_property
-    def per_row(self) -> bool:
+    def is_read_only(self) -> bool:
         """Whether the result has one value for each row, and not one for each element."""
         return self.row_op(_DRY_RUN_MATH).output is None
 
@@ -95,7 +95,7 @@ class FusedOperation:
     @property
     def row_outputs(self) -> tuple[str, ...]:
         """All the outputs with one value for each row."""
-        return ("out", *self.extra_outputs) if self.per_row else self.extra_outputs
+        return ("out", *self.extra_outputs) if self.is_read_only else self.extra_outputs
 
     @property
     def reduces(self) -> bool:
@@ -105,7 +105,7 @@ class FusedOperation:
     @property
     def goes_over_rows(self) -> bool:
         """Whether it reads or writes whole rows, and not only each row's target."""
-        return self.reduces or not self.per_row
+        return self.reduces or not self.is_read_only
 
     @cached_property
     def selects(self) -> bool:
@@ -120,7 +120,7 @@ class FusedOperation:
     def follows_order(self, name: str) -> bool:
         """Whether this operand is indexed through `order`, which sorts positions by segment."""
         goes_by_element = (
-            name in self.inputs or is_per_element(name) or (name == "out" and not self.per_row)
+            name in self.inputs or is_per_element(name) or (name == "out" and not self.is_read_only)
         )
         return self.fusion.has("order") and goes_by_element and name not in ("offsets", "order")
 
@@ -172,11 +172,11 @@ class FusedOperation:
         That is the result, since scattered stores cost more than scattered loads. If the result has
         only one value for each row, it is the last input.
         """
-        return self.out_index - 1 if self.per_row else self.out_index
+        return self.out_index - 1 if self.is_read_only else self.out_index
 
     def result_dtype(self, input_dtypes: Iterable[str]) -> str:
         """Return the type of the result when the caller names none."""
-        widens = _registered(self.name).widens_halves or (self.has_segments and self.per_row)
+        widens = _registered(self.name).widens_halves or (self.has_segments and self.is_read_only)
         return accumulator_type(input_dtypes) if widens else result_type(input_dtypes)
 
     def padding(self, math: Math) -> tuple[float, ...]:

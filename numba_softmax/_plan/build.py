@@ -234,7 +234,7 @@ def can_stage(layout: Layout, accesses: tuple[Access, ...], vector_size: int) ->
     Each must be made of whole, aligned 16-byte vectors. A read-only call is never staged, since it
     does not need its elements a second time.
     """
-    return not layout.operation.per_row and all(
+    return not layout.operation.is_read_only and all(
         accesses[k] == "vector" and layout.itemsizes[k] * vector_size == VECTOR_BYTES
         for k in range(len(layout.operation.inputs))
     )
@@ -360,7 +360,7 @@ def launches_of(launch: Launch, sync: Sync) -> tuple[Launch, ...]:
         return (launch._replace(pdl=False),)
     first = launch._replace(config=config._replace(which_launch="first"))
     second = launch._replace(config=config._replace(which_launch="second"))
-    if config.operation.per_row:  # One block is enough to store a row's outputs.
+    if config.operation.is_read_only:  # One block is enough to store a row's outputs.
         second = second._replace(grid=(launch.grid[0], 1))
     return (first, second) if config.operation.reduces else (second,)
 
@@ -375,7 +375,9 @@ def shape_in_words(layout: Layout) -> str:
 
 def _why_split(layout: Layout, gpu: Gpu, config: KernelConfig) -> str:
     """Return the clause that says why a row is spread over the grid, if it is and rows are few."""
-    per_sm = table.READ_ONLY_ROWS_PER_SM if layout.operation.per_row else table.ONLINE_ROWS_PER_SM
+    per_sm = (
+        table.READ_ONLY_ROWS_PER_SM if layout.operation.is_read_only else table.ONLINE_ROWS_PER_SM
+    )
     if config.scope != "grid" or layout.is_columns or layout.rows >= per_sm * gpu.sm_count:
         return ""
     no_clusters = ", which has no clusters" if gpu.max_cluster_size == 1 else ""
@@ -404,7 +406,9 @@ def reason_for(
         "grid": f"{parts} blocks that combine their sums {sync}",
     }[config.scope]
     if side_by_side > 1:
-        group += f", {side_by_side} side by side{' in folded vectors' if config.has_ends else ''}"
+        group += (
+            f", {side_by_side} side by side{' in folded vectors' if config.vectors_wrap else ''}"
+        )
     if config.fold and params.fold.waves > 1:
         group += f", in {params.fold.waves} waves"
     batch = counted(config.vectors, "element")

@@ -78,7 +78,7 @@ class KernelConfig(NamedTuple):
     fold: FoldKind | None = None  # Set only for columns that take a block or more.
     # Whether a fold's vectors may run on from one slab row into the next. A few elements at the
     # slab's two ends are then in no whole vector.
-    has_ends: bool = False
+    vectors_wrap: bool = False
 
     def __str__(self) -> str:
         architecture = "sm_{}{}".format(*self.capability)
@@ -185,7 +185,7 @@ class KernelConfig(NamedTuple):
             vector_size=1,
             vectors=1,
             fold="strips",
-            has_ends=False,
+            vectors_wrap=False,
         )
 
     @property

@@ -36,9 +36,9 @@ class TilingCosts:
         return self.alignment.vector_size
 
     @property
-    def per_row(self) -> bool:
+    def is_read_only(self) -> bool:
         """Whether the call is read-only: it has one result for each row."""
-        return self.layout.operation.per_row
+        return self.layout.operation.is_read_only
 
     @property
     def itemsize(self) -> int:
@@ -79,7 +79,7 @@ class TilingCosts:
 
     def fragment_vectors(self, *, halved: bool = False) -> int:
         """Return how many vectors a fragment should have."""
-        if self.per_row:
+        if self.is_read_only:
             elements = table.READ_ONLY_FRAGMENT_ELEMENTS[self.itemsize]
         else:
             elements = table.FRAGMENT_ELEMENTS[self.itemsize]

@@ -81,7 +81,7 @@ def facts_of(plan: Plan, gpu: Gpu) -> dict[str, float]:
     staged = params.staged_fragments / params.fragments
     in_registers = config.storage in ("registers", "tile")
     return {name: math.log2(size) for name, size in sizes.items()} | {
-        "only reads": operation.per_row,
+        "only reads": operation.is_read_only,
         "float64": config.acc_dtype == "float64",
         "two inputs": len(operation.inputs) > 1,
         "targets": operation.fusion.has("targets"),
@@ -92,11 +92,11 @@ def facts_of(plan: Plan, gpu: Gpu) -> dict[str, float]:
         "cooperative": config.is_cooperative,
         "flat": config.fold == "flat",
         "strips": config.fold == "strips",
-        "unaligned ends": config.has_ends or config.head_tail_size > 0,
+        "unaligned ends": config.vectors_wrap or config.head_tail_size > 0,
         "merges states": bool(config.fold and params.fold.merged_columns),
         "in registers": in_registers,
         "share staged": staged,
-        "share read twice": 0 if in_registers or operation.per_row else 1 - staged,
+        "share read twice": 0 if in_registers or operation.is_read_only else 1 - staged,
     }
 
 

@@ -27,7 +27,7 @@ Menu = Container[str] | None  # The names of the kernels that may be used. None 
 def kind_of(costs: TilingCosts, as_columns: bool) -> str:
     """Return which of the menus serves a call, such as "4-byte rows, only read"."""
     shape = "columns" if as_columns else "rows"
-    return f"{costs.itemsize}-byte {shape}{', only read' if costs.per_row else ''}"
+    return f"{costs.itemsize}-byte {shape}{', only read' if costs.is_read_only else ''}"
 
 
 def menu_for(costs: TilingCosts, as_columns: bool) -> Menu:
@@ -42,9 +42,11 @@ def for_rows(costs: TilingCosts, menu: Menu = None) -> Named:
 
     A short row that is not made of whole aligned vectors may also go by elements, or in a tile.
     """
-    length, has_ends = costs.layout.length, costs.alignment.has_head_and_tail
+    length, has_head_and_tail = costs.layout.length, costs.alignment.has_head_and_tail
     ways = [costs]
-    if (has_ends or not costs.has_whole_vectors) and length <= table.MAX_LENGTH_BY_ELEMENTS:
+    if (
+        has_head_and_tail or not costs.has_whole_vectors
+    ) and length <= table.MAX_LENGTH_BY_ELEMENTS:
         yield from in_tiles(costs, menu)
         if costs.vector_size > 1:
             ways.append(replace(costs, max_vector_size=1))

@@ -61,7 +61,7 @@ def for_long_rows(costs: TilingCosts) -> Tiling:
 
 def on_chip(costs: TilingCosts) -> Tiling | None:
     """Return a tiling in a block's registers or a cluster's registers or shared memory, or None."""
-    if costs.per_row and not costs.is_modest:
+    if costs.is_read_only and not costs.is_modest:
         tiling = costs.in_one_block(table.MAX_READ_ONLY_BLOCK_SIZE)
         if tiling and _is_plain_loss_of_halves(costs):
             return tiling._replace(registers=table.PLAIN_LOSS_REGISTERS)
@@ -69,7 +69,7 @@ def on_chip(costs: TilingCosts) -> Tiling | None:
     may_halve = costs.is_small and costs.itemsize < 8  # float64's fragment is small already.
     if may_halve and (tiling := costs.in_one_block(table.MAX_LONE_BLOCK_SIZE, halved=True)):
         return tiling
-    if costs.is_small or costs.per_row or costs.gpu.max_cluster_size == 1:
+    if costs.is_small or costs.is_read_only or costs.gpu.max_cluster_size == 1:
         max_block_size = table.MAX_LONE_BLOCK_SIZE
     else:
         max_block_size = table.MAX_BLOCK_SIZE[costs.itemsize]
@@ -99,7 +99,7 @@ def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
     block_size = costs.threads(vectors, parts)
     in_registers = costs.in_registers(vectors, parts=parts)
     if not costs.can_stage:
-        is_better_streamed = costs.per_row and block_size > table.MAX_CLUSTER_BLOCK_SIZE
+        is_better_streamed = costs.is_read_only and block_size > table.MAX_CLUSTER_BLOCK_SIZE
         fits = block_size <= costs.max_threads(vectors)
         return in_registers if fits and not is_better_streamed else None
     prefers_staging = costs.itemsize in table.STAGED_ITEMSIZES and not costs.is_modest
@@ -157,7 +157,7 @@ def off_chip(costs: TilingCosts) -> Tiling:
 
 
 def _has_many_rows(costs: TilingCosts) -> bool:
-    per_sm = table.READ_ONLY_ROWS_PER_SM if costs.per_row else table.ONLINE_ROWS_PER_SM
+    per_sm = table.READ_ONLY_ROWS_PER_SM if costs.is_read_only else table.ONLINE_ROWS_PER_SM
     return costs.layout.rows >= per_sm * costs.gpu.sm_count
 
 
@@ -166,7 +166,7 @@ def _streamed_vectors(costs: TilingCosts) -> int:
 
     Read-only float64 gets half its usual large fragment, which does not pay when it is streamed.
     """
-    is_large = costs.per_row and costs.itemsize == 8
+    is_large = costs.is_read_only and costs.itemsize == 8
     return costs.fragment_vectors(halved=is_large)
 
 
@@ -174,7 +174,7 @@ def online(costs: TilingCosts) -> Tiling:
     """Return a tiling that streams each row through one block."""
     vectors = _streamed_vectors(costs)
     row_threads = costs.threads(vectors)
-    if costs.per_row and _has_many_rows(costs):
+    if costs.is_read_only and _has_many_rows(costs):
         block_size = next(size for most, size in table.READ_ONLY_BLOCK_SIZES if row_threads <= most)
         if costs.layout.rows < table.ONLINE_ROWS_PER_SM * costs.gpu.sm_count:
             block_size = min(row_threads, table.FEW_READ_ONLY_BLOCK_SIZE)
@@ -198,7 +198,7 @@ def _streamed_in_cluster(costs: TilingCosts) -> Tiling | None:
         costs.layout.rows * parts >= table.STREAMED_CLUSTER_BLOCKS_PER_SM * costs.gpu.sm_count
     )
     fragments = costs.threads(vectors, parts) // block_size
-    if costs.per_row or parts == 1 or not fills_gpu or fragments < table.MIN_CLUSTER_FRAGMENTS:
+    if costs.is_read_only or parts == 1 or not fills_gpu or fragments < table.MIN_CLUSTER_FRAGMENTS:
         return None
     return costs.in_blocks("streamed", block_size, vectors, parts=parts)
 
@@ -211,7 +211,7 @@ def over_grid(costs: TilingCosts) -> Tiling:
 def in_grid_registers(costs: TilingCosts) -> Tiling | None:
     """Return a cooperative launch whose registers hold all the rows at once."""
     gpu = costs.gpu
-    if costs.per_row or not gpu.has_cooperative_launch:
+    if costs.is_read_only or not gpu.has_cooperative_launch:
         return None
     vectors = costs.fragment_vectors()
     max_parts = max(ceil_div(costs.threads(vectors), table.MIN_GRID_BLOCK_SIZE), 2)

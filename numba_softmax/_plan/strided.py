@@ -91,7 +91,7 @@ class Slabs:
         return self.alignment.vector_size
 
     @cached_property
-    def has_ends(self) -> bool:
+    def vectors_wrap(self) -> bool:
         return self.alignment.has_head_and_tail
 
     @cached_property
@@ -104,7 +104,7 @@ class Slabs:
 
         In an aligned array with vectors of 4, it is 4 for a width of 8, 2 for 6, and 1 for 5.
         """
-        if not self.has_ends:
+        if not self.vectors_wrap:
             return self.vector_size
         offsets = slab_offsets(self.layout, self.layout.operation.leading_operand, self.vector_size)
         return math.gcd(self.width, self.vector_size, *offsets)
@@ -139,14 +139,14 @@ class Slabs:
     def strips(self, block_size: int, max_across: int) -> "Fold | None":
         """Return a fold into equal strips of at most `max_across` vectors, if there is one."""
         vector_size = self.vector_size
-        if self.has_ends and self.width < 2 * vector_size:
+        if self.vectors_wrap and self.width < 2 * vector_size:
             return None
         # A strip may start this many elements into a vector, so its threads need room for those.
         spare = vector_size - self.grain
         strips = ceil_div(self.width, max_across * vector_size - spare)
         strip_width = round_up(ceil_div(self.width, strips), self.grain)
         across = ceil_div(strip_width + spare, vector_size)
-        if self.has_ends:
+        if self.vectors_wrap:
             across = max(across, MIN_ACROSS_WITH_ENDS)
         if strips > 1 and not spare:  # Make an aligned strip a whole number of cache lines wide.
             across = min(round_up(across, VECTORS_PER_CACHE_LINE), max_across)
@@ -288,7 +288,7 @@ def fold_plan(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
         first, second = launches
         merge = _merge_launch(launch, params.fold)
         # A merge stores the row outputs itself, if they are all that the operation has.
-        launches = (first, merge) if layout.operation.per_row else (first, merge, second)
+        launches = (first, merge) if layout.operation.is_read_only else (first, merge, second)
 
     scratch_bytes = 0
     if config.scope == "grid":  # It has the parts' slots of every strip.
@@ -329,7 +329,7 @@ def _shares(fold: Fold, tiling: Tiling) -> Shares:
         shared_bytes=SHARED_HEADER + reduction_bytes + staged * fragment_bytes,
         lanes=_gather_lanes(threads_per_column, states=fold.lap_length),
         part_lanes=part_lanes,
-        is_merged=uses_scratch and (operation.per_row or has_many_parts),
+        is_merged=uses_scratch and (operation.is_read_only or has_many_parts),
     )
 
 
@@ -417,7 +417,7 @@ def _check_fold(fold: Fold) -> None:
     else:
         is_narrow = slabs.width < 2 * vector_size or fold.threads_across < MIN_ACROSS_WITH_ENDS
         is_periodic = fold.threads_along * slabs.width % vector_size == 0
-        is_valid = is_periodic and not (slabs.has_ends and is_narrow)
+        is_valid = is_periodic and not (slabs.vectors_wrap and is_narrow)
     if not is_valid:
         raise ValueError("its threads' vectors would not keep to their columns")
 
@@ -442,7 +442,7 @@ def _config(slabs: Slabs, gpu: Gpu, tiling: Tiling) -> KernelConfig:
         threads_across=1,
         registers=tiling.registers,
         fold=tiling.fold,
-        has_ends=slabs.has_ends,
+        vectors_wrap=slabs.vectors_wrap,
     )
 
 

@@ -38,7 +38,7 @@ def fold_tilings(layout: Layout, gpu: Gpu) -> Iterator[tuple[str, Tiling]]:
             yield _name(fold, tiling, f"{registers} registers"), tiling
 
     # Where those vectors straddle the slab rows, narrower ones may not, and so leave no ends.
-    if slabs.has_ends:
+    if slabs.vectors_wrap:
         size = align(layout, True, table.MAX_COLUMN_VECTOR_SIZE).vector_size
         if size < slabs.vector_size:
             narrowed = Slabs(layout, size)
@@ -58,7 +58,7 @@ def fold_tilings(layout: Layout, gpu: Gpu) -> Iterator[tuple[str, Tiling]]:
 
 def _name(fold: Fold, tiling: Tiling, storage: str) -> str:
     name = f"{fold.kind} {tiling.scope} {storage}"
-    return f"{name} with ends" if fold.slabs.has_ends else name
+    return f"{name} with ends" if fold.slabs.vectors_wrap else name
 
 
 def _folds(
@@ -79,12 +79,16 @@ def _in_registers(gpu: Gpu, slabs: Slabs, registers: int, *, may_use_grid: bool)
     vectors = _fragment_vectors(slabs, registers)
     fewest_vectors = _fragment_vectors(slabs, table.FOLD_FRAGMENT_REGISTERS[0])
     if slabs.is_float64:  # Its fragment has no more elements than that of a row.
-        most = table.READ_ONLY_FRAGMENT_ELEMENTS if operation.per_row else table.FRAGMENT_ELEMENTS
+        most = (
+            table.READ_ONLY_FRAGMENT_ELEMENTS if operation.is_read_only else table.FRAGMENT_ELEMENTS
+        )
         vectors = min(vectors, most[SIZES["float64"]] // slabs.vector_size)
     cluster_sizes = gpu.cluster_sizes(table.FOLD_CLUSTER_SIZES if operation.reduces else (1,))
-    may_use_grid &= gpu.has_cooperative_launch and operation.reduces and not operation.per_row
+    may_use_grid &= gpu.has_cooperative_launch and operation.reduces and not operation.is_read_only
 
-    folds = _folds(slabs, MAX_THREADS_PER_BLOCK, table.MIN_STRIP_VECTORS if slabs.has_ends else 1)
+    folds = _folds(
+        slabs, MAX_THREADS_PER_BLOCK, table.MIN_STRIP_VECTORS if slabs.vectors_wrap else 1
+    )
     # Each of those has the most threads that a block can. `holding` trims it to those it needs.
     for untrimmed in folds:
         strip_threads = untrimmed.block_size * untrimmed.vectors_per_thread() / vectors

@@ -125,7 +125,7 @@ class Layout(NamedTuple):
         """Whether an operand has the result's strides, so that the result may overwrite it."""
         operation = self.operation
         if operation.has_segments and (
-            operation.per_row
+            operation.is_read_only
             or not self.is_per_element(operand)
             or operation.operands[operand] in ("offsets", "order")
         ):

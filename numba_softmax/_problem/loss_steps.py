@@ -15,14 +15,14 @@ from .request import Request, make_request
 from .shapes import OperandSpecs, operand_specs, with_equal_ranks
 
 
-class Step(NamedTuple):
+class CheckedStep(NamedTuple):
     request: Request
     specs: OperandSpecs
 
 
 class LossSteps(NamedTuple):
-    rows: Step  # For a mean, its last output is each row's `target_weight`.
-    total: Step  # Its inputs are the rows' losses and, for a mean, those weights.
+    rows: CheckedStep  # For a mean, its last output is each row's `target_weight`.
+    total: CheckedStep  # Its inputs are the rows' losses and, for a mean, those weights.
     wanted_row_outputs: int  # How many of the first step's extra outputs go to the caller.
 
     @property
@@ -71,8 +71,8 @@ def loss_steps(request: Request, given: tuple[ArraySpec | None, ...]) -> LossSte
     weights = row_specs.extra_outputs[-1:] if is_mean else ()
     total_specs = operand_specs(total, (row_specs.result, *weights, out))
     return LossSteps(
-        rows=Step(rows, row_specs),
-        total=Step(total, total_specs),
+        rows=CheckedStep(rows, row_specs),
+        total=CheckedStep(total, total_specs),
         wanted_row_outputs=len(fusion.row_outputs),
     )
 

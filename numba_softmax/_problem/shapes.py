@@ -63,7 +63,7 @@ def operand_specs(
     else:
         values_per_row = request.picks or 1
     row_shape = tuple(values_per_row if axis in axes else shape[axis] for axis in row_axes)
-    if operation.per_row:
+    if operation.is_read_only:
         shape = row_shape
         order = tuple(order[axis] for axis in row_axes)
 

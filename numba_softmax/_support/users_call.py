@@ -14,8 +14,8 @@ from .dtypes import name_of
 
 # The public modules that wrap the main one for another library. The adapters in `_arrays/` are
 # something else.
-ADAPTERS = [f"numba_softmax.{each}" for each in ("torch", "jax", "special", "dask")]
-_PUBLIC_MODULES = ["numba_softmax", *ADAPTERS]
+LIBRARY_MODULES = [f"numba_softmax.{each}" for each in ("torch", "jax", "special", "dask")]
+_PUBLIC_MODULES = ["numba_softmax", *LIBRARY_MODULES]
 _NOT_OPTIONS = ("out", "kernel", "device", "stream")  # Arguments that a description leaves out.
 # For an operation's backward pass: the public functions that it serves, where their names differ.
 _USERS_NAMES = {"log_prob": "log_prob or entropy", "soft_cross_entropy": "cross_entropy"}

@@ -85,7 +85,7 @@ def _empty_result(call: Call, tensors: Sequence[Tensor]) -> Tensor:
     x = tensors[call.input_count(tensors) - 1]
     operation = fused_operation(call.name)
     dtype = torch.int64 if operation.holds_indices("out") else result_dtype(call, tensors)
-    if not operation.per_row:
+    if not operation.is_read_only:
         return torch.empty_like(x, dtype=dtype)
     return x.new_empty(
         _row_output_shape(call, tensors) if call.reduction == "none" else (), dtype=dtype

@@ -72,7 +72,7 @@ def test_wide_accesses_registers_only_and_no_float64(gpu, call):
     for config, *_ in launches:
         ptx = ptx_of(config)
         assert re.search(r"ld\.global[.a-z]*\.v4|cp\.async", ptx)
-        stores = config.which_launch != "first" and not config.operation.per_row
+        stores = config.which_launch != "first" and not config.operation.is_read_only
         assert bool(re.search(r"st\.global[.a-z]*\.v4", ptx)) == stores
         assert ".local" not in ptx
         assert not re.search(FLOAT64, ptx)

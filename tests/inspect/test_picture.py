@@ -91,7 +91,7 @@ def slack(launch, params):
     config = launch.config
     if config.fold:
         starts_early = config.fold == "flat" and params.slab_width * params.length % 32
-        return 2 * params.fold.lap_length if config.has_ends or starts_early else 0
+        return 2 * params.fold.lap_length if config.vectors_wrap or starts_early else 0
     has_one_residence = config.storage in ("registers", "tile")
     return CACHE_LINE_BYTES // 4 if config.head_tail_size and not has_one_residence else 0
 

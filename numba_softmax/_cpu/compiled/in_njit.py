@@ -27,7 +27,7 @@ def implementation(name: str, dtype: str, rank: int) -> Function:
     """Return the Python function that Numba compiles for `name(x, axis)`, for such an `x`."""
     do_row = _any_row_function(name, dtype)
     itemsize = SIZES[dtype]
-    per_row = fused_operation(name).per_row
+    per_row = fused_operation(name).is_read_only
 
     def of_one_row(x: Array, axis: int = -1) -> Any:
         if not -1 <= axis <= 0:
@@ -70,7 +70,7 @@ def _any_row_function(name: str, dtype: str) -> Function:
     do_contiguous_row = _row_function(name, dtype, is_contiguous=True)
     do_strided_row = _row_function(name, dtype, is_contiguous=False)
     itemsize = SIZES[dtype]
-    per_row = fused_operation(name).per_row
+    per_row = fused_operation(name).is_read_only
 
     def do_row(x: int, x_stride: int, y: int, y_stride: int, length: int) -> Real:
         if x_stride == itemsize and (per_row or y_stride == itemsize):

@@ -76,7 +76,7 @@ def _index_comparer(config: KernelConfig, name: str) -> Function:
     vector_length = config.vector_length
     of_column = Columns.of(config).getter
     with_valid_length = name == "is_valid"
-    may_wrap = config.has_ends
+    may_wrap = config.vectors_wrap
     wraps = wrap_counter(config)
 
     @device

@@ -82,7 +82,7 @@ def wrap_counter(config: KernelConfig) -> Callable[[Params, int, int], int]:
     A vector *wraps* where it runs past the slab's last column and on into the next slab row. This
     counts the wraps before a component, which is how much greater its index is than component 0's.
     """
-    if not config.has_ends:
+    if not config.vectors_wrap:
         return _never_wraps
     return _wraps_any_number_of_times if config.fold == "flat" else _wraps_at_most_once
 

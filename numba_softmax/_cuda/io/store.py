@@ -165,7 +165,7 @@ def _vector_writer(config: KernelConfig) -> Function:
     vector_size = config.vector_size
     out_index = config.operation.out_index
     is_unaligned = config.accesses[out_index] == "scalar" and vector_size > 1
-    may_leave_strip = config.has_ends and config.fold == "strips"
+    may_leave_strip = config.vectors_wrap and config.fold == "strips"
     write_part = _result_writer(config, vector_size, partial_writer)
     write_whole = _result_writer(config, vector_size)
     write_one = _result_writer(config, 1)

@@ -53,7 +53,7 @@ def tile_loader(config: KernelConfig) -> TileCopier:
 
 def tile_storer(config: KernelConfig) -> TileCopier:
     """Return the function that copies the result's tile to global memory, if there is one."""
-    if config.operation.per_row:
+    if config.operation.is_read_only:
         return call_each([])
     return with_index(_tile_copier(config, inward=False), config.operation.out_index)
 
@@ -62,7 +62,7 @@ def tile_row_viewer(config: KernelConfig) -> TileRowViewer:
     tile_addresses = _tile_addresser(config)
     tiled_operands = config.operation.leading_operand + 1  # The inputs, and any result tile.
     is_causal = config.operation.fusion.causal
-    stores_elements = not config.operation.per_row
+    stores_elements = not config.operation.is_read_only
     read_options = row_options_reader(config)
     # A tile of columns starts where a slab does, so a column's number in the tile gives its slab.
     # That number is small, and 32 bits are enough for the division.

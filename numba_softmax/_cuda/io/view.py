@@ -142,7 +142,7 @@ def row_viewer(config: KernelConfig) -> RowViewer:
     has_head_and_tail = config.head_tail_size > 0
     is_causal = config.operation.fusion.causal
     skips_ignored = config.skips_ignored_rows
-    stores_elements = not config.operation.per_row
+    stores_elements = not config.operation.is_read_only
     # A "shifted" operand is aligned differently from the leading one. Its load reads the two
     # aligned vectors around its elements, and those must be in the row too. So the head and the
     # tail then each take a vector's worth of elements more.
@@ -291,7 +291,7 @@ def element_addresser(config: KernelConfig, operand: int) -> Addresser:
         not is_columns and config.reduced_rank == 1 and config.accesses[operand] != "scalar"
     )
     is_from_first_index = bool(config.fold) and config.reduced_rank == 1
-    may_wrap = config.has_ends and config.accesses[operand] == "scalar"
+    may_wrap = config.vectors_wrap and config.accesses[operand] == "scalar"
     wraps = wrap_counter(config)
 
     @device

@@ -120,7 +120,7 @@ def first_pass_for(config: KernelConfig) -> FirstPass:
 
 def second_pass_for(config: KernelConfig) -> SecondPass:
     """Return the second pass. It does nothing if the operation has one result for each row."""
-    if config.operation.per_row:
+    if config.operation.is_read_only:
         return device(lambda params, view, values, stats, first: None)
     load_body = body_loader(config, EVICT_FIRST)
     store_body = body_storer(config)

@@ -26,7 +26,7 @@ class RaggedProgram:
         unit = ragged_unit(layout, swapped)
         across, *outer = layout.kept
         # An empty segment is work only where it has a result.
-        row_work = max(layout.length + (layout.segments if operation.per_row else 0), 1)
+        row_work = max(layout.length + (layout.segments if operation.is_read_only else 0), 1)
         # Rows that are neighbours in memory belong in one panel. Others share one only if short.
         max_rows = across.size if layout.is_columns else table.CPU_RAGGED_TASK // row_work
         panel_rows = max(min(max_rows, across.size, CPU_MAX_COLUMNS), 1)

@@ -191,7 +191,7 @@ def _uncovered_nan_writer(config: KernelConfig) -> Callable[[Params, Part, int, 
     If each element has a result, only the elements that are in no segment get NaN. If each segment
     has one, they all get NaN, since any of them may be the one that lacks an element.
     """
-    per_segment = config.operation.per_row
+    per_segment = config.operation.is_read_only
     threads_across = config.threads_across
     read_offset = offset_reader(config, clamped=False)
     write_nans = _nan_writer(config)

@@ -105,7 +105,7 @@ def _loaded_for(packing: Packing, device: int) -> tuple[LoadedPlan, bool]:
     loaded = Launcher(layout, packing.choice, device).on_whole_gpu
     config = loaded.plan.launches[0].config
     is_one_pass = config.storage in ("registers", "shared", "tile") or (
-        config.storage == "streamed" and layout.operation.per_row
+        config.storage == "streamed" and layout.operation.is_read_only
     )
     is_in_order = not (layout.is_columns or layout.operation.fusion.arrays)
     is_small = packing.output_bytes.stop <= table.MAX_PINNED_ACCESS_BYTES

@@ -39,7 +39,7 @@ class ChunkShards(NamedTuple):
 
     def map_partial(self) -> NDArray[Any]:
         bound = self.bound
-        if bound.operation.fusion.has("targets") and not bound.operation.per_row:
+        if bound.operation.fusion.has("targets") and not bound.operation.is_read_only:
             # A target is an index in the whole row, but a kernel would count from its chunk.
             raise ValueError(
                 f"{bound.operation.name} takes targets, so its rows must fit in a chunk on their "
@@ -73,7 +73,7 @@ class ChunkShards(NamedTuple):
             options = sharded.apply_options(chunk.options, sliced(states, (slice(None), *slices)))
             return _step(chunk, chunk.outputs, "apply", chunk.inputs, options)
 
-        if self.bound.operation.per_row:
+        if self.bound.operation.is_read_only:
             self.on_cpu([apply_step(tuple(slice(0, size) for size in self.bound.shape))])
         else:
             self.on_gpu(map(apply_step, map(self.chunks.slices, range(self.chunks.total))))

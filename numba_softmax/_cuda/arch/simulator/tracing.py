@@ -33,7 +33,7 @@ class _Tracer(Block, Memory):
         self.itemsize = SIZES[config.dtypes[0]]
         self.tile: dict[int, int] = {}  # Where each element in shared memory came from.
         self.held: list[int] = []  # The running thread's elements, as offsets in the first input.
-        single_elements = config.head_tail_size + config.has_ends
+        single_elements = config.head_tail_size + config.vectors_wrap
         self.most_held = FRAGMENTS * config.vectors * config.vector_size + single_elements
 
     def syncthreads(self) -> None:

@@ -30,7 +30,7 @@ The words
                are one lap apart.
     wrap       A vector wraps if it runs on from the end of one slab row into the next.
     ends       The few elements before a slab's first whole vector, and after its last.
-               `has_ends` is set whenever vectors may wrap, even if no element is then left over.
+               Only a slab whose vectors wrap can have any.
     slot       The room for one state, in shared or global memory.
     gather     The reduction of one column's slots, by a few lanes.
     wave       The strips that a cooperative grid works on at one time.

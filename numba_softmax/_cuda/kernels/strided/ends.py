@@ -49,7 +49,7 @@ class SlabEnds(NamedTuple):
 
 def slab_ends(config: KernelConfig) -> SlabEnds:
     nothing = call_each([])
-    if not config.has_ends:
+    if not config.vectors_wrap:
         return SlabEnds(load=nothing, store=nothing)
     single = config.of_single_elements
     end_view = _end_viewer(config)

@@ -84,7 +84,7 @@ def thread_slots_gatherer(config: KernelConfig, destination: Destination) -> Gat
     """Return the gather of the threads' slots, which also takes in the slots of the slab's ends."""
     reduction = operation_for(config).reduction
     read_slots = _slots_reader(reduction, "shared", has_gaps=True)
-    return _gatherer(config, read_slots, destination, adds_ends=config.has_ends)
+    return _gatherer(config, read_slots, destination, adds_ends=config.vectors_wrap)
 
 
 def part_slots_gatherer(config: KernelConfig, space: str, destination: Destination) -> Gather:

@@ -46,9 +46,9 @@ def strided_kernel(config: KernelConfig) -> Function:
     """
     in_cluster = config.scope == "cluster"
     in_waves = config.is_cooperative
-    has_ends = config.has_ends
-    # A `per_row` operation, such as logsumexp, has no result for each element.
-    stores_results = not config.operation.per_row and config.which_launch != "first"
+    vectors_wrap = config.vectors_wrap
+    # A read-only operation, such as logsumexp, has no result for each element.
+    stores_results = not config.operation.is_read_only and config.which_launch != "first"
     fragment_shape = config.fragment_shape
     end_shape = config.of_single_elements.fragment_shape
     acc_dtype = DTYPES[config.acc_dtype].type
@@ -65,7 +65,7 @@ def strided_kernel(config: KernelConfig) -> Function:
             cluster_prologue()
         values = cuda.local.array(fragment_shape, acc_dtype)
         # The thread's element from the slab's ends, as a fragment of one.
-        end_value: Any = cuda.local.array(end_shape, acc_dtype) if has_ends else None
+        end_value: Any = cuda.local.array(end_shape, acc_dtype) if vectors_wrap else None
 
         for wave in range(params.fold.waves if in_waves else 1):
             strip = find_strip(params, wave)

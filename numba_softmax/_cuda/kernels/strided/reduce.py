@@ -80,7 +80,7 @@ def column_reduce(config: KernelConfig) -> ColumnReduce:
     if not config.operation.reduces:
         return call_each([])  # A device function that does nothing.
     reduce = _reduce_for_scope(config)
-    if config.operation.per_row:
+    if config.operation.is_read_only:
         return reduce
 
     @device
@@ -117,7 +117,7 @@ def _cluster_reduce(config: KernelConfig) -> ColumnReduce:
     As in `_cuda/reduce/cluster.py`, those stores count their bytes on the receiver's mbarrier, so a
     block waits only for its own slots to fill. The mbarrier is at `shared_base()`.
     """
-    stores_elements = not config.operation.per_row
+    stores_elements = not config.operation.is_read_only
     size = state_bytes(operation_for(config).reduction.identity)
     reduce_part = _part_reducer(config, _to_every_block(config))
     finish_columns = _columns_finisher(config, "shared", parts_in_shared_memory(config))
@@ -180,7 +180,7 @@ def _second_launch(config: KernelConfig) -> ColumnReduce:
 
 def _part_reducer(config: KernelConfig, destination: Destination) -> ColumnReduce:
     """Return the reduction within a block, which gives the state of its part of each column."""
-    has_ends = config.has_ends
+    vectors_wrap = config.vectors_wrap
     in_cluster = config.scope == "cluster"
     write_end_state = end_state_writer(config)
     write_thread_states = thread_states_writer(config)
@@ -192,7 +192,7 @@ def _part_reducer(config: KernelConfig, destination: Destination) -> ColumnReduc
         params: Params, strip: Strip, view: FoldView, thread_states: State, end_value: Fragment
     ) -> None:
         fold = params.fold
-        if has_ends:
+        if vectors_wrap:
             write_end_state(params, strip, end_value)
         write_thread_states(params, view, thread_states)
         cuda.syncthreads()
@@ -240,7 +240,7 @@ def parts_merger(config: KernelConfig) -> StripFunction:
     A column's state goes to its slot of part 0. But if the merge is a launch of its own and the
     operation has only row outputs, the merge stores those, and no second launch is needed.
     """
-    is_last_launch = config.operation.per_row and config.which_launch == "merge"
+    is_last_launch = config.operation.is_read_only and config.which_launch == "merge"
     destination = _to_row_outputs(config) if is_last_launch else _to_first_part(config)
     gather = part_slots_gatherer(config, "global", destination)
     part_address = parts_in_scratch(config)
@@ -268,7 +268,7 @@ def parts_merger(config: KernelConfig) -> StripFunction:
 
 def _to_whole_column(config: KernelConfig) -> Destination:
     """Write a whole column's state to its first slot. Part 0's block also stores row outputs."""
-    stores_elements = not config.operation.per_row
+    stores_elements = not config.operation.is_read_only
     slot_address = shared_slots(config).address
     write = state_writer("shared", operation_for(config).reduction.identity)
     to_row_outputs = _to_row_outputs(config)

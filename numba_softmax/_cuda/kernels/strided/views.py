@@ -38,7 +38,7 @@ def strip_finder(config: KernelConfig) -> Callable[[Params, int], Strip]:
     # A store can leave out a vector's first components or its last, but not both, so no strip may
     # be narrower than a vector. If a slab's last strip would be, it *borrows* columns from the one
     # before it. That happens only in a slab with ends, but one merge kernel serves all slabs.
-    may_borrow = config.has_ends or config.which_launch == "merge"
+    may_borrow = config.vectors_wrap or config.which_launch == "merge"
 
     @device
     def find_strip(params: Params, wave: int) -> Strip:
@@ -81,14 +81,14 @@ def fold_viewer(config: KernelConfig) -> Callable[[Params, Strip], FoldView]:
     leading = config.operation.leading_operand
     itemsize = SIZES[config.dtypes[leading]]
     is_flat = config.fold == "flat"
-    has_ends = config.has_ends
+    vectors_wrap = config.vectors_wrap
     in_waves = config.is_cooperative
     is_causal = config.operation.fusion.causal
     margin = margin_of(config)
     # The threads' vectors are counted from a multiple of this many elements.
     if is_flat:
         alignment = vector_size * VECTORS_PER_CACHE_LINE
-    elif has_ends:
+    elif vectors_wrap:
         alignment = vector_size
     else:
         alignment = 1  # Without ends, every slab row of a strip starts with a whole vector.
@@ -124,7 +124,7 @@ def fold_viewer(config: KernelConfig) -> Callable[[Params, Strip], FoldView]:
             owned_begin, owned_end = -strip_column, assume_int32(strip.width - strip_column)
             is_active &= owned_end > 0  # Otherwise its vectors lie wholly beyond the strip.
             column = strip.first_column + strip_column
-            if has_ends:
+            if vectors_wrap:
                 # A vector that starts left of column 0 starts at the end of the slab row before.
                 index, column = (index - 1, column + slab_width) if column < 0 else (index, column)
                 index += fold.lap_length if index * slab_width + column < margin else 0
