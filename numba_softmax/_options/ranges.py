@@ -11,6 +11,7 @@ from typing import SupportsFloat, SupportsIndex
 import numpy as np
 
 MAX_PICKS = 1024  # The largest `k` of `softmax_top_k`.
+MAX_SELECTION_LENGTH = 2**31 - 1  # The longest row of a selection, whose indices are int32.
 
 
 def number(name: str, value: float) -> float:

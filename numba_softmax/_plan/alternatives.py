@@ -1,7 +1,8 @@
 """Every sensible plan for a layout, for `bench.tune` to time against the planner's own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, product
 
 from .._problem.layout import Layout
@@ -32,15 +33,21 @@ def alternatives(layout: Layout, gpu: Gpu) -> list[Plan]:
         return []
     if add_on := own_kernels_of(operation):
         return add_on.alternatives(layout, gpu)
-    tilings = []
-    for kernel in (None, *KERNELS):
-        with suppress(ValueError):
-            tilings.append(choose(layout, gpu, kernel))
+    tilings = best_of_each_kernel(partial(choose, layout, gpu))
     if layout.is_columns:
         tilings += (tiling for _, tiling in chain(menu.in_tiles(costs), menu.for_columns(costs)))
     else:
         tilings += chain(_in_blocks(costs), (tiling for _, tiling in menu.for_rows(costs)))
     return plans_of(layout, gpu, tilings)
+
+
+def best_of_each_kernel(choose: Callable[[str | None], Tiling]) -> list[Tiling]:
+    """Return the tiling that `choose` gives by default, and for each kernel that can serve."""
+    tilings = []
+    for kernel in (None, *KERNELS):
+        with suppress(ValueError):
+            tilings.append(choose(kernel))
+    return tilings
 
 
 def _in_blocks(costs: TilingCosts) -> Iterator[Tiling]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from .._options.ranges import MAX_SELECTION_LENGTH
 from .._options.table import check_type, is_per_element, option
 from .._support.dtypes import accumulator_type, result_type
 from .layout import ArraySpec, Layout, dense_spec, layout_of
@@ -180,7 +181,7 @@ def _check_selected_axis(request: Request, shape: tuple[int, ...], axes: Sequenc
             f"{request.axis}"
         )
     length = shape[axes[0]]
-    if length >= 2**31:  # A selection counts in int32.
+    if length > MAX_SELECTION_LENGTH:
         raise ValueError(f"x has rows of {length}, but filters, sample and top-k need under 2**31")
     if request.picks > length:
         raise ValueError(f"k is {request.picks}, but x has only {length} elements along axis")

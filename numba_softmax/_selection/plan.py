@@ -12,17 +12,17 @@ makes their plans. `summaries_plan` makes those of the third.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import partial
 from itertools import count, product
 
 from .._plan.alignment import align_by_address, align_by_index
+from .._plan.alternatives import best_of_each_kernel
 from .._plan.build import Gpu, Launch, Plan, Sync, Tiling, build, check_limits, counted
 from .._plan.config import SHARED_HEADER, WARP, FastDivShape, KernelConfig
 from .._plan.costs import TilingCosts
 from .._plan.heuristics import plans_of
 from .._plan.table import WARP_BLOCK_SIZE
 from .._problem.layout import Layout
-from .._problem.request import KERNELS
 from .._support.dtypes import SIZES
 from .._support.integers import ceil_div, round_up
 from . import table
@@ -70,10 +70,8 @@ def plan_of(layout: Layout, gpu: Gpu, tiling: Tiling) -> Plan:
 
 def alternatives(layout: Layout, gpu: Gpu) -> list[Plan]:
     """Return the best plan for each kernel name, and plans with other numbers of threads."""
-    costs, tilings = TilingCosts(layout, gpu), []
-    for kernel in (None, *KERNELS):
-        with suppress(ValueError):
-            tilings.append(for_selection(costs, kernel))
+    costs = TilingCosts(layout, gpu)
+    tilings = best_of_each_kernel(partial(for_selection, costs))
     return plans_of(layout, gpu, [*tilings, *_other_tilings(costs)], plan_of)
 
 

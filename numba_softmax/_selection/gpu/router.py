@@ -34,9 +34,9 @@ from ..._cuda.reduce.thread import thread_reducer
 from ..._cuda.reduce.warp import warp_reduce
 from ..._operations.interface import Function, OptionValues, Reduction
 from ..._operations.softmax import MaxAndOthers
+from ..._options.ranges import MAX_SELECTION_LENGTH
 from ..._plan.config import WARP, KernelConfig, Params
 from ..._support.dtypes import DTYPES, SIZES
-from ..maths.arrays import MAX_LENGTH
 from ..maths.candidates import Candidate
 from ..maths.team import int32
 from .elements import logit_loader, pick_storer
@@ -168,7 +168,7 @@ def _exact_ranker(config: KernelConfig) -> Callable[[Fragment, int, int, Picks],
     lanes, elements = config.lanes_per_row, config.body_size
     index_of = _indexer(config)
     infinity = DTYPES[config.acc_dtype].type(np.inf)
-    nothing = (-infinity, int32(MAX_LENGTH))
+    nothing = (-infinity, int32(MAX_SELECTION_LENGTH))
 
     @device
     def first_of(a: Candidate, b: Candidate, row: OptionValues) -> Candidate:

@@ -20,7 +20,6 @@ import numpy as np
 from ..._operations.interface import Math
 from ..._options.ranges import MAX_PICKS
 
-MAX_LENGTH = 2**31 - 1  # Of a row, because indices and counts are int32.
 RUN = 128  # A run's length is this, or in a very long row a multiple of this.
 MAX_RUNS = 2048  # A row that would have more runs gets longer ones.
 

@@ -18,7 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._operations.interface import OptionValues, Real
-from .arrays import MAX_LENGTH, RowData
+from ..._options.ranges import MAX_SELECTION_LENGTH
+from .arrays import RowData
 from .candidates import sorter
 from .floats import floats_of
 from .runs import Band, Sifted, run_pass, sifter
@@ -55,7 +56,7 @@ def band_finder(
     guess_band = _band_guesser(selector)
     floats = floats_of(selector.math)
     next_up, next_down, middle = floats.next_up, floats.next_down, floats.middle
-    any_index, max_candidates = int32(MAX_LENGTH), selector.max_candidates
+    any_index, max_candidates = int32(MAX_SELECTION_LENGTH), selector.max_candidates
 
     def find_band(
         data: RowData, goal: Goal, summary: RowSummary, row: OptionValues

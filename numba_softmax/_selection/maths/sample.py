@@ -17,8 +17,10 @@ from ..._losses.entropy import log_prob
 from ..._operations.fusion import Fusion
 from ..._operations.interface import Element, Math, OptionValues, Real, RowOp, RowStats
 from ..._operations.logits import temperature_divider
+from ..._operations.reductions import stat
 from ..._operations.softmax import MaxAndOthers
-from .arrays import MAX_LENGTH, RowData
+from ..._options.ranges import MAX_SELECTION_LENGTH
+from .arrays import RowData
 from .candidates import candidate_pass
 from .filters import (
     Kept,
@@ -55,11 +57,11 @@ def sample(math: Math, fusion: Fusion) -> RowOp:
     def selection(team: Team) -> Select:
         return _sampler(Selector(team, unchecked, needs_weights=True, picks=False), fusion)
 
-    # With debug information, Numba parses a lambda's line alone, which a dict's entry would fail.
-    drawn = math.jit(lambda draw, target, row: draw.drawn)
-    log_p = math.jit(lambda draw, target, row: draw.log_prob)
-    threshold = math.jit(lambda draw, target, row: draw.threshold)
-    row_outputs = {"out": drawn, "log_prob": log_p, "threshold": threshold}
+    row_outputs = {
+        "out": stat(math, Draw, "drawn"),
+        "log_prob": stat(math, Draw, "log_prob"),
+        "threshold": stat(math, Draw, "threshold"),
+    }
     return selecting_operation(math, unchecked, selection, row_outputs)
 
 
@@ -161,7 +163,7 @@ def _candidate_drawer(
     zero, one, wide_zero = real(0), real(1), team.wide(0)
     # The threads look for a pair of indices: the first whose running weight exceeds the goal, and
     # the last that has any weight. The second is drawn if rounding lets none exceed the goal.
-    no_indices = (int32(MAX_LENGTH), int32(-1))
+    no_indices = (int32(MAX_SELECTION_LENGTH), int32(-1))
 
     def weight_if_up_to(j: int, data: RowData, index: int) -> Real:
         return get_weight(data, j) * (one if get_index(data, j) <= index else zero)

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from functools import cache
 
 from ..._operations.interface import OptionValues, Real
-from .arrays import MAX_LENGTH, RowData
+from ..._options.ranges import MAX_SELECTION_LENGTH
+from .arrays import RowData
 from .team import Context, Team, int32
 
 # `weight_of(data, i, context, row)` gives the weight of item `i`, which is never negative.
@@ -45,7 +46,7 @@ def item_finder(
     own_range = range_finder(team)
     weight_of = jit(weight_of)
     zero = wide(0)
-    no_offer: Offer = (int32(MAX_LENGTH), int32(0), zero)
+    no_offer: Offer = (int32(MAX_SELECTION_LENGTH), int32(0), zero)
 
     def better(a: Offer, b: Offer) -> Offer:
         return a if a[0] <= b[0] else b
