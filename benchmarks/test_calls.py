@@ -181,8 +181,8 @@ def test_the_first_call_of_a_later_process(race, publish, tmp_path):
 
     seconds()
     cells = {"Measure": "First call in a later process, from the disk cache"}
-    figure = f"{race({'ours': seconds}, rounds=1)['ours']:.3f} s"
-    publish("around a call", cells | {"Figure": figure}, torch.cuda.get_device_name())
+    cells["Time (ms)"] = 1e3 * race({"ours": seconds}, rounds=1)["ours"]
+    publish("around a call", cells, torch.cuda.get_device_name())
 
 
 def test_growth_in_memory(race, publish):
@@ -201,5 +201,5 @@ def test_growth_in_memory(race, publish):
     race({"plain": timer, "with scratch": with_scratch}, rounds=5)
     host, gpu = (late - early for early, late in zip(before, in_use(), strict=True))
     cells = {"Measure": "Growth in memory over 100,000 calls"}
-    figure = f"{host} bytes on the host, {gpu} on the GPU"
-    publish("around a call", cells | {"Figure": figure}, torch.cuda.get_device_name())
+    cells |= {"On the host (bytes)": host, "On the GPU (bytes)": gpu}
+    publish("around a call", cells, torch.cuda.get_device_name())

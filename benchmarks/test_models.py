@@ -17,7 +17,7 @@ from .test_calls import enabled, inside  # noqa: E402
 
 nn = torch.nn
 STEPS_IN_A_ROUND = 4
-CONTEXTS = {"Step, ms": nullcontext, "With `nt.enable()`": enabled}
+CONTEXTS = {"unchanged": nullcontext, "with `nt.enable()`": enabled}
 
 
 @pytest.fixture
@@ -30,15 +30,15 @@ def compare_steps(rig, race, publish):
             (loss := loss_of()).backward()
             return loss
 
-        timers, losses = {}, []
+        timers, losses = {}, {}
         for name, context in contexts.items():
             with context():
-                losses.append(f"{step().item():.7g}")
+                losses[f"Loss {name}"] = f"{step().item():.7g}"
                 timer = by_the_clock(step, wait=rig.wait, calls=STEPS_IN_A_ROUND)
             timers[name] = inside(context, timer)
-        cells = {name: 1e3 * seconds for name, seconds in race(timers, rounds=5).items()}
-        cells["Loss, in the same order"] = ", ".join(losses)
-        publish("models", {"Model": title} | cells, rig.device)
+        times = race(timers, rounds=5)
+        cells = {f"Step {name} (ms)": 1e3 * seconds for name, seconds in times.items()}
+        publish("models", {"Model": title} | cells | losses, rig.device)
 
     return compare
 
@@ -69,7 +69,7 @@ def test_a_language_model(compare_steps, attention):
         f"Qwen2, {attention} attention",
         model,
         lambda: model(text, labels=text).loss,
-        CONTEXTS | {"With `nt.causal_lm_loss`": with_our_loss},
+        CONTEXTS | {"with `nt.causal_lm_loss`": with_our_loss},
     )
 
 

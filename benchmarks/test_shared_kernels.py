@@ -59,8 +59,8 @@ def test_shared_kernels(rig, race, publish, program):
     cells = {
         "Program": program.__name__,
         "Shared / tuned": totals["shared"] / totals["tuned"],
-        "The worst call": "{}: {:.1f} and {:.1f} µs".format(
-            worst, *(1e6 * t for t in times[worst].values())
-        ),
+        "The worst call": worst,
+        "That call, shared (µs)": 1e6 * times[worst]["shared"],
+        "That call, tuned (µs)": 1e6 * times[worst]["tuned"],
     }
     publish("shared kernels", cells, rig.device)
