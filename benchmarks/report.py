@@ -93,6 +93,13 @@ def page(results):
     return TABLE.sub(table, PAGE.read_text())
 
 
+def mixed_hardware(results):
+    """Yield a note on each table whose lines are from several machines, as after a partial run."""
+    for name, lines in results.items():
+        if len(machines := sorted({line["hardware"] for line in lines})) > 1:
+            yield f"The table {name!r} mixes lines from: {'; '.join(machines)}"
+
+
 def chart(records, path):
     import matplotlib.pyplot as plt
 
@@ -113,6 +120,8 @@ def chart(records, path):
                 for each in cases
                 if name in each["microseconds"]
             ]
+            if not timed:  # The peer was not installed, so the legend must not name it.
+                continue
             lengths, speeds = (
                 [length for length, _ in timed],
                 [t["ceiling"] / t[name] for _, t in timed],
@@ -147,6 +156,8 @@ if __name__ == "__main__":
     results = stored()
     PAGE.write_text(page(results))
     chart(results["lengths"], CHART)
+    for note in mixed_hardware(results):
+        print(note)
     print(
         "{:.2f} times the best peer, {:.2f} times PyTorch".format(*headline(results["device time"]))
     )
