@@ -3,7 +3,7 @@
 Only public names are used, so that `--baseline` can time them in an earlier version.
 """
 
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -69,6 +69,7 @@ def cpu_timer(label):
     return by_the_clock(on_the_cpu()[label], calls=2000)
 
 
+@lru_cache(1)  # Our timer and PyTorch's share the array.
 def trips(kibibytes):
     """Return each call on a NumPy array with rows of 1024 float32, with PyTorch's round trip."""
     x = 3 * np.random.default_rng(0).standard_normal((kibibytes // 4, 1024), np.float32)
@@ -94,5 +95,6 @@ def trip_timer(label, kibibytes, is_ours=True):
     np.empty(31 * 2**20, np.uint8)
     ours, in_torch = trips(kibibytes)[label]
     calls = [lambda: in_torch().cpu().numpy(), partial(ours, device="cuda")]
-    np.testing.assert_allclose(calls[1](), calls[0](), rtol=2e-5, atol=1e-30)
+    if is_ours:
+        np.testing.assert_allclose(calls[1](), calls[0](), rtol=2e-5, atol=1e-30)
     return by_the_clock(calls[is_ours])

@@ -76,8 +76,8 @@ def test_a_language_model(compare_steps, attention):
 @pytest.mark.parametrize("classes", [150, 21])
 def test_a_segmentation_head(compare_steps, classes):
     head = nn.Sequential(nn.Conv2d(256, classes, 1), nn.Upsample(scale_factor=4)).cuda()
-    features = torch.randn(8, 256, 128, 128).cuda()
-    labels = torch.randint(classes, (8, 512, 512)).cuda()
+    features = torch.randn(8, 256, 128, 128, device="cuda")
+    labels = torch.randint(classes, (8, 512, 512), device="cuda")
     compare_steps(
         f"segmentation, {classes} classes",
         head,

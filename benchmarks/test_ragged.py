@@ -41,7 +41,6 @@ def with_reduceat(x, offsets):
 
 
 def gpu_steps(x, offsets):
-    x, offsets = torch.tensor(x).cuda(), torch.tensor(offsets).cuda()
     steps = {"ours": partial(ns.segment_softmax, x, offsets), "a pass": partial(torch.mul, x, 2)}
     if find_spec("torch_geometric"):
         from torch_geometric.utils import softmax
@@ -58,15 +57,15 @@ def test_groups(rig, race, publish, name, device):
     count, columns, draw = CASES[name]
     rng = np.random.default_rng(0)
     offsets = np.append(0, draw(rng, count // 10 if device == "cpu" else count).cumsum())
-    x = rng.standard_normal((offsets[-1], columns), np.float32).squeeze()
+    x = torch.randn(int(offsets[-1]), columns, device=device).squeeze()
     if device == "cpu":
         functions = {"ours": partial(ns.segment_softmax, device="cpu"), "NumPy": with_reduceat}
-        steps = {who: partial(function, x, offsets) for who, function in functions.items()}
+        steps = {who: partial(function, x.numpy(), offsets) for who, function in functions.items()}
     else:
-        steps = gpu_steps(x, offsets)
+        steps = gpu_steps(x, torch.from_numpy(offsets).cuda())
     last = offsets[-len(offsets) // 10 :]  # NumPy takes too long to check all the groups.
     result = torch.as_tensor(steps["ours"]())[last[0] :].cpu().numpy()
-    expected = with_reduceat(x[last[0] :].astype(float), last - last[0])
+    expected = with_reduceat(x[last[0] :].double().cpu().numpy(), last - last[0])
     np.testing.assert_allclose(result, expected, rtol=2e-5)
 
     def timer(who, step):  # PyG waits for the GPU, so no graph can hold it.

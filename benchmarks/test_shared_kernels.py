@@ -11,9 +11,10 @@ from unittest import mock
 
 import pytest
 
+from numba_softmax._inspect.ahead import fill_cache
 from numba_softmax._plan import table
 from numba_softmax._runtime import dispatch
-from numba_softmax._runtime.prepared import prepare
+from numba_softmax._runtime.prepared import gpu_of, prepare
 from numba_softmax.bench._timers import take_turns
 
 from .changing_shapes import attention_training, decoding
@@ -30,6 +31,14 @@ PLANNERS = {
     "shared": nullcontext(),
     "tuned": mock.patch.multiple(table, **dict.fromkeys(LIMITS, 0)),
 }
+
+
+def compile_on_every_core(calls):
+    plans = []
+    for planner in PLANNERS.values():
+        with planner:
+            plans += [call.plan(gpu_of(0)) for call in calls]
+    fill_cache(launch.config for plan in plans for launch in plan.launches)
 
 
 def seconds(rig, call):
@@ -53,7 +62,9 @@ def seconds(rig, call):
 
 @pytest.mark.parametrize("program", [decoding, attention_training])
 def test_shared_kernels(rig, race, publish, program):
-    times = {call.name: seconds(rig, call) for call in random.Random(0).sample(program(), DRAWN)}
+    calls = random.Random(0).sample(program(), DRAWN)
+    compile_on_every_core(calls)
+    times = {call.name: seconds(rig, call) for call in calls}
     totals = race({each: partial(sum, [t[each] for t in times.values()]) for each in PLANNERS}, 1)
     worst = max(times, key=lambda name: times[name]["shared"] / times[name]["tuned"])
     cells = {

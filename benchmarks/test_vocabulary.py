@@ -4,6 +4,7 @@ Our gradient is checked against eager PyTorch's before it is timed, by the clock
 beyond the inputs.
 """
 
+import math
 from functools import partial
 from importlib.util import find_spec
 
@@ -20,7 +21,8 @@ from numba_softmax import torch as nt  # noqa: E402
 
 F = torch.nn.functional
 TOKENS, CLASSES, HIDDEN = 4096, 151936, 1536
-STEPS_IN_A_ROUND = 10  # So that the first launch's delay does not count.
+# A round has this many steps or lasts this long, so that the first launch's delay does not count.
+STEPS_IN_A_ROUND, ROUND_SECONDS = 10, 0.1
 Z_LOSS = 1e-4
 
 
@@ -130,6 +132,11 @@ def step_of(function, leaves, arguments):
     return lambda: torch.autograd.grad(function(*leaves, *arguments), leaves)
 
 
+def timer_of(rig, step):
+    clock = partial(by_the_clock, step, wait=rig.wait)
+    return clock(calls=min(STEPS_IN_A_ROUND, math.ceil(ROUND_SECONDS / clock(calls=1)())))
+
+
 @pytest.mark.parametrize("job", JOBS)
 def test_both_passes(rig, race, publish, job):
     make, ours, eager = JOBS[job]
@@ -140,8 +147,7 @@ def test_both_passes(rig, race, publish, job):
         steps["Liger"] = step_of(liger, [leaf.clone() for leaf in leaves], arguments)
     for gradient, expected in zip(steps["Ours"](), steps["Eager PyTorch"](), strict=True):
         assert (gradient - expected).float().norm() < 2**-6 * expected.float().norm()
-    clock = partial(by_the_clock, wait=rig.wait, calls=STEPS_IN_A_ROUND)
-    times = race({who: clock(step) for who, step in steps.items()}, rounds=3)
+    times = race({who: timer_of(rig, step) for who, step in steps.items()}, rounds=3)
     milliseconds = {who: f"{1e3 * seconds:.3g}" for who, seconds in times.items()}
     gibibytes = {who: f"{peak_bytes(step) / 2**30:.3g}" for who, step in steps.items()}
     publish("vocabulary, ms", {"Job": job} | milliseconds, rig.device)
