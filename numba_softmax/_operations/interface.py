@@ -59,6 +59,8 @@ class Math(NamedTuple):
     jit: Callable[[_Function], _Function]  # Compiles a function.
     real: Callable[[float], Real]  # Converts a number to the accumulator type.
     exp: Callable[[Real], Real]  # It may give 0 in place of a subnormal result.
+    # A faster `exp`, for a number that is not positive, such as a logit less the maximum.
+    exp_of_gap: Callable[[Real], Real]
     log: Callable[[Real], Real]
     # A faster `log`, for normal numbers only. In float32 it is good to about six digits.
     quick_log: Callable[[Real], Real]

@@ -65,8 +65,8 @@ def temperature_divider(math: Math, fusion: Fusion) -> OfNumber:
 
 @cache
 def tempered_exp(math: Math, fusion: Fusion) -> OfNumber:
-    """Return `exp_t(value, row)`, which is `exp(value / temperature)`."""
-    exp = math.exp
+    """Return `exp_t(value, row)`, which is `exp(value / temperature)`, for a `value` <= 0."""
+    exp = math.exp_of_gap
     has_temperature = fusion.has("temperature")
     divide_by_temperature = temperature_divider(math, fusion)
 

@@ -11,10 +11,12 @@ from .interface import Math
 
 @cache
 def numpy_math(acc_dtype: str) -> Math:
+    exp, exp_of_gap = exp64.exponentials(lambda function: function)
     return Math(
         jit=lambda function: function,
         real=getattr(np, acc_dtype),
-        exp=np.exp if acc_dtype == "float32" else exp64.exp,
+        exp=np.exp if acc_dtype == "float32" else exp,
+        exp_of_gap=np.exp if acc_dtype == "float32" else exp_of_gap,
         log=np.log,
         quick_log=np.log,
         log1p=np.log1p,

@@ -210,9 +210,12 @@ def test_jax_arrays_on_the_cpu():
 
 
 def test_the_float64_exponential():
+    exp, exp_of_gap = exp64.exponentials(lambda function: function)
     x = np.concatenate([np.linspace(-708, 709, 20001), [-np.inf, -800, 800, np.inf, np.nan, 0]])
+    gaps = x[~(x > 0)]
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose([exp64.exp(each) for each in x], np.exp(x), rtol=1e-14)
+        np.testing.assert_allclose([*map(exp, x)], np.exp(x), rtol=2e-15)
+        np.testing.assert_allclose([*map(exp_of_gap, gaps)], np.exp(gaps), rtol=2e-15)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_wide_accesses_registers_only_and_no_float64(gpu, call):
     assert call is not CALLS["two launches"] or len(launches) == 2
     for config, *_ in launches:
         ptx = ptx_of(config)
-        assert re.search(r"ld\.global[.a-z]*\.v4|cp\.async", ptx)
+        assert re.search(r"ld\.global[.:\w]*\.v4|cp\.async", ptx)
         stores = config.which_launch != "first" and not config.operation.is_read_only
         assert bool(re.search(r"st\.global[.a-z]*\.v4", ptx)) == stores
         assert ".local" not in ptx
@@ -135,7 +135,7 @@ TRAINING = {  # Each operation's options and row outputs.
 def test_training_operations_stay_in_registers(name):
     for config, *_ in plan(VOCABULARY, -1, "bfloat16", name, *TRAINING[name]).launches:
         ptx = ptx_of(config)
-        assert re.search(r"ld\.global[.a-z]*\.v4|cp\.async", ptx)
+        assert re.search(r"ld\.global[.:\w]*\.v4|cp\.async", ptx)
         assert ".local" not in ptx
         assert not re.search(r"(add|sub|mul|fma|div|max)[.a-z]*\.f64", ptx)  # Targets are compared.
         assert config.operation.reduces or "mbarrier" not in ptx
@@ -218,6 +218,13 @@ def test_a_given_state_spares_the_reduction():
     assert "max.f32" not in ptx
 
 
+@pytest.mark.parametrize("gpu", [TURING, AMPERE], ids=lambda gpu: gpu.name)
+def test_a_whole_warp_finds_its_maximum_by_redux_where_the_gpu_has_it(gpu):
+    ptx = ptx_of(plan((9999, 2048), dtype="float64", gpu=gpu).launches[0].config)
+    assert ("redux.sync.max" in ptx) == (gpu is AMPERE)
+    assert "max.f64" not in ptx  # It would take several instructions.
+
+
 @pytest.mark.parametrize("scope", [exhaustive("warp"), exhaustive("block"), "cluster"])
 def test_repeated_reductions_stay_in_registers(monkeypatch, scope):
     kernel = reduction_kernel(scope, [REDUCTIONS["arg-max"], REDUCTIONS["counts"]])
@@ -231,7 +238,7 @@ def test_repeated_reductions_stay_in_registers(monkeypatch, scope):
 @pytest.mark.parametrize(
     ("module", "right", "wrong"),
     [
-        ("reduce.warp", "max(own, other)", "max(own, othr)"),
+        ("reduce.warp", "larger(own, other)", "larger(own, othr)"),
         (
             "reduce.warp",
             "cuda.shfl_xor_sync(FULL_MASK, own",

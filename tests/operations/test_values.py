@@ -115,3 +115,11 @@ def test_every_operation_in_every_type(target, function, dtype):
 def test_dtype_sets_the_result_and_the_precision(target, source, result):
     x = operands("softmax", (2, 203), FLOATS[source])
     assert target.check("softmax", *x, dtype=FLOATS[result]).dtype == FLOATS[result]
+
+
+@pytest.mark.parametrize("function", ["softmax", "log_softmax"])
+def test_float64_logits_that_differ_only_in_their_low_words(target, function):
+    """A warp compares the two words of a float64 in turn, and negative numbers sort in reverse."""
+    steps = np.random.default_rng(0).integers(0, 100, (1, 600))  # The highest is tied.
+    x = np.array([[2.0**40], [-(2.0**40)]]) + 900 * steps + 1024
+    target.check(function, x)

@@ -104,13 +104,14 @@ def _hyperbolic_tangent(real: Callable[[float], Real], exp: Elementary, terms: i
 def cpu_math(acc_dtype: str) -> Math:
     real = getattr(np, acc_dtype)
     is_single = acc_dtype == "float32"
-    exp = _exp32 if is_single else fused(exp64.exp)
+    exp, exp_of_gap = (_exp32, _exp32) if is_single else exp64.exponentials(fused)
     log, log1p = _logarithms(real, terms=5 if is_single else 11)
     one = real(1)
     return Math(
         jit=jit,
         real=real,
         exp=exp,
+        exp_of_gap=exp_of_gap,
         log=log,
         quick_log=log,
         log1p=log1p,

@@ -16,6 +16,7 @@ from typing import Protocol
 from ..._operations.interface import Element, ElementFunction, Function, OptionValues, Prepare
 from ..._plan.config import REDUCTION_BUFFERS, WARP, KernelConfig, Params
 from ..._problem.layout import VECTOR_BYTES
+from ..._support.dtypes import SIZES
 from ..arch import call_each, copier, cuda, device, reader, udivmod, unroll
 from ..columns import Columns
 from ..operation import operation_for, padding_for
@@ -83,7 +84,7 @@ def head_tail_loader(config: KernelConfig) -> Loader:
 
 def fragment_stager(config: KernelConfig) -> Stager:
     locate = vector_locator(config)
-    copy = copier("shared", "global", VECTOR_BYTES, config.capability)
+    copy = copier("shared", _with_cache_hints(config, "global"), VECTOR_BYTES, config.capability)
 
     def vector_stager(operand: int) -> Function:
         address = element_addresser(config, operand)
@@ -101,6 +102,19 @@ def fragment_stager(config: KernelConfig) -> Stager:
     return call_each([unroll(vector_stager(operand), config.vectors) for operand in inputs])
 
 
+def _with_cache_hints(config: KernelConfig, source: str) -> str:
+    """Return `source`, with PTX's hints on how the caches should treat a load of a whole vector."""
+    is_whole = config.vector_size * SIZES[config.dtypes[0]] == VECTOR_BYTES
+    if config.operation.name == "logsumexp" and is_whole and source == "global":
+        # It never comes back to an element, as a loss does for its target. So L1 need keep nothing.
+        source += ".L1::no_allocate"
+    if config.fold == "strips":
+        # A strip may cover only part of a cache line. Memory is slow to give such pieces, and the
+        # block with the next strip is about to need the rest. So L2 should fetch the whole line.
+        source += ".L2::128B"
+    return source
+
+
 def _vector_loader(config: KernelConfig, operand: int, source: str) -> Function:
     vector_size = config.vector_size
     vector_length = config.vector_length
@@ -110,6 +124,8 @@ def _vector_loader(config: KernelConfig, operand: int, source: str) -> Function:
     staged_address = _staged_addresser(config, operand)
     is_staged = source == STAGED
     at_once = 1 if config.accesses[operand] == "scalar" else vector_size  # Elements in one read.
+    if config.accesses[operand] == "vector":
+        source = _with_cache_hints(config, source)
     read = reader(
         "shared" if is_staged else source,
         config.dtypes[operand],

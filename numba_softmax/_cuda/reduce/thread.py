@@ -11,7 +11,7 @@ from ..._operations.interface import (
     Summation,
 )
 from ..._plan.config import KernelConfig
-from ..arch import device
+from ..arch import device, larger
 from ..columns import Columns
 from ..io.view import Fragment, element_getter
 from ..operation import operation_for
@@ -68,11 +68,11 @@ def _summer(
         thread_max = lowest
         if has_max:
             for i in range(start, stop):
-                thread_max = max(thread_max, values[0, column, i])
+                thread_max = larger(thread_max, values[0, column, i])
         second_max = lowest
         if has_two_maxima:
             for i in range(start, stop):
-                second_max = max(second_max, values[1, column, i])
+                second_max = larger(second_max, values[1, column, i])
         maxima = (thread_max, second_max) if has_two_maxima else thread_max
         sums = empty_sums
         for i in range(start, stop):

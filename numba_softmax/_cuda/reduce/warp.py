@@ -12,7 +12,7 @@ from typing import Protocol
 
 from ..._operations.interface import Function, OptionValues, Real, Reduction, State
 from ..._plan.config import WARP
-from ..arch import cast_like, cuda, device, zipped
+from ..arch import cast_like, cuda, device, has_redux, larger, max_over_warp, zipped
 from ..columns import ONE_ROW, Columns
 
 FULL_MASK = 0xFFFFFFFF
@@ -53,8 +53,10 @@ def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: b
     """For a state that is a maximum and sums: one butterfly for the maximum, then one for each sum.
 
     In between, a lane rescales its sums to the row's maximum. That takes one exponential, where
-    `combine` would take one in each step.
+    `combine` would take one in each step. From compute capability 8.0, a whole warp finds its
+    maximum with the `redux` instruction, and needs no butterfly for it.
     """
+    is_whole_warp = 1 << steps == WARP and not in_any_block
     rescale = reduction.rescale
     assert rescale is not None
     as_state = cast_like(reduction.identity)
@@ -71,9 +73,12 @@ def _max_then_sum(reduction: Reduction, steps: int, stride: int, in_any_block: b
     def reduce(state: State, options: OptionValues | None) -> State:
         row_max = state[0]
         owns_max = True
-        for step in range(steps):
+        if is_whole_warp and has_redux():
+            row_max, owns_max = max_over_warp(row_max)
+        else:
             lane = cuda.laneid if in_any_block else cuda.threadIdx.x  # Only its low 5 bits count.
-            row_max, owns_max = max_with_partner(row_max, owns_max, lane, stride << step)
+            for step in range(steps):
+                row_max, owns_max = max_with_partner(row_max, owns_max, lane, stride << step)
         own_sums = rescale(state, row_max, owns_max, options)
         return as_state((row_max, *warp_sum_each(own_sums)))
 
@@ -89,7 +94,7 @@ def max_with_partner(own: Real, owns_max: bool, lane: int, lane_mask: int) -> tu
     """
     other = cuda.shfl_xor_sync(FULL_MASK, own, lane_mask)
     is_lower_lane = lane & lane_mask == 0
-    return max(own, other), owns_max & ((own > other) | ((own == other) & is_lower_lane))
+    return larger(own, other), owns_max & ((own > other) | ((own == other) & is_lower_lane))
 
 
 def _with_combine(reduction: Reduction, steps: int, stride: int) -> WarpReducer:

@@ -1,6 +1,7 @@
 """The GPU's side of `arch`. All inline PTX is in this folder.
 
 arithmetic.py   integer arithmetic for indices, and `exp`, `log` and the like
+maxima.py       the maximum of two numbers, or over a warp
 memory.py       loads, stores and copies
 conversions.py  between elements and the 32-bit words that those move
 sync.py         barriers, and the wait for the previous kernel
@@ -17,14 +18,13 @@ from .arithmetic import (
     assume_int32,
     assume_uint32,
     is_below,
-    lanes_max,
     opaque,
-    ordered_bits,
     udivmod,
     umulhi,
     umulhi32,
 )
 from .jit import by_element_type, by_number_type, cuda, device, no_unroll, users_cuda
+from .maxima import has_redux, lanes_max, larger, max_over_warp, ordered_bits
 from .memory import (
     copier,
     copy_waiter,
@@ -72,8 +72,11 @@ __all__ = [
     "device",
     "fence_mbarrier_init",
     "grid_sync",
+    "has_redux",
     "is_below",
     "lanes_max",
+    "larger",
+    "max_over_warp",
     "mbarrier_expect",
     "mbarrier_init",
     "mbarrier_wait",

@@ -13,7 +13,6 @@ from llvmlite.ir import IRBuilder, Value
 from numba import types
 
 from ...._operations.interface import Function, Math
-from ...._plan.config import WARP, Capability
 from ...._support import exp64
 from .emit import F32, I32, I64, primitive, ptx
 from .jit import device
@@ -71,39 +70,6 @@ def umulhi32(builder: IRBuilder, a: Value, b: Value) -> Value:
 def opaque(builder: IRBuilder, number: Value) -> Value:
     """Return a number unchanged, but keep NVVM from merging its computation with later ones."""
     return ptx(builder, "mov.b64 $0, $1;", number, gives=I64, pure=True)
-
-
-@primitive(types.uint32, types.float32)
-def ordered_bits(builder: IRBuilder, x: Value) -> Value:
-    """Return a uint32 that sorts as the float does. -0 equals +0, and NaN is above all."""
-    bits = builder.bitcast(
-        ptx(builder, "add.rn.f32 $0, $1, 0f00000000;", x, gives=F32, pure=True), I32
-    )
-    return builder.xor(bits, builder.or_(builder.ashr(bits, I32(31)), I32(-(2**31))))
-
-
-def lanes_max(lanes: int, capability: Capability) -> Function:
-    """Return the function that all-reduces the maximum of a uint32 over each group of `lanes`.
-
-    A group's lanes are neighbours, and the whole warp must call the function together.
-    """
-
-    @primitive(types.uint32, types.uint32)
-    def all_reduce(builder: IRBuilder, value: Value) -> Value:
-        if lanes == WARP and capability >= (8, 0):
-            text = "redux.sync.max.u32 $0, $1, -1;"
-            return convergent(ptx(builder, text, value, gives=I32))
-        for step in range(lanes.bit_length() - 1):
-            text = f"shfl.sync.bfly.b32 $0, $1, {1 << step}, 31, -1;"
-            other = convergent(ptx(builder, text, value, gives=I32))
-            value = builder.select(builder.icmp_unsigned(">", other, value), other, value)
-        return value
-
-    def convergent(call: Value) -> Value:
-        call.attributes.add("convergent")
-        return call
-
-    return all_reduce
 
 
 @primitive(types.float32, types.float32)
@@ -167,11 +133,14 @@ def _rounded(instruction: str, acc_dtype: str) -> Function:
     return rounded
 
 
-def _math(acc_dtype: str, exp: Function, quick_log: Function, reciprocal: Function) -> Math:
+def _math(
+    acc_dtype: str, exp: Function, exp_of_gap: Function, quick_log: Function, reciprocal: Function
+) -> Math:
     return Math(
         jit=device,
         real=getattr(np, acc_dtype),
         exp=exp,
+        exp_of_gap=exp_of_gap,
         log=math.log,
         quick_log=quick_log,
         log1p=math.log1p,
@@ -184,8 +153,8 @@ def _math(acc_dtype: str, exp: Function, quick_log: Function, reciprocal: Functi
 
 
 MATH = {
-    "float32": _math("float32", _exp32, _quick_log32, _reciprocal32),
-    "float64": _math("float64", device(exp64.exp), math.log, _reciprocal64),
+    "float32": _math("float32", _exp32, _exp32, _quick_log32, _reciprocal32),
+    "float64": _math("float64", *exp64.exponentials(device), math.log, _reciprocal64),
 }
 # For results that are rounded to 16-bit floats, six digits of a logarithm are plenty.
 MATH_FOR_HALVES = MATH["float32"]._replace(log1p=_quick_log1p32)

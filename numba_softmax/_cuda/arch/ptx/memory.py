@@ -207,7 +207,7 @@ def copier(to_space: str, from_space: str, size: int, capability: Capability) ->
     @primitive(types.void, types.int64, types.int64, types.boolean)
     def copy(builder: IRBuilder, to: Value, source: Value, predicate: Value) -> None:
         if to_space == "shared" and size == VECTOR_BYTES and capability >= (8, 0):
-            text = "cp.async.cg.shared.global [$0], [$1], 16;"
+            text = f"cp.async.cg.shared.{from_space} [$0], [$1], 16;"
             predicated_ptx(builder, predicate, text, [], builder.trunc(to, I32), source)
         else:
             zeros = _constant_words(bytes(max(size, 4)))

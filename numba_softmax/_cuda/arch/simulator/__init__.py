@@ -1,7 +1,7 @@
 """A twin in plain Python of everything that `ptx` exports, for Numba's CUDA simulator.
 
-`arithmetic.py`, `memory.py`, `sync.py`, `tuples.py` and `jit.py` match the files of those names in
-`ptx/`. The others have no counterpart there:
+`arithmetic.py`, `maxima.py`, `memory.py`, `sync.py`, `tuples.py` and `jit.py` match the files of
+those names in `ptx/`. The others have no counterpart there:
 
     machine.py   the simulated GPU that the package's own kernels run on
     users.py     shuffles and barriers for users' kernels
@@ -15,14 +15,13 @@ from .arithmetic import (
     assume_int32,
     assume_uint32,
     is_below,
-    lanes_max,
     opaque,
-    ordered_bits,
     udivmod,
     umulhi,
     umulhi32,
 )
 from .jit import by_element_type, by_number_type, cuda, device, no_unroll
+from .maxima import has_redux, lanes_max, larger, max_over_warp, ordered_bits
 from .memory import (
     copier,
     copy_waiter,
@@ -71,8 +70,11 @@ __all__ = [
     "device",
     "fence_mbarrier_init",
     "grid_sync",
+    "has_redux",
     "is_below",
     "lanes_max",
+    "larger",
+    "max_over_warp",
     "mbarrier_expect",
     "mbarrier_init",
     "mbarrier_wait",

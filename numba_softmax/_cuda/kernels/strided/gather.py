@@ -22,6 +22,7 @@ from ...arch import (
     cuda,
     device,
     is_below,
+    larger,
     no_unroll,
     state_reader,
     zipped,
@@ -203,8 +204,8 @@ def _max_then_sum(reduction: Reduction) -> LanesReducer:
 
     @device
     def reduce(a: State, b: State, c: State, d: State, lanes: int, options: OptionValues) -> State:
-        max_ab, max_cd = max(a[0], b[0]), max(c[0], d[0])
-        column_max: Real = max(max_ab, max_cd)
+        max_ab, max_cd = larger(a[0], b[0]), larger(c[0], d[0])
+        column_max: Real = larger(max_ab, max_cd)
         owns_max = True
         for k in range(MAX_SHUFFLE_ROUNDS):
             if not is_below(1 << k, lanes):

@@ -80,7 +80,7 @@ def column_reduce(config: KernelConfig) -> ColumnReduce:
     if not config.operation.reduces:
         return call_each([])  # A device function that does nothing.
     reduce = _reduce_for_scope(config)
-    if config.operation.is_read_only:
+    if config.operation.is_read_only or config.which_launch == "first":
         return reduce
 
     @device
