@@ -16,7 +16,15 @@ COLUMN_SHARE = 0.4
 LARGE_BYTES = 32e6
 
 
-def draw(seed, count=COUNT, *, kinds=None, min_bytes=MIN_BYTES, max_length=MAX_LENGTH):
+def draw(
+    seed,
+    count=COUNT,
+    *,
+    kinds=None,
+    min_bytes=MIN_BYTES,
+    max_bytes=MAX_BYTES,
+    max_length=MAX_LENGTH,
+):
     """Return cases whose sizes, lengths and widths are log-uniform.
 
     Half of them have their lengths and widths rounded to a multiple of 8. Columns are the middle
@@ -29,7 +37,7 @@ def draw(seed, count=COUNT, *, kinds=None, min_bytes=MIN_BYTES, max_length=MAX_L
 
     def one_case():
         operation, dtype = rng.choice(kinds) if kinds else map(rng.choice, (OPERATIONS, FLOATS))
-        elements = log_uniform(min_bytes, MAX_BYTES) / SIZES[dtype]
+        elements = log_uniform(min_bytes, max_bytes) / SIZES[dtype]
         multiple = rng.choice((1, 8))
         is_columns = rng.random() < COLUMN_SHARE
 

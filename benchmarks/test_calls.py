@@ -12,7 +12,7 @@ import pytest
 
 import numba_softmax as ns
 from numba_softmax._inspect.plan import ExplainedPlan
-from numba_softmax._plan import plan_for, table
+from numba_softmax._plan import plan_for
 from numba_softmax.bench._timers import by_the_clock
 
 from .cases import F16, F32, Case
@@ -22,6 +22,7 @@ pytestmark = needs_gpu
 torch = pytest.importorskip("torch")
 
 from numba_softmax import torch as nt  # noqa: E402
+from numba_softmax.torch import _override  # noqa: E402
 
 from .buffers import Buffers, our_timer  # noqa: E402
 
@@ -30,8 +31,8 @@ ROUNDS = 15
 
 
 @contextmanager
-def enabled(min_length=table.MIN_LENGTH_TO_OVERRIDE):
-    with mock.patch.object(table, "MIN_LENGTH_TO_OVERRIDE", min_length):
+def enabled(min_length=_override.MIN_LENGTH_TO_OVERRIDE):
+    with mock.patch.object(_override, "MIN_LENGTH_TO_OVERRIDE", min_length):
         nt.enable()
         try:
             yield

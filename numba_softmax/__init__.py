@@ -63,7 +63,7 @@ from ._problem.request import KERNELS
 from ._ragged.api import groups_of, segment_log_softmax, segment_logsumexp, segment_softmax
 from ._selection.api import sample, softmax_top_k
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 
 __all__ = [
     "GPUS",

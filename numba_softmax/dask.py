@@ -29,11 +29,11 @@ from ._operations.modes import Mode
 from ._options.ranges import number
 from ._options.table import Options, check_type
 from ._options.values import in_range
-from ._plan.table import DASK_FAN_IN
 from ._problem.request import Axis, make_request
 from ._problem.shapes import reduced_axes
 from ._runtime import sharded
 from ._runtime.dispatch import call
+from ._runtime.table import DASK_FAN_IN
 from ._support.dtypes import DTYPES, Array, accumulator_type
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, settings
 
-from numba_softmax._plan import table
+from numba_softmax._cpu import table
 from numba_softmax._runtime import host, replay
 from numba_softmax._support.memo import Memo
 

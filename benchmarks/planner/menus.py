@@ -24,7 +24,7 @@ from ..drawn import LARGE_BYTES, OPERATIONS, draw
 from .timings import layout_of
 
 COLUMN_KERNELS = 63  # And one that merges states.
-ROW_KERNELS = 30  # For short rows. The rules take about 21 more.
+ROW_KERNELS = 36  # For short rows. The rules take about 21 more.
 # Softmax itself is the first call of most programs, so its menus are kept shorter.
 FEWER_ROW_KERNELS = {
     "2-byte rows": 26,
@@ -35,6 +35,9 @@ FEWER_ROW_KERNELS = {
 STREAMED = [
     f"{fold} grid streamed{ends}" for fold in ("flat", "strips") for ends in ("", " with ends")
 ]
+# So do these, which give every length up to 96 a tile. Very narrow slabs are seldom drawn, but they
+# are several times slower without one.
+TILES = [f"{each} in a tile" for each in ("1x3", "1x6", "1x12", "2x12", "4x12", "8x12")]
 BY_RULE = ""  # The name for a tiling that the rules give, which takes no place on the menu.
 LONGEST_ROW = 2048  # No warp holds more.
 KINDS = [*product([*OPERATIONS, "logsumexp", "cross_entropy"], FLOATS + FLOATS[2:])]
@@ -98,7 +101,8 @@ def _best_menu(kind, cases):
     sizes = np.array([1 + ("grid streamed" in name and "read" not in kind) for name in names])
     sizes[names == BY_RULE] = 0
     room = COLUMN_KERNELS if "columns" in kind else FEWER_ROW_KERNELS.get(kind, ROW_KERNELS)
-    stay = set(np.flatnonzero(np.isin(names, [BY_RULE, *STREAMED])))
+    fixed = [BY_RULE, *STREAMED, *(TILES if "columns" in kind else ())]
+    stay = set(np.flatnonzero(np.isin(names, fixed)))
 
     def best_without(kernel):
         return losses[:, sorted(chosen - {kernel})].min(axis=1)

@@ -8,14 +8,14 @@ from numba_softmax._plan import estimate, plan_for
 from .timings import layout_of
 
 NETWORKS = 4  # Their errors differ, so their mean is better than any one.
-HIDDEN_SIZES = (32, 16)
+HIDDEN_SIZES = (48, 24)
 EPOCHS = 250
 BATCHES = 16
 LEARNING_RATE = 0.01
-WEIGHT_DECAY = 0.05
+WEIGHT_DECAY = 0.1
 # Only the quick plans must be ranked well. A plan's weight is `exp(-loss / QUICK) + FLOOR`, where
 # its loss is the logarithm of its time over the best.
-QUICK, FLOOR = 0.15, 0.03
+QUICK, FLOOR = 0.15, 0.1
 NOISE = 0.02  # An error above this counts by its size, and not by its square.
 
 

@@ -35,6 +35,7 @@ Read the files in this order:
     description.py   Fills in those records for a call.
     tasks.py         Runs the tasks, on the caller's thread or on the threads of `pool.py`.
     units.py         Names the units, which `code.py` loads from the disk cache or has compiled.
+    table.py         The hand-tuned numbers.
     compiled/        The units' source. Importing it imports Numba. Start at `driver_loop.py`.
 
 A selection goes through the same driver loop, and so does a loss. For speed, the loop and its

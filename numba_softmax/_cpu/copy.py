@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._plan import table
 from .._problem.layout import Dimension, merged
 from .._support import threads
 from .._support.integers import ceil_div, round_up
+from . import table
 from .code import address_of
 from .pool_memory import SPACING
 from .tasks import TaskRunner

@@ -20,10 +20,10 @@ import sys
 from ctypes import c_int, c_long, c_size_t, c_void_p
 from typing import Any
 
-from .._plan import table
 from .._support import forks
 from .._support.integers import round_up
 from .._support.interrupts import uninterrupted
+from . import table
 from .code import address_of, function_of
 from .pool_memory import FIRST_WORKER, SPACING, Job, PoolHeader, Worker
 from .units import POOL_LEADER, POOL_WORKER

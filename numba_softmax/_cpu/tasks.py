@@ -7,7 +7,7 @@ raises, as for Ctrl-C, nothing is therefore written after the call has ended.
 
 import threading
 
-from .._plan import table
+from . import table
 from .code import address_of, function_of
 from .pool import pool_of_size
 from .tiling import Sharing

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
-from .._plan import table
 from .._problem.layout import Dimension, Layout
 from .._support.integers import ceil_div
+from . import table
 
 
 class LoopNest(NamedTuple):

@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._plan.table import CPU_MAX_COLUMNS
 from .pool_memory import SPACING
+from .table import CPU_MAX_COLUMNS
 
 CACHE_LINE = 64
 # The elements in a field array: the most rows in a panel, and a cache line of float32 as padding.

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from .._arrays.views import describe
 from .._cuda import presence
-from .._plan import Gpu, Plan, plan_for, table
+from .._plan import Gpu, Plan, plan_for
 from .._problem.layout import VECTOR_BYTES, Layout
 from .._problem.request import Request
 from .._problem.shapes import OperandSpecs
-from .._runtime import simulator
+from .._runtime import simulator, table
 from .._runtime.host import PreparedHostCall, prepared_calls
 from .._runtime.transfer import pipeline
 from .._runtime.transfer.bound_operation import BoundOperation

@@ -77,14 +77,11 @@ class TilingCosts:
     def can_stage(self) -> bool:
         return can_stage(self.layout, self.alignment.accesses, self.vector_size)
 
-    def fragment_vectors(self, *, halved: bool = False) -> int:
-        """Return how many vectors a fragment should have."""
-        if self.is_read_only:
-            elements = table.READ_ONLY_FRAGMENT_ELEMENTS[self.itemsize]
-        else:
-            elements = table.FRAGMENT_ELEMENTS[self.itemsize]
+    def fragment_vectors(self, factor: float = 1) -> int:
+        """Return how many vectors a fragment has, at `factor` times its usual size."""
+        usual = table.READ_ONLY_FRAGMENT_ELEMENTS if self.is_read_only else table.FRAGMENT_ELEMENTS
         numbers_per_vector = self.layout.operation.sizes.element * self.vector_size
-        return max(elements // (numbers_per_vector * (2 if halved else 1)), 1)
+        return max(int(factor * usual[self.itemsize]) // numbers_per_vector, 1)
 
     def staging_room(self, blocks_per_sm: int) -> int:
         """Return the bytes that each block can stage."""
@@ -154,9 +151,8 @@ class TilingCosts:
         block_size = self.threads(vectors, parts)
         return self.in_blocks("registers", block_size, vectors, parts=parts, sync=sync)
 
-    def in_one_block(self, max_block_size: int, *, halved: bool = False) -> Tiling | None:
+    def in_one_block(self, max_block_size: int, vectors: int) -> Tiling | None:
         """Return a tiling with the row in one block's registers, or None if it does not fit."""
-        vectors = self.fragment_vectors(halved=halved)
         fits = self.threads(vectors) <= min(max_block_size, self.max_threads(vectors))
         return self.in_registers(vectors) if fits else None
 

@@ -19,6 +19,7 @@ from .._support.dtypes import SIZES
 from .._support.integers import ceil_div
 from .build import Gpu, Plan, resident_blocks
 
+SMS_IN_A_GPC = 18  # On an H100 or H200. A GPC is one of the groups that a GPU's SMs come in.
 FITTED = Path(__file__).with_name("fitted.json")
 
 
@@ -49,12 +50,18 @@ def facts_of(plan: Plan, gpu: Gpu) -> dict[str, float]:
     fragments = params.fragments * tiling.waves
     if params.tile_rows:
         fragments = ceil_div(params.tile_rows * config.lanes_per_row, block_size)
-    resident = max(resident_blocks(gpu, block_size, config.registers, shared_bytes), 1)
+    without_clusters = resident_blocks(gpu, block_size, config.registers, shared_bytes)
+    per_sm = max(without_clusters // gpu.sm_count, 1)
+    cluster_size = grid[1] if config.scope == "cluster" else 1
+    resident, on_own_sms = (_places(gpu, each, cluster_size) for each in (per_sm, 1))
     waves = max(blocks / resident, 1)
+    threads_along = params.fold.lap_length if config.fold else tiling.threads_per_row
     # `width` elements lie side by side in memory, and a group loads a *span* of them together.
     width = layout.kept[0].size if config.is_columns else layout.length
     threads = config.threads_across if config.is_columns else tiling.threads_per_row
     span = params.fold.strip_width if config.fold else min(width, config.vector_size * threads)
+    adjoining = threads_along if config.is_columns and span == width else 1  # Spans with no gaps.
+    slab_bytes = width * layout.length * itemsize if config.is_columns else math.inf
     sizes = {
         "bytes": elements * itemsize / gpu.sm_count,
         "itemsize": itemsize,
@@ -66,16 +73,20 @@ def facts_of(plan: Plan, gpu: Gpu) -> dict[str, float]:
         "bytes in a vector": config.vector_size * itemsize,
         "fragments": fragments,
         "parts": grid[1],
-        "threads along": params.fold.lap_length if config.fold else tiling.threads_per_row,
+        "threads along": threads_along,
         "blocks": blocks / gpu.sm_count,
-        "resident blocks": resident / gpu.sm_count,
+        "resident blocks": per_sm,
+        "share of those that clusters can use": resident / (per_sm * gpu.sm_count),
         "waves": waves,
+        "the first few waves": min(math.ceil(waves), 4),
         "waves of a cooperative grid": tiling.waves,
-        "busiest SM over the mean": ceil_div(blocks, gpu.sm_count) * gpu.sm_count / blocks,
+        "busiest SM over the mean": ceil_div(blocks, on_own_sms) * gpu.sm_count / blocks,
         "whole waves over waves": math.ceil(waves) / waves,
         "bytes in a span": span * itemsize,
         "spans across": min(width / span, 64),
         "alignment of a span": math.gcd(span * itemsize, width * itemsize, CACHE_LINE_BYTES),
+        "contiguous bytes": min(adjoining * span * itemsize, 512),
+        "bytes in a slab": min(slab_bytes, 2**26),
         "launches": len(plan.launches),
     }
     staged = params.staged_fragments / params.fragments
@@ -98,6 +109,14 @@ def facts_of(plan: Plan, gpu: Gpu) -> dict[str, float]:
         "share staged": staged,
         "share read twice": 0 if in_registers or operation.is_read_only else 1 - staged,
     }
+
+
+def _places(gpu: Gpu, blocks_per_sm: int, cluster_size: int) -> int:
+    """Return roughly how many blocks run at once. A cluster must lie within one GPC."""
+    if cluster_size <= 2:  # A GPC's SMs come in pairs.
+        return blocks_per_sm * gpu.sm_count
+    clusters = gpu.sm_count // SMS_IN_A_GPC * (blocks_per_sm * SMS_IN_A_GPC // cluster_size)
+    return max(clusters, 1) * cluster_size
 
 
 @cache

@@ -56,31 +56,49 @@ def in_warp(costs: TilingCosts, min_threads: int = 1) -> Tiling | None:
 
 
 def for_long_rows(costs: TilingCosts) -> Tiling:
-    return on_chip(costs) or off_chip(costs)
-
-
-def on_chip(costs: TilingCosts) -> Tiling | None:
-    """Return a tiling in a block's registers or a cluster's registers or shared memory, or None."""
     if costs.is_read_only and not costs.is_modest:
-        tiling = costs.in_one_block(table.MAX_READ_ONLY_BLOCK_SIZE)
-        if tiling and _is_plain_loss_of_halves(costs):
-            return tiling._replace(registers=table.PLAIN_LOSS_REGISTERS)
-        return tiling
-    may_halve = costs.is_small and costs.itemsize < 8  # float64's fragment is small already.
-    if may_halve and (tiling := costs.in_one_block(table.MAX_LONE_BLOCK_SIZE, halved=True)):
-        return tiling
-    if costs.is_small or costs.is_read_only or costs.gpu.max_cluster_size == 1:
-        max_block_size = table.MAX_LONE_BLOCK_SIZE
-    else:
-        max_block_size = table.MAX_BLOCK_SIZE[costs.itemsize]
-    return costs.in_one_block(max_block_size) or in_cluster(costs)
+        return _read_only_in_block(costs) or off_chip(costs)
+    tiling = _in_block(costs) or in_cluster(costs)
+    if tiling and tiling.storage == "shared" and _leaves_sms_idle(costs, tiling.parts):
+        return in_grid_registers(costs) or tiling
+    return tiling or off_chip(costs)
 
 
-def _is_plain_loss_of_halves(costs: TilingCosts) -> bool:
-    operation = costs.layout.operation
-    options = {*operation.fusion.scalars, *operation.fusion.arrays}
+def _leaves_sms_idle(costs: TilingCosts, cluster_size: int) -> bool:
+    """Whether the GPU has such clusters, and one for each row would still leave some SMs idle."""
+    gpu = costs.gpu
+    has_such_clusters = 1 < cluster_size <= gpu.max_cluster_size
+    return has_such_clusters and costs.layout.rows * cluster_size < gpu.sm_count
+
+
+def _in_block(costs: TilingCosts) -> Tiling | None:
+    """Return a tiling in one block's registers, or None if more blocks should share the row."""
+    usual, most = costs.fragment_vectors(), table.MAX_LONE_BLOCK_SIZE
+    if costs.is_small:
+        may_halve = costs.itemsize < 8 or costs.is_read_only  # Else the fragment is small already.
+        if may_halve and (tiling := costs.in_one_block(most, costs.fragment_vectors(0.5))):
+            return tiling
+        is_quicker_split = _leaves_sms_idle(costs, table.MIN_SMALL_CLUSTER_SIZE)
+        return costs.in_one_block(table.QUICK_BLOCK_SIZE if is_quicker_split else most, usual)
+    if costs.is_read_only or costs.gpu.max_cluster_size == 1:
+        return costs.in_one_block(most, usual)
+    if costs.itemsize == 8 and costs.threads(usual) in table.CROWDED_FLOAT64_THREADS:
+        return costs.in_one_block(most, costs.fragment_vectors(1.5))
+    return costs.in_one_block(table.MAX_BLOCK_SIZE[costs.itemsize], usual)
+
+
+def _read_only_in_block(costs: TilingCosts) -> Tiling | None:
+    operation, usual = costs.layout.operation, costs.fragment_vectors()
+    tiling = costs.in_one_block(table.MAX_READ_ONLY_BLOCK_SIZE, usual)
+    options = {*operation.fusion.scalars, *operation.fusion.arrays} - {"targets", "ignore_index"}
     has_only_max_and_sum = operation.sizes.state == 2  # The entropy needs a third number.
-    return options == {"targets", "ignore_index"} and has_only_max_and_sum and costs.itemsize == 2
+    if not tiling or costs.itemsize > 2 or options or not has_only_max_and_sum:
+        return tiling
+    # With 16-bit floats the arithmetic takes about as long as the loads, so padding costs time.
+    larger = costs.fragment_vectors(1.5)
+    if costs.threads(larger) * larger < costs.threads(usual) * usual:
+        return costs.in_registers(larger)
+    return tiling._replace(registers=table.PLAIN_READ_ONLY_REGISTERS)
 
 
 def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
@@ -110,13 +128,15 @@ def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
 
 def _in_small_cluster(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
     """A small array waits on latency, so take the largest cluster whose blocks each have a warp."""
-    few = costs.layout.rows <= table.MAX_LARGEST_CLUSTERS
-    most = table.CLUSTER_SIZES[-1] if few else table.MAX_SMALL_CLUSTER_SIZE
-    most = min(most, max(costs.threads(costs.fragment_vectors()) // WARP, sizes[0]))
+    usual, halved = costs.fragment_vectors(), costs.fragment_vectors(0.5)
+    most = table.MAX_SMALL_CLUSTER_SIZE
+    is_long = costs.threads(usual, most) > table.QUICK_BLOCK_SIZE
+    if is_long or costs.layout.rows <= table.MAX_LARGEST_CLUSTERS:
+        most = table.CLUSTER_SIZES[-1]
+    most = min(most, max(costs.threads(usual) // WARP, sizes[0]))
     parts = max(size for size in sizes if size <= most)
-    for vectors in (costs.fragment_vectors(halved=True), costs.fragment_vectors()):
-        max_block_size = min(table.MAX_SMALL_BLOCK_SIZE, costs.max_threads(vectors))
-        if costs.threads(vectors, parts) <= max_block_size:
+    for vectors, most in (halved, table.QUICK_BLOCK_SIZE), (usual, table.MAX_SMALL_BLOCK_SIZE):
+        if costs.threads(vectors, parts) <= min(most, costs.max_threads(vectors)):
             return costs.in_registers(vectors, parts=parts)
     return None
 
@@ -151,30 +171,22 @@ def off_chip(costs: TilingCosts) -> Tiling:
         return costs.in_blocks(
             "partly_shared", block_size, costs.fragment_vectors(), parts=parts, staging_bytes=room
         )
-    if _has_many_rows(costs):
+    if costs.layout.rows >= table.ONLINE_ROWS_PER_SM * gpu.sm_count:
         return online(costs)
-    return _streamed_in_cluster(costs) or over_grid(costs)
+    return _streamed_in_cluster(costs) or (online if _reads_many_rows(costs) else over_grid)(costs)
 
 
-def _has_many_rows(costs: TilingCosts) -> bool:
-    per_sm = table.READ_ONLY_ROWS_PER_SM if costs.is_read_only else table.ONLINE_ROWS_PER_SM
-    return costs.layout.rows >= per_sm * costs.gpu.sm_count
-
-
-def _streamed_vectors(costs: TilingCosts) -> int:
-    """Return the vectors in a streamed row's fragment.
-
-    Read-only float64 gets half its usual large fragment, which does not pay when it is streamed.
-    """
-    is_large = costs.is_read_only and costs.itemsize == 8
-    return costs.fragment_vectors(halved=is_large)
+def _reads_many_rows(costs: TilingCosts) -> bool:
+    """Whether a read-only call has enough rows to give each of them just one block."""
+    rows_per_sm = costs.layout.rows / costs.gpu.sm_count
+    return costs.is_read_only and rows_per_sm >= table.READ_ONLY_ROWS_PER_SM
 
 
 def online(costs: TilingCosts) -> Tiling:
     """Return a tiling that streams each row through one block."""
-    vectors = _streamed_vectors(costs)
+    vectors = costs.fragment_vectors()
     row_threads = costs.threads(vectors)
-    if costs.is_read_only and _has_many_rows(costs):
+    if _reads_many_rows(costs):
         block_size = next(size for most, size in table.READ_ONLY_BLOCK_SIZES if row_threads <= most)
         if costs.layout.rows < table.ONLINE_ROWS_PER_SM * costs.gpu.sm_count:
             block_size = min(row_threads, table.FEW_READ_ONLY_BLOCK_SIZE)
@@ -187,20 +199,25 @@ def online(costs: TilingCosts) -> Tiling:
 
 
 def _streamed_in_cluster(costs: TilingCosts) -> Tiling | None:
-    """Return a tiling that streams each row through the largest cluster, or None.
+    """Return a tiling that streams each row through a cluster, or None.
 
-    Only a few rows are under way at a time, so much of each second read hits the L2 cache.
+    A call that stores elements takes the largest cluster. Only a few rows are then under way at a
+    time, so much of each second read hits the L2 cache. A read-only call gains by an even load.
     """
-    parts = costs.gpu.max_cluster_size
-    vectors = costs.fragment_vectors()
-    block_size = min(table.ONLINE_BLOCK_SIZE, costs.max_threads(vectors))
-    fills_gpu = (
-        costs.layout.rows * parts >= table.STREAMED_CLUSTER_BLOCKS_PER_SM * costs.gpu.sm_count
-    )
-    fragments = costs.threads(vectors, parts) // block_size
-    if costs.is_read_only or parts == 1 or not fills_gpu or fragments < table.MIN_CLUSTER_FRAGMENTS:
-        return None
-    return costs.in_blocks("streamed", block_size, vectors, parts=parts)
+    gpu, vectors = costs.gpu, costs.fragment_vectors()
+    sizes, aim = [gpu.max_cluster_size], table.ONLINE_BLOCK_SIZE
+    if costs.is_read_only:
+        sizes, aim = (
+            gpu.cluster_sizes(table.READ_ONLY_CLUSTER_SIZES),
+            table.FEW_READ_ONLY_BLOCK_SIZE,
+        )
+    block_size = min(aim, costs.max_threads(vectors))
+    for parts in sizes:
+        fills_gpu = costs.layout.rows * parts >= table.STREAMED_CLUSTER_BLOCKS_PER_SM * gpu.sm_count
+        is_long = costs.threads(vectors, parts) >= table.MIN_STREAMED_PART_FRAGMENTS
+        if parts > 1 and fills_gpu and is_long:
+            return costs.in_blocks("streamed", block_size, vectors, parts=parts)
+    return None
 
 
 def over_grid(costs: TilingCosts) -> Tiling:
@@ -255,10 +272,12 @@ def in_two_launches(costs: TilingCosts) -> Tiling:
     With nothing kept on the chip, two launches beat a grid-wide sync, and their blocks need not all
     be resident at once.
     """
-    vectors = _streamed_vectors(costs)
+    # Read-only float64 has a large fragment, which does not pay in such short parts.
+    vectors = costs.fragment_vectors(0.5 if costs.is_read_only and costs.itemsize == 8 else 1)
     block_size = table.TWO_LAUNCH_BLOCK_SIZE
     wave = resident_blocks(costs.gpu, block_size, costs.registers(vectors))
-    wave = min(wave, table.TWO_LAUNCH_BLOCKS_PER_SM * costs.gpu.sm_count)
+    if costs.is_modest or not costs.is_read_only:
+        wave = min(wave, table.TWO_LAUNCH_BLOCKS_PER_SM * costs.gpu.sm_count)
     parts = wave // costs.layout.rows
     if costs.layout.rows * parts < table.MIN_WAVE_SHARE * wave:
         parts = ceil_div(table.TWO_LAUNCH_WAVES * wave, costs.layout.rows)

@@ -99,12 +99,12 @@ def _in_registers(gpu: Gpu, slabs: Slabs, registers: int, *, may_use_grid: bool)
                 if parts >= table.MIN_FOLD_GRID_PARTS:
                     splits.append((parts, "grid"))
         for parts, sync in splits:
-            if parts > 1 and not WARP < strip_threads / parts < 2 * table.MAX_SMALL_BLOCK_SIZE:
+            if parts > 1 and not WARP < strip_threads / parts < 2 * table.MAX_FOLD_BLOCK_SIZE:
                 continue  # A part would leave most of a block idle, or is far too large for one.
             fold = untrimmed.holding(vectors, parts)
             # A fragment that is at most half full is kept only if there is no smaller one.
             is_well_filled = 2 * fold.vectors_per_thread(parts) > vectors
-            fits = fold.block_size <= table.MAX_SMALL_BLOCK_SIZE
+            fits = fold.block_size <= table.MAX_FOLD_BLOCK_SIZE
             if fits and (is_well_filled or vectors <= fewest_vectors):
                 yield fold, _tiling(fold, "registers", vectors, parts, sync)
 

@@ -1,6 +1,6 @@
-"""The core's hand-tuned numbers. Each add-on has a `table.py` of its own.
+"""The GPU's hand-tuned numbers. `_cpu/`, `_runtime/` and each add-on have a `table.py` too.
 
-Most of the GPU's numbers are the best of `numba-softmax --tune` on an H100 or H200. So a comment
+Most of these numbers are the best of `numba-softmax --tune` on an H100 or H200. So a comment
 gives the trade-off behind a number, if there is a plain one, and the exact value comes from timing.
 
 What is compiled into a kernel comes from short lists, so that all lengths share a few kernels. A
@@ -11,7 +11,6 @@ goes by the bytes in an element. A *read-only* call, such as logsumexp, has one 
 from math import inf
 
 KIB = 2**10
-MIB = 2**20
 # Pairs of a bound and a value. A quantity gets the value of the first bound that it does not pass.
 Limits = tuple[tuple[float, int], ...]
 
@@ -34,7 +33,7 @@ MIN_VECTORS_FOR_HEAD = 4
 SMALL_BYTES = 32 * KIB
 # An array is *modest* up to this many bytes for each SM. It takes only a few waves, and is then
 # quicker in registers than staged or streamed.
-MODEST_BYTES = 128 * KIB
+MODEST_BYTES = 160 * KIB
 REDUCTION_BYTES = 12 * KIB  # Shared memory that a staged row must leave for the reduction buffers.
 # A loss's block waits for its row's target before it loads the row, in case that is ignored. To
 # shorten the wait of a later block, it prefetches the target of the row this far ahead.
@@ -42,14 +41,14 @@ TARGET_PREFETCH_ROWS = 4096
 # A row up to this size is loaded even if its target is ignored. Waiting for the target first would
 # take as long as the load itself.
 MAX_UNSKIPPED_BYTES = 2 * KIB
-# The register limit of a cross entropy of 16-bit floats with no options. A low limit puts more
-# blocks on each SM, which hides what remains of the wait for the target.
-PLAIN_LOSS_REGISTERS = 40
+# The register limit of a logsumexp or a cross entropy of 16-bit floats, with no options. A low
+# limit puts more blocks on each SM, and so keeps more loads in flight.
+PLAIN_READ_ONLY_REGISTERS = 40
 
 # ---- Short rows and short columns: the tilings that `menu.py` offers to the estimate
 
 LANES = (1, 2, 4, 8, 16, 32)  # The lanes that may share a row. Shuffles need a power of two.
-VECTORS_IN_A_LANE = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # From 2 on, at most 1.5 times apart.
+VECTORS_IN_A_LANE = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32)  # From 2 on, at most 1.5 times apart.
 # In a tile, only these numbers of lanes may share a row. Each lane needs this many elements.
 MIN_TILE_ELEMENTS = {1: 2, 2: 8, 4: 8, 8: 8}
 # An unaligned row up to this length is also tried in a tile, and element by element.
@@ -110,16 +109,22 @@ MAX_BLOCK_SIZE = {2: 512, 4: 256, 8: 512}
 MAX_LONE_BLOCK_SIZE = 512
 # The largest such block for a read-only call on a larger array. It is low because streaming a row
 # that is read only once costs nothing extra.
-MAX_READ_ONLY_BLOCK_SIZE = 128
+MAX_READ_ONLY_BLOCK_SIZE = 256
+# A float64 row that would take this many threads gets a larger fragment. That puts one more block
+# on each SM, or keeps the row in one block.
+CROWDED_FLOAT64_THREADS = {*range(352, 481), *range(544, 769)}
 CLUSTER_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)  # In blocks. No GPU allows more than 16.
 # A row gets the smallest cluster whose blocks need at most this many threads.
 CLUSTER_BLOCK_SIZE = {2: 256, 4: 128, 8: 256}
 # If even the largest cluster needs more threads in a block, the row is staged where it can be.
-MAX_CLUSTER_BLOCK_SIZE = 416
-MAX_SMALL_BLOCK_SIZE = 640  # The largest block of a small array's cluster, or a fold in registers.
-# A small array's clusters have at most MAX_SMALL_CLUSTER_SIZE blocks. They may be larger if it has
-# at most MAX_LARGEST_CLUSTERS rows: the GPU can run only that many of the largest clusters at once
-# with an SM for each block.
+MAX_CLUSTER_BLOCK_SIZE = 480
+MAX_SMALL_BLOCK_SIZE = 800  # The largest block of a small array's cluster.
+# A small array waits on its slowest block, so its blocks aim for at most this many threads. A row
+# that needs more goes to a cluster, if the GPU has over MIN_SMALL_CLUSTER_SIZE SMs for each row.
+QUICK_BLOCK_SIZE = 256
+MIN_SMALL_CLUSTER_SIZE = 4
+# Such a cluster has at most this many blocks, unless they would be too large. It may also have more
+# if there are at most MAX_LARGEST_CLUSTERS rows, as each block then still gets an SM to itself.
 MAX_SMALL_CLUSTER_SIZE = 8
 MAX_LARGEST_CLUSTERS = 7
 
@@ -153,10 +158,11 @@ READ_ONLY_ROWS_PER_SM = 1.5
 FEW_READ_ONLY_BLOCK_SIZE = 256  # The block of a read-only call between those two numbers of rows.
 # The block of a read-only call with more rows, by the threads that it would take to hold a row.
 READ_ONLY_BLOCK_SIZES: Limits = ((512, 64), (2048, 128), (inf, 256))
-# A split row is streamed through the largest cluster if that makes at least this many blocks for
-# each SM, and this many fragments for each thread. Otherwise it goes to the cooperative kernel.
+# A split row is streamed through a cluster if that makes at least this many blocks for each SM, and
+# this many fragments in each part. Otherwise it goes to the cooperative kernel.
 STREAMED_CLUSTER_BLOCKS_PER_SM = 2.5
-MIN_CLUSTER_FRAGMENTS = 4
+MIN_STREAMED_PART_FRAGMENTS = 2048
+READ_ONLY_CLUSTER_SIZES = (8, 4, 2)  # A read-only call tries these in turn.
 LARGE_STATE = 6  # A running state with this many fields spills from DEFAULT_REGISTERS.
 LARGE_STATE_REGISTERS = 80  # The register limit at which such a state does not spill.
 # Rounding error grows with the length of a chain of `combine` calls. So a long row's states are
@@ -185,6 +191,7 @@ MIN_STRIP_VECTORS = 4  # The least width, except for aligned strips that stay in
 MIN_PARTLY_STAGED_STRIP_VECTORS = 8  # The least width if partly staged: one cache line.
 # A flat fold is aligned to cache lines only if it then still uses this share of a block's threads.
 MIN_FOLD_SHARE = 0.75
+MAX_FOLD_BLOCK_SIZE = 640  # For a strip that stays in registers.
 FOLD_CLUSTER_SIZES = (1, 2, 4, 8, 16)  # A wholly staged strip may have any of CLUSTER_SIZES.
 # The registers in a fragment, for a strip that stays in registers. Vectors that were narrowed to
 # stay aligned take more loads, and get only the first two.
@@ -212,68 +219,3 @@ STREAMED_FOLD_FILLS = (0.5, 1)
 # of that work, so the states are first merged once for all the blocks.
 MAX_GATHERED_PARTS = 12
 MERGE_BLOCK_SIZE = 256  # The threads in a block of the launch that does that merge.
-
-# ---- Replacing PyTorch's own operators, from `benchmarks/test_calls.py` on an H100
-
-# `enable()` takes a tensor with this many elements, or with rows this long. On a smaller one, the
-# time that our kernel saves is less than what its launch from Python costs.
-MIN_ELEMENTS_TO_OVERRIDE = 2**23
-MIN_LENGTH_TO_OVERRIDE = 2**17
-
-# ---- Host arrays through the GPU, from `pytest benchmarks` on an H100's host with 16 cores
-
-# By default a host array stays on the CPU. From this many bytes for each of the CPU's threads,
-# top-p is slow enough there to pay for the transfer: see `benchmarks/test_host.py`.
-MIN_HOST_BYTES_FOR_GPU = 1 * MIB
-# Other selections and the JS divergence pay for it only if the CPU has at most this many threads,
-# and each would get at least this many bytes.
-FEW_HOST_THREADS = 4
-LARGE_HOST_BYTES = 8 * MIB
-PREPARED_HOST_CALLS = 8192  # The combinations of shapes and options whose plans are remembered.
-TRANSFER_BUFFERS = 16  # The transfer buffers of each GPU, which all the calls under way share.
-# The most that one call uses. One is being filled or emptied while the GPU works on the others.
-TRANSFER_BUFFERS_PER_CALL = 4
-# The most bytes in all the operands of one chunk. A transfer buffer has this much pinned memory,
-# and as much again on the GPU.
-CHUNK_BYTES = 16 * MIB
-CHUNKS_PER_CALL = 4  # A smaller call is still cut into this many, so that copies overlap the work.
-MIN_CHUNK_BYTES = 4 * MIB  # No chunk is made smaller than this just for that overlap.
-# Up to this size of a chunk, a kernel reads and writes the pinned memory itself, across the bus.
-# That is quicker than starting a copy in each direction.
-MAX_PINNED_ACCESS_BYTES = 256 * KIB
-MIN_SHARED_COPY_BYTES = 256 * KIB  # A smaller copy on the host is not worth waking other threads.
-MIN_CHUNK_COLUMNS = 128  # The fewest columns side by side in a chunk. Fewer are slow to copy.
-SPLIT_CHUNK_COLUMNS = 1024  # The columns in a chunk, if even the fewest are too long to fit whole.
-CHUNK_MULTIPLE = 16  # A chunk's sides are multiples of this, to keep the kernels' vectors whole.
-DASK_FAN_IN = 32  # The most chunks along one axis whose states one Dask task merges.
-
-# ---- The CPU, with AVX-512: tiles tuned on 16 Xeon and 2 EPYC cores, threads on the EPYC only
-
-CPU_VECTOR_SIZE = 16  # The float32 elements in a vector. A shorter inner loop is not vectorised.
-CPU_SHORT_ROW = 32  # Rows shorter than this are vectorised across, with one row in each lane.
-CPU_TILE_ELEMENTS = 4096  # The elements in a tile of rows: few enough to stay in the L1 cache.
-CPU_MAX_SHORT_ROWS = 1024  # The most rows in a tile, so that their states stay in that cache too.
-CPU_MAX_COLUMNS = 4096  # The most columns side by side in a tile.
-# The most terms in one running sum, since longer sums lose accuracy. Down a column, one lane adds
-# every term. Along a row, the 16 lanes of a vector share them, so there may be 16 times as many.
-CPU_COLUMN_SUM_LENGTH = 32
-CPU_ROW_SUM_LENGTH = 512
-# An array with at most this many rows and elements is vectorised along its rows whatever its
-# strides. It is quick either way, and this spares it a second compile.
-CPU_SMALL_ROWS = 256
-CPU_SMALL_ELEMENTS = 4096
-CPU_MIN_PARALLEL = 2**15  # An array with fewer elements is not worth waking other threads for.
-CPU_BATCH = 2**13  # The elements that a thread claims at a time, and the fewest worth a thread.
-# A task is a *panel*, the rows of one tile at their whole length, unless that has more elements
-# than this. The panel is then cut into parts, each a task.
-CPU_MAX_TASK = 2**22
-CPU_TASKS_PER_THREAD = 2  # Panels are also cut if a thread would get fewer tasks than this.
-CPU_MAX_PARTS = 512  # The most parts of all panels together, since each keeps states in memory.
-CPU_JOB = 2**25  # The elements that each thread does before Python has a chance to notice Ctrl-C.
-# Threads share the page faults of a large new array in pieces of this size, a huge page on x86-64.
-HUGE_PAGE_BYTES = 2 * MIB
-CPU_COPY_TASK_BYTES = 32 * KIB  # The bytes in one task of a copy that threads share.
-CPU_COPY_TASKS_PER_THREAD = 2  # Fewer such tasks are not worth waking a thread for.
-CPU_KEPT_WORKSPACE_BYTES = 8 * MIB  # A thread keeps a workspace up to this size for its next call.
-CPU_WAKE_FAN_OUT = 4  # Each thread wakes this many others, so that the caller need not wake all.
-CPU_POLLS = 512  # How often an idle thread looks for a signal before it sleeps: for about 0.1 ms.

@@ -30,7 +30,8 @@ preparation and the runner. It sends the step to one of three places:
     simulator.py        Numba's CUDA simulator, if that is on. It also stands in for the
                         `Launcher` when a call is on the simulator's own device arrays.
 
-`sharded.py` is for rows that are cut into pieces which no one step sees together.
+`sharded.py` is for rows that are cut into pieces which no one step sees together. `table.py` has
+the tuned numbers for host arrays.
 
 In all these files, `given` is a step's arrays in the order of `request.names`: the inputs, then
 `out` or None, then the options that are arrays. `scalars` is the options that are numbers. A step's

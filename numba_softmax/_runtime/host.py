@@ -17,7 +17,7 @@ from .._arrays.labels import check_labels
 from .._arrays.views import HostDescription, describe, scalar_if_no_axes, unbroadcast
 from .._cpu.add_ons import CpuProgram
 from .._cuda import presence
-from .._plan import choice_for, table
+from .._plan import choice_for
 from .._problem.host_values import check_host_values, scalar_checker
 from .._problem.layout import ArraySpec, Layout, spec_of
 from .._problem.loss_steps import loss_steps
@@ -27,7 +27,7 @@ from .._support import threads
 from .._support.dtypes import Array
 from .._support.interrupts import uninterrupted
 from .._support.memo import Memo
-from . import simulator
+from . import simulator, table
 from .replay import Runner
 from .transfer import pipeline
 from .transfer.bound_operation import BoundOperation, ranked_shapes

@@ -12,10 +12,11 @@ from functools import partial
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from .._plan import Choice, Gpu, plan_for, table
+from .._plan import Choice, Gpu, plan_for
 from .._plan.build import Launch
 from .._problem.layout import ArraySpec, Layout, dense_spec
 from .._support.interrupts import uninterrupted
+from . import table
 from .transfer import pipeline
 from .transfer.bound_operation import BoundOperation, broadcast
 from .transfer.buffers import Arrays, BufferPool, TransferBuffer

@@ -11,8 +11,13 @@ import torch
 from torch import Tensor
 
 from .._autodiff.calls import Call
-from .._plan import table
 from ._direct import run_directly
+
+# `enable()` takes a tensor with this many elements, or with rows this long. On a smaller one, the
+# time that our kernel saves is less than what its launch from Python costs. The figures are
+# from `benchmarks/test_calls.py` on an H100.
+MIN_ELEMENTS_TO_OVERRIDE = 2**23
+MIN_LENGTH_TO_OVERRIDE = 2**17
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _registered: list[torch.library.Library] = []
@@ -94,9 +99,9 @@ def _gains(x: Tensor, dim: int) -> bool:
     It is False for a bad type or axis too, so that PyTorch raises its own error.
     """
     size = x.numel()
-    if size < table.MIN_LENGTH_TO_OVERRIDE or x.dtype not in _FLOATS or not -x.ndim <= dim < x.ndim:
+    if size < MIN_LENGTH_TO_OVERRIDE or x.dtype not in _FLOATS or not -x.ndim <= dim < x.ndim:
         return False
-    return size >= table.MIN_ELEMENTS_TO_OVERRIDE or x.shape[dim] >= table.MIN_LENGTH_TO_OVERRIDE
+    return size >= MIN_ELEMENTS_TO_OVERRIDE or x.shape[dim] >= MIN_LENGTH_TO_OVERRIDE
 
 
 def _run(name: str, inputs: tuple[Tensor, ...], dim: int, dtype: torch.dtype) -> Tensor:

@@ -10,7 +10,7 @@ import scipy.sparse
 
 import numba_softmax as ns
 from numba_softmax._cuda import presence
-from numba_softmax._plan import table
+from numba_softmax._runtime import table
 from numba_softmax._support import exp64
 
 from ..reference import assert_right, logits

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs 
 # A fault here is a crash, so each case has a process of its own.
 START = """
 import signal, sys, time, numpy as np, numba_softmax as ns
-from numba_softmax._plan import table
+from numba_softmax._cpu import table
 table.CPU_JOB = 2**16  # Python then has many turns in a small call.
 x = np.random.default_rng(0).standard_normal((128, 2**14), np.float32)
 targets, flat, halves = np.arange(128), x.ravel(), [0, x.size // 2, x.size]

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._cpu import code, compiled
+from numba_softmax._cpu import code, compiled, table
 from numba_softmax._cpu.compiled.elementary import cpu_math
 from numba_softmax._cpu.compiled.intrinsics import loader, storer
 from numba_softmax._cpu.compiled.jit import for_njit
@@ -22,7 +22,6 @@ from numba_softmax._cpu.tiling import cpu_tiling
 from numba_softmax._cpu.units import Converter, TileMaths
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.fusion import Fusion
-from numba_softmax._plan import table
 from numba_softmax._problem.layout import dense_spec
 from numba_softmax._ragged.cpu.program import RaggedProgram
 from numba_softmax._runtime import host as on_host

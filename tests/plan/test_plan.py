@@ -302,6 +302,13 @@ def test_every_row_can_be_selected_from_on_every_gpu(shape, dtype, operation, gp
         assert_within_limits(launch, gpu)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_short_columns_in_pairs_arrive_in_tiles(dtype):
+    """Without a tile, each lane of a load would touch a cache line of its own."""
+    for length in range(9, 65, 5):
+        assert plan((10**6, length, 2), 1, dtype).tiling.storage == "tile", length
+
+
 def test_a_tile_is_not_chosen_where_shared_memory_cannot_hold_it():
     chosen = plan((9999, 3, 1365), 1, "float64", "softmax_backward", gpu=TURING)
     assert chosen.launches[0].shared_bytes <= TURING.shared_bytes

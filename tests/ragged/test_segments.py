@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._plan.table import CPU_MAX_COLUMNS
+from numba_softmax._cpu.table import CPU_MAX_COLUMNS
 from numba_softmax._ragged import table
 from numba_softmax._ragged.api import _sorted
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._plan import table
+from numba_softmax._runtime import table
 from numba_softmax._runtime.dispatch import call
 from numba_softmax._runtime.transfer import chunks
 

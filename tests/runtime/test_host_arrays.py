@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._plan import table
+from numba_softmax._runtime import table
 from numba_softmax._support import threads
 
 from ..reference import logits

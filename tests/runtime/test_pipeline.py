@@ -18,8 +18,8 @@ from numba_softmax._arrays.views import unbroadcast
 from numba_softmax._cpu.copy import copy, fault_in
 from numba_softmax._operations.fused import FusedOperation
 from numba_softmax._operations.fusion import Fusion
-from numba_softmax._plan import table
 from numba_softmax._problem.layout import dense_spec
+from numba_softmax._runtime import table
 from numba_softmax._runtime.transfer import chunks, pipeline
 from numba_softmax._runtime.transfer.bound_operation import BoundOperation
 from numba_softmax._runtime.transfer.buffers import BufferPool, TransferBuffer

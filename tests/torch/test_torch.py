@@ -8,7 +8,6 @@ from functools import partial
 import pytest
 
 import numba_softmax as ns
-from numba_softmax._plan import table
 
 from ..reference import assert_right
 from ..targets import needs_gpu
@@ -298,8 +297,8 @@ def our_calls(device, monkeypatch):
     """The operations that PyTorch's own functions run on our kernels while they are enabled."""
     names, run = [], _override._run
     monkeypatch.setattr(_override, "_run", lambda *call: names.append(call[0]) or run(*call))
-    monkeypatch.setattr(table, "MIN_ELEMENTS_TO_OVERRIDE", 100)
-    monkeypatch.setattr(table, "MIN_LENGTH_TO_OVERRIDE", 100)
+    monkeypatch.setattr("numba_softmax.torch._override.MIN_ELEMENTS_TO_OVERRIDE", 100)
+    monkeypatch.setattr("numba_softmax.torch._override.MIN_LENGTH_TO_OVERRIDE", 100)
     if device == "cuda":
         nt.enable()
     else:

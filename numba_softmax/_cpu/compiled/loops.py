@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from ..._operations.interface import OptionValues, Real, RowStats, Sums
-from ..._plan.table import CPU_ROW_SUM_LENGTH
 from ..._support.dtypes import DTYPES
+from ..table import CPU_ROW_SUM_LENGTH
 from ..units import OwnUnit, TileMaths
 from ..workspace import CACHE_LINE
 from .intrinsics import (

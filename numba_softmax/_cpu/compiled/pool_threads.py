@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ..._plan.table import CPU_POLLS, CPU_WAKE_FAN_OUT
 from ..pool_memory import (
     ASLEEP,
     FIRST_WORKER,
@@ -14,6 +13,7 @@ from ..pool_memory import (
     PoolHeader,
     Worker,
 )
+from ..table import CPU_POLLS, CPU_WAKE_FAN_OUT
 from . import atomics
 from .intrinsics import call_c, loader, record_viewer, storer
 from .jit import jit

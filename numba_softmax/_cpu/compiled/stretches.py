@@ -3,7 +3,8 @@
 from typing import Any, Protocol
 
 from ..._operations.interface import AnyRow, Element, OptionValues, Reduction, State, Summation
-from ..._plan.table import CPU_ROW_SUM_LENGTH, FIRST_CHAIN_LENGTH
+from ..._plan.table import FIRST_CHAIN_LENGTH
+from ..table import CPU_ROW_SUM_LENGTH
 from .intrinsics import add_each, add_in_any_order, max_in_any_order
 from .jit import jit
 

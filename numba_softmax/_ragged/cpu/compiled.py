@@ -29,6 +29,7 @@ from ..._cpu.compiled.jit import jit
 from ..._cpu.compiled.loops import like_stats_of
 from ..._cpu.compiled.stretches import stretch_reducer
 from ..._cpu.compiled.views import record_of, tuple_of
+from ..._cpu.table import CPU_COLUMN_SUM_LENGTH
 from ..._operations.interface import (
     Element,
     ElementFunction,
@@ -41,7 +42,7 @@ from ..._operations.interface import (
     State,
     Summation,
 )
-from ..._plan.table import CPU_COLUMN_SUM_LENGTH, FIRST_CHAIN_LENGTH
+from ..._plan.table import FIRST_CHAIN_LENGTH
 from ..._problem.layout import is_per_element
 from ..._support.dtypes import DTYPES
 from .workspace import Ragged, RaggedHeader

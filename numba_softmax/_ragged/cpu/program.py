@@ -8,9 +8,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ..._cpu.pool_memory import SPACING
+from ..._cpu.table import CPU_MAX_COLUMNS
 from ..._cpu.tasks import TaskRunner
 from ..._cpu.tiling import sharing_of, threads_for
-from ..._plan.table import CPU_MAX_COLUMNS
 from ..._problem.layout import Dimension, Layout
 from ..._support.dtypes import SIZES
 from ..._support.integers import ceil_div, round_up

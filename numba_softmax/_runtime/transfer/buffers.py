@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._plan import Gpu, table
+from ..._plan import Gpu
 from ..._support.interrupts import uninterrupted
+from .. import table
 from .packing import Packing
 
 Arrays = Sequence[NDArray[Any]]

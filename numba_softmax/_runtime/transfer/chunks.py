@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from ..._arrays.views import unbroadcast
-from ..._plan import table
 from ..._support.integers import ceil_div, round_up
+from .. import table
 from .bound_operation import BoundOperation, Slices
 
 # A transfer buffer is this much larger than the largest chunk. Half is for the padding that aligns

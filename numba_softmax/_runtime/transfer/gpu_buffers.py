@@ -9,8 +9,8 @@ import numpy as np
 from ..._cuda import driver
 from ..._cuda.driver import checked, cu
 from ..._cuda.launch import Launcher, LoadedPlan
-from ..._plan import table
 from ..._support.interrupts import uninterrupted
+from .. import table
 from .buffers import BufferPool, TransferBuffer
 from .chunks import transfer_buffer_bytes
 from .packing import Packing

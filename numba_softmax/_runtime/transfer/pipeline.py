@@ -16,10 +16,10 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import cycle
 
-from ..._plan import Choice, plan_for, table
+from ..._plan import Choice, plan_for
 from ..._plan.build import Tiling
 from ..._support.interrupts import uninterrupted
-from .. import sharded
+from .. import sharded, table
 from .bound_operation import BoundOperation, broadcast
 from .buffers import Arrays, BufferPool
 from .chunks import chunks_of
