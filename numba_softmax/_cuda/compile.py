@@ -14,6 +14,8 @@ from .toolkit import link_fault
 
 def to_ptx(config: KernelConfig) -> str:
     ptx = ptx_of(kernel_for(config), (typeof(config.example_params),), config.capability)
+    if config.scope == "cluster":  # Without this, each cluster barrier first asks if there is one.
+        ptx = re.sub(r"\.entry [^)]*\)", r"\g<0>\n.explicitcluster", ptx)
     # Profilers show a kernel's name, and the one that Numba gives says nothing of what it does.
     return ptx.replace(re.findall(r"\.entry (\w+)", ptx)[0], config.name)
 

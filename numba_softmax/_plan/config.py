@@ -205,6 +205,7 @@ class KernelConfig(NamedTuple):
             scratch=0,
             scalars=(0.0,) * len(self.operation.fusion.scalars),
             addresses=zeros,
+            **dict.fromkeys(("length", "rows", "part_length", "fragments", "region_bytes"), 0),
             kept=FastDivShape.of([Dimension(1, zeros)] * self.kept_rank),
             reduced=FastDivShape.of([Dimension(1, zeros)] * self.reduced_rank),
             valid_length_growths=(0,) * self.kept_rank if self.operation.fusion.causal else (),
@@ -278,33 +279,35 @@ class Params(NamedTuple):
     """A kernel's one argument. The planner sets all but the first three fields.
 
     Each launch fills in those three, and a chunk of a host array also replaces `valid_length`. A
-    field that a kernel has no use for keeps its default.
+    field that a kernel has no use for is 0.
+
+    A kernel waits for each 64 bytes of this that it reads, so the most used fields come first.
     """
 
     scratch: int  # The address of the global memory through which a grid's blocks pass states.
     scalars: tuple[float, ...]  # The options that are plain numbers, as `fusion.scalars` has them.
     addresses: tuple[int, ...]  # One for each operand.
+    length: int  # The elements in a row.
+    rows: int  # The rows in the whole array.
+    part_length: int  # The elements of a row that one block takes: see `parts`.
+    fragments: int  # How many fragments a thread takes in turn, to get through its part.
+    # Shared memory has equal regions after its header: the reduction buffers, or a tile for each
+    # operand. This is the size of one.
+    region_bytes: int
     # The dimensions that count the rows. In a fold, the innermost size counts a slab's strips
     # instead, although its strides still go from one column to the next.
     kept: FastDivShape
+    fold: Any  # `FoldParams` if the config has a fold. Otherwise it is an empty tuple.
     reduced: FastDivShape  # The dimensions that count a row's elements.
     # In a causal call, a row sees only its first few elements: its *valid length*. These say how
     # much that grows with each index of each kept dimension.
     valid_length_growths: tuple[int, ...]
-    valid_length: int = 0  # The first row's valid length, in a causal call.
-    rows: int = 0  # The rows in the whole array.
     slab_width: int = 0  # The columns in a slab. Only a fold has it.
-    length: int = 0  # The elements in a row.
-    # The blocks that share a row. A fold has this field and the next in `fold`. A selection and a
-    # ragged call give the two their own meanings: see their plans.
+    staged_fragments: int = 0  # How many of a thread's fragments stay in shared memory.
+    # The blocks that share a row. A fold has this field and `part_length` in `fold`. A selection
+    # and a ragged call give the two their own meanings: see their plans.
     parts: int = 0
-    part_length: int = 0  # The elements of a row that one of those blocks takes.
-    fragments: int = 0  # How many fragments a thread takes in turn, to get through its part.
-    staged_fragments: int = 0  # How many of those stay in shared memory.
     tile_rows: int = 0  # The rows in a tile.
+    valid_length: int = 0  # The first row's valid length, in a causal call.
     bins: int = 0  # The bins of a selection's histogram.
     segments: int = 0  # The segments in each row of a ragged call.
-    # Shared memory has equal regions after its header: the reduction buffers, or a tile for each
-    # operand. This is the size of one.
-    region_bytes: int = 0
-    fold: Any = ()  # `FoldParams` if the config has a fold. Otherwise it is an empty tuple.

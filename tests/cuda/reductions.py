@@ -89,7 +89,7 @@ def reduction_kernel(scope, examples, lanes=32, columns=(1, 1)):
     are `(times, examples, threads, columns)`, with 32 bytes for each state.
     """
     from numba_softmax._cuda.arch import call_each, cuda
-    from numba_softmax._cuda.reduce.cluster import cluster_prologue
+    from numba_softmax._cuda.reduce.cluster import set_up_cluster
 
     in_cluster = scope.endswith("cluster")
     count = len(examples)
@@ -100,7 +100,7 @@ def reduction_kernel(scope, examples, lanes=32, columns=(1, 1)):
     @cuda.jit
     def kernel(params):
         if in_cluster:
-            cluster_prologue()
+            set_up_cluster()
         block = cuda.blockIdx.x * cuda.gridDim.y + cuda.blockIdx.y
         for time in range(params.length):
             reduce_each(params, time * count, block * cuda.blockDim.x + cuda.threadIdx.x)

@@ -1,13 +1,37 @@
 """From a row's number or an element's index to an address."""
 
-from ..._plan.config import RECIPROCAL_BITS, SHARED_HEADER, WARP, FastDivShape, Params
-from ..arch import assume_int32, device, shared_base, umulhi, umulhi32
+from ..._operations.interface import Function
+from ..._plan.config import RECIPROCAL_BITS, SHARED_HEADER, WARP, FastDivShape, KernelConfig, Params
+from ..arch import assume_int32, assume_uint32, clamp32, device, shared_base, umulhi, umulhi32
 
 # For each operand, the address at which a thread's row starts, or the first of its columns.
 Origins = tuple[int, ...]
 # The value of `view.thread` in a thread that has no row. Only thread 0 stores row outputs, and only
 # the first warp takes the head and the tail, so a thread with this number does neither.
 IDLE = WARP
+
+
+def index_arithmetic(config: KernelConfig) -> tuple[Function, Function]:
+    """Return `narrow(index)` and `clamp(index, low, high)`, which work in 32 bits if they can.
+
+    They can if the row stays on the chip. That shortens the arithmetic before a thread's first
+    load, which is a good share of a small array's time. Otherwise `narrow` does nothing.
+    """
+    operation = config.operation
+    is_on_chip = config.storage in ("registers", "tile", "shared") and operation.goes_over_rows
+    if is_on_chip and not operation.has_segments:
+        return assume_int32, clamp32
+    return _unchanged, _clamp
+
+
+@device
+def _unchanged(number: int) -> int:
+    return number
+
+
+@device
+def _clamp(number: int, low: int, high: int) -> int:
+    return min(max(number, low), high)
 
 
 @device
@@ -18,6 +42,16 @@ def fast_divmod(index: int, shape: FastDivShape, dimension: int) -> tuple[int, i
     quotient = umulhi(2 * index, shape.reciprocals[dimension])
     remainder = index - quotient * size
     return (quotient + 1, remainder - size) if remainder >= size else (quotient, remainder)
+
+
+@device
+def fast_divmod32(index: int, shape: FastDivShape, dimension: int) -> tuple[int, int]:
+    """The same in 32-bit arithmetic, if both the index and the size are below 2**31."""
+    size = assume_int32(shape.shape[dimension])
+    quotient = umulhi32(2 * index, shape.reciprocals[dimension] >> 32)
+    remainder = assume_int32(index - quotient * size)
+    is_short = remainder >= size
+    return assume_uint32(quotient + is_short), assume_uint32(remainder - (size if is_short else 0))
 
 
 @device

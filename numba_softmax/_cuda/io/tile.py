@@ -151,7 +151,7 @@ def _tile_copier(config: KernelConfig, *, inward: bool) -> Function:
 
         offset = head + cuda.threadIdx.x * VECTOR_BYTES
         if inward and operand == 0:  # This is the kernel's first access to global memory.
-            wait_for_previous_kernel(offset + body)
+            wait_for_previous_kernel()
         while assume_int32(offset) < assume_int32(head + body):
             copy_vector(to + offset, source + offset, True)
             offset += cuda.blockDim.x * VECTOR_BYTES

@@ -27,6 +27,7 @@ from ..._plan.table import TARGET_PREFETCH_ROWS
 from ..._support.dtypes import SIZES
 from ..arch import (
     assume_int32,
+    assume_uint32,
     call_each,
     cuda,
     device,
@@ -38,7 +39,7 @@ from ..arch import (
     unroll,
 )
 from .fold import fold_locator, wrap_counter
-from .indexing import IDLE, Origins, offset_of, row_address
+from .indexing import IDLE, Origins, index_arithmetic, offset_of, row_address
 from .row_options import row_options_reader
 
 
@@ -151,16 +152,18 @@ def row_viewer(config: KernelConfig) -> RowViewer:
     wait_for_previous_kernel = pdl_sync(config.capability)
     read_options = row_options_reader(config)
     prefetch_later_target = _target_prefetcher(config)
+    narrow, clamp = index_arithmetic(config)
 
     @device
     def row_view(params: Params, row: int, part: int, thread: int) -> RowView:
-        warps = 1 if in_warp else udivmod(cuda.blockDim.x, WARP)[0]
+        thread = assume_uint32(thread)
+        warps = 1 if in_warp else udivmod(assume_uint32(cuda.blockDim.x), WARP)[0]
         warp, lane = udivmod(thread, lanes)
-        origins = row_addresses(params, row)
-        begin = part * params.part_length if has_parts else 0
-        size = params.length  # The elements in this part.
+        origins = row_addresses(params, row if in_warp else assume_uint32(row))
+        begin = narrow(part * params.part_length) if has_parts else 0
+        size = narrow(params.length)  # The elements in this part.
         if has_parts:
-            size = max(min(params.part_length, params.length - begin), 0)
+            size = clamp(size - begin, 0, params.part_length)
 
         has_row = row < params.rows if in_warp else True
         if not has_row:
@@ -172,22 +175,21 @@ def row_viewer(config: KernelConfig) -> RowViewer:
         if has_head_and_tail:
             # The head reaches to the first aligned vector of the leading operand.
             address_in_elements = udivmod(origins[leading], itemsize)[0] + begin
-            head = min((-address_in_elements & (vector_length - 1)) + margin, size)
+            head = clamp(size, 0, (-address_in_elements & (vector_length - 1)) + margin)
             if not in_warp:
                 # Count the vectors from the start of the cache line in which the body begins, so
                 # that each warp's access covers whole cache lines.
                 address_in_vectors = udivmod(address_in_elements + head, vector_length)[0]
                 first_vector -= address_in_vectors & (VECTORS_PER_CACHE_LINE - 1)
-        body_vectors = udivmod(max(size - head - margin, 0), vector_length)[0]
+        in_body = clamp(size - head - margin, 0, size) if margin else narrow(size - head)
+        body_vectors = narrow(udivmod(in_body, vector_length)[0])
         stride = warps * lanes * vectors
         # The last round of fragments may have no vector left for this thread.
-        skips_last = first_vector + (params.fragments - 1) * stride >= body_vectors
-        own_fragments = params.fragments - skips_last
+        skips_last = narrow(first_vector + (params.fragments - 1) * stride) >= body_vectors
+        own_fragments = narrow(params.fragments - skips_last)
         valid_length = valid_length_of(params, row) if is_causal else 0
 
-        # The arithmetic above can overlap the previous kernel. Passing its results to the wait
-        # keeps the compiler from moving the wait ahead of it. The sum itself means nothing.
-        wait_for_previous_kernel(origins[leading] + first_vector + body_vectors)
+        wait_for_previous_kernel()
         options = read_options(params, origins, has_row)
         is_read = True
         if skips_ignored:
@@ -201,8 +203,8 @@ def row_viewer(config: KernelConfig) -> RowViewer:
             valid_length=valid_length,
             is_read=is_read,
             begin=begin,
-            body_begin=begin + head,
-            end=begin + size,
+            body_begin=narrow(begin + head),
+            end=narrow(begin + size),
             body_vectors=body_vectors,
             first_vector=first_vector,
             stride=stride,
@@ -249,12 +251,15 @@ def vector_locator(config: KernelConfig) -> VectorLocator:
     starts_early = config.head_tail_size > 0 and config.scope != "warp"
     is_causal = config.operation.fusion.causal
     skips_ignored = config.skips_ignored_rows
+    narrow, _ = index_arithmetic(config)
 
     @device
     def locate(params: Params, view: RowView, fragment: int, v: int) -> tuple[int, bool, bool]:
-        first = view.first_vector + fragment * view.stride
-        index = view.body_begin + first * vector_length + v * lanes * vector_length
-        in_bounds = v * lanes < assume_int32(min(view.body_vectors - first, vectors * lanes))
+        first = narrow(view.first_vector + fragment * view.stride)
+        # With `opaque`, the vectors' addresses stay one register plus a constant each.
+        index = narrow(opaque(view.body_begin + first * vector_length)) + v * lanes * vector_length
+        vectors_left = narrow(view.body_vectors - first)
+        in_bounds = v * lanes < assume_int32(min(vectors_left, vectors * lanes))
         if starts_early:
             in_bounds &= (v > 0) | (first >= 0)
         if is_causal:  # Of a thread's columns, the last sees the most.
@@ -270,12 +275,14 @@ def vector_locator(config: KernelConfig) -> VectorLocator:
 def head_tail_locator(config: KernelConfig) -> HeadTailLocator:
     lanes = config.lanes_per_row
     vector_length = config.vector_length
+    narrow, _ = index_arithmetic(config)
 
     @device
     def locate(view: RowView, i: int) -> tuple[int, bool]:
         # The head and the tail are counted as one sequence, which jumps over the body.
-        index = view.begin + i * lanes + view.thread
-        index += view.body_vectors * vector_length if index >= view.body_begin else 0
+        index = narrow(view.begin + i * lanes + view.thread)
+        jump = view.body_vectors * vector_length if index >= view.body_begin else 0
+        index = narrow(index + jump)
         return index, (index < view.end) & (view.thread < lanes)
 
     return locate

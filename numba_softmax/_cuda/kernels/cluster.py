@@ -19,7 +19,7 @@ from ..arch import cuda
 from ..io.view import row_viewer
 from ..operation import operation_for
 from ..reduce.buffer import shared_buffers
-from ..reduce.cluster import cluster_prologue, cluster_reduce
+from ..reduce.cluster import cluster_reduce, set_up_cluster
 from ..storage import row_storage
 
 
@@ -32,11 +32,11 @@ def cluster_kernel(config: KernelConfig) -> Function:
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        cluster_prologue()  # Sets up the mbarriers that `reduce` waits on.
         view = row_view(params, row=cuda.blockIdx.x, part=cuda.blockIdx.y, thread=cuda.threadIdx.x)
         values = cuda.local.array(fragment_shape, acc_dtype)
 
         thread_state = load_and_reduce(params, view, values)
+        set_up_cluster()  # Sets up the mbarriers that `reduce` waits on.
         row_state = reduce(thread_state, view.options, shared_buffers(params), call_index=0)
         finalize_and_store(params, view, values, thread_state, row_state)
 

@@ -44,11 +44,11 @@ class Exchange(NamedTuple):
 
 
 @device
-def cluster_prologue() -> None:
+def set_up_cluster() -> None:
     """Set up two mbarriers at the start of shared memory.
 
-    Every thread must call this once, at the start of the kernel. It waits for nothing: the first
-    reduction makes sure that all the blocks have been here.
+    Every thread must call this once, before the first reduction. A kernel does well to start its
+    loads first. It waits for nothing: that reduction makes sure that all the blocks have been here.
     """
     if cuda.threadIdx.x == 0:
         mbarrier_init(shared_base())
@@ -58,7 +58,7 @@ def cluster_prologue() -> None:
 
 
 def cluster_reduce(reduction: Reduction) -> BlockReducer:
-    """Return the all-reduce over a cluster. The kernel must call `cluster_prologue` first.
+    """Return the all-reduce over a cluster. The kernel must call `set_up_cluster` first.
 
     One call needs two buffers. More calls need four, since they take turns as in `block_reduce`.
     Other blocks write into these buffers. So if a kernel also calls `block_reduce`, those calls

@@ -75,8 +75,7 @@ def part_finder(config: KernelConfig) -> Callable[[Params, int, int], Part]:
 
     @device
     def find_part(params: Params, block: int, lane: int) -> Part:
-        # If the wait followed the division, ptxas would reload a register for every access.
-        wait_for_previous_kernel(0)
+        wait_for_previous_kernel()
         blocks_across = udivmod(params.rows + threads_across - 1, threads_across)[0]
         number, block_across = udivmod(block, blocks_across)
         row = block_across * threads_across + udivmod(lane, threads_across)[1]

@@ -32,7 +32,7 @@ from ..._cuda.io.view import Fragment, RowView, row_viewer
 from ..._cuda.operation import operation_for
 from ..._cuda.reduce.block import block_reduce
 from ..._cuda.reduce.buffer import SharedBuffers, shared_buffers
-from ..._cuda.reduce.cluster import cluster_prologue, cluster_reduce
+from ..._cuda.reduce.cluster import cluster_reduce, set_up_cluster
 from ..._cuda.reduce.thread import thread_reducer
 from ..._cuda.reduce.warp import warp_reduce
 from ..._operations.interface import Function, Real, Reduction, State
@@ -80,7 +80,7 @@ def sampler_kernel(config: KernelConfig) -> Function:
     @cuda.jit
     def kernel(params: Params) -> None:
         if in_cluster:
-            cluster_prologue()
+            set_up_cluster()
         row, thread = (
             udivmod(cuda.grid(1), lanes) if in_warp else (cuda.blockIdx.x, cuda.threadIdx.x)
         )

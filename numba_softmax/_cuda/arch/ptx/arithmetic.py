@@ -57,6 +57,14 @@ def is_below(builder: IRBuilder, a: Value, b: Value) -> Value:
     return builder.icmp_unsigned("!=", result, I32(0))
 
 
+@primitive(types.int64, types.int64, types.int64, types.int64)
+def clamp32(builder: IRBuilder, *number_low_high: Value) -> Value:
+    """Return `min(max(number, low), high)`, for numbers that fit in 32 bits."""
+    operands = (builder.trunc(each, I32) for each in number_low_high)
+    text = "{ .reg .s32 raised; max.s32 raised, $1, $2; min.s32 $0, raised, $3; }"
+    return builder.sext(ptx(builder, text, *operands, gives=I32, pure=True), I64)
+
+
 @primitive(types.int64, types.int64, types.int64)
 def umulhi32(builder: IRBuilder, a: Value, b: Value) -> Value:
     """Return `a * b >> 32`, for numbers from 0 to 2**32 - 1."""

@@ -6,28 +6,25 @@ from functools import cache
 from llvmlite.ir import IRBuilder, Value
 from numba import types
 
-from .emit import I32, I64, predicated_ptx, primitive, ptx
+from .emit import I32, I64, primitive, ptx
 from .jit import cuda, device
 
 
 @cache
-def pdl_sync(capability: tuple[int, int]) -> Callable[[int], None]:
-    """Return `wait_for_previous_kernel(after)`, which must precede any access to global memory.
+def pdl_sync(capability: tuple[int, int]) -> Callable[[], None]:
+    """Return `wait_for_previous_kernel()`, which must precede any access to global memory.
 
     With programmatic dependent launch (PDL), a kernel starts while the one before it in the stream
     is still running. Ours never let the next one start early (`launch_dependents`): that is safe
     only if every kernel that may follow does nothing to global memory before its own wait.
 
-    A kernel gains by computing its addresses before it waits, but ptxas would move the wait to the
-    kernel's start. So pass those addresses or indices, or their sum, as `after`. The wait depends
-    on a test of `after` that is always true, which keeps it in its place. Pass 0 to wait at once.
+    After a kernel like that, the wait is over at once. So nothing is gained by working before it.
     """
 
-    @primitive(types.void, types.int64)
-    def wait_for_previous_kernel(builder: IRBuilder, after: Value) -> None:
+    @primitive(types.void)
+    def wait_for_previous_kernel(builder: IRBuilder) -> None:
         if capability >= (9, 0):
-            always = builder.icmp_signed("!=", after, after.type(-(2**63)))
-            predicated_ptx(builder, always, "griddepcontrol.wait;", [])
+            ptx(builder, "griddepcontrol.wait;")
 
     return wait_for_previous_kernel
 

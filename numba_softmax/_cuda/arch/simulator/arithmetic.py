@@ -28,6 +28,11 @@ def is_below(a: int, b: int) -> bool:
     return a < b
 
 
+def clamp32(number: int, low: int, high: int) -> int:
+    assert max(abs(number), abs(low), abs(high)) < 2**31
+    return min(max(number, low), high)
+
+
 def opaque(number: int) -> int:
     return number
 

@@ -5,7 +5,7 @@ from .machine import Mbarrier, current
 
 
 def pdl_sync(capability: tuple[int, int]) -> Function:
-    return lambda after: None  # Launches never overlap here.
+    return lambda: None  # Launches never overlap here.
 
 
 def assume_uniform(number: int) -> int:

@@ -29,7 +29,7 @@ from ...arch import cuda, pdl_sync, udivmod
 from ...columns import Columns
 from ...io.view import row_viewer
 from ...operation import operation_for
-from ...reduce.cluster import cluster_prologue
+from ...reduce.cluster import set_up_cluster
 from ...reduce.warp import warp_reduce
 from ...storage import in_registers, row_storage
 from .ends import slab_ends
@@ -61,8 +61,6 @@ def strided_kernel(config: KernelConfig) -> Function:
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        if in_cluster:
-            cluster_prologue()
         values = cuda.local.array(fragment_shape, acc_dtype)
         # The thread's element from the slab's ends, as a fragment of one.
         end_value: Any = cuda.local.array(end_shape, acc_dtype) if vectors_wrap else None
@@ -73,6 +71,8 @@ def strided_kernel(config: KernelConfig) -> Function:
 
             load_end(params, strip, end_value)
             thread_states = load_and_reduce(params, view, values)  # One for each component.
+            if in_cluster:
+                set_up_cluster()
             reduce(params, strip, view, thread_states, end_value)  # It stores the row outputs too.
 
             if stores_results:
@@ -96,7 +96,7 @@ def merge_kernel(config: KernelConfig) -> Function:
 
     @cuda.jit
     def kernel(params: Params) -> None:
-        wait_for_previous_kernel(0)
+        wait_for_previous_kernel()
         merge(params, find_strip(params, 0))
 
     return kernel

@@ -15,10 +15,10 @@ from typing import NamedTuple
 from ...._operations.interface import OptionValues
 from ...._plan.config import VECTORS_PER_CACHE_LINE, KernelConfig, Params
 from ...._support.dtypes import SIZES
-from ...arch import assume_int32, cuda, device, pdl_sync, udivmod, unroll
+from ...arch import assume_int32, assume_uint32, cuda, device, pdl_sync, udivmod, unroll
 from ...columns import Columns
 from ...io.fold import FoldView, divmod_by_slab_width, wrap_counter
-from ...io.indexing import IDLE, fast_divmod, offset_of, small_divmod
+from ...io.indexing import IDLE, fast_divmod32, index_arithmetic, offset_of, small_divmod
 from ...io.row_options import row_options_reader
 
 
@@ -43,11 +43,11 @@ def strip_finder(config: KernelConfig) -> Callable[[Params, int], Strip]:
     @device
     def find_strip(params: Params, wave: int) -> Strip:
         fold = params.fold
-        number = assume_int32(wave * cuda.gridDim.x + cuda.blockIdx.x)
+        number = assume_uint32(wave * cuda.gridDim.x + cuda.blockIdx.x)
         slab, first_column, width = number, 0, int(fold.strip_width)
         if not is_flat:
-            slab, number_in_slab = fast_divmod(number, params.kept, 0)
-            first_column = assume_int32(number_in_slab) * width
+            slab, number_in_slab = fast_divmod32(number, params.kept, 0)
+            first_column = number_in_slab * assume_uint32(width)
             width = assume_int32(min(width, params.slab_width - first_column))
             if may_borrow:  # The slab's last strip grows to the left, and the one before shrinks.
                 strips_after = assume_int32(params.kept.shape[0] - 1 - number_in_slab)
@@ -96,6 +96,7 @@ def fold_viewer(config: KernelConfig) -> Callable[[Params, Strip], FoldView]:
     origins_of = unroll(column_address, len(config.dtypes))
     wait_for_previous_kernel = pdl_sync(config.capability)
     read_options = _options_reader(config)
+    narrow, clamp = index_arithmetic(config)
 
     @device
     def fold_view(params: Params, strip: Strip) -> FoldView:
@@ -132,14 +133,12 @@ def fold_viewer(config: KernelConfig) -> Callable[[Params, Strip], FoldView]:
         # A vector must end inside the slab, and so must the margin after it. So a thread whose
         # vectors wrap into the next slab rows stops that many indices before the slab's last.
         overhang = wraps(params, column, vector_size + margin - 1)
-        first_index = index + cuda.blockIdx.y * fold.part_length
-        reach = max(min(fold.part_length, params.length - overhang - first_index), 0)
+        first_index = narrow(index + cuda.blockIdx.y * fold.part_length)
+        reach = clamp(params.length - overhang - first_index, 0, fold.part_length)
         origins = origins_of(params, strip, column)
         valid_length = _valid_length(params, strip, column) if is_causal else 0
 
-        # The arithmetic above can overlap the previous kernel. Passing its results to the wait
-        # keeps the compiler from moving the wait ahead of it. The sum itself means nothing.
-        wait_for_previous_kernel(origins[leading] + first_index + reach)
+        wait_for_previous_kernel()
         return FoldView(
             origins=origins,
             options=read_options(params, strip, column, is_active),
