@@ -27,7 +27,9 @@ def pytest_xdist_auto_num_workers():
 
 def pytest_addoption(parser):
     parser.addoption("--store", action="store_true", help="put the lines in results.json")
-    parser.addoption("--seed", type=int, default=500, help="of the shapes that are drawn at random")
+    parser.addoption(
+        "--seed", type=int, default=7002, help="of the shapes that are drawn at random"
+    )
     parser.addoption("--baseline", type=Path, help="a checkout of another version, to time as well")
 
 

@@ -59,7 +59,7 @@ class Math(NamedTuple):
     jit: Callable[[_Function], _Function]  # Compiles a function.
     real: Callable[[float], Real]  # Converts a number to the accumulator type.
     exp: Callable[[Real], Real]  # It may give 0 in place of a subnormal result.
-    # A faster `exp`, for a number that is not positive, such as a logit less the maximum.
+    # A faster `exp` for a logit less the maximum. If it overflows, it gives garbage and not inf.
     exp_of_gap: Callable[[Real], Real]
     log: Callable[[Real], Real]
     # A faster `log`, for normal numbers only. In float32 it is good to about six digits.
@@ -131,7 +131,7 @@ class Rescale(Protocol):
         """Return the state's sums, made relative to a maximum that is at least the state's own.
 
         Of the states that are being combined, exactly one `owns_max`, even if several tie for the
-        maximum. That state's sums must come back unchanged.
+        maximum. That state's sums must come back unchanged. A state's maximum is never NaN.
         """
 
 

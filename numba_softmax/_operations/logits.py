@@ -65,7 +65,10 @@ def temperature_divider(math: Math, fusion: Fusion) -> OfNumber:
 
 @cache
 def tempered_exp(math: Math, fusion: Fusion) -> OfNumber:
-    """Return `exp_t(value, row)`, which is `exp(value / temperature)`, for a `value` <= 0."""
+    """Return `exp_t(value, row)`, which is `exp(value / temperature)`.
+
+    `value` must be a logit less the maximum, since this does not check for overflow.
+    """
     exp = math.exp_of_gap
     has_temperature = fusion.has("temperature")
     divide_by_temperature = temperature_divider(math, fusion)

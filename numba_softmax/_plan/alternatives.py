@@ -87,6 +87,6 @@ def _splits(costs: TilingCosts, rows: int) -> list[tuple[int, Sync]]:
     splits: list[tuple[int, Sync]] = [(1, "cluster")]
     splits += [(parts, "launches") for parts in in_grid]
     if costs.layout.operation.reduces:
-        splits += [(parts, "cluster") for parts in costs.cluster_sizes[1:]]
+        splits += [(parts, "cluster") for parts in costs.gpu.cluster_sizes()[1:]]
         splits += [(parts, "grid") for parts in in_grid if not costs.is_read_only]
     return splits

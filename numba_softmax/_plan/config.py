@@ -281,7 +281,7 @@ class Params(NamedTuple):
     Each launch fills in those three, and a chunk of a host array also replaces `valid_length`. A
     field that a kernel has no use for is 0.
 
-    A kernel waits for each 64 bytes of this that it reads, so the most used fields come first.
+    Each 64-byte line that is read costs a constant cache miss, so the most used fields come first.
     """
 
     scratch: int  # The address of the global memory through which a grid's blocks pass states.

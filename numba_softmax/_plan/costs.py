@@ -70,10 +70,6 @@ class TilingCosts:
         return self.vector_size * max(self.layout.itemsizes) == VECTOR_BYTES
 
     @property
-    def cluster_sizes(self) -> list[int]:
-        return self.gpu.cluster_sizes()
-
-    @property
     def can_stage(self) -> bool:
         return can_stage(self.layout, self.alignment.accesses, self.vector_size)
 

@@ -56,6 +56,7 @@ def in_warp(costs: TilingCosts, min_threads: int = 1) -> Tiling | None:
 
 
 def for_long_rows(costs: TilingCosts) -> Tiling:
+    """Try a block, then a cluster, and then the tilings for rows that do not fit on the chip."""
     if costs.is_read_only and not costs.is_modest:
         return _read_only_in_block(costs) or off_chip(costs)
     tiling = _in_block(costs) or in_cluster(costs)
@@ -66,16 +67,15 @@ def for_long_rows(costs: TilingCosts) -> Tiling:
 
 def _leaves_sms_idle(costs: TilingCosts, cluster_size: int) -> bool:
     """Whether the GPU has such clusters, and one for each row would still leave some SMs idle."""
-    gpu = costs.gpu
-    has_such_clusters = 1 < cluster_size <= gpu.max_cluster_size
-    return has_such_clusters and costs.layout.rows * cluster_size < gpu.sm_count
+    has_such_clusters = 1 < cluster_size <= costs.gpu.max_cluster_size
+    return has_such_clusters and costs.layout.rows * cluster_size < costs.gpu.sm_count
 
 
 def _in_block(costs: TilingCosts) -> Tiling | None:
     """Return a tiling in one block's registers, or None if more blocks should share the row."""
     usual, most = costs.fragment_vectors(), table.MAX_LONE_BLOCK_SIZE
     if costs.is_small:
-        may_halve = costs.itemsize < 8 or costs.is_read_only  # Else the fragment is small already.
+        may_halve = costs.itemsize < 8 or costs.is_read_only  # Other float64 fragments are small.
         if may_halve and (tiling := costs.in_one_block(most, costs.fragment_vectors(0.5))):
             return tiling
         is_quicker_split = _leaves_sms_idle(costs, table.MIN_SMALL_CLUSTER_SIZE)
@@ -95,9 +95,9 @@ def _read_only_in_block(costs: TilingCosts) -> Tiling | None:
     if not tiling or costs.itemsize > 2 or options or not has_only_max_and_sum:
         return tiling
     # With 16-bit floats the arithmetic takes about as long as the loads, so padding costs time.
-    larger = costs.fragment_vectors(1.5)
-    if costs.threads(larger) * larger < costs.threads(usual) * usual:
-        return costs.in_registers(larger)
+    more = costs.fragment_vectors(1.5)
+    if costs.threads(more) * more < costs.threads(usual) * usual:
+        return costs.in_registers(more)
     return tiling._replace(registers=table.PLAIN_READ_ONLY_REGISTERS)
 
 
@@ -107,7 +107,7 @@ def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
     It takes the smallest cluster whose blocks stay within the sizes that `table.py` aims for.
     `min_size` is the fewest blocks to consider. A GPU without clusters gets one block.
     """
-    sizes = [size for size in costs.cluster_sizes if size >= min_size]
+    sizes = [size for size in costs.gpu.cluster_sizes() if size >= min_size]
     if costs.is_small:
         return _in_small_cluster(costs, sizes)
 
@@ -129,14 +129,13 @@ def in_cluster(costs: TilingCosts, min_size: int = 1) -> Tiling | None:
 def _in_small_cluster(costs: TilingCosts, sizes: list[int]) -> Tiling | None:
     """A small array waits on latency, so take the largest cluster whose blocks each have a warp."""
     usual, halved = costs.fragment_vectors(), costs.fragment_vectors(0.5)
-    most = table.MAX_SMALL_CLUSTER_SIZE
-    is_long = costs.threads(usual, most) > table.QUICK_BLOCK_SIZE
-    if is_long or costs.layout.rows <= table.MAX_LARGEST_CLUSTERS:
-        most = table.CLUSTER_SIZES[-1]
-    most = min(most, max(costs.threads(usual) // WARP, sizes[0]))
-    parts = max(size for size in sizes if size <= most)
-    for vectors, most in (halved, table.QUICK_BLOCK_SIZE), (usual, table.MAX_SMALL_BLOCK_SIZE):
-        if costs.threads(vectors, parts) <= min(most, costs.max_threads(vectors)):
+    is_long = costs.threads(usual, table.MAX_SMALL_CLUSTER_SIZE) > table.QUICK_BLOCK_SIZE
+    may_be_largest = is_long or costs.layout.rows <= table.MAX_LARGEST_CLUSTERS
+    max_parts = table.CLUSTER_SIZES[-1] if may_be_largest else table.MAX_SMALL_CLUSTER_SIZE
+    max_parts = min(max_parts, max(costs.threads(usual) // WARP, sizes[0]))
+    parts = max(size for size in sizes if size <= max_parts)
+    for vectors, limit in (halved, table.QUICK_BLOCK_SIZE), (usual, table.MAX_SMALL_BLOCK_SIZE):
+        if costs.threads(vectors, parts) <= min(limit, costs.max_threads(vectors)):
             return costs.in_registers(vectors, parts=parts)
     return None
 
@@ -202,7 +201,8 @@ def _streamed_in_cluster(costs: TilingCosts) -> Tiling | None:
     """Return a tiling that streams each row through a cluster, or None.
 
     A call that stores elements takes the largest cluster. Only a few rows are then under way at a
-    time, so much of each second read hits the L2 cache. A read-only call gains by an even load.
+    time, so much of each second read hits the L2 cache. A read-only call is split only to spread
+    the work evenly over the SMs.
     """
     gpu, vectors = costs.gpu, costs.fragment_vectors()
     sizes, aim = [gpu.max_cluster_size], table.ONLINE_BLOCK_SIZE
@@ -302,7 +302,7 @@ def by_length(costs: TilingCosts) -> Tiling:
         if threads * elements >= costs.layout.length and elements // costs.vector_size <= vectors:
             return costs.in_warps(threads, elements // costs.vector_size, table.WARP_BLOCK_SIZE)
 
-    sizes, aim = costs.cluster_sizes, table.MAX_BLOCK_SIZE[itemsize]
+    sizes, aim = costs.gpu.cluster_sizes(), table.MAX_BLOCK_SIZE[itemsize]
     parts = next((size for size in sizes if costs.threads(vectors, size) <= aim), sizes[-1])
     threads = costs.threads(vectors, parts)
     if threads <= table.MAX_LONE_BLOCK_SIZE:

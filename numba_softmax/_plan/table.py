@@ -110,8 +110,8 @@ MAX_LONE_BLOCK_SIZE = 512
 # The largest such block for a read-only call on a larger array. It is low because streaming a row
 # that is read only once costs nothing extra.
 MAX_READ_ONLY_BLOCK_SIZE = 256
-# A float64 row that would take this many threads gets a larger fragment. That puts one more block
-# on each SM, or keeps the row in one block.
+# A float64 row that would take this many threads gets a larger fragment. In the first range that
+# puts more blocks on each SM, and in the second it keeps the row in one block.
 CROWDED_FLOAT64_THREADS = {*range(352, 481), *range(544, 769)}
 CLUSTER_SIZES = (1, 2, 3, 4, 6, 8, 12, 16)  # In blocks. No GPU allows more than 16.
 # A row gets the smallest cluster whose blocks need at most this many threads.

@@ -155,9 +155,9 @@ def _block_or_cluster_tiling(costs: TilingCosts, kernel: str | None) -> Tiling |
     if kernel == "block":
         cluster_sizes = [1]
     elif kernel == "cluster":
-        cluster_sizes = costs.cluster_sizes[1:]  # The first size is 1.
+        cluster_sizes = costs.gpu.cluster_sizes()[1:]  # The first size is 1.
     else:
-        cluster_sizes = costs.cluster_sizes
+        cluster_sizes = costs.gpu.cluster_sizes()
     for parts in cluster_sizes:
         if costs.threads(vectors, parts) <= table.MAX_SAMPLER_BLOCK_SIZE:
             tiling = costs.in_registers(vectors, parts=parts)

@@ -26,7 +26,7 @@ _C8, _C9, _C10 = 2.4801602926297896e-05, 2.7625052773938837e-06, 2.7584857201056
 def exp_of_gap(x: float) -> float:
     """Return `e**x` within 2e-15 relative, as `2**n * e**r` with `|r| <= log(2) / 2`.
 
-    It does not check for overflow, so `x` must not be above 710. A logit less the maximum never is.
+    It is for a logit less the maximum. If `x` is above 710, it gives garbage and not inf.
     """
     x = -709.0 if x < -709.0 else x  # Here the exponent field is 0, and so is the result.
     rounded = x * _LOG2_E + _ROUNDER

@@ -218,6 +218,14 @@ def test_a_given_state_spares_the_reduction():
     assert "max.f32" not in ptx
 
 
+@pytest.mark.parametrize("capability", [(7, 0), (7, 5)])
+def test_strips_ask_for_whole_cache_lines_where_the_gpu_can(capability):
+    config = plan((4096, 4096), 0, gpu=TURING).launches[0].config
+    source = importlib.import_module("numba_softmax._cuda.io.load")._with_cache_hints
+    hinted = source(config._replace(capability=capability), "global")
+    assert hinted == ("global.L2::128B" if capability >= (7, 5) else "global")
+
+
 @pytest.mark.parametrize("gpu", [TURING, AMPERE], ids=lambda gpu: gpu.name)
 def test_a_whole_warp_finds_its_maximum_by_redux_where_the_gpu_has_it(gpu):
     ptx = ptx_of(plan((9999, 2048), dtype="float64", gpu=gpu).launches[0].config)

@@ -183,3 +183,10 @@ def test_top_k_of_rows_with_no_softmax(target):
     values, indices = target.call("softmax_top_k", x, k=2)
     np.testing.assert_array_equal(values, [[NAN] * 2] * 3 + [[1, 0]])
     np.testing.assert_array_equal(indices, [[0, 1]] * 4)
+
+
+def test_renormalized_picks_of_a_row_with_nan_are_nan(target):
+    x = np.arange(16, dtype=np.float32).reshape(2, 8)
+    x[0, 3] = NAN
+    values, _ = target.check("softmax_top_k", x, k=2, renormalize=True)
+    assert np.isnan(values).tolist() == [[True, True], [False, False]]

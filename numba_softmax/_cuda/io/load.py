@@ -104,9 +104,11 @@ def fragment_stager(config: KernelConfig) -> Stager:
 
 def _with_cache_hints(config: KernelConfig, source: str) -> str:
     """Return `source`, with PTX's hints on how the caches should treat a load of a whole vector."""
+    if config.capability < (7, 5):  # Such a GPU lacks these hints.
+        return source
     is_whole = config.vector_size * SIZES[config.dtypes[0]] == VECTOR_BYTES
     if config.operation.name == "logsumexp" and is_whole and source == "global":
-        # It never comes back to an element, as a loss does for its target. So L1 need keep nothing.
+        # Unlike a loss, logsumexp never reads an element twice. So L1 need keep nothing.
         source += ".L1::no_allocate"
     if config.fold == "strips":
         # A strip may cover only part of a cache line. Memory is slow to give such pieces, and the

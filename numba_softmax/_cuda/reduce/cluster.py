@@ -47,8 +47,8 @@ class Exchange(NamedTuple):
 def set_up_cluster() -> None:
     """Set up two mbarriers at the start of shared memory.
 
-    Every thread must call this once, before the first reduction. A kernel does well to start its
-    loads first. It waits for nothing: that reduction makes sure that all the blocks have been here.
+    Every thread must call this once, before the first reduction. Call it after the loads, so that
+    it does not delay them. It waits for nothing: the reduction waits until every block has done it.
     """
     if cuda.threadIdx.x == 0:
         mbarrier_init(shared_base())

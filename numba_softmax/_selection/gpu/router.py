@@ -90,7 +90,8 @@ def router_kernel(config: KernelConfig) -> Function:
             logit = logits[n] = load_logit(params, view, assume_int32(picks[n]), True)
             if renormalizes:
                 # A maximum ignores NaN, so the sum has to carry it.
-                of_pick = MaxAndOthers(max=logit, sum_of_others=zero if logit == logit else logit)
+                is_nan = logit != logit
+                of_pick = MaxAndOthers(identity[0], logit) if is_nan else MaxAndOthers(logit, zero)
                 state = combine(state, of_pick, view.options)
         state = reduce_lanes(state, view.options)
         stats = finalize(state, state, view.options)

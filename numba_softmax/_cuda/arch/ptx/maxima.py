@@ -16,7 +16,7 @@ from .emit import F32, I8, I32, Context, primitive, ptx
 
 @intrinsic
 def larger(context: Context, a: types.Float, b: types.Float) -> tuple[Any, Function]:
-    """Return `max(a, b)` for two floats of one type. `a` must not be NaN, and `b` is skipped if so.
+    """Return `max(a, b)` for two floats of one type. `a` must not be NaN. If `b` is, it gives `a`.
 
     No GPU has an instruction for the maximum of float64. `max` takes about seven to make up for it,
     since it allows for NaN on either side. This takes three.
