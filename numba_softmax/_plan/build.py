@@ -317,19 +317,15 @@ def check_limits(layout: Layout, gpu: Gpu, sync: Sync, launch: Launch, fragments
     config = launch.config
     blocks, parts = launch.grid
     threads = launch.block_size
-    if threads % WARP or threads > min(
-        MAX_THREADS_PER_BLOCK, WARP * resident_warps(config.registers)
-    ):
+    max_threads = min(MAX_THREADS_PER_BLOCK, WARP * resident_warps(config.registers))
+    if threads % WARP or threads > max_threads:
         raise ValueError(f"a block cannot have {threads} threads of {config.registers} registers")
     if blocks >= 2**31:
         raise ValueError("a grid has fewer than 2**31 blocks")
     if launch.shared_bytes > gpu.shared_bytes:
         raise ValueError(f"a block has {gpu.shared_bytes} bytes of shared memory")
-    if (
-        fragments > 1
-        and config.storage in ("registers", "tile")
-        and layout.operation.goes_over_rows
-    ):
+    in_registers = config.storage in ("registers", "tile")
+    if in_registers and fragments > 1 and layout.operation.goes_over_rows:
         raise ValueError("the row does not fit in the group's registers")
     is_staged = config.storage in ("shared", "partly_shared")
     if is_staged and not can_stage(layout, config.accesses, config.vector_size):
@@ -375,9 +371,8 @@ def shape_in_words(layout: Layout) -> str:
 
 def _why_split(layout: Layout, gpu: Gpu, config: KernelConfig) -> str:
     """Return the clause that says why a row is spread over the grid, if it is and rows are few."""
-    per_sm = (
-        table.READ_ONLY_ROWS_PER_SM if layout.operation.is_read_only else table.ONLINE_ROWS_PER_SM
-    )
+    is_read_only = layout.operation.is_read_only
+    per_sm = table.READ_ONLY_ROWS_PER_SM if is_read_only else table.ONLINE_ROWS_PER_SM
     if config.scope != "grid" or layout.is_columns or layout.rows >= per_sm * gpu.sm_count:
         return ""
     no_clusters = ", which has no clusters" if gpu.max_cluster_size == 1 else ""

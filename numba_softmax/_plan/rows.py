@@ -84,7 +84,13 @@ def _in_block(costs: TilingCosts) -> Tiling | None:
         return costs.in_one_block(most, usual)
     if costs.itemsize == 8 and costs.threads(usual) in table.CROWDED_FLOAT64_THREADS:
         return costs.in_one_block(most, costs.fragment_vectors(1.5))
-    return costs.in_one_block(table.MAX_BLOCK_SIZE[costs.itemsize], usual)
+    tiling = costs.in_one_block(table.MAX_BLOCK_SIZE[costs.itemsize], usual)
+    operation, fusion = costs.layout.operation, costs.layout.operation.fusion
+    is_capped = operation.name == "softmax" and fusion.has("softcap") and costs.itemsize == 2
+    would_spill = fusion.arrays or fusion.causal or costs.alignment.has_head_and_tail
+    if tiling and is_capped and not would_spill:
+        return tiling._replace(registers=table.CAPPED_SOFTMAX_REGISTERS)
+    return tiling
 
 
 def _read_only_in_block(costs: TilingCosts) -> Tiling | None:

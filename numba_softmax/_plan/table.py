@@ -44,6 +44,7 @@ MAX_UNSKIPPED_BYTES = 2 * KIB
 # The register limit of a logsumexp or a cross entropy of 16-bit floats, with no options. A low
 # limit puts more blocks on each SM, and so keeps more loads in flight.
 PLAIN_READ_ONLY_REGISTERS = 40
+CAPPED_SOFTMAX_REGISTERS = 56  # Likewise for their softmax with `softcap`, to hide its `tanh`.
 
 # ---- Short rows and short columns: the tilings that `menu.py` offers to the estimate
 

@@ -75,7 +75,7 @@ def forget_plans():
 @pytest.mark.parametrize(("shape", "axis"), LARGE[3:])
 def test_the_plans_for_gpus_without_clusters(without_clusters, shape, axis):
     x = logits(shape)
-    assert "cluster" not in repr(ns.explain(Mirror(x), axis))
+    assert "a cluster of" not in repr(ns.explain(Mirror(x), axis))
     Target("auto").check("softmax", x, axis=axis)
 
 
