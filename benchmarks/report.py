@@ -22,6 +22,8 @@ def stored():
 def store(tables):
     """Replace the stored lines that have the same names, and add the others."""
     results = stored()
+    if "sweep" in tables:  # Its summary must not take in the cases of another seed.
+        results.pop("sweep", None)
     for name, lines in tables.items():
         by_name = {
             next(iter(line["cells"].values())): line for line in results.get(name, []) + lines
