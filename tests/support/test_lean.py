@@ -16,12 +16,14 @@ import pytest
 import numba_softmax as ns
 from numba_softmax._inspect.code import register_count
 from numba_softmax._support.closures import identity_of
+from numba_softmax._support.integers import round_up
 
 from ..targets import SIMULATED
 from ..tiers import exhaustive
 
 pytestmark = pytest.mark.skipif(SIMULATED, reason="the simulator's process cannot compile")
 ROWS = ns.placeholder(64, "int64")
+NOP = 0x918  # Its opcode.
 
 
 @pytest.fixture
@@ -33,19 +35,23 @@ def gpu():
 
 
 def instructions(cubin):
-    """Return how many a cubin has. Each takes 16 bytes of a section that is marked executable."""
+    """Return how many a cubin has, without the NOPs that pad its code to a multiple of eight.
+
+    Each takes 16 bytes of a section that is marked executable, and starts with a 12-bit opcode.
+    """
     (table,) = struct.unpack_from("<Q", cubin, 0x28)
     entry_bytes, count = struct.unpack_from("<HH", cubin, 0x3A)
     sections = (
-        struct.unpack_from("<8xQ16xQ", cubin, table + k * entry_bytes) for k in range(count)
+        struct.unpack_from("<8xQ8xQQ", cubin, table + k * entry_bytes) for k in range(count)
     )
-    return sum(size for flags, size in sections if flags & 4) // 16
+    code = b"".join(cubin[start : start + size] for flags, start, size in sections if flags & 4)
+    return sum(word & 0xFFF != NOP for (word,) in struct.iter_unpack("<H14x", code))
 
 
 @pytest.mark.parametrize(
     ("shape", "dtype", "arguments"),
     [
-        ((9999, 128), "float32", {}),
+        ((9999, 4096), "float32", {}),
         exhaustive((999, 50257), "bfloat16", {"gpu": "A100"}),
         exhaustive((64, 151936), "float32", {"function": ns.cross_entropy, "targets": ROWS}),
         exhaustive((2, 2**22), "float64", {"function": ns.logsumexp}),
@@ -66,6 +72,18 @@ def test_stock_numba_gives_the_same_registers_and_nearly_the_same_instructions(
         stock = gpu.compile.to_cubin(config)
         assert register_count(cubin) == register_count(stock)
         assert instructions(cubin) == pytest.approx(instructions(stock), rel=0.02)
+
+
+def test_a_short_row_gets_the_same_registers_and_no_more_instructions(gpu, monkeypatch):
+    """Under stock Numba, NVVM widens this kernel's bounds checks to 64 bits, which adds a few."""
+    (config,) = ns.explain(ns.placeholder((9999, 128), "float32"), gpu="H100")._pieces()
+    ours = gpu.compile.to_cubin(config)
+    monkeypatch.setattr(gpu.compile, "ptx_of", gpu.lean.stock_ptx)
+    stock = gpu.compile.to_cubin(config)
+    assert register_count(ours) == register_count(stock)
+    assert instructions(ours) <= instructions(stock)
+    padded = [round_up(instructions(each), 8) for each in (ours, stock)]
+    assert padded[0] == pytest.approx(padded[1], rel=0.02)
 
 
 @pytest.mark.exhaustive
