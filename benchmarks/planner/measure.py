@@ -16,6 +16,7 @@ from numba_softmax._cuda.launch import LoadedPlan
 from numba_softmax._inspect.ahead import fill_cache
 from numba_softmax._plan.alternatives import alternatives
 from numba_softmax._support.dtypes import SIZES
+from numba_softmax._support.integers import round_up
 from numba_softmax._support.progress import with_progress
 from numba_softmax.bench._timers import ROTATED_BYTES
 
@@ -75,7 +76,7 @@ class Memory:
     def addresses(self, case, targets):
         """Return the addresses of the operands, for each copy of them in the ring."""
         arrays = [*(self.inputs[case.dtype], self.second_input)[: case.inputs], self.out]
-        pitch = case.array_bytes + -case.array_bytes % 512
+        pitch = round_up(case.array_bytes, 512)
         copies = min(int(ROTATED_BYTES // case.moved_bytes) + 1, 400)
         shared = [each.data_ptr() for each in targets]
         return [[each.data_ptr() + k * pitch for each in arrays] + shared for k in range(copies)]

@@ -75,7 +75,8 @@ def _in_block(costs: TilingCosts) -> Tiling | None:
     """Return a tiling in one block's registers, or None if more blocks should share the row."""
     usual, most = costs.fragment_vectors(), table.MAX_LONE_BLOCK_SIZE
     if costs.is_small:
-        may_halve = costs.itemsize < 8 or costs.is_read_only  # Other float64 fragments are small.
+        # A float64 fragment is too small to halve, unless the call is read-only.
+        may_halve = costs.itemsize < 8 or costs.is_read_only
         if may_halve and (tiling := costs.in_one_block(most, costs.fragment_vectors(0.5))):
             return tiling
         is_quicker_split = _leaves_sms_idle(costs, table.MIN_SMALL_CLUSTER_SIZE)
@@ -178,7 +179,9 @@ def off_chip(costs: TilingCosts) -> Tiling:
         )
     if costs.layout.rows >= table.ONLINE_ROWS_PER_SM * gpu.sm_count:
         return online(costs)
-    return _streamed_in_cluster(costs) or (online if _reads_many_rows(costs) else over_grid)(costs)
+    if tiling := _streamed_in_cluster(costs):
+        return tiling
+    return online(costs) if _reads_many_rows(costs) else over_grid(costs)
 
 
 def _reads_many_rows(costs: TilingCosts) -> bool:
@@ -213,10 +216,8 @@ def _streamed_in_cluster(costs: TilingCosts) -> Tiling | None:
     gpu, vectors = costs.gpu, costs.fragment_vectors()
     sizes, aim = [gpu.max_cluster_size], table.ONLINE_BLOCK_SIZE
     if costs.is_read_only:
-        sizes, aim = (
-            gpu.cluster_sizes(table.READ_ONLY_CLUSTER_SIZES),
-            table.FEW_READ_ONLY_BLOCK_SIZE,
-        )
+        sizes = gpu.cluster_sizes(table.READ_ONLY_CLUSTER_SIZES)
+        aim = table.FEW_READ_ONLY_BLOCK_SIZE
     block_size = min(aim, costs.max_threads(vectors))
     for parts in sizes:
         fills_gpu = costs.layout.rows * parts >= table.STREAMED_CLUSTER_BLOCKS_PER_SM * gpu.sm_count

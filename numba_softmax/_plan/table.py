@@ -41,10 +41,9 @@ TARGET_PREFETCH_ROWS = 4096
 # A row up to this size is loaded even if its target is ignored. Waiting for the target first would
 # take as long as the load itself.
 MAX_UNSKIPPED_BYTES = 2 * KIB
-# The register limit of a logsumexp or a cross entropy of 16-bit floats, with no options. A low
-# limit puts more blocks on each SM, and so keeps more loads in flight.
-PLAIN_READ_ONLY_REGISTERS = 40
-CAPPED_SOFTMAX_REGISTERS = 56  # Likewise for their softmax with `softcap`, to hide its `tanh`.
+# Lower register limits for 16-bit floats, which put more blocks on each SM.
+PLAIN_READ_ONLY_REGISTERS = 40  # For logsumexp and cross entropy with no options.
+CAPPED_SOFTMAX_REGISTERS = 56  # For softmax with `softcap`, whose `tanh` is slow.
 
 # ---- Short rows and short columns: the tilings that `menu.py` offers to the estimate
 
@@ -181,7 +180,8 @@ GRID_STAGING_SHARE = 0.75  # The share of a block's shared memory that partly st
 MIN_GRID_STAGED_SHARE = 0.1  # If less than this share of a part fits, two launches are used.
 GRID_STAGED_REGISTERS = 128  # An SM has only one such block, so it may take all the registers.
 TWO_LAUNCH_BLOCK_SIZE = 256  # The threads in a block, where one launch reduces and the next stores.
-TWO_LAUNCH_BLOCKS_PER_SM = 2  # The blocks on each SM that count as one wave of those launches.
+# The blocks on each SM that count as one wave of those. A large read-only call takes all that fit.
+TWO_LAUNCH_BLOCKS_PER_SM = 2
 TWO_LAUNCH_WAVES = 4  # The waves to use where one would fill less than MIN_WAVE_SHARE of the GPU.
 
 # ---- The strided kernel: the tilings that `strided_tilings.py` offers to the estimate

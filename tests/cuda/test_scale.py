@@ -75,7 +75,8 @@ def forget_plans():
 @pytest.mark.parametrize(("shape", "axis"), LARGE[3:])
 def test_the_plans_for_gpus_without_clusters(without_clusters, shape, axis):
     x = logits(shape)
-    assert "a cluster of" not in repr(ns.explain(Mirror(x), axis))
+    described = repr(ns.explain(Mirror(x), axis))
+    assert "cluster" not in described.replace("this GPU, which has no clusters", "")
     Target("auto").check("softmax", x, axis=axis)
 
 

@@ -46,12 +46,12 @@ def fast_divmod(index: int, shape: FastDivShape, dimension: int) -> tuple[int, i
 
 @device
 def fast_divmod32(index: int, shape: FastDivShape, dimension: int) -> tuple[int, int]:
-    """The same in 32-bit arithmetic, if both the index and the size are below 2**31."""
+    """Do `fast_divmod` in 32-bit arithmetic. The index and the size must be below 2**31."""
     size = assume_int32(shape.shape[dimension])
     quotient = umulhi32(2 * index, shape.reciprocals[dimension] >> 32)
     remainder = assume_int32(index - quotient * size)
-    is_short = remainder >= size
-    return assume_uint32(quotient + is_short), assume_uint32(remainder - (size if is_short else 0))
+    is_low = remainder >= size  # Whether the quotient is 1 too small.
+    return assume_uint32(quotient + is_low), assume_uint32(remainder - (size if is_low else 0))
 
 
 @device

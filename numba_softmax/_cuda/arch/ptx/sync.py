@@ -18,7 +18,7 @@ def pdl_sync(capability: tuple[int, int]) -> Callable[[], None]:
     is still running. Ours never let the next one start early (`launch_dependents`): that is safe
     only if every kernel that may follow does nothing to global memory before its own wait.
 
-    So after one of our kernels the wait returns at once, and nothing is gained by work before it.
+    After one of our own kernels the wait returns at once, so work before it overlaps nothing.
     """
 
     @primitive(types.void)
